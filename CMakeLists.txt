@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.25)
+project(onnxc VERSION 0.1.0 LANGUAGES C CXX)
+
+option(ONNXC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Settings)
+include(Mlir)
+include(Libraries)
+
+# Each folder may use only those above it.
+add_subdirectory(runtime)
+add_subdirectory(ir)
+add_subdirectory(schedules)
+add_subdirectory(passes)
+add_subdirectory(compiler)
+add_subdirectory(tools)
+
+if(ONNXC_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()
