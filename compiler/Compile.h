@@ -1,0 +1,73 @@
+// The compiler as a library: it never prints or exits, and several calls may run at once.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace onnxc {
+
+/// Each list holds values of the flag of the same name, as written on the command line.
+struct CompileOptions {
+  /// "sm_90" or "host", for example. At least one.
+  std::vector<std::string> targets;
+  /// Adds PTX for the last target, so that the model also runs on later GPUs.
+  bool ptx = false;
+  /// "tf32", "f16" or "bf16"; empty for the model's own.
+  std::string precision;
+  /// "f16" or "bf16" for the f32 inputs and outputs; empty to keep their types.
+  std::string io;
+  /// "seq=128" or "batch=1..64:8".
+  std::vector<std::string> dims;
+  /// "x=1x3x224x224".
+  std::vector<std::string> shapes;
+  /// "cudnn.conv:rank=3,sm=75", "cudnn", "cublas" or "all".
+  std::vector<std::string> disable;
+  /// Calls a library wherever one is valid, also where a generated kernel should be faster.
+  bool preferLibraries = false;
+  /// An edited copy of what `Stage::Schedule` prints.
+  std::optional<std::filesystem::path> schedule;
+  /// The most scratch memory that one library call may use.
+  uint64_t workspaceBytes = uint64_t{1} << 30;
+  /// 0 for one a core. The result does not depend on it.
+  unsigned threads = 0;
+
+  /// An input that becomes a constant.
+  struct Binding {
+    std::string input;
+    /// As in ONNX's TensorProto.DataType.
+    int32_t elementType;
+    std::vector<int64_t> shape;
+    std::vector<std::byte> bytes;
+  };
+  std::vector<Binding> bindings;
+};
+
+struct Diagnostic {
+  enum class Severity { Warning, Error };
+  Severity severity;
+  /// Whole, with the file's name and any notes on further lines.
+  std::string message;
+};
+
+struct CompileResult {
+  bool succeeded = false;
+  /// The failure lies in the options themselves, whatever the model.
+  bool wrongUsage = false;
+  std::vector<Diagnostic> diagnostics;
+  /// From `emit`.
+  std::string text;
+};
+
+/// Writes model.bin. After a failure, an earlier file at `output` is as it was.
+CompileResult compile(const std::filesystem::path &model, const std::filesystem::path &output,
+                      const CompileOptions &options);
+
+enum class Stage { Graph, Kernels, Schedule, Cuda, Calls, Explanation };
+
+/// Stops at a stage, and gives it as text.
+CompileResult emit(const std::filesystem::path &model, Stage stage, const CompileOptions &options);
+
+} // namespace onnxc

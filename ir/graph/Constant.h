@@ -1,0 +1,60 @@
+// The value of a constant tensor. A large one is not held: it is a source, such as a mapped file,
+// plus pending transforms, and is evaluated in pieces when it is read.
+#pragma once
+
+#include "ir/symbolic/Expr.h"
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "mlir/IR/Types.h"
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace onnxc::graph {
+
+/// Immutable, and cheap to copy. Elements are dense, row-major and little-endian; i1 takes a byte.
+class Constant {
+public:
+  using Bytes = std::span<const std::byte>;
+  using Dims = llvm::ArrayRef<int64_t>;
+
+  Constant() = default;
+  /// Does not copy: `owner` keeps the bytes alive. They need no alignment.
+  static Constant view(mlir::Type element, Dims shape, Bytes bytes, std::shared_ptr<const void> owner);
+  static Constant ofBytes(mlir::Type element, Dims shape, std::vector<std::byte> bytes);
+  /// These cast each value to `element`. A single value fills the shape without being repeated.
+  static Constant ofFloats(mlir::Type element, Dims shape, llvm::ArrayRef<double> values);
+  static Constant ofInts(mlir::Type element, Dims shape, llvm::ArrayRef<int64_t> values);
+
+  mlir::Type elementType() const;
+  Dims shape() const;
+  int64_t size() const;
+  /// Known to have one value throughout. Exact for small constants; a large one is not scanned.
+  bool isSplat() const;
+
+  /// One element, by its row-major position.
+  double floatAt(int64_t index) const;
+  int64_t intAt(int64_t index) const;
+  std::vector<double> floats() const;
+  std::vector<int64_t> ints() const;
+  /// Calls `consume` with consecutive pieces of the elements.
+  void read(llvm::function_ref<void(Bytes)> consume) const;
+
+  Constant reshaped(Dims shape) const;
+  /// Axis i of the result is axis perm[i] of this one.
+  Constant transposed(Dims perm) const;
+
+  /// Small constants are equal by value, large ones by source and transforms.
+  bool operator==(const Constant &other) const;
+  friend size_t hash_value(const Constant &constant);
+
+  struct Storage;
+
+private:
+  std::shared_ptr<const Storage> storage;
+};
+
+} // namespace onnxc::graph

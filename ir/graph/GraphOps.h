@@ -1,0 +1,48 @@
+#pragma once
+
+#include "ir/graph/Constant.h"
+#include "ir/symbolic/Expr.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "ir/graph/GraphOpsDialect.h.inc"
+#include "ir/graph/GraphOpsEnums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ir/graph/GraphOpsTypes.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/graph/GraphOpsAttrs.h.inc"
+#define GET_OP_CLASSES
+#include "ir/graph/GraphOpsOps.h.inc"
+
+namespace onnxc::graph {
+
+using Shape = llvm::SmallVector<sym::Expr, 4>;
+
+/// On a function's arguments and results.
+constexpr llvm::StringLiteral kNameAttr = "graph.name";
+
+inline TensorType typeOf(mlir::Value value) { return mlir::cast<TensorType>(value.getType()); }
+
+/// Of an element in memory.
+int64_t byteWidth(mlir::Type element);
+/// f16 or bf16.
+bool isNarrowFloat(mlir::Type element);
+
+/// The ONNX nodes that a location names, each once. A node is a NameLoc, and several a FusedLoc.
+llvm::SmallVector<llvm::StringRef> nodeNames(mlir::Location location);
+
+/// The value, if a graph.constant defines it.
+std::optional<Constant> constantOf(mlir::Value value);
+/// The one value of all elements, looking through broadcasts, reshapes, transposes and converts.
+/// It is a constant of rank 0, whose type is wider than `value`'s if a convert lies between.
+std::optional<Constant> splatOf(mlir::Value value);
+
+/// For the dialects' syntax: an integer, a bare name or a string.
+mlir::ParseResult parseExpr(mlir::AsmParser &parser, sym::Expr &expr);
+void printExpr(mlir::AsmPrinter &printer, const sym::Expr &expr);
+
+} // namespace onnxc::graph

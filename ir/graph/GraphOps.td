@@ -1,0 +1,135 @@
+// A model is a func.func of these ops. Its arguments and results carry their names in `graph.name`,
+// and Sizes.h reads what it knows about its symbols. An op's location names its ONNX nodes.
+// No op broadcasts by itself, and sizes that must agree are provably equal.
+#ifndef ONNXC_GRAPH_OPS_TD
+#define ONNXC_GRAPH_OPS_TD
+
+include "ir/graph/GraphBase.td"
+
+class Graph_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Graph_Dialect, mnemonic, !listconcat(traits, [Pure])> {
+  let results = (outs Graph_Tensor:$result);
+  let hasVerifier = 1;
+
+  string signature = " attr-dict `:` functional-type(operands, results)";
+}
+
+def Graph_ConstantOp : Graph_Op<"constant"> {
+  let arguments = (ins Graph_ConstantAttr:$value);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def Graph_SizesOp : Graph_Op<"sizes"> {
+  let summary = "An integer tensor of static shape whose elements, in row-major order, are sizes";
+  let arguments = (ins Graph_ExprsAttr:$values);
+  let assemblyFormat = "$values attr-dict `:` type($result)";
+}
+
+def Graph_IotaOp : Graph_Op<"iota"> {
+  let summary = "0, 1, 2, ... as a one-dimensional i64 tensor";
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Graph_ElementwiseOp : Graph_Op<"elementwise"> {
+  let summary = "A scalar function of operands of one shape";
+  let arguments = (ins ScalarFn:$fn, Variadic<Graph_Tensor>:$inputs);
+  let assemblyFormat = "$fn $inputs" # signature;
+}
+
+//===- Index maps: each element of the result is an element of an operand -------------------------===//
+
+def Graph_BroadcastOp : Graph_Op<"broadcast"> {
+  let summary = "Keeps the rank. Each size of the input is, when the model runs, 1 or the result's";
+  let arguments = (ins Graph_Tensor:$input);
+  let assemblyFormat = "$input" # signature;
+}
+
+def Graph_ReshapeOp : Graph_Op<"reshape"> {
+  let arguments = (ins Graph_Tensor:$input);
+  let assemblyFormat = "$input" # signature;
+}
+
+def Graph_TransposeOp : Graph_Op<"transpose"> {
+  let summary = "Axis i of the result is axis perm[i] of the input";
+  let arguments = (ins Graph_Tensor:$input, DenseI64ArrayAttr:$perm);
+  let assemblyFormat = "$input $perm" # signature;
+}
+
+def Graph_SliceOp : Graph_Op<"slice"> {
+  let summary = "result[i] = input[starts + i * steps] on every axis, which is in bounds";
+  let arguments = (ins Graph_Tensor:$input, Graph_ExprsAttr:$starts, DenseI64ArrayAttr:$steps);
+  let assemblyFormat = "$input `from` $starts `by` $steps" # signature;
+}
+
+def Graph_PadOp : Graph_Op<"pad"> {
+  let summary = "result[i] = input[i - low]. Amounts may be negative; `fill` has rank 0";
+  let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$fill, PadMode:$mode,
+                       Graph_ExprsAttr:$low, Graph_ExprsAttr:$high);
+  let assemblyFormat = "$mode $input `,` $fill `low` $low `high` $high" # signature;
+}
+
+def Graph_ConcatOp : Graph_Op<"concat"> {
+  let arguments = (ins Variadic<Graph_Tensor>:$inputs, I64Attr:$axis);
+  let assemblyFormat = "$inputs `axis` $axis" # signature;
+}
+
+def Graph_GatherOp : Graph_Op<"gather"> {
+  let summary = "Reads the input at positions that are partly data";
+  let description = [{
+    Axis a of the input is indexed by axis `axes[a]` of the result or, where that is -1, by the next
+    of `indices`: integer tensors of the result's shape. A negative index counts from the end, and
+    one that is still out of range is clamped.
+  }];
+  let arguments = (ins Graph_Tensor:$input, Variadic<Graph_Tensor>:$indices, DenseI64ArrayAttr:$axes);
+  let assemblyFormat = "$input `[` $indices `]` $axes" # signature;
+}
+
+//===- Reductions: f16 and bf16 accumulate in f32 -------------------------------------------------===//
+
+def Graph_ReduceOp : Graph_Op<"reduce"> {
+  let summary = "The axes, in ascending order, stay with size 1. No elements give the identity";
+  let arguments = (ins Combiner:$combiner, Graph_Tensor:$input, DenseI64ArrayAttr:$axes);
+  let assemblyFormat = "$combiner $input $axes" # signature;
+}
+
+def Graph_PoolOp : Graph_Op<"pool"> {
+  let summary = "Combines input[i * strides + w * dilations - low] over the in-bounds w < window";
+  let description = [{ Every list has an entry for each axis. The result's type sets its sizes. }];
+  let arguments = (ins Combiner:$combiner, Graph_Tensor:$input, DenseI64ArrayAttr:$window,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations, Graph_ExprsAttr:$low);
+  let assemblyFormat = "$combiner $input `window` $window `strides` $strides `dilations` $dilations "
+                       "`low` $low" # signature;
+}
+
+def Graph_MatmulOp : Graph_Op<"matmul"> {
+  let summary = "[batch..., m, k] times [batch..., k, n]";
+  let arguments = (ins Graph_Tensor:$lhs, Graph_Tensor:$rhs);
+  let assemblyFormat = "$lhs `,` $rhs" # signature;
+}
+
+def Graph_ConvOp : Graph_Op<"conv"> {
+  let summary = "ONNX's Conv or ConvTranspose, without bias. The lists cover the spatial axes";
+  let description = [{
+    When `transposed`, `low` and `high` crop the full result, and `high` is negative where
+    output_padding extends it. Otherwise they are not negative.
+  }];
+  let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$weight, DenseI64ArrayAttr:$strides,
+                       DenseI64ArrayAttr:$dilations, Graph_ExprsAttr:$low, Graph_ExprsAttr:$high,
+                       I64Attr:$groups, UnitAttr:$transposed);
+  let assemblyFormat = "(`transposed` $transposed^)? $input `,` $weight `strides` $strides "
+                       "`dilations` $dilations `low` $low `high` $high `groups` $groups" # signature;
+}
+
+def Graph_AttentionOp : Graph_Op<"attention"> {
+  let summary = "softmax(scale * query * key^T + bias) * value on [batch, head, position, feature]";
+  let description = [{
+    Key and value have a divisor of the query's heads, each serving consecutive ones. The bias is
+    [batch, head, query position, key position]. With `nanIsZero`, a row whose softmax is NaN, as when
+    all of it is masked, has weights of zero.
+  }];
+  let arguments = (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value,
+                       Optional<Graph_Tensor>:$bias, F32Attr:$scale, UnitAttr:$nanIsZero);
+  let assemblyFormat = "$query `,` $key `,` $value (`bias` $bias^)? `scale` $scale" # signature;
+}
+
+#endif

@@ -1,0 +1,42 @@
+// What a function knows about the symbols in its sizes. It is kept in the function's attributes.
+//
+// A symbol is either some argument's dimension, or defined from other symbols. Its name is the
+// model's own, and never starts with `$`, which kernels use. No symbol is negative.
+#pragma once
+
+#include "ir/symbolic/Analyzer.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace onnxc::graph {
+
+/// Checked when sizes are bound, and so a fact for the analyzer.
+struct Requirement {
+  sym::Cond condition;
+  /// For the user whose sizes break it. It names the node or the flag that asked.
+  std::string message;
+};
+
+struct Definition {
+  std::string symbol;
+  sym::Expr value;
+};
+
+struct Sizes {
+  /// In order: each uses only earlier ones and the arguments' dimensions.
+  std::vector<Definition> definitions;
+  std::vector<Requirement> requirements;
+  /// What the user expects. Only for choosing among right answers.
+  sym::Valuation typical;
+
+  static Sizes of(mlir::func::FuncOp function);
+  void store(mlir::func::FuncOp function) const;
+};
+
+/// Knows that the function's symbols are not negative, their definitions and the requirements.
+sym::Analyzer analyzerFor(mlir::func::FuncOp function);
+
+/// A typical value of every symbol of the function: the user's where given, else a guess.
+sym::Valuation typicalSizes(mlir::func::FuncOp function);
+
+} // namespace onnxc::graph

@@ -1,0 +1,41 @@
+// What the compiler may assume about a GPU. Nothing in it is read from the local machine.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace onnxc {
+
+struct Target {
+  std::string_view name;
+  /// 90 for compute capability 9.0.
+  int sm;
+  /// Of the usual card with this SM version. Only for sizing grids.
+  int multiprocessors;
+  /// With the opt-in.
+  int64_t sharedBytesPerBlock;
+  /// The code runs on the CPU; all other fields are those of the GPU that it stands in for.
+  bool isHost = false;
+
+  static constexpr int64_t kWarpSize = 32;
+  static constexpr int64_t kMaxThreadsPerBlock = 1024;
+  static constexpr int64_t kMaxBlockZ = 64;
+  static constexpr int64_t kMaxGridX = INT32_MAX;
+  static constexpr int64_t kMaxGridYZ = 65535;
+  static constexpr int64_t kMaxAccessBytes = 16;
+
+  bool hasBf16() const { return sm >= 80; }
+  bool hasTf32() const { return sm >= 80; }
+  bool hasAsyncCopy() const { return sm >= 80; }
+  bool hasClusters() const { return sm >= 90; }
+  bool hasDependentLaunch() const { return sm >= 90; }
+  bool hasWarpgroupMma() const { return sm == 90; }
+
+  static std::span<const Target> all();
+  static std::optional<Target> find(std::string_view name);
+};
+
+} // namespace onnxc
