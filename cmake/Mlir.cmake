@@ -65,6 +65,15 @@ target_precompile_headers(onnxc_precompiled PRIVATE
   <mlir/IR/OpImplementation.h> <mlir/IR/PatternMatch.h> <mlir/Interfaces/SideEffectInterfaces.h>
   <mlir/Pass/Pass.h> <mlir/Pass/PassManager.h> <mlir/Transforms/GreedyPatternRewriteDriver.h>)
 
+# A precompiled header holds its own path, so its bytes differ between clones. With
+# CCACHE_PCH_EXTSUM, as ./dev sets it, ccache hashes this file in its place: the header list, and
+# the builds of the conda packages that those headers come from.
+get_target_property(headers onnxc_precompiled PRECOMPILE_HEADERS)
+file(GLOB packages RELATIVE ${LLVM_INSTALL_PREFIX}/conda-meta ${LLVM_INSTALL_PREFIX}/conda-meta/*.json)
+list(FILTER packages INCLUDE REGEX "^(clang|fmt|kernel-headers|libstdcxx|llvmdev|mlir|sysroot)")
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CMakeFiles/onnxc_precompiled.dir/cmake_pch.hxx.pch.sum
+     CONTENT "${headers}\n${packages}\n")
+
 # Links MLIR and reuses the precompiled header.
 function(onnxc_use_mlir target)
   target_link_libraries(${target} PUBLIC onnxc_mlir fmt::fmt)

@@ -6,6 +6,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# Programs find their libraries in a bundle's lib/ as they do in the build folder's.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+list(PREPEND CMAKE_BUILD_RPATH $ORIGIN/../lib)
 
 # Without a build type, assertions stay on and the build stays quick.
 if(NOT CMAKE_BUILD_TYPE)

@@ -11,6 +11,7 @@
 #define ONNXC_KERNEL_OPS_TD
 
 include "ir/graph/GraphBase.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/IR/SymbolInterfaces.td"
 
 def Kernel_Dialect : Dialect {
