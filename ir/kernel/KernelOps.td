@@ -13,6 +13,7 @@
 include "ir/graph/GraphBase.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
 
 def Kernel_Dialect : Dialect {
   let name = "kernel";
