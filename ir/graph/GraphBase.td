@@ -11,7 +11,10 @@ def Graph_Dialect : Dialect {
   let cppNamespace = "::onnxc::graph";
   let summary = "Tensor primitives whose sizes are expressions over symbols";
   let useDefaultTypePrinterParser = 1;
-  let useDefaultAttributePrinterParser = 1;
+  let extraClassDeclaration = [{
+    ::mlir::Attribute parseAttribute(::mlir::DialectAsmParser &parser, ::mlir::Type type) const override;
+    void printAttribute(::mlir::Attribute attribute, ::mlir::DialectAsmPrinter &printer) const override;
+  }];
   let dependentDialects = ["::mlir::func::FuncDialect"];
 }
 
@@ -38,7 +41,8 @@ class Graph_Attr<string name, string attrMnemonic, dag params> : AttrDef<Graph_D
   let parameters = params;
   let hasCustomAssemblyFormat = 1;
 }
-// Within an op's syntax these are written bare: "n + 1", [1, n], "n <= 32".
+// Within an op's syntax these are written bare: "n + 1", [1, n], "n <= 32". Elsewhere they are
+// wrapped: #graph.cond<"n <= 32">.
 def Graph_ExprAttr : Graph_Attr<"Expr", "expr", (ins "::onnxc::sym::Expr":$value)> {
   let returnType = "::onnxc::sym::Expr";
   let convertFromStorage = "$_self.getValue()";

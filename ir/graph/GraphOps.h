@@ -24,6 +24,8 @@ using Shape = llvm::SmallVector<sym::Expr, 4>;
 
 /// On a function's arguments and results.
 constexpr llvm::StringLiteral kNameAttr = "graph.name";
+/// On the module: a [name, operator] pair of strings for each of the model's nodes, in order.
+constexpr llvm::StringLiteral kNodesAttr = "graph.nodes";
 
 inline TensorType typeOf(mlir::Value value) { return mlir::cast<TensorType>(value.getType()); }
 
@@ -31,6 +33,10 @@ inline TensorType typeOf(mlir::Value value) { return mlir::cast<TensorType>(valu
 int64_t byteWidth(mlir::Type element);
 /// f16 or bf16.
 bool isNarrowFloat(mlir::Type element);
+/// How many operands it takes.
+unsigned arityOf(ScalarFn fn);
+/// Whether it gives i1, whatever its operands' type.
+bool isPredicate(ScalarFn fn);
 
 /// The ONNX nodes that a location names, each once. A node is a NameLoc, and several a FusedLoc.
 llvm::SmallVector<llvm::StringRef> nodeNames(mlir::Location location);

@@ -1,4 +1,8 @@
-// What a function knows about the symbols in its sizes. It is kept in the function's attributes.
+// What a function knows about the symbols in its sizes. It is kept in the function's attributes:
+//
+//   graph.definitions = [["k", #graph.expr<"max(m, n)">]]
+//   graph.requirements = [[#graph.cond<"n <= 32">, "--dim n=1..32"]]
+//   graph.typical = {n = 8}
 //
 // A symbol is either some argument's dimension, or defined from other symbols. Its name is the
 // model's own, and never starts with `$`, which kernels use. No symbol is negative.

@@ -1,0 +1,24 @@
+// Turns an ONNX file into the graph dialect.
+#pragma once
+
+#include "compiler/Compile.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+namespace onnxc {
+
+/// Gives a module with one function, @main, or null after an error. Of the options it applies
+/// `dims`, `shapes` and `bindings`. Problems are reported through `context` at an unknown location;
+/// their text is whole but for the file's name, with any notes on further lines.
+mlir::OwningOpRef<mlir::ModuleOp> importModel(const std::filesystem::path &path,
+                                              const CompileOptions &options,
+                                              mlir::MLIRContext &context);
+
+/// What is wrong with the syntax of `options.dims` or `options.shapes`, if anything.
+std::optional<std::string> checkShapeOptions(const CompileOptions &options);
+
+/// The import table as Markdown: the text of docs/operators.md.
+std::string describeOperators();
+
+} // namespace onnxc
