@@ -1,0 +1,63 @@
+// The bytes of model.bin: a header, the weights, the code, and the metadata. docs/format.md has the
+// layout. Everything here throws format::Error, with the file's name in its message.
+#pragma once
+
+#include "runtime/format/Model.h"
+
+#include <filesystem>
+#include <span>
+
+namespace onnxc::format {
+
+constexpr uint32_t kFormatVersion = 1;
+
+/// Every weight, piece of code and section starts at a multiple of this.
+constexpr uint64_t kAlignment = 256;
+
+/// Streams to a temporary file beside `path`. Until `commit`, an earlier file there is untouched.
+class Writer {
+public:
+  explicit Writer(const std::filesystem::path &path);
+  ~Writer();
+
+  /// Starts a weight, and returns its offset in the weights section.
+  uint64_t beginWeight();
+  /// Adds the next piece of the weight last begun.
+  void appendWeight(std::span<const std::byte> piece);
+  /// A whole weight at once.
+  Extent addWeight(std::span<const std::byte> bytes);
+
+  /// May come before, between or after weights. PTX needs no terminating zero.
+  Extent addCode(std::span<const std::byte> bytes);
+
+  /// Validates the metadata, completes the file and renames it into place. Returns its size.
+  uint64_t commit(const ModelT &model);
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+/// A mapped model.bin, whose checksums and metadata have been checked.
+class Reader {
+public:
+  explicit Reader(const std::filesystem::path &path);
+
+  const ModelT &model() const { return metadata; }
+  std::span<const std::byte> weights() const { return weightSection; }
+  std::span<const std::byte> code(const CodeT &code) const;
+  uint64_t codeBytes() const { return codeSection.size(); }
+  uint64_t fileBytes() const { return file.size(); }
+
+  /// Lets the system drop the mapped pages from this process. They are read again if used.
+  void releasePages() const;
+
+private:
+  void parse();
+
+  std::shared_ptr<void> mapping;
+  std::span<const std::byte> file, weightSection, codeSection;
+  ModelT metadata;
+};
+
+} // namespace onnxc::format

@@ -1,0 +1,27 @@
+// The metadata of model.bin as plain structs (ModelT, StepT, ...), generated from model.fbs.
+#pragma once
+
+#include "runtime/format/model_generated.h"
+
+#include <stdexcept>
+
+namespace onnxc::format {
+
+/// A file cannot be read or written, or its contents are invalid.
+class Error : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+int64_t bytesOf(ElementType type);
+
+/// As NumPy spells it, such as "float32".
+const char *nameOf(ElementType type);
+
+/// "kernel", "cudnn.conv", "cudnn.attention" or "cublas.matmul".
+const char *kindOf(const CallUnion &call);
+
+/// Throws Error unless every index, rank and enumerator is in range.
+void validate(const ModelT &model, uint64_t codeBytes);
+
+} // namespace onnxc::format

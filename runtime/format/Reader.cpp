@@ -1,0 +1,99 @@
+#include "runtime/format/Container.h"
+#include "runtime/format/Header.h"
+
+#include <cstdio>
+#include <cstring>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <system_error>
+
+namespace onnxc::format {
+namespace {
+
+void checkSystem(bool succeeded) {
+  if (!succeeded)
+    throw Error(std::generic_category().message(errno));
+}
+
+Header readHeader(std::span<const std::byte> file) {
+  Header header{};
+  std::memcpy(&header, file.data(), std::min(file.size(), sizeof header));
+  if (header.magic != kMagic)
+    throw Error("it is not a compiled model; make one with `onnxc MODEL.onnx -o MODEL.bin`");
+  if (file.size() < sizeof header)
+    throw Error("the file is truncated");
+  if (header.version != kFormatVersion)
+    throw Error(fmt::format("it has format version {}, and this onnxc reads version {}",
+                            header.version, kFormatVersion));
+  if (header.checksum != header.computeChecksum())
+    throw Error("the file is damaged: its header does not match its checksum");
+  return header;
+}
+
+/// Takes the section off the front of `rest`.
+std::span<const std::byte> takeSection(std::span<const std::byte> &rest, const Section &section,
+                                       const char *name) {
+  if (section.bytes > rest.size())
+    throw Error("the file is truncated");
+  std::span<const std::byte> bytes = rest.first(section.bytes);
+  if (section.bytes % kAlignment != 0 ||
+      XXH3_64bits(bytes.data(), bytes.size()) != section.checksum)
+    throw Error(
+        fmt::format("the file is damaged: its {} section does not match its checksum", name));
+  rest = rest.subspan(section.bytes);
+  return bytes;
+}
+
+const Model &verifyMetadata(std::span<const std::byte> bytes) {
+  const auto *data = reinterpret_cast<const uint8_t *>(bytes.data());
+  // A table takes at least four bytes, so only a file that repeats tables can exceed this.
+  flatbuffers::Verifier::Options options{.max_tables = static_cast<uint32_t>(bytes.size() / 4)};
+  if (bytes.size() < FLATBUFFERS_MAX_BUFFER_SIZE) {
+    flatbuffers::Verifier verifier(data, bytes.size(), options);
+    if (VerifyModelBuffer(verifier))
+      return *GetModel(data);
+  }
+  throw Error("the file is damaged: its metadata is malformed");
+}
+
+} // namespace
+
+Reader::Reader(const std::filesystem::path &path) try {
+  struct stat status{};
+  checkSystem(stat(path.c_str(), &status) == 0);
+  if (!S_ISREG(status.st_mode))
+    throw Error("it is not a regular file");
+  std::unique_ptr<FILE, int (*)(FILE *)> stream(std::fopen(path.c_str(), "rbe"), std::fclose);
+  checkSystem(stream && fstat(fileno(stream.get()), &status) == 0);
+  auto size = static_cast<size_t>(status.st_size);
+  if (size == 0)
+    throw Error("the file is empty");
+  void *data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(stream.get()), 0);
+  checkSystem(data != MAP_FAILED);
+  mapping.reset(data, [size](void *mapped) { munmap(mapped, size); });
+  file = {static_cast<const std::byte *>(data), size};
+  parse();
+} catch (const Error &error) {
+  throw Error(fmt::format("cannot load {}: {}", path.string(), error.what()));
+}
+
+void Reader::parse() {
+  Header header = readHeader(file);
+  std::span<const std::byte> rest = file.subspan(sizeof header);
+  weightSection = takeSection(rest, header.weights, "weights");
+  codeSection = takeSection(rest, header.code, "code");
+  std::span<const std::byte> metadataSection = takeSection(rest, header.metadata, "metadata");
+  if (!rest.empty())
+    throw Error("the file is damaged: it has bytes after its last section");
+  verifyMetadata(metadataSection).UnPackTo(&metadata);
+  validate(metadata, codeSection.size());
+}
+
+std::span<const std::byte> Reader::code(const CodeT &code) const {
+  return codeSection.subspan(code.extent->offset(), code.extent->bytes());
+}
+
+void Reader::releasePages() const { madvise(mapping.get(), file.size(), MADV_DONTNEED); }
+
+} // namespace onnxc::format

@@ -1,0 +1,24 @@
+// Evaluates a validated model's size program. A field marked "size" indexes the result.
+#pragma once
+
+#include "runtime/format/Model.h"
+
+#include <span>
+
+namespace onnxc::format {
+
+using Shape = std::vector<int64_t>;
+
+/// How many of `a`, `b` and `c` name earlier instructions.
+int operandCount(SizeOp op);
+
+/// Each shape has its input's rank. Throws Error if a size overflows 64 bits.
+std::vector<int64_t> evaluateSizes(const ModelT &model, std::span<const Shape> inputShapes);
+
+/// With every symbol at its typical size.
+std::vector<int64_t> typicalSizes(const ModelT &model);
+
+/// Which sizes depend on an input's shape.
+std::vector<bool> varyingSizes(const ModelT &model);
+
+} // namespace onnxc::format

@@ -1,0 +1,199 @@
+#include "runtime/format/Model.h"
+#include "runtime/format/Sizes.h"
+
+namespace onnxc::format {
+namespace {
+
+constexpr uint32_t kMaxStreams = 64;
+
+void require(bool holds, const char *problem) {
+  if (!holds)
+    throw Error(problem);
+}
+
+class Validator {
+public:
+  Validator(const ModelT &model, uint64_t codeBytes) : model(model), codeBytes(codeBytes) {}
+
+  void run() {
+    for (size_t i = 0; i < model.sizes.size(); ++i)
+      check(model.sizes[i], i);
+    checkAll(model.inputs);
+    checkAll(model.outputs);
+    checkAll(model.symbols);
+    checkAll(model.requirements);
+    require(!model.programs.empty(), "it has no program");
+    checkAll(model.programs);
+  }
+
+private:
+  template <typename T>
+  void checkAll(const std::vector<std::unique_ptr<T>> &items) {
+    for (const auto &item : items)
+      check(*item);
+  }
+
+  void checkSize(uint32_t index) { require(index < model.sizes.size(), "a size is out of range"); }
+
+  void checkSizes(const std::vector<uint32_t> &indices) {
+    for (uint32_t index : indices)
+      checkSize(index);
+  }
+
+  static void check(ElementType type) { require(type <= ElementType::MAX, "unknown element type"); }
+
+  void check(const SizeInstruction &instruction, size_t position) {
+    require(instruction.op() <= SizeOp::MAX, "unknown size instruction");
+    if (instruction.op() == SizeOp::InputDim)
+      require(instruction.a() < model.inputs.size() &&
+                  instruction.b() < model.inputs[instruction.a()]->dims.size(),
+              "a size reads a dimension that no input has");
+    uint32_t operands[] = {instruction.a(), instruction.b(), instruction.c()};
+    for (int i = 0; i < operandCount(instruction.op()); ++i)
+      require(operands[i] < position, "a size is used before it is computed");
+  }
+
+  void check(const TensorT &tensor) {
+    check(tensor.type);
+    checkSizes(tensor.dims);
+    require(tensor.dim_names.size() == tensor.dims.size(), "a tensor lacks its dimensions' names");
+  }
+
+  void check(const NamedSizeT &size) { checkSize(size.size); }
+
+  void check(const RequirementT &requirement) {
+    checkSize(requirement.condition);
+    checkAll(requirement.mentions);
+  }
+
+  void check(const ProgramT &checked) {
+    program = &checked;
+    checkSize(program->arena_bytes);
+    checkAll(program->code);
+    checkAll(program->buffers);
+    for (size_t i = 0; i < program->steps.size(); ++i)
+      check(*program->steps[i], i);
+  }
+
+  void check(const CodeT &code) {
+    require(code.kind <= CodeKind::MAX, "unknown kind of code");
+    require((code.kind == CodeKind::HostLibrary) == (program->target == "host"),
+            "a program has code for another target");
+    require(code.extent && code.extent->offset() <= codeBytes &&
+                code.extent->bytes() <= codeBytes - code.extent->offset(),
+            "code lies outside its section");
+  }
+
+  void check(const BufferT &buffer) {
+    require(buffer.space <= Space::MAX, "unknown kind of buffer");
+    require(buffer.space != Space::Input || buffer.index < model.inputs.size(),
+            "a buffer names an input that does not exist");
+    require(buffer.space != Space::Output || buffer.index < model.outputs.size(),
+            "a buffer names an output that does not exist");
+    checkSizes({buffer.offset, buffer.bytes});
+  }
+
+  void checkBuffer(uint32_t index) {
+    require(index < program->buffers.size(), "a buffer is out of range");
+  }
+
+  void check(const StepT &step, size_t position) {
+    require(!step.alternatives.empty(), "a step has no alternative");
+    require(step.stream < kMaxStreams, "a step's stream is out of range");
+    for (uint32_t earlier : step.after)
+      require(earlier < position, "a step waits for a later one");
+    checkSizes({step.flops, step.bytes});
+    checkAll(step.alternatives);
+  }
+
+  void check(const AlternativeT &alternative) {
+    checkSize(alternative.guard);
+    const CallUnion &call = alternative.call;
+    require(call.value != nullptr, "unknown kind of call");
+    if (const auto *kernel = call.AsKernelCall())
+      check(*kernel);
+    else if (const auto *conv = call.AsConvCall())
+      check(*conv);
+    else if (const auto *matmul = call.AsMatmulCall())
+      check(*matmul);
+    else
+      check(*call.AsAttentionCall());
+  }
+
+  void check(const KernelCallT &kernel) {
+    require(kernel.code < program->code.size(), "a kernel's code is out of range");
+    require(kernel.grid.size() == 3 && kernel.block.size() == 3 &&
+                (kernel.cluster.empty() || kernel.cluster.size() == 3),
+            "a kernel's grid, block or cluster lacks three dimensions");
+    checkSizes(kernel.grid);
+    for (const Argument &argument : kernel.arguments) {
+      require(argument.kind() <= ArgumentKind::MAX, "unknown kind of argument");
+      if (argument.kind() == ArgumentKind::Buffer)
+        checkBuffer(argument.index());
+      else
+        checkSize(argument.index());
+    }
+  }
+
+  void checkView(const std::unique_ptr<ViewT> &view, size_t rank) {
+    require(view != nullptr, "a library call lacks an operand");
+    require(view->dims.size() == rank && view->strides.size() == rank,
+            "a library call's operand has the wrong rank");
+    require(view->type >= ElementType::F16 && view->type <= ElementType::F64,
+            "a library call's operand is not floating-point");
+    checkBuffer(view->buffer);
+    checkSize(view->offset);
+    checkSizes(view->dims);
+    checkSizes(view->strides);
+  }
+
+  template <typename LibraryCall>
+  void checkEpilogue(const LibraryCall &call, size_t rank) {
+    require(call.activation <= Activation::MAX, "unknown activation");
+    if (call.bias)
+      checkView(call.bias, 1);
+    if (call.residual)
+      checkView(call.residual, rank);
+  }
+
+  void check(const ConvCallT &conv) {
+    size_t spatial = conv.strides.size();
+    require(spatial >= 1 && spatial <= 3 && conv.dilations.size() == spatial &&
+                conv.pads_low.size() == spatial && conv.pads_high.size() == spatial,
+            "a convolution's attributes have the wrong rank");
+    for (size_t i = 0; i < spatial; ++i)
+      require(conv.strides[i] > 0 && conv.dilations[i] > 0, "a convolution does not advance");
+    require(conv.groups > 0, "a convolution has no group");
+    require(!conv.transposed ||
+                (!conv.bias && !conv.residual && conv.activation == Activation::None),
+            "a transposed convolution has an epilogue");
+    checkSizes(conv.pads_low);
+    checkSizes(conv.pads_high);
+    for (const auto *view : {&conv.x, &conv.w, &conv.y})
+      checkView(*view, spatial + 2);
+    checkEpilogue(conv, spatial + 2);
+  }
+
+  void check(const MatmulCallT &matmul) {
+    for (const auto *view : {&matmul.a, &matmul.b, &matmul.y})
+      checkView(*view, 3);
+    checkEpilogue(matmul, 3);
+  }
+
+  void check(const AttentionCallT &attention) {
+    for (const auto *view : {&attention.q, &attention.k, &attention.v, &attention.y})
+      checkView(*view, 4);
+    if (attention.bias)
+      checkView(attention.bias, 4);
+  }
+
+  const ModelT &model;
+  uint64_t codeBytes;
+  const ProgramT *program = nullptr;
+};
+
+} // namespace
+
+void validate(const ModelT &model, uint64_t codeBytes) { Validator(model, codeBytes).run(); }
+
+} // namespace onnxc::format

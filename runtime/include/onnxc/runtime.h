@@ -1,0 +1,222 @@
+/// Runs a model.bin.
+///
+/// A model is immutable, and any number of threads may share it. A context holds the memory and
+/// caches for running it, and serves one thread and one stream at a time. No call prints, exits or
+/// throws, and a context still works after a call on it has been refused.
+#ifndef ONNXC_RUNTIME_H
+#define ONNXC_RUNTIME_H
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// Grows when functions are added. Existing functions and structs never change.
+#define ONNXC_API_VERSION 1
+
+typedef enum onnxc_status {
+  ONNXC_OK = 0,
+  /// A wrong count, type, shape or pointer.
+  ONNXC_INVALID_ARGUMENT = 1,
+  /// The file is unreadable, damaged or of another format version.
+  ONNXC_BAD_FILE = 2,
+  /// There is no driver, no such GPU, or no code for it in the file.
+  ONNXC_NO_DEVICE = 3,
+  ONNXC_OUT_OF_MEMORY = 4,
+  /// The stream is being captured, and the context has not been warmed for these shapes.
+  ONNXC_COLD_SHAPE = 5,
+  /// The driver, a library or the system reported a failure.
+  ONNXC_FAILED = 6,
+} onnxc_status;
+
+typedef struct onnxc_model onnxc_model;
+typedef struct onnxc_context onnxc_context;
+
+/// A CUstream or cudaStream_t of the device's primary context. The host target ignores it.
+typedef void *onnxc_stream;
+
+/// Dense and row-major (`strides` may be null), starting at a multiple of 16 bytes.
+typedef DLTensor onnxc_tensor;
+
+/// The ONNXC_API_VERSION that the library was built with.
+uint32_t onnxc_api_version(void);
+
+/// Why this thread's last failed call failed. Valid until another call fails on this thread.
+const char *onnxc_last_error(void);
+
+// Models
+
+/// The calling thread's current GPU, or else the first. A file with a host program runs on the CPU
+/// if it cannot run there.
+#define ONNXC_DEFAULT_DEVICE (-1)
+
+/// Checks the file, picks its best program for the GPU numbered `device`, and uploads the weights.
+/// The file holds code: trust it as you would a program.
+onnxc_status onnxc_model_load(const char *path, int device, onnxc_model **model);
+
+/// The model lives on until its last context is destroyed. Null is ignored.
+void onnxc_model_destroy(onnxc_model *model);
+
+/// Its pointers belong to the model.
+typedef struct onnxc_tensor_info {
+  const char *name;
+  DLDataType dtype;
+  int32_t ndim;
+  /// -1 where a dimension varies between runs.
+  const int64_t *shape;
+  /// With each varying dimension at the typical size that the model was compiled for.
+  const int64_t *typical_shape;
+  /// Each dimension as text, such as "3", "batch" or "past + 1".
+  const char *const *dim_names;
+} onnxc_tensor_info;
+
+/// Its pointers belong to the model.
+typedef struct onnxc_model_info {
+  /// Where inputs and outputs must be: kDLCUDA, or kDLCPU for the host target.
+  DLDevice device;
+  /// The program in use, such as "sm_90" or "host", and its place among the file's programs.
+  const char *target;
+  size_t program;
+  size_t num_inputs;
+  const onnxc_tensor_info *inputs;
+  size_t num_outputs;
+  const onnxc_tensor_info *outputs;
+  size_t num_steps;
+} onnxc_model_info;
+
+/// Null for a null model.
+const onnxc_model_info *onnxc_model_describe(const onnxc_model *model);
+
+/// Writes the shape of output `i` to `output_shapes[i]`, which has room for its `ndim` numbers.
+/// Checks the inputs' count, types and shapes as onnxc_run does, and ignores their data and device.
+onnxc_status onnxc_output_shapes(const onnxc_model *model, const onnxc_tensor *inputs,
+                                 size_t num_inputs, int64_t *const *output_shapes,
+                                 size_t num_outputs);
+
+// Contexts
+
+onnxc_status onnxc_context_create(const onnxc_model *model, onnxc_context **context);
+
+/// Waits for its runs, then frees its memory. Graphs of yours that captured a run of it must not be
+/// launched afterwards. Null is ignored.
+void onnxc_context_destroy(onnxc_context *context);
+
+typedef enum onnxc_option {
+  /// The most CUDA graphs kept, at least 1. Default: 64.
+  ONNXC_MAX_GRAPHS = 0,
+  /// The most library plans kept, beyond those that kept graphs use. Default: 1024.
+  ONNXC_MAX_PLANS = 1,
+  /// 0 launches each call by itself, inside an NVTX range with its ONNX nodes. Default: 1, unless
+  /// the environment has ONNXC_GRAPHS=0.
+  ONNXC_USE_GRAPHS = 2,
+  /// 0 turns programmatic dependent launch off. Default: 1, unless ONNXC_DEPENDENT_LAUNCH=0.
+  ONNXC_DEPENDENT_LAUNCH = 3,
+} onnxc_option;
+
+onnxc_status onnxc_context_set(onnxc_context *context, onnxc_option option, int64_t value);
+
+/// Enqueues one inference on `stream` and returns without waiting for it. The host target returns
+/// when it is done.
+///
+/// `inputs` and `outputs` describe memory on the model's device, in the model's order. The arrays
+/// are read only during the call; the memory stays yours and must remain valid until the run has
+/// finished. An output must not overlap any other tensor. A context owns one arena, so its runs
+/// must not overlap: use one context per stream.
+///
+/// While `stream` is being captured, the run joins your graph if its shapes are warm. Otherwise it
+/// returns ONNXC_COLD_SHAPE and leaves the capture valid.
+///
+/// Returns ONNXC_INVALID_ARGUMENT, with nothing enqueued, if a count, type, shape or pointer is
+/// wrong; onnxc_last_error() names the tensor. Device faults surface when you synchronize `stream`.
+onnxc_status onnxc_run(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs,
+                       const onnxc_tensor *outputs, size_t num_outputs, onnxc_stream stream);
+
+/// Builds the plans, memory and graph for inputs of these shapes. Their data and device are
+/// ignored.
+onnxc_status onnxc_warm(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs);
+
+/// The oldest warning not yet taken, such as a library call that gave way to its fallback, or null.
+/// Valid until the next call with this context.
+const char *onnxc_context_next_warning(onnxc_context *context);
+
+// Memory, for programs that do not use CUDA themselves
+
+/// `bytes` on the model's device, suitably aligned. Zero bytes give null.
+onnxc_status onnxc_allocate(const onnxc_model *model, size_t bytes, void **data);
+void onnxc_free(const onnxc_model *model, void *data);
+
+/// Both copy in order with the null stream, and return when the copy is done.
+onnxc_status onnxc_copy_to_device(const onnxc_model *model, void *to, const void *from,
+                                  size_t bytes);
+onnxc_status onnxc_copy_to_host(const onnxc_model *model, void *to, const void *from, size_t bytes);
+
+onnxc_status onnxc_synchronize(const onnxc_model *model, onnxc_stream stream);
+
+// Measurement
+
+typedef struct onnxc_gpu_info {
+  char name[256];
+  /// 90 for compute capability 9.0.
+  int32_t sm;
+  int32_t multiprocessors;
+  uint64_t memory_bytes;
+  /// From the memory's clock and bus width.
+  double peak_bytes_per_second;
+} onnxc_gpu_info;
+
+/// Returns ONNXC_NO_DEVICE if there is no driver or no such GPU.
+onnxc_status onnxc_gpu_describe(int device, onnxc_gpu_info *info);
+
+typedef struct onnxc_statistics {
+  /// The kernels, copies and fills of the last run, those inside library calls included.
+  uint64_t launches;
+  /// Memory on the model's device. Contexts share the weights.
+  uint64_t weight_bytes, arena_bytes, workspace_bytes;
+  /// Now in the caches.
+  uint64_t graphs, plans;
+  /// Since the context was created.
+  uint64_t graphs_built, graphs_updated, plans_built;
+  /// How often this process has asked the driver for a device's properties.
+  uint64_t property_queries;
+} onnxc_statistics;
+
+onnxc_status onnxc_context_statistics(const onnxc_context *context, onnxc_statistics *statistics);
+
+/// Warms up, then runs `num_samples * runs_per_sample` times back to back, and waits. Each of
+/// `sample_ms` is the mean time of a run in that sample, by the device's clock.
+onnxc_status onnxc_time(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs,
+                        const onnxc_tensor *outputs, size_t num_outputs, size_t runs_per_sample,
+                        double *sample_ms, size_t num_samples);
+
+/// Its pointers belong to the model.
+typedef struct onnxc_step_profile {
+  /// Which of the step's alternatives ran.
+  size_t alternative;
+  /// "kernel", "cudnn.conv", "cudnn.attention" or "cublas.matmul".
+  const char *kind;
+  /// A kernel's name and schedule rule; empty for a library call.
+  const char *name, *rule;
+  size_t num_nodes;
+  const char *const *nodes;
+  uint64_t launches;
+  /// The work, and the least memory traffic, at these sizes.
+  int64_t flops, bytes;
+  /// Between timers, in the model's order: with the caches of a real run, but no overlap.
+  double ms;
+  /// Repeated back to back: with warm caches, and overlapping its neighbours as in a real run.
+  double repeated_ms;
+} onnxc_step_profile;
+
+/// Times each of the model's `num_steps` steps, and waits. The outputs' contents are unspecified.
+onnxc_status onnxc_profile(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs,
+                           const onnxc_tensor *outputs, size_t num_outputs,
+                           onnxc_step_profile *steps, size_t num_steps);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
