@@ -74,6 +74,8 @@ struct ConvGeometry {
   Shape low, high;
   int64_t groups = 1;
   bool transposed = false;
+
+  Shape resultShape(llvm::ArrayRef<sym::Expr> input, llvm::ArrayRef<sym::Expr> weight) const;
 };
 ConvGeometry geometryOf(ConvOp conv);
 

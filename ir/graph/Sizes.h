@@ -24,6 +24,8 @@ struct Requirement {
 struct Definition {
   std::string symbol;
   sym::Expr value;
+
+  void teach(sym::Analyzer &facts) const;
 };
 
 struct Sizes {

@@ -1,0 +1,129 @@
+// The builder's ops that combine many elements into one.
+#include "ir/graph/Builder.h"
+
+#include <fmt/format.h>
+
+using namespace mlir;
+using onnxc::sym::Expr;
+
+namespace onnxc::graph {
+
+ConvGeometry geometryOf(ConvOp conv) {
+  return {.strides = SmallVector<int64_t>(conv.getStrides()),
+          .dilations = SmallVector<int64_t>(conv.getDilations()),
+          .low = Shape(conv.getLow()),
+          .high = Shape(conv.getHigh()),
+          .groups = static_cast<int64_t>(conv.getGroups()),
+          .transposed = conv.getTransposed()};
+}
+
+Shape ConvGeometry::resultShape(ArrayRef<Expr> input, ArrayRef<Expr> weight) const {
+  Shape shape{input[0], transposed ? weight[1] * groups : weight[0]};
+  for (size_t i : llvm::seq(strides.size())) {
+    Expr reach = (weight[i + 2] - 1) * dilations[i] + 1;
+    Expr pads = low[i] + high[i];
+    shape.push_back(transposed ? (input[i + 2] - 1) * strides[i] + reach - pads
+                               : (input[i + 2] + pads - reach) / strides[i] + 1);
+  }
+  return shape;
+}
+
+Tensor Builder::reduce(Combiner combiner, Tensor x, Axes axes) {
+  Shape shape(x.shape());
+  SmallVector<int64_t> sorted(axes);
+  llvm::sort(sorted);
+  for (int64_t axis : axes)
+    shape[axis] = 1;
+  if (x.shape() == Exprs(shape))
+    return x;
+  return create<ReduceOp>(shape, x.elementType(), combiner, x, Axes(sorted));
+}
+
+Tensor Builder::mean(Tensor x, Axes axes) {
+  Expr count = 1;
+  for (int64_t axis : axes)
+    count = count * x.dim(axis);
+  return count.is(1) ? x : sum(x, axes) / count;
+}
+
+Tensor Builder::softmax(Tensor x, Axes axes) {
+  Tensor wide = atLeastF32(x); // A long sum in f16 drops its small terms.
+  Tensor powers = exp(wide - reduce(Combiner::Max, wide, axes));
+  return convert(powers / sum(powers, axes), x.elementType());
+}
+
+Tensor Builder::pool(Combiner combiner, Tensor x, const PoolGeometry &geometry, Exprs shape) {
+  return create<PoolOp>(shape, x.elementType(), combiner, x, Axes(geometry.window),
+                        Axes(geometry.strides), Axes(geometry.dilations), Exprs(geometry.low));
+}
+
+static void checkSameElement(Tensor a, Tensor b) {
+  if (a.elementType() != b.elementType())
+    throw InvalidOperands(fmt::format("the factors must have one type, but are {} and {}",
+                                      toString(a.elementType()), toString(b.elementType())));
+}
+
+Tensor Builder::matmul(Tensor lhs, Tensor rhs) {
+  checkSameElement(lhs, rhs);
+  require(eq(lhs.dim(-1), rhs.dim(-2)), [&] {
+    return fmt::format("to multiply {} by {}, the inner sizes {} and {} must be equal",
+                       toString(lhs.shape()), toString(rhs.shape()), lhs.dim(-1), rhs.dim(-2));
+  });
+  Shape batch = broadcastShapes(lhs.shape().drop_back(2), rhs.shape().drop_back(2));
+  auto batched = [&](const Expr &rows, const Expr &columns) {
+    Shape shape = batch;
+    shape.append({rows, columns});
+    return shape;
+  };
+  lhs = broadcast(lhs, batched(lhs.dim(-2), lhs.dim(-1)));
+  rhs = broadcast(rhs, batched(rhs.dim(-2), rhs.dim(-1)));
+  return create<MatmulOp>(batched(lhs.dim(-2), rhs.dim(-1)), lhs.elementType(), lhs, rhs);
+}
+
+Tensor Builder::conv(Tensor input, Tensor weight, const ConvGeometry &geometry) {
+  checkSameElement(input, weight);
+  int64_t groups = geometry.groups;
+  Expr channels = geometry.transposed ? weight.dim(0) : weight.dim(1) * groups;
+  require(eq(input.dim(1), channels), [&] {
+    return fmt::format("the input has {} channels, but the weight {} with group={} needs {}",
+                       input.dim(1), toString(weight.shape()), groups, channels);
+  });
+  require(eq(weight.dim(0) % groups, 0), [&] {
+    return fmt::format("the weight's {} {} channels must be divisible by group={}", weight.dim(0),
+                       geometry.transposed ? "input" : "output", groups);
+  });
+  Shape shape = geometry.resultShape(input.shape(), weight.shape());
+  TensorType type = makeType(shape, input.elementType());
+  for (int64_t axis : llvm::seq<int64_t>(2, input.rank())) {
+    const Expr &low = geometry.low[axis - 2];
+    const Expr &high = geometry.high[axis - 2];
+    require(weight.dim(axis) > 0, [&] {
+      return fmt::format("the weight {} must have a kernel that is not empty",
+                         toString(weight.shape()));
+    });
+    require(type.getDim(axis) >= (geometry.transposed ? 0 : 1), [&] {
+      if (geometry.transposed)
+        return fmt::format("on axis {}, the pads {} and {} leave a negative output size, {}", axis,
+                           low, high, shape[axis]);
+      return fmt::format("on axis {}, the kernel ({} with dilation {}) must fit in the input ({} "
+                         "with pads {} and {})",
+                         axis, weight.dim(axis), geometry.dilations[axis - 2], input.dim(axis), low,
+                         high);
+    });
+  }
+  return create<ConvOp>(shape, input.elementType(), input, weight, Axes(geometry.strides),
+                        Axes(geometry.dilations), Exprs(geometry.low), Exprs(geometry.high),
+                        static_cast<uint64_t>(groups), geometry.transposed);
+}
+
+Tensor Builder::attention(Tensor query, Tensor key, Tensor value, Tensor bias, float scale,
+                          bool nanIsZero) {
+  Shape shape(query.shape());
+  shape.back() = key.dim(2);
+  Value spread = bias ? broadcast(bias, shape) : Tensor();
+  shape.back() = value.dim(3);
+  return create<AttentionOp>(shape, value.elementType(), query, key, value, spread,
+                             llvm::APFloat(scale), nanIsZero);
+}
+
+} // namespace onnxc::graph

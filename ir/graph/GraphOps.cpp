@@ -1,0 +1,57 @@
+#include "ir/graph/GraphOps.h"
+
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+
+namespace onnxc::graph {
+
+int64_t byteWidth(Type element) { return (element.getIntOrFloatBitWidth() + 7) / 8; }
+
+bool isNarrowFloat(Type element) { return element.isF16() || element.isBF16(); }
+
+unsigned arityOf(ScalarFn fn) {
+  if (fn == ScalarFn::Select)
+    return 3;
+  return fn >= ScalarFn::Add && fn <= ScalarFn::Le ? 2 : 1;
+}
+
+bool isPredicate(ScalarFn fn) {
+  using enum ScalarFn;
+  return llvm::is_contained({IsNan, IsInf, Eq, Lt, Le}, fn);
+}
+
+SmallVector<StringRef> nodeNames(Location location) {
+  llvm::SmallSetVector<StringRef, 8> names;
+  location->walk([&](Location part) {
+    if (auto named = dyn_cast<NameLoc>(part))
+      names.insert(named.getName().getValue());
+    return WalkResult::advance();
+  });
+  return SmallVector<StringRef>(names.getArrayRef());
+}
+
+std::optional<Constant> constantOf(Value value) {
+  if (auto constant = value.getDefiningOp<ConstantOp>())
+    return constant.getValue();
+  return std::nullopt;
+}
+
+static bool keepsValues(Operation *op) {
+  if (auto elementwise = dyn_cast_or_null<ElementwiseOp>(op))
+    return elementwise.getFn() == ScalarFn::Convert;
+  return isa_and_present<BroadcastOp, ReshapeOp, TransposeOp>(op);
+}
+
+std::optional<Constant> splatOf(Value value) {
+  while (keepsValues(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  std::optional<Constant> constant = constantOf(value);
+  if (!constant || constant->size() == 0 || !constant->isSplat())
+    return std::nullopt;
+  Type element = constant->elementType();
+  return isa<FloatType>(element) ? Constant::ofFloats(element, {}, constant->floatAt(0))
+                                 : Constant::ofInts(element, {}, constant->intAt(0));
+}
+
+} // namespace onnxc::graph

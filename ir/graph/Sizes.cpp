@@ -1,0 +1,103 @@
+#include "ir/graph/Sizes.h"
+
+#include "ir/graph/GraphOps.h"
+
+using namespace mlir;
+
+namespace onnxc::graph {
+
+constexpr StringLiteral kDefinitionsAttr = "graph.definitions";
+constexpr StringLiteral kRequirementsAttr = "graph.requirements";
+constexpr StringLiteral kTypicalAttr = "graph.typical";
+
+/// A leading dimension is taken for a batch, and any other for a length or an image's side.
+constexpr int64_t kTypicalBatch = 1;
+constexpr int64_t kTypicalLength = 256;
+
+Sizes Sizes::of(func::FuncOp function) {
+  Sizes sizes;
+  if (auto list = function->getAttrOfType<ArrayAttr>(kDefinitionsAttr))
+    for (ArrayAttr pair : list.getAsRange<ArrayAttr>())
+      sizes.definitions.push_back(
+          {cast<StringAttr>(pair[0]).str(), cast<ExprAttr>(pair[1]).getValue()});
+  if (auto list = function->getAttrOfType<ArrayAttr>(kRequirementsAttr))
+    for (ArrayAttr pair : list.getAsRange<ArrayAttr>())
+      sizes.requirements.push_back(
+          {cast<CondAttr>(pair[0]).getValue(), cast<StringAttr>(pair[1]).str()});
+  if (auto table = function->getAttrOfType<DictionaryAttr>(kTypicalAttr))
+    for (NamedAttribute entry : table)
+      sizes.typical[entry.getName().str()] = cast<IntegerAttr>(entry.getValue()).getInt();
+  return sizes;
+}
+
+void Sizes::store(func::FuncOp function) const {
+  MLIRContext *context = function.getContext();
+  mlir::Builder b(context);
+  auto setUnlessEmpty = [&](StringRef name, auto attribute) {
+    if (attribute.empty())
+      function->removeAttr(name);
+    else
+      function->setAttr(name, attribute);
+  };
+
+  SmallVector<Attribute> pairs;
+  for (const auto &[symbol, value] : definitions)
+    pairs.push_back(b.getArrayAttr({b.getStringAttr(symbol), ExprAttr::get(context, value)}));
+  setUnlessEmpty(kDefinitionsAttr, b.getArrayAttr(pairs));
+
+  pairs.clear();
+  for (const auto &[condition, message] : requirements)
+    pairs.push_back(b.getArrayAttr({CondAttr::get(context, condition), b.getStringAttr(message)}));
+  setUnlessEmpty(kRequirementsAttr, b.getArrayAttr(pairs));
+
+  NamedAttrList table;
+  for (const auto &[symbol, value] : typical)
+    table.append(symbol, b.getI64IntegerAttr(value));
+  setUnlessEmpty(kTypicalAttr, table.getDictionary(context));
+}
+
+/// Calls `visit` with each symbol in an argument's shape, and the axis where it stands.
+static void forEachArgumentSymbol(func::FuncOp function,
+                                  function_ref<void(const std::string &, size_t)> visit) {
+  for (Type type : function.getArgumentTypes())
+    if (auto tensor = dyn_cast<TensorType>(type))
+      for (auto [axis, size] : llvm::enumerate(tensor.getShape()))
+        for (const std::string &symbol : size.symbols())
+          visit(symbol, axis);
+}
+
+sym::Analyzer analyzerFor(func::FuncOp function) {
+  sym::Analyzer facts;
+  sym::SymbolSet seen;
+  forEachArgumentSymbol(function, [&](const std::string &symbol, size_t) {
+    if (seen.insert(symbol).second)
+      facts.assume(sym::Expr::symbol(symbol) >= 0);
+  });
+  Sizes sizes = Sizes::of(function);
+  for (const Definition &definition : sizes.definitions)
+    definition.teach(facts);
+  for (const Requirement &requirement : sizes.requirements)
+    facts.assume(requirement.condition);
+  return facts;
+}
+
+void Definition::teach(sym::Analyzer &facts) const {
+  facts.assume(sym::Expr::symbol(symbol) >= 0);
+  facts.assume(sym::eq(sym::Expr::symbol(symbol), value));
+}
+
+sym::Valuation typicalSizes(func::FuncOp function) {
+  Sizes sizes = Sizes::of(function);
+  sym::Analyzer facts = analyzerFor(function);
+  sym::Valuation values = sizes.typical;
+  forEachArgumentSymbol(function, [&](const std::string &symbol, size_t axis) {
+    sym::Range range = facts.range(sym::Expr::symbol(symbol));
+    int64_t guess = std::max(axis == 0 ? kTypicalBatch : kTypicalLength, range.min.value_or(0));
+    values.try_emplace(symbol, std::min(guess, range.max.value_or(guess)));
+  });
+  for (const auto &[symbol, value] : sizes.definitions)
+    values[symbol] = std::max<int64_t>(value.evaluate(values).value_or(kTypicalLength), 0);
+  return values;
+}
+
+} // namespace onnxc::graph
