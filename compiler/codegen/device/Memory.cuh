@@ -103,7 +103,16 @@ ONNXC_DEVICE Array<T, N> load(const T *address, bool mask = true) {
     for (int i = 0; i < kBytes / kPiece; ++i)
       pieces[i] = detail::loadPiece<Kind>(reinterpret_cast<const Piece *>(address) + i);
   }
-  return bitCast<Array<T, N>>(pieces);
+  if constexpr (sizeof(T) < 4 && kPiece >= 4) {
+    // Otherwise the words are split inside the branch, and each load waits for the one before.
+    auto words = bitCast<Array<u32, kBytes / 4>>(pieces);
+    ONNXC_UNROLL
+    for (int i = 0; i < kBytes / 4; ++i)
+      asm("" : "+r"(words[i]));
+    return bitCast<Array<T, N>>(words);
+  } else {
+    return bitCast<Array<T, N>>(pieces);
+  }
 #endif
 }
 

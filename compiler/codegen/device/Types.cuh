@@ -6,6 +6,7 @@
 #define ONNXC_KERNEL static
 #define ONNXC_DEVICE static inline
 #define ONNXC_METHOD inline
+#define ONNXC_LAMBDA
 #define ONNXC_UNROLL
 #define ONNXC_UNROLL_BY(count)
 #define ONNXC_SM 0
@@ -13,6 +14,7 @@
 #define ONNXC_KERNEL extern "C" __global__
 #define ONNXC_DEVICE static __device__ __forceinline__
 #define ONNXC_METHOD __device__ __forceinline__
+#define ONNXC_LAMBDA __attribute__((always_inline))
 #define ONNXC_PRAGMA(text) _Pragma(#text)
 #define ONNXC_UNROLL ONNXC_PRAGMA(unroll)
 #define ONNXC_UNROLL_BY(count) ONNXC_PRAGMA(unroll count)

@@ -1,0 +1,48 @@
+#include "compiler/codegen/Nvrtc.h"
+
+#include "compiler/codegen/DeviceHeaders.h"
+
+#include "llvm/ADT/ScopeExit.h"
+
+#include <fmt/format.h>
+#include <nvrtc.h>
+
+namespace onnxc::codegen {
+namespace {
+
+std::string read(nvrtcProgram program, nvrtcResult (*getSize)(nvrtcProgram, size_t *),
+                 nvrtcResult (*getBytes)(nvrtcProgram, char *)) {
+  size_t size = 0;
+  getSize(program, &size);
+  std::string bytes(size, '\0');
+  getBytes(program, bytes.data());
+  return bytes;
+}
+
+} // namespace
+
+llvm::Expected<std::string> compileWithNvrtc(const std::string &source,
+                                             const std::string &architecture) {
+  std::vector<const char *> names, texts;
+  for (const DeviceHeader &header : deviceHeaders()) {
+    names.push_back(header.name);
+    texts.push_back(header.text);
+  }
+  nvrtcProgram program = nullptr;
+  if (nvrtcResult status = nvrtcCreateProgram(&program, source.c_str(), "kernels.cu",
+                                              int(names.size()), texts.data(), names.data()))
+    return llvm::createStringError(fmt::format("NVRTC failed: {}", nvrtcGetErrorString(status)));
+  auto destroy = llvm::make_scope_exit([&] { nvrtcDestroyProgram(&program); });
+
+  std::string target = "-arch=" + architecture;
+  // The driver's cache would load the driver, and make the result depend on earlier runs.
+  const char *options[] = {target.c_str(), "-std=c++20", "-minimal", "-no-cache", "-w"};
+  if (nvrtcResult status = nvrtcCompileProgram(program, std::size(options), options))
+    return llvm::createStringError(
+        fmt::format("NVRTC failed for {}: {}\n{}", architecture, nvrtcGetErrorString(status),
+                    read(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str()));
+  return architecture.starts_with("compute") ? read(program, nvrtcGetPTXSize, nvrtcGetPTX)
+                                             : read(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+}
+
+} // namespace onnxc::codegen

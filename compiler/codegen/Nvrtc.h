@@ -1,0 +1,14 @@
+#pragma once
+
+#include "llvm/Support/Error.h"
+
+#include <string>
+
+namespace onnxc::codegen {
+
+/// Gives a cubin for an `architecture` such as "sm_90a", and PTX for one such as "compute_80".
+/// Needs neither a GPU nor a driver. Several threads may call it at once.
+llvm::Expected<std::string> compileWithNvrtc(const std::string &source,
+                                             const std::string &architecture);
+
+} // namespace onnxc::codegen
