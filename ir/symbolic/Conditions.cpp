@@ -1,0 +1,90 @@
+// Simplifies and proves conditions.
+#include "ir/symbolic/Solver.h"
+
+#include <algorithm>
+
+namespace onnxc::sym {
+
+using Kind = Cond::Kind;
+
+/// An expression of the same sign, without the terms that are too small to change it:
+/// with 0 <= l < 8, `8*o + l < 8*m` is `o < m`.
+Expr Solver::dropLowDigits(const Expr &expr) {
+  if (termsOf(expr).size() < 2)
+    return expr;
+  std::vector<int64_t> steps;
+  for (const Expr &term : termsOf(expr)) {
+    int64_t step = congruence(term).modulus;
+    for (size_t i = 0, count = steps.size(); i < count; ++i)
+      steps.push_back(static_cast<int64_t>(gcd(steps[i], step)));
+    steps.push_back(step);
+    std::erase_if(steps, [](int64_t value) { return value < 2; });
+    std::ranges::sort(steps, std::greater());
+    steps.erase(std::ranges::unique(steps).begin(), steps.end());
+  }
+  for (int64_t step : steps)
+    if (std::optional<Digits> digits = splitDigits(expr, step); digits && !digits->low.constant())
+      return dropLowDigits(digits->high);
+  return expr;
+}
+
+Cond Solver::simplifyComparison(Kind kind, const Expr &expr) {
+  if (kind == Kind::NonNegative) {
+    if (isNonNegative(expr))
+      return Cond::constant(true);
+    if (isNonNegative(-1 - expr))
+      return Cond::constant(false);
+    return comparison(kind, dropLowDigits(expr));
+  }
+  if (isZero(expr))
+    return Cond::constant(kind == Kind::Zero);
+  if (isNonZero(expr))
+    return Cond::constant(kind == Kind::NonZero);
+  return comparison(kind, expr);
+}
+
+Cond Solver::simplify(const Cond &cond) {
+  if (cond.isTrue() || cond.isFalse())
+    return cond;
+  if (auto known = memo.conditions.find(cond); known != memo.conditions.end())
+    return known->second;
+  Cond result;
+  if (cond.operands().empty()) {
+    result = simplifyComparison(cond.kind(), simplify(cond.expr()));
+  } else {
+    std::vector<Cond> operands;
+    for (const Cond &operand : cond.operands())
+      operands.push_back(simplify(operand));
+    result = junction(cond.kind(), operands);
+  }
+  if (overflowed(result))
+    result = cond;
+  else if (std::ranges::find(facts.undecided, result) != facts.undecided.end())
+    result = Cond::constant(true);
+  memo.conditions.emplace(cond, result);
+  return result;
+}
+
+/// One of the cases holds if it does where the others do not.
+bool Solver::proveAny(std::span<const Cond> cases) {
+  for (size_t i = 0; i < cases.size(); ++i) {
+    std::vector<Cond> others(cases.begin(), cases.end());
+    others.erase(others.begin() + static_cast<ptrdiff_t>(i));
+    std::optional<Solver> scoped = inCase(!junction(Kind::Or, others));
+    if (scoped && scoped->prove(cases[i]))
+      return true;
+  }
+  return false;
+}
+
+bool Solver::prove(const Cond &cond) {
+  if (cond.kind() == Kind::And)
+    return std::ranges::all_of(cond.operands(), [&](const Cond &part) { return prove(part); });
+  // Half the work of simplifying, which would also try to refute it.
+  if (cond.kind() == Kind::NonNegative)
+    return isNonNegative(simplify(cond.expr()));
+  Cond simple = simplify(cond);
+  return simple.isTrue() || (simple.kind() == Kind::Or && proveAny(simple.operands()));
+}
+
+} // namespace onnxc::sym
