@@ -4,14 +4,18 @@
 
 #include "ir/symbolic/Expr.h"
 
-#include "llvm/ADT/STLFunctionalExtras.h"
 #include "mlir/IR/Types.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
 
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
+
+namespace onnxc {
+enum class ScalarFn : uint32_t;
+}
 
 namespace onnxc::graph {
 
@@ -23,7 +27,8 @@ public:
 
   Constant() = default;
   /// Does not copy: `owner` keeps the bytes alive. They need no alignment.
-  static Constant view(mlir::Type element, Dims shape, Bytes bytes, std::shared_ptr<const void> owner);
+  static Constant view(mlir::Type element, Dims shape, Bytes bytes,
+                       std::shared_ptr<const void> owner);
   static Constant ofBytes(mlir::Type element, Dims shape, std::vector<std::byte> bytes);
   /// These cast each value to `element`. A single value fills the shape without being repeated.
   static Constant ofFloats(mlir::Type element, Dims shape, llvm::ArrayRef<double> values);
@@ -46,6 +51,13 @@ public:
   Constant reshaped(Dims shape) const;
   /// Axis i of the result is axis perm[i] of this one.
   Constant transposed(Dims perm) const;
+  /// Element i is this one's `starts + i * steps` on every axis, which must be in bounds.
+  Constant sliced(Dims starts, Dims steps, Dims shape) const;
+  /// Keeps the rank, and repeats the axes of size 1.
+  Constant broadcast(Dims shape) const;
+  static Constant concat(llvm::ArrayRef<Constant> parts, int64_t axis);
+  /// The operands have one shape, and `element` is the result's type.
+  static Constant elementwise(ScalarFn fn, mlir::Type element, llvm::ArrayRef<Constant> operands);
 
   /// Small constants are equal by value, large ones by source and transforms.
   bool operator==(const Constant &other) const;
@@ -54,6 +66,7 @@ public:
   struct Storage;
 
 private:
+  friend struct Storage;
   std::shared_ptr<const Storage> storage;
 };
 
