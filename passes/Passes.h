@@ -1,0 +1,51 @@
+// The pipelines from an imported model to one with library calls. docs/passes.md describes them.
+#pragma once
+
+#include "passes/library/LibraryRules.h"
+
+#include "mlir/Pass/PassManager.h"
+
+namespace onnxc {
+
+/// What becomes of f32 tensors.
+enum class Narrowing { None, F16, BF16 };
+
+struct GraphOptions {
+  /// Of the tensors within the model.
+  Narrowing precision = Narrowing::None;
+  /// Of its inputs and outputs.
+  Narrowing io = Narrowing::None;
+};
+
+struct LibraryOptions {
+  Target target;
+  /// Convolutions and matmuls in f32 may round their factors to TF32.
+  bool allowTf32 = false;
+  /// The user asked for f16 or bf16, so an erf GELU may run as cuBLASLt's tanh approximation.
+  bool approximateGelu = false;
+  /// Calls a library wherever one is valid, also where a generated kernel should be faster.
+  bool preferLibraries = false;
+  LibraryRules rules = LibraryRules::standard();
+};
+
+/// An array of strings on a convolution, matmul or attention: what declined and why, for `explain`.
+constexpr llvm::StringLiteral kNotesAttr = "graph.notes";
+
+/// Runs once for all targets. `functions` is a pass manager on func.func.
+void buildGraphPipeline(mlir::OpPassManager &functions, const GraphOptions &options);
+
+/// Runs for each target. What is still a graph op afterwards is for generated kernels.
+void buildLibraryPipeline(mlir::OpPassManager &functions, const LibraryOptions &options);
+
+/// On func.func.
+std::unique_ptr<mlir::Pass> createFoldConstantsPass();
+
+/// On func.func. Fails if the rules refuse any library call, whichever pass made it.
+std::unique_ptr<mlir::Pass> createVerifyLibraryCallsPass(const LibraryOptions &options);
+
+void registerDialects(mlir::DialectRegistry &registry);
+
+/// Gives each pass and pipeline its flag in onnxc-opt.
+void registerPasses();
+
+} // namespace onnxc
