@@ -1,4 +1,5 @@
 // The transforms that stay pending on a large constant.
+#include "ir/graph/constant/Evaluation.h"
 #include "ir/graph/constant/Storage.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -151,6 +152,24 @@ Constant Constant::elementwise(ScalarFn fn, Type element, ArrayRef<Constant> ope
   if (operands[0].size() > 1 && llvm::all_of(operands, std::mem_fn(&Constant::isSplat)))
     return elementwise(fn, element, llvm::map_to_vector(operands, firstOf)).broadcast(shape);
   return Storage::make(element, shape, Computed{fn, SmallVector<Constant, 2>(operands)});
+}
+
+Constant withoutRepeats(const Constant &constant) {
+  if (constant.size() == 0)
+    return constant;
+  SmallVector<int64_t> shape(constant.shape());
+  SmallVector<int64_t> starts(shape.size(), 0);
+  SmallVector<int64_t> ones(shape.size(), 1);
+  View view = viewOf(constant);
+  for (auto [size, step] : llvm::zip(shape, view.steps)) {
+    int64_t whole = std::exchange(size, 1);
+    bool repeats =
+        constant.size() > kMaxSmallConstant
+            ? step == 0 || constant.isSplat()
+            : constant.sliced(starts, ones, shape).broadcast(constant.shape()) == constant;
+    size = repeats ? 1 : whole;
+  }
+  return constant.sliced(starts, ones, shape);
 }
 
 } // namespace onnxc::graph
