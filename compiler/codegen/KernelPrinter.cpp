@@ -213,10 +213,14 @@ private:
       line("}};");
     }
     std::string call = fmt::format("{}({})", op.getCallee().str(), fmt::join(arguments, ", "));
-    if (Value result = op.getResult())
-      define(result, call);
-    else
-      line("{};", call);
+    if (op.getValues().empty())
+      return line("{};", call);
+    if (op.getValues().size() == 1)
+      return define(op.getValues().front(), call);
+    std::string results = fresh("v");
+    line("auto {} = {};", results, call);
+    for (OpResult result : op.getValues())
+      spellings[result] = fmt::format("{}[{}]", results, result.getResultNumber());
   }
 
   loop::KernelOp kernel;

@@ -36,7 +36,8 @@ llvm::Expected<std::string> compileWithNvrtc(const std::string &source,
 
   std::string target = "-arch=" + architecture;
   // The driver's cache would load the driver, and make the result depend on earlier runs.
-  const char *options[] = {target.c_str(), "-std=c++20", "-minimal", "-no-cache", "-w"};
+  const char *options[] = {target.c_str(),    "-std=c++20", "-minimal",
+                           "-default-device", "-no-cache",  "-w"};
   if (nvrtcResult status = nvrtcCompileProgram(program, std::size(options), options))
     return llvm::createStringError(
         fmt::format("NVRTC failed for {}: {}\n{}", architecture, nvrtcGetErrorString(status),

@@ -117,10 +117,10 @@ def Loop_IntrinsicOp : Loop_Op<"intrinsic"> {
   let summary = "Calls a function of a device header, with its regions as lambdas after the operands";
   let description = [{
     `callee` includes template arguments. A region's block arguments are the lambda's parameters. It
-    returns nothing, the one value that it yields, or several as an `Array`.
+    returns nothing, the one value that it yields, or several as an `Array`. So does the callee.
   }];
   let arguments = (ins StrAttr:$header, StrAttr:$callee, Variadic<AnyType>:$inputs);
-  let results = (outs Optional<AnyType>:$result);
+  let results = (outs Variadic<AnyType>:$values);
   let regions = (region VariadicRegion<SizedRegion<1>>:$lambdas);
   let assemblyFormat = "$header $callee `(` $inputs `)`" # signature # " $lambdas";
 }
