@@ -1,0 +1,45 @@
+#include "passes/Passes.h"
+#include "passes/graph/Passes.h"
+#include "passes/library/Passes.h"
+
+using namespace mlir;
+
+namespace onnxc {
+
+/// Brings the graph to the one spelling that the other passes look for.
+static void addCleanup(OpPassManager &functions) {
+  functions.addPass(createSimplifyIndexMapsPass());
+  functions.addPass(createSimplifyArithmeticPass());
+  functions.addPass(createFoldConstantsPass());
+  functions.addPass(createMergeDuplicatesPass());
+}
+
+void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
+  // Folded constants and merged duplicates let the second round simplify more.
+  addCleanup(functions);
+  addCleanup(functions);
+
+  functions.addPass(createMatchAttentionPass(options.precision != Narrowing::None));
+  functions.addPass(createFoldPadsPass());
+  functions.addPass(createNormalizeMatmulsPass());
+  addCleanup(functions);
+
+  // Weights are scaled before they are narrowed, so that they are rounded once.
+  functions.addPass(createSimplifyAttentionPass());
+  functions.addPass(createFoldScalesPass());
+  addCleanup(functions);
+
+  functions.addPass(createMergeSiblingsPass());
+  functions.addPass(createNarrowPrecisionPass(options));
+  functions.addPass(createFoldStridesPass());
+  functions.addPass(createPadChannelsPass());
+  addCleanup(functions);
+}
+
+void buildLibraryPipeline(OpPassManager &functions, const LibraryOptions &options) {
+  functions.addPass(createSelectLibrariesPass(options));
+  addCleanup(functions);
+  functions.addPass(createVerifyLibraryCallsPass(options));
+}
+
+} // namespace onnxc

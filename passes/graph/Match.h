@@ -1,0 +1,68 @@
+// Questions that several passes ask about a value.
+#pragma once
+
+#include "passes/graph/Rewriter.h"
+
+namespace onnxc {
+
+/// With no more rows than this, a matmul only waits for its weights, and needs no tensor cores.
+constexpr int64_t kMaxGemvRows = 8;
+
+/// Tensor cores need a multiple of this many narrow channels.
+constexpr int64_t kChannelMultiple = 8;
+
+/// The op that defines `value`, if it applies `fn`.
+graph::ElementwiseOp definedBy(mlir::Value value, ScalarFn fn);
+
+/// Null unless there is exactly one use.
+mlir::Operation *soleUser(mlir::Value value);
+
+/// Of a binary op.
+mlir::Value otherOperand(mlir::Operation *op, mlir::Value one);
+
+/// The one value of all elements.
+std::optional<double> splatValue(mlir::Value value);
+
+/// The factor, if `op` multiplies or divides its operand `x` by one positive, finite number.
+std::optional<double> scaleOf(graph::ElementwiseOp op, mlir::Value x);
+
+/// Constant, or will be once constants are folded.
+bool isConstant(mlir::Value value);
+
+/// A Cast or Convert from one float type to another.
+bool changesFloatType(mlir::Operation *op);
+
+bool isContraction(mlir::Operation *op);
+
+/// A broadcast's input; any other value itself.
+mlir::Value beforeBroadcast(mlir::Value value);
+
+/// The smallest tensor that gives `value` by broadcasting axes known to be 1: the input of such a
+/// broadcast, or else `value`.
+mlir::Value compactForm(mlir::Value value, const Rewriter &rewriter);
+
+/// If `value` varies along `axis` alone, its compact form; otherwise null.
+mlir::Value channelValues(mlir::Value value, int64_t axis, const Rewriter &rewriter);
+
+/// The result of `channelValues` with rank 1 and `channels` elements.
+graph::Tensor asVector(graph::Tensor values, const sym::Expr &channels);
+
+graph::Tensor zeros(graph::Builder &builder, mlir::Type element, llvm::ArrayRef<int64_t> shape);
+
+/// A convolution or matmul, and the bias added to it, if any.
+struct Biased {
+  mlir::Operation *contraction = nullptr;
+  /// Both are null without a bias. `bias` is a result of `channelValues`.
+  mlir::Operation *add = nullptr;
+  mlir::Value bias;
+
+  mlir::Value result() const { return (add ? add : contraction)->getResult(0); }
+};
+
+/// The axis of a convolution's or matmul's result that a bias runs along.
+int64_t channelAxis(mlir::Operation *contraction);
+
+/// Takes the contraction's sole user with it, if that adds a constant bias.
+Biased withConstantBias(mlir::Operation *contraction, const Rewriter &rewriter);
+
+} // namespace onnxc

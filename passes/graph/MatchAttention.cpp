@@ -1,0 +1,212 @@
+// matmul(softmax(scale * matmul(q, k^T) + bias), v)  ->  attention(q, k, v, bias)
+//
+// Between the two matmuls may lie, in any order: constant scales, added biases, masks that select
+// a hugely negative fill, changes of float type, and reshapes of the batch axes. IsNaN and Where
+// may follow the softmax. Attention whose scores or weights have another user stays, and so does
+// attention in f32 or f64, which tensor cores cannot take.
+#include "passes/graph/Match.h"
+#include "passes/graph/Passes.h"
+
+using namespace mlir;
+
+namespace onnxc {
+using namespace graph;
+
+namespace {
+
+class AttentionMatch {
+public:
+  AttentionMatch(MatmulOp output, Rewriter &r) : output(output), r(r) {}
+
+  bool match() {
+    Value scores = matchSoftmax(skipNanToZero(skipLayout(output.getLhs())));
+    return scores && matchScores(scores, /*depth=*/0) && isSelfContained();
+  }
+
+  void rewrite() {
+    Shape shape = chooseShape();
+    SmallVector<Operation *> folded(inner.begin(), inner.end());
+    llvm::sort(folded, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+    graph::Builder &b = r.at(output, folded);
+    auto withHeads = [&](Tensor x) { return b.regroup(x, 0, x.rank() - 2, {shape[0], shape[1]}); };
+    Tensor key = b.swapAxes(withHeads(b.tensor(product.getRhs())), 2, 3);
+    Tensor value = withHeads(b.tensor(output.getRhs()));
+    Tensor query = withHeads(b.tensor(product.getLhs()));
+    double scale = 1;
+    Tensor bias;
+    for (auto [op, scores] : steps) {
+      if (std::optional<double> factor = scaleOf(op, scores)) {
+        scale *= *factor;
+        bias = bias ? bias * *factor : bias;
+        continue;
+      }
+      auto operand = [&](Value x) { return b.reshape(b.tensor(x), shape); };
+      auto asFloat = [&](Value x) { return b.convert(operand(x), value.elementType()); };
+      if (op.getFn() == ScalarFn::Add) {
+        Tensor addend = asFloat(otherOperand(op, scores));
+        bias = bias ? bias + addend : addend;
+        continue;
+      }
+      Tensor kept = bias ? bias : b.scalar(0, value.elementType());
+      Tensor mask = operand(op.getOperand(0));
+      bias = op.getOperand(1) == scores ? b.select(mask, kept, asFloat(op.getOperand(2)))
+                                        : b.select(mask, asFloat(op.getOperand(1)), kept);
+    }
+    Tensor result = b.attention(query, key, value, bias, static_cast<float>(scale), nanIsZero);
+    r.at(output);
+    r.replace(output, b.reshape(result, typeOf(output).getShape()));
+  }
+
+private:
+  /// An op that changes the scores, and its operand that holds them.
+  struct Step {
+    ElementwiseOp op;
+    Value scores;
+  };
+
+  ArrayRef<sym::Expr> matrixShape() { return typeOf(output.getLhs()).getShape().take_back(2); }
+
+  /// Steps back over changes of float type and reshapes that keep each matrix whole.
+  Value skipLayout(Value value) {
+    for (Operation *op = value.getDefiningOp(); op; op = value.getDefiningOp()) {
+      if (!changesFloatType(op) &&
+          !(isa<ReshapeOp>(op) &&
+            r.equal(typeOf(op->getOperand(0)).getShape().take_back(2), matrixShape())))
+        break;
+      inner.insert(op);
+      value = op->getOperand(0);
+    }
+    return value;
+  }
+
+  Value skipNanToZero(Value value) {
+    ElementwiseOp select = definedBy(value, ScalarFn::Select);
+    ElementwiseOp isNan = select ? definedBy(select.getOperand(0), ScalarFn::IsNan) : nullptr;
+    if (!isNan || splatValue(select.getOperand(1)) != 0 ||
+        skipLayout(isNan.getOperand(0)) != skipLayout(select.getOperand(2)))
+      return value;
+    inner.insert_range(ArrayRef<Operation *>{select, isNan});
+    nanIsZero = true;
+    return skipLayout(select.getOperand(2));
+  }
+
+  /// Whether `value` is `x` reduced along its last axis.
+  bool matchRowStatistic(Value value, Combiner combiner, Value x) {
+    auto reduce = beforeBroadcast(value).getDefiningOp<ReduceOp>();
+    if (!reduce || reduce.getCombiner() != combiner || skipLayout(reduce.getInput()) != x ||
+        reduce.getAxes() != ArrayRef<int64_t>(typeOf(reduce).getRank() - 1))
+      return false;
+    inner.insert_range(ArrayRef<Operation *>{reduce, value.getDefiningOp()});
+    return true;
+  }
+
+  /// The softmax's input, or null.
+  Value matchSoftmax(Value value) {
+    ElementwiseOp divide = definedBy(value, ScalarFn::Div);
+    ElementwiseOp exp = divide ? definedBy(divide.getOperand(0), ScalarFn::Exp) : nullptr;
+    ElementwiseOp subtract = exp ? definedBy(exp.getOperand(0), ScalarFn::Sub) : nullptr;
+    if (!subtract)
+      return nullptr;
+    inner.insert_range(ArrayRef<Operation *>{divide, exp, subtract});
+    Value scores = skipLayout(subtract.getOperand(0));
+    bool matches = matchRowStatistic(divide.getOperand(1), Combiner::Add, exp) &&
+                   matchRowStatistic(subtract.getOperand(1), Combiner::Max, scores);
+    return matches ? scores : nullptr;
+  }
+
+  static bool canChangeScores(ElementwiseOp op, Value scores) {
+    // Adding such a fill hides a position as well as selecting it does.
+    constexpr double kMaxFill = -1e4;
+    if (op.getFn() != ScalarFn::Select)
+      return op.getFn() == ScalarFn::Add || scaleOf(op, scores);
+    std::optional<double> fill = splatValue(op.getOperand(op.getOperand(1) == scores ? 2 : 1));
+    return scores != op.getOperand(0) && fill && *fill <= kMaxFill;
+  }
+
+  bool matchScores(Value value, int depth) {
+    constexpr int kMaxSteps = 8;
+    size_t before = inner.size();
+    value = skipLayout(value);
+    if (auto matmul = value.getDefiningOp<MatmulOp>()) {
+      product = matmul;
+      inner.insert(matmul);
+      return true;
+    }
+    auto op = value.getDefiningOp<ElementwiseOp>();
+    for (Value scores : op &&depth < kMaxSteps ? op.getInputs() : ValueRange()) {
+      if (canChangeScores(op, scores) && matchScores(scores, depth + 1)) {
+        inner.insert(op);
+        steps.push_back({op, scores});
+        return true;
+      }
+    }
+    while (inner.size() > before)
+      inner.pop_back();
+    return false;
+  }
+
+  bool isSelfContained() {
+    Type element = typeOf(output).getElementType();
+    auto staysInside = [&](Operation *op) {
+      return op->getBlock() == output->getBlock() &&
+             llvm::all_of(op->getUsers(),
+                          [&](Operation *user) { return user == output || inner.contains(user); });
+    };
+    // A score that is also an operand would have to be computed anyway.
+    auto usesScoresOnce = [&](Step step) {
+      return llvm::count_if(step.op.getInputs(),
+                            [&](Value v) { return inner.contains(v.getDefiningOp()); }) == 1;
+    };
+    return typeOf(product).getElementType() == element && llvm::all_of(inner, staysInside) &&
+           llvm::all_of(steps, usesScoresOnce) && !inner.contains(output.getRhs().getDefiningOp());
+  }
+
+  /// [batch, head, query, key], with the model's own split into batch and head where it has one,
+  /// so that the reshapes cancel.
+  Shape chooseShape() {
+    SmallVector<Value> candidates{product};
+    for (Operation *op : inner)
+      candidates.push_back(op->getResult(0));
+    if (auto reshape = product.getLhs().getDefiningOp<ReshapeOp>())
+      candidates.push_back(reshape.getInput());
+    ArrayRef<sym::Expr> batch = typeOf(product).getShape().drop_back(2);
+    sym::Expr first = batch.size() > 1 ? batch.front() : 1;
+    Shape shape{first, sym::product(batch.drop_front(batch.size() > 1))};
+    for (Value candidate : llvm::reverse(candidates)) {
+      ArrayRef<sym::Expr> own = typeOf(candidate).getShape();
+      if (own.size() == 4 && r.equal(own[0] * own[1], sym::product(batch)))
+        shape = {own[0], own[1]};
+    }
+    llvm::append_range(shape, matrixShape());
+    return shape;
+  }
+
+  MatmulOp output, product;
+  Rewriter &r;
+  /// From the first matmul up to but not including the second.
+  llvm::SetVector<Operation *> inner;
+  /// In the order in which they apply.
+  SmallVector<Step> steps;
+  bool nanIsZero = false;
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createMatchAttentionPass(bool narrowsF32) {
+  return createRewritePass(
+      "match-attention", "Make spelled-out attention one op", [=](Rewriter &r) {
+        r.applyUntilStable([=](Operation *op, Rewriter &r) {
+          auto matmul = dyn_cast<MatmulOp>(op);
+          if (!matmul)
+            return false;
+          Type element = typeOf(matmul).getElementType();
+          AttentionMatch attention(matmul, r);
+          if (!(isNarrowFloat(element) || (narrowsF32 && element.isF32())) || !attention.match())
+            return false;
+          attention.rewrite();
+          return true;
+        });
+      });
+}
+
+} // namespace onnxc

@@ -1,0 +1,19 @@
+// Finds the f32 values that would not survive being stored as f16 or bf16.
+#pragma once
+
+#include "ir/graph/GraphOps.h"
+
+namespace onnxc {
+
+/// The largest finite value of a float type.
+double largestFinite(mlir::Type element);
+
+/// Sums and what is computed from them alone, such as a norm's statistics; integers turned into
+/// floats, and the arithmetic that leads to an index or an angle; and whatever meets a constant
+/// that `narrow` cannot hold. A contraction's result is never among them.
+llvm::DenseSet<mlir::Value> findValuesAtRisk(mlir::func::FuncOp function, mlir::Type narrow);
+
+/// The f32 constants and arguments that may hold a softmax's mask.
+llvm::SetVector<mlir::Value> findMaskSources(mlir::func::FuncOp function);
+
+} // namespace onnxc

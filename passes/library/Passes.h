@@ -1,0 +1,9 @@
+#pragma once
+
+#include "passes/Passes.h"
+
+namespace onnxc {
+
+std::unique_ptr<mlir::Pass> createSelectLibrariesPass(const LibraryOptions &options);
+
+} // namespace onnxc

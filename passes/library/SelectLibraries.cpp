@@ -1,0 +1,125 @@
+// Turns each convolution, matmul and attention into a library call with the longest epilogue that
+// the rules accept. What they refuse stays as it is, for generated kernels, and says why in a note.
+//
+// This pass knows no library's limits: it builds each candidate and asks the rules.
+#include "passes/graph/Match.h"
+#include "passes/library/Epilogue.h"
+#include "passes/library/Passes.h"
+#include "passes/library/Preference.h"
+
+#include <fmt/format.h>
+
+using namespace mlir;
+
+namespace onnxc {
+using namespace graph;
+
+static void setNotes(Operation *op, ArrayRef<std::string> notes) {
+  if (!notes.empty())
+    op->setAttr(
+        kNotesAttr,
+        mlir::Builder(op->getContext()).getStrArrayAttr(llvm::to_vector_of<StringRef>(notes)));
+}
+
+static library::LibraryCall buildAttention(AttentionOp op, Rewriter &r) {
+  graph::Builder &b = r.at(op);
+  Tensor bias;
+  if (op.getBias()) {
+    bias = b.convert(b.tensor(compactForm(op.getBias(), r)), typeOf(op).getElementType());
+    Shape shape(bias.shape());
+    shape.back() = typeOf(op.getBias()).getDim(-1);
+    bias = b.broadcast(bias, shape);
+  }
+  return r.create<library::AttentionOp>(op.getType(), op.getQuery(), op.getKey(), op.getValue(),
+                                        bias, op.getScale(), op.getNanIsZero());
+}
+
+/// Builds before the epilogue's last op, where all that it adds is defined.
+static library::LibraryCall buildCall(const Epilogue &epilogue, Rewriter &r) {
+  Operation *op = epilogue.ops.front();
+  if (auto attention = dyn_cast<AttentionOp>(op))
+    return buildAttention(attention, r);
+  graph::Builder &b = r.at(epilogue.ops.back(), epilogue.ops);
+  graph::TensorType type = typeOf(op->getResult(0));
+  auto conv = dyn_cast<ConvOp>(op);
+  Tensor bias = b.tensor(epilogue.bias);
+  // cuDNN's fused engines all add a bias.
+  if (!bias && conv && epilogue.ops.size() > 1)
+    bias = zeros(b, type.getElementType(), {});
+  if (bias)
+    bias = asVector(bias, type.getDim(channelAxis(op)));
+  Value residual;
+  if (epilogue.residual)
+    residual = b.reshape(b.tensor(epilogue.residual), type.getShape());
+  if (!conv)
+    return r.create<library::MatmulOp>(type, op->getOperand(0), op->getOperand(1), residual, bias,
+                                       epilogue.activation);
+  return r.create<library::ConvOp>(type, conv.getInput(), conv.getWeight(), residual, bias,
+                                   epilogue.activation, conv.getStrides(), conv.getDilations(),
+                                   conv.getLow(), conv.getHigh(), conv.getGroups(),
+                                   conv.getTransposed());
+}
+
+static void select(Operation *op, const LibraryOptions &options, Rewriter &r) {
+  Declared declared{options.target, r.facts()};
+  std::optional<std::string> preference = preferGenerated(op, options, r.facts());
+  SmallVector<std::string> notes;
+  SmallVector<Epilogue> epilogues = findEpilogues(op, options, r);
+  for (const Epilogue &epilogue : llvm::reverse(epilogues)) {
+    library::LibraryCall call = buildCall(epilogue, r);
+    std::string kind = call.getKind().str();
+    if (Refusal refusal = options.rules.check(call, declared)) {
+      bool bare = epilogue.ops.size() == 1;
+      notes = {fmt::format("{} declined{}: {}", kind, bare ? "" : " an epilogue", *refusal)};
+      r.discard(call);
+      continue;
+    }
+    if (preference) {
+      notes = {fmt::format("{} was passed over: {}", kind, *preference)};
+      r.discard(call);
+      break;
+    }
+    if (epilogue.approximatesErf)
+      notes.push_back("the erf GELU runs as its tanh approximation, as the precision is reduced");
+    setNotes(call, notes);
+    Operation *last = epilogue.ops.back();
+    graph::Builder &b = r.at(last);
+    r.replace(last, b.reshape(b.tensor(call->getResult(0)), typeOf(last->getResult(0)).getShape()));
+    return;
+  }
+  setNotes(op, notes);
+}
+
+/// Where two branches meet in a sum, the longer one takes it, so that the shorter can run beside
+/// it.
+static SmallVector<Operation *> contractionsDeepestFirst(const Rewriter &r) {
+  llvm::DenseMap<Operation *, int64_t> depth;
+  SmallVector<Operation *> contractions;
+  for (Operation *op : r.ops()) {
+    int64_t deepest = 0;
+    for (Value operand : op->getOperands())
+      deepest = std::max(deepest, depth.lookup(operand.getDefiningOp()));
+    depth[op] = deepest + isContraction(op);
+    if (isContraction(op))
+      contractions.push_back(op);
+  }
+  llvm::stable_sort(contractions, [&](Operation *a, Operation *b) { return depth[a] > depth[b]; });
+  return contractions;
+}
+
+static void selectLibraries(const LibraryOptions &options, Rewriter &r) {
+  // Calls that were there before, perhaps for another target, are chosen anew.
+  for (Operation *op : r.ops())
+    if (auto call = dyn_cast<library::LibraryCall>(op))
+      r.replace(op, call.expand(r.at(op)));
+  r.removeDeadOps();
+  for (Operation *op : contractionsDeepestFirst(r))
+    select(op, options, r);
+}
+
+std::unique_ptr<Pass> createSelectLibrariesPass(const LibraryOptions &options) {
+  return createRewritePass("select-libraries", "Call cuDNN and cuBLASLt where they are valid",
+                           [options](Rewriter &r) { selectLibraries(options, r); });
+}
+
+} // namespace onnxc
