@@ -1,0 +1,37 @@
+#include "schedules/Facts.h"
+
+namespace onnxc::schedules {
+
+Facts::Facts(const Kernel &kernel) : kernel(&kernel), known(analyzerForSizes(kernel.def())) {}
+
+Facts::Facts(const Kernel &kernel, std::vector<sym::Cond> refused) : Facts(kernel) {
+  this->refused = std::move(refused);
+}
+
+bool Facts::expect(const sym::Cond &cond) {
+  return cond.evaluate(kernel->typicalSizes()) == true ? hope(cond) : canProve(cond);
+}
+
+bool Facts::hope(const sym::Cond &cond) {
+  if (canProve(cond))
+    return true;
+  bool isOverSizes = cond.evaluate(kernel->typicalSizes()).has_value();
+  if (!refused || !isOverSizes || llvm::is_contained(*refused, cond) || canProve(!cond))
+    return false;
+  guardBy(cond);
+  return true;
+}
+
+void Facts::guardBy(const sym::Cond &cond) {
+  conditions.push_back(cond);
+  known.assume(cond);
+}
+
+sym::Cond Facts::guard() const {
+  sym::Cond all;
+  for (const sym::Cond &cond : conditions)
+    all = all && cond;
+  return all;
+}
+
+} // namespace onnxc::schedules

@@ -1,0 +1,78 @@
+// kernel.def  ->  a loop.kernel for each alternative
+//
+// Only for looking at schedules and testing them: a compilation calls scheduleKernel itself.
+#include "schedules/Passes.h"
+
+#include "schedules/Scheduler.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+using namespace mlir;
+
+namespace onnxc::schedules {
+namespace {
+
+class ScheduleKernelsPass : public PassWrapper<ScheduleKernelsPass, OperationPass<ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ScheduleKernelsPass)
+
+  ScheduleKernelsPass() = default;
+  ScheduleKernelsPass(const ScheduleKernelsPass &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "schedule-kernels"; }
+  StringRef getDescription() const override { return "Turn each kernel.def into loop.kernels"; }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<loop::LoopDialect>();
+  }
+
+  void runOnOperation() override {
+    if (failed(run()))
+      signalPassFailure();
+  }
+
+private:
+  LogicalResult run() {
+    Location nowhere = UnknownLoc::get(&getContext());
+    std::optional<Target> target = Target::find(targetName.getValue());
+    if (!target)
+      return emitError(nowhere, "unknown target ") << targetName;
+    std::optional<ScheduleFile> file;
+    if (!path.empty())
+      if (llvm::Error error = ScheduleFile::read(path.getValue()).moveInto(file))
+        return emitError(nowhere, toString(std::move(error)));
+
+    std::vector<std::string> fingerprints;
+    for (auto def : llvm::make_early_inc_range(getOperation().getOps<kernel::DefOp>())) {
+      OpBuilder builder(def);
+      auto alternatives = scheduleKernel(def, *target, file ? &*file : nullptr, builder);
+      if (failed(alternatives))
+        return failure();
+      if (print)
+        llvm::for_each(*alternatives, printSchedule);
+      fingerprints.push_back(fingerprint(def));
+      def.erase();
+    }
+    if (file)
+      for (const std::string &message : file->unmatched(fingerprints))
+        return emitError(nowhere, message);
+    return success();
+  }
+
+  static void printSchedule(const Scheduled &alternative) {
+    llvm::outs() << alternative.text;
+    for (const Declined &declined : alternative.declined)
+      llvm::outs() << "  # " << declined.rule << " declined: " << declined.reason << '\n';
+    llvm::outs().flush();
+  }
+
+  Option<std::string> targetName{*this, "target", llvm::cl::init("sm_90")};
+  Option<std::string> path{*this, "file", llvm::cl::desc("A schedule file to follow")};
+  Option<bool> print{*this, "print", llvm::cl::desc("Print the schedules, and who declined")};
+};
+
+} // namespace
+
+void registerSchedulePasses() { PassRegistration<ScheduleKernelsPass>(); }
+
+} // namespace onnxc::schedules

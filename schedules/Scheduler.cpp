@@ -1,0 +1,181 @@
+#include "schedules/Scheduler.h"
+
+#include "schedules/lowering/Lower.h"
+#include "schedules/rules/Rules.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/xxhash.h"
+
+using namespace mlir;
+
+namespace onnxc::schedules {
+namespace {
+
+/// Each costs compile time, so after this many the rules must do without guards.
+constexpr size_t kMaxGuardedAlternatives = 3;
+
+class Scheduler {
+public:
+  Scheduler(kernel::DefOp def, const Target &target, OpBuilder &builder)
+      : kernel(def), id(fingerprint(def)), target(target), builder(builder) {}
+
+  LogicalResult follow(const ScheduleFile &file) {
+    std::vector<const ScheduleFile::Entry *> entries = file.find(id);
+    for (auto [number, entry] : llvm::enumerate(entries)) {
+      auto isSame = [&](const ScheduleFile::Entry *earlier) {
+        return earlier->guard == entry->guard &&
+               std::ranges::equal(earlier->directives, entry->directives, {},
+                                  &ScheduleFile::Directive::words, &ScheduleFile::Directive::words);
+      };
+      if (llvm::any_of(ArrayRef(entries).take_front(number), isSame))
+        continue;
+      if (std::optional<std::string> error = follow(file, *entry)) {
+        for (Scheduled &alternative : alternatives)
+          alternative.kernel.erase();
+        return emitError(UnknownLoc::get(builder.getContext()), *error);
+      }
+    }
+    return success();
+  }
+
+  std::vector<Scheduled> finish(const RuleSet &rules) {
+    std::vector<sym::Cond> refused;
+    while (!takesAllSizes) {
+      Facts facts =
+          refused.size() < kMaxGuardedAlternatives ? Facts(kernel, refused) : Facts(kernel);
+      // The last guard is the most particular, so the next alternative keeps the others.
+      if (std::vector<sym::Cond> guards = applyFirstRule(rules, facts); !guards.empty())
+        refused.push_back(guards.back());
+    }
+    if (!alternatives.back().guard.isTrue())
+      addWideFallback();
+
+    for (auto [number, alternative] : llvm::enumerate(llvm::drop_end(alternatives)))
+      alternative.kernel.setSymName(
+          fmt::format("{}_if{}", kernel.def().getSymName().str(), number));
+    return std::move(alternatives);
+  }
+
+private:
+  std::optional<std::string> follow(const ScheduleFile &file, const ScheduleFile::Entry &entry) {
+    if (takesAllSizes)
+      return file.describe(entry.line, "this entry would never run: an earlier one for the same "
+                                       "kernel has no condition");
+    for (const std::string &symbol : entry.guard.symbols())
+      if (!kernel.typicalSizes().contains(symbol))
+        return file.describe(entry.line, fmt::format("the kernel has no size `{}`", symbol));
+    Facts facts(kernel);
+    if (facts.canProve(!entry.guard))
+      return file.describe(entry.line, "the condition never holds");
+    if (!facts.canProve(entry.guard))
+      facts.guardBy(entry.guard);
+
+    Schedule schedule(kernel, target, facts);
+    for (const ScheduleFile::Directive &directive : entry.directives) {
+      applyDirective(schedule, directive.words);
+      if (schedule.failure())
+        return file.describe(directive.line, *schedule.failure());
+    }
+    std::optional<std::string> reason = add(schedule, "file");
+    return reason ? std::optional(file.describe(entry.line, *reason)) : std::nullopt;
+  }
+
+  /// Returns the guards that the accepting rule asked for.
+  std::vector<sym::Cond> applyFirstRule(const RuleSet &rules, const Facts &facts) {
+    static const Rule kFallback = {"fallback", scheduleFallback};
+    std::vector<Declined> declined;
+    for (const Rule &rule : llvm::concat<const Rule>(rules.rules(), ArrayRef(kFallback))) {
+      Schedule schedule(kernel, target, facts);
+      std::optional<std::string> reason = rule.apply(schedule).reason;
+      if (schedule.failure())
+        reason = schedule.failure();
+      if (!reason)
+        reason = add(schedule, rule.name);
+      if (!reason) {
+        alternatives.back().declined = std::move(declined);
+        return schedule.facts().guards().vec();
+      }
+      declined.push_back({rule.name, *reason});
+    }
+    llvm_unreachable("the fallback takes every kernel");
+  }
+
+  /// Lowers it with 32-bit indices if those usually do. On failure, returns why.
+  std::optional<std::string> add(const Schedule &schedule, const std::string &rule) {
+    Lowered lowered = lower(schedule, builder, IndexWidth::Narrow);
+    if (auto bytes = static_cast<int64_t>(lowered.kernel.getSharedBytes());
+        bytes > target.sharedBytesPerBlock) {
+      lowered.kernel.erase();
+      return fmt::format("{} bytes of shared memory are more than {}'s {}", bytes, target.name,
+                         target.sharedBytesPerBlock);
+    }
+    if (schedule.facts().canProve(lowered.fits)) {
+      lowered.fits = {};
+    } else if (lowered.fits.evaluate(kernel.typicalSizes()) != true) {
+      lowered.kernel.erase();
+      lowered = lower(schedule, builder, IndexWidth::Wide);
+    }
+    sym::Cond guard = schedule.facts().guard();
+    alternatives.push_back({guard && lowered.fits, lowered.kernel, rule, textOf(schedule, rule)});
+    takesAllSizes = guard.isTrue();
+    return std::nullopt;
+  }
+
+  /// For sizes past 32 bits. No schedule file mentions it, since it is added to those too.
+  void addWideFallback() {
+    Schedule schedule(kernel, target, Facts(kernel));
+    (void)scheduleFallback(schedule);
+    alternatives.push_back({{}, lower(schedule, builder, IndexWidth::Wide).kernel, "fallback"});
+  }
+
+  std::string textOf(const Schedule &schedule, const std::string &rule) const {
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    stream << "kernel " << id;
+    if (sym::Cond guard = schedule.facts().guard(); !guard.isTrue())
+      stream << " if " << guard.str();
+    stream << "  # ";
+    llvm::printEscapedString(kernel.def().getSymName(), stream);
+    stream << ", by " << rule << '\n';
+    for (unsigned axis = 0; axis < kernel.axes().size(); ++axis)
+      stream << (axis == 0 ? "  # " : ", ") << schedule[Loop(axis)].name << " < "
+             << kernel.axes().extent(axis).str() << (axis + 1 == kernel.axes().size() ? "\n" : "");
+    for (const std::string &line : schedule.text())
+      stream << "  " << line << '\n';
+    return text;
+  }
+
+  Kernel kernel;
+  std::string id;
+  const Target &target;
+  OpBuilder &builder;
+  std::vector<Scheduled> alternatives;
+  /// Some alternative has no guard but that of its indices.
+  bool takesAllSizes = false;
+};
+
+} // namespace
+
+std::string fingerprint(kernel::DefOp def) {
+  OwningOpRef<kernel::DefOp> anonymous = def.clone();
+  anonymous->setSymName("kernel");
+  anonymous->setTypical(SmallVector<int64_t>(def.getTypical().size(), 0));
+  (*anonymous)->setDiscardableAttrs(ArrayRef<NamedAttribute>());
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  (*anonymous)
+      ->print(stream, OpPrintingFlags().useLocalScope().assumeVerified().enableDebugInfo(false));
+  return fmt::format("{:016x}", llvm::xxh3_64bits(text));
+}
+
+FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const Target &target,
+                                                 const ScheduleFile *file, OpBuilder &builder,
+                                                 const RuleSet *rules) {
+  static const RuleSet kStandard = RuleSet::standard();
+  Scheduler scheduler(def, target, builder);
+  if (file && failed(scheduler.follow(*file)))
+    return failure();
+  return scheduler.finish(rules ? *rules : kStandard);
+}
+
+} // namespace onnxc::schedules
