@@ -1,4 +1,4 @@
-// The pipelines from an imported model to one with library calls. docs/passes.md describes them.
+// The pipelines from an imported model to a plan of calls. docs/passes.md describes them.
 #pragma once
 
 #include "passes/library/LibraryRules.h"
@@ -28,6 +28,13 @@ struct LibraryOptions {
   LibraryRules rules = LibraryRules::standard();
 };
 
+struct FusionOptions {
+  /// The user asked for f16 or bf16, so functions need only be accurate enough for that.
+  bool approximate = false;
+  /// Generated contractions in f32 may round their factors to TF32.
+  bool allowTf32 = false;
+};
+
 /// An array of strings on a convolution, matmul or attention: what declined and why, for `explain`.
 constexpr llvm::StringLiteral kNotesAttr = "graph.notes";
 
@@ -36,6 +43,10 @@ void buildGraphPipeline(mlir::OpPassManager &functions, const GraphOptions &opti
 
 /// Runs for each target. What is still a graph op afterwards is for generated kernels.
 void buildLibraryPipeline(mlir::OpPassManager &functions, const LibraryOptions &options);
+
+/// Follows the library pipeline, and leaves kernel.defs and a function of plan ops. `module` is a
+/// pass manager on the module.
+void buildPlanPipeline(mlir::OpPassManager &module, const FusionOptions &options);
 
 /// On func.func.
 std::unique_ptr<mlir::Pass> createFoldConstantsPass();

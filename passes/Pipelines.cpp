@@ -1,6 +1,7 @@
 #include "passes/Passes.h"
 #include "passes/graph/Passes.h"
 #include "passes/library/Passes.h"
+#include "passes/plan/Passes.h"
 
 using namespace mlir;
 
@@ -40,6 +41,13 @@ void buildLibraryPipeline(OpPassManager &functions, const LibraryOptions &option
   functions.addPass(createSelectLibrariesPass(options));
   addCleanup(functions);
   functions.addPass(createVerifyLibraryCallsPass(options));
+}
+
+void buildPlanPipeline(OpPassManager &module, const FusionOptions &options) {
+  module.addNestedPass<func::FuncOp>(createAssignLayoutsPass());
+  module.addPass(createFusePass(options));
+  module.addNestedPass<func::FuncOp>(createAssignStreamsPass());
+  module.addNestedPass<func::FuncOp>(createPlanMemoryPass());
 }
 
 } // namespace onnxc

@@ -2,6 +2,10 @@
 #include "passes/Passes.h"
 #include "passes/graph/Passes.h"
 #include "passes/library/Passes.h"
+#include "passes/plan/Passes.h"
+#include "ir/loop/LoopOps.h"
+#include "ir/plan/PlanOps.h"
+#include "schedules/Passes.h"
 
 #include "mlir/Pass/PassRegistry.h"
 
@@ -10,7 +14,7 @@ using namespace mlir;
 namespace onnxc {
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<func::FuncDialect, graph::GraphDialect, library::LibraryDialect>();
+  registry.insert<func::FuncDialect, graph::GraphDialect, library::LibraryDialect, kernel::KernelDialect, loop::LoopDialect, plan::PlanDialect>();
 }
 
 namespace {
@@ -80,8 +84,12 @@ void registerPasses() {
        {createFoldConstantsPass, createSimplifyIndexMapsPass, createSimplifyArithmeticPass,
         createMergeDuplicatesPass, createFoldPadsPass, createFoldScalesPass,
         createSimplifyAttentionPass, createNormalizeMatmulsPass, createMergeSiblingsPass,
-        createFoldStridesPass, createPadChannelsPass})
+        createFoldStridesPass, createPadChannelsPass, createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
     registerPass(create);
+  registerPass([] { return createFusePass({}); });
+  PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",
+                             [](OpPassManager &module) { buildPlanPipeline(module, {}); });
+  schedules::registerSchedulePasses();
   registerWithFlags<GraphFlags>(
       "match-attention", "Make spelled-out attention one op", onePass([](GraphOptions options) {
         return createMatchAttentionPass(options.precision != Narrowing::None);

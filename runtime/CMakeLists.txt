@@ -17,3 +17,25 @@ target_include_directories(onnxc_format SYSTEM PUBLIC ${ONNXC_XXHASH_INCLUDE_DIR
 target_link_libraries(onnxc_format
   PUBLIC flatbuffers::flatbuffers
   PRIVATE fmt::fmt ${ONNXC_XXHASH_LIBRARY})
+
+# NVIDIA's libraries are opened at run time, so only their headers are needed here.
+set(toolkit ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda)
+find_path(ONNXC_CUDA_INCLUDE_DIR cuda.h HINTS ${toolkit} REQUIRED
+  PATH_SUFFIXES include targets/x86_64-linux/include targets/sbsa-linux/include)
+find_path(ONNXC_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDNN_ROOT} ${toolkit} PATH_SUFFIXES include REQUIRED)
+
+# All that is behind the C API. The tuner and the tests use it directly.
+onnxc_add_library(onnxc_executor executor host cuda cudnn cublas)
+target_include_directories(onnxc_executor PUBLIC include)
+target_include_directories(onnxc_executor SYSTEM PUBLIC ${ONNXC_CUDA_INCLUDE_DIR} ${ONNXC_CUDNN_INCLUDE_DIR})
+target_link_libraries(onnxc_executor
+  PUBLIC onnxc_format dlpack::dlpack fmt::fmt
+  PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+file(GLOB sources CONFIGURE_DEPENDS api/*.cpp)
+add_library(onnxc_runtime SHARED ${sources})
+target_include_directories(onnxc_runtime PUBLIC include)
+target_link_libraries(onnxc_runtime PUBLIC dlpack::dlpack PRIVATE onnxc_executor)
+target_link_options(onnxc_runtime PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map LINKER:--no-undefined)
+set_target_properties(onnxc_runtime PROPERTIES SOVERSION 1)

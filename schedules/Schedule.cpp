@@ -295,23 +295,26 @@ Schedule &Schedule::bind(Loop loop, LaunchUnit unit) {
   return *this;
 }
 
+std::optional<std::string> Schedule::obstacleToBlocks(AxisSet inner) const {
+  SmallVector<Operation *> users = llvm::filter_to_vector(
+      source->ops(), [&](Operation *op) { return axes().loopedBy(op).intersects(inner); });
+  std::string names = namesOf(loopsOf(inner));
+  if (users.empty() || !llvm::all_of(users, llvm::IsaPred<kernel::ReduceOp, kernel::DotOp>))
+    return fmt::format("only kernel.reduce and kernel.dot can loop over{} across blocks", names);
+  if (users != source->siblingsOf(users.front()) || axes().of(users.front()).intersects(axes().inner()))
+    return fmt::format("the reductions over{} do not share one outermost loop", names);
+  if (!llvm::all_equal(llvm::map_range(users, [](Operation *op) { return op->getResult(0).getType(); })))
+    return fmt::format("the reductions over{} differ in type", names);
+  return std::nullopt;
+}
+
 /// Only the last block to finish goes on, so blocks can meet just once.
 bool Schedule::canReduceAcrossBlocks(Loop loop) {
-  const LoopInfo &info = (*this)[loop];
-  if (llvm::any_of(loops,
-                   [](const LoopInfo &other) { return !other.isParallel && other.isOnBlocks(); }))
+  if (llvm::any_of(loops, [](const LoopInfo &other) { return !other.isParallel && other.isOnBlocks(); }))
     return fail("only one loop can be reduced across blocks");
-  SmallVector<Operation *> users = llvm::filter_to_vector(
-      source->ops(), [&](Operation *op) { return axes().loopedBy(op).intersects(info.axes); });
-  if (users.empty() || !llvm::all_of(users, llvm::IsaPred<kernel::ReduceOp, kernel::DotOp>))
-    return fail("only kernel.reduce and kernel.dot can loop over {} across blocks", info.name);
-  if (users != source->siblingsOf(users.front()) ||
-      axes().of(users.front()).intersects(axes().inner()))
-    return fail("the reductions over {} do not share one outermost loop", info.name);
-  if (!llvm::all_equal(
-          llvm::map_range(users, [](Operation *op) { return op->getResult(0).getType(); })))
-    return fail("the reductions over {} differ in type", info.name);
-  return require(info.extent >= 1);
+  if (std::optional<std::string> obstacle = obstacleToBlocks((*this)[loop].axes))
+    return fail("{}", *obstacle);
+  return require(extent(loop) >= 1);
 }
 
 Schedule &Schedule::reduceAcross(Loop loop, LaunchUnit unit) {

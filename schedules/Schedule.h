@@ -136,6 +136,9 @@ public:
   /// Whether each aligned run of `width` rounds passes or fails every tail guard as one.
   bool keepsTogether(Loop loop, int64_t width) const;
 
+  /// Why the kernel's loops over these inner axes cannot be reduced across blocks, if they cannot.
+  std::optional<std::string> obstacleToBlocks(AxisSet inner) const;
+
   llvm::ArrayRef<Placement> placements() const { return placed; }
   /// Null if the value is not placed.
   const Placement *placementOf(mlir::Value value) const;

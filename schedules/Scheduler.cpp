@@ -53,6 +53,8 @@ public:
     for (auto [number, alternative] : llvm::enumerate(llvm::drop_end(alternatives)))
       alternative.kernel.setSymName(
           fmt::format("{}_if{}", kernel.def().getSymName().str(), number));
+    for (Scheduled &alternative : alternatives)
+      alternative.fingerprint = id;
     return std::move(alternatives);
   }
 

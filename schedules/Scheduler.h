@@ -28,6 +28,8 @@ struct Scheduled {
   std::string text;
   /// The rules that were tried first.
   std::vector<Declined> declined;
+  /// Of the kernel.def.
+  std::string fingerprint;
 };
 
 /// Creates a loop.kernel for each alternative, at `builder`. A run takes the first whose guard

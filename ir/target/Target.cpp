@@ -22,4 +22,13 @@ std::optional<Target> Target::find(std::string_view name) {
   return std::nullopt;
 }
 
+Target Target::portable() const {
+  Target common = *this;
+  common.isPortable = true;
+  for (const Target &later : all())
+    if (later.sm > sm)
+      common.sharedBytesPerBlock = std::min(common.sharedBytesPerBlock, later.sharedBytesPerBlock);
+  return common;
+}
+
 } // namespace onnxc

@@ -19,6 +19,8 @@ struct Target {
   int64_t sharedBytesPerBlock;
   /// The code runs on the CPU; all other fields are those of the GPU that it stands in for.
   bool isHost = false;
+  /// The code is PTX, and must also run on later GPUs.
+  bool isPortable = false;
 
   static constexpr int64_t kWarpSize = 32;
   static constexpr int64_t kMaxThreadsPerBlock = 1024;
@@ -32,7 +34,10 @@ struct Target {
   bool hasAsyncCopy() const { return sm >= 80; }
   bool hasClusters() const { return sm >= 90; }
   bool hasDependentLaunch() const { return sm >= 90; }
-  bool hasWarpgroupMma() const { return sm == 90; }
+  bool hasWarpgroupMma() const { return sm == 90 && !isPortable; }
+
+  /// With no more shared memory than any later GPU has.
+  Target portable() const;
 
   static std::span<const Target> all();
   static std::optional<Target> find(std::string_view name);

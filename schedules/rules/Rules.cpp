@@ -5,6 +5,15 @@ namespace onnxc::schedules {
 RuleSet RuleSet::standard() {
   RuleSet rules;
   rules.list = {
+      {"gemv", scheduleGemv},
+      {"low-batch-gemv", scheduleLowBatchGemv},
+      {"contraction", scheduleContraction},
+      {"attention", scheduleAttention},
+      {"window", scheduleWindow},
+      {"split-reduction", scheduleSplitReduction},
+      {"row-reduction", scheduleRowReduction},
+      {"column-reduction", scheduleColumnReduction},
+      {"transpose", scheduleTranspose},
       {"elementwise", scheduleElementwise},
   };
   return rules;

@@ -5,6 +5,15 @@
 
 namespace onnxc::schedules {
 
+Decision scheduleGemv(Schedule &s);
+Decision scheduleLowBatchGemv(Schedule &s);
+Decision scheduleContraction(Schedule &s);
+Decision scheduleAttention(Schedule &s);
+Decision scheduleWindow(Schedule &s);
+Decision scheduleSplitReduction(Schedule &s);
+Decision scheduleRowReduction(Schedule &s);
+Decision scheduleColumnReduction(Schedule &s);
+Decision scheduleTranspose(Schedule &s);
 Decision scheduleElementwise(Schedule &s);
 /// Accepts every kernel.
 Decision scheduleFallback(Schedule &s);

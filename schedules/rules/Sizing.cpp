@@ -62,11 +62,11 @@ void spreadOverGrid(Schedule &s, Loop loop, int64_t threads, LaunchUnit unit) {
   s.bind(block, LaunchUnit::BlockX).bind(thread, unit);
 }
 
-std::optional<MemoryAccess> largestLoad(const Schedule &s, AxisSet axes) {
+std::optional<MemoryAccess> largestLoad(const Schedule &s, llvm::function_ref<bool(const MemoryAccess &)> isCandidate) {
   std::optional<MemoryAccess> largest;
   int64_t most = 0;
   for (const MemoryAccess &access : s.kernel().accesses()) {
-    if (access.isStore() || !access.axes.contains(axes))
+    if (access.isStore() || !isCandidate(access))
       continue;
     int64_t elements = std::min(s.typical(s.axes().extent(access.axes)),
                                 s.typical(access.buffer.getNumElements()));
@@ -76,6 +76,15 @@ std::optional<MemoryAccess> largestLoad(const Schedule &s, AxisSet axes) {
     }
   }
   return largest;
+}
+
+bool attempt(Schedule &s, llvm::function_ref<void(Schedule &)> directives) {
+  Schedule trial = s;
+  directives(trial);
+  if (trial.failure())
+    return false;
+  s = std::move(trial);
+  return true;
 }
 
 } // namespace onnxc::schedules

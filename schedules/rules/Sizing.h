@@ -24,7 +24,10 @@ int64_t threadsPerBlockFor(const Schedule &s, int64_t threads);
 /// Gives `threads` rounds at a time to `unit`, and the rest of the loop to blocks.
 void spreadOverGrid(Schedule &s, Loop loop, int64_t threads, LaunchUnit unit);
 
-/// The access that touches the most distinct bytes, among those that use all of `axes`.
-std::optional<MemoryAccess> largestLoad(const Schedule &s, AxisSet axes = {});
+/// The candidate that touches the most distinct bytes.
+std::optional<MemoryAccess> largestLoad(const Schedule &s, llvm::function_ref<bool(const MemoryAccess &)> isCandidate);
+
+/// Applies the directives if all are legal, and otherwise none. Returns which it was.
+bool attempt(Schedule &s, llvm::function_ref<void(Schedule &)> directives);
 
 } // namespace onnxc::schedules

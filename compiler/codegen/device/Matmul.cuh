@@ -194,11 +194,8 @@ ONNXC_DEVICE void multiply(int first, int steps, auto left, auto right, auto rew
       visitLeft<S>(rewriteLeft, kCopy, stage, first + i);
     if constexpr (S.right == Fill::Rewrite)
       visitRight<S>(rewriteRight, kCopy, stage, first + i);
-#ifdef NOFENCE
-    if constexpr (S.left != Fill::Copy)
-#endif
-      if constexpr (S.warpgroups)
-        publishToMmas();
+    if constexpr (S.warpgroups && (S.left != Fill::Copy || S.right != Fill::Copy))
+      publishToMmas();
     barrier();
     accumulator.addStage(stage, skippedBy);
 

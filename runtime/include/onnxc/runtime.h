@@ -114,6 +114,8 @@ typedef enum onnxc_option {
   ONNXC_USE_GRAPHS = 2,
   /// 0 turns programmatic dependent launch off. Default: 1, unless ONNXC_DEPENDENT_LAUNCH=0.
   ONNXC_DEPENDENT_LAUNCH = 3,
+  /// 0 runs independent branches one after another. Default: 1, unless ONNXC_BRANCHES=0.
+  ONNXC_BRANCHES = 4,
 } onnxc_option;
 
 onnxc_status onnxc_context_set(onnxc_context *context, onnxc_option option, int64_t value);

@@ -1,0 +1,193 @@
+// Drives a model through the importer, the passes and the scheduler.
+#include "compiler/Compile.h"
+
+#include "compiler/Reports.h"
+#include "compiler/Settings.h"
+#include "compiler/artifact/Artifact.h"
+#include "compiler/codegen/Codegen.h"
+#include "compiler/onnx/Import.h"
+#include "runtime/format/Model.h"
+
+#include "mlir/IR/Threading.h"
+#include "llvm/Support/ThreadPool.h"
+
+using namespace mlir;
+
+namespace onnxc {
+namespace {
+
+/// Its cause has been reported.
+struct Stopped {};
+
+void check(LogicalResult result) {
+  if (failed(result))
+    throw Stopped();
+}
+
+std::string print(ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module.print(stream, OpPrintingFlags().enableDebugInfo(true).useLocalScope());
+  return text + "\n";
+}
+
+class Compilation {
+public:
+  Compilation(const std::filesystem::path &model, const CompileOptions &options)
+      : model(model), options(options), threads(llvm::hardware_concurrency(options.threads)),
+        context(MLIRContext::Threading::DISABLED) {
+    DialectRegistry registry;
+    registerDialects(registry);
+    context.appendDialectRegistry(registry);
+    context.loadAllAvailableDialects();
+    context.setThreadPool(threads);
+    context.printOpOnDiagnostic(false);
+    context.getDiagEngine().registerHandler([this](mlir::Diagnostic &diagnostic) {
+      SmallVector<StringRef> nodes = graph::nodeNames(diagnostic.getLocation());
+      report(diagnostic.getSeverity() == DiagnosticSeverity::Error ? Severity::Error : Severity::Warning,
+             (nodes.empty() ? "" : fmt::format("node {:?}: ", nodes.front().str())) + diagnostic.str());
+    });
+  }
+
+  CompileResult run(function_ref<void(Compilation &)> work) && {
+    llvm::Expected<Settings> checked = Settings::from(options);
+    if (!checked) {
+      result.diagnostics.push_back({Severity::Error, "onnxc: error: " + llvm::toString(checked.takeError())});
+      result.wrongUsage = true;
+      return std::move(result);
+    }
+    settings = std::move(*checked);
+    try {
+      readScheduleFile();
+      work(*this);
+      result.succeeded = true;
+    } catch (const std::runtime_error &error) {
+      report(Severity::Error, error.what());
+    } catch (const std::bad_alloc &) {
+      report(Severity::Error, "there is not enough memory to compile it");
+    } catch (Stopped) {
+      assert(!result.diagnostics.empty());
+    }
+    return std::move(result);
+  }
+
+  void write(const std::filesystem::path &output) { artifact::write(output, buildPrograms(), options); }
+
+  void emit(Stage stage) {
+    if (stage == Stage::Graph || stage == Stage::Kernels) {
+      OwningOpRef<ModuleOp> graph = optimize();
+      for (const Target &target : settings.targets)
+        addText(target, stage, print(*specialize(*graph, target, stage)));
+      return;
+    }
+    for (const Program &program : buildPrograms())
+      addText(program.target, stage,
+              stage == Stage::Schedule ? printSchedules(program)
+              : stage == Stage::Cuda   ? codegen::emitCuda(program.kernels())
+              : stage == Stage::Calls  ? printCalls(program)
+                                       : printExplanation(program));
+  }
+
+private:
+  using Severity = onnxc::Diagnostic::Severity;
+
+  void report(Severity severity, const std::string &message) {
+    result.diagnostics.push_back({severity, fmt::format("{}: {}: {}", model.string(),
+                                                        severity == Severity::Error ? "error" : "warning", message)});
+  }
+
+  void addText(const Target &target, Stage stage, const std::string &text) {
+    // The same kernel may have another schedule on another target, and a file holds one.
+    if (target.isPortable || (stage == Stage::Schedule && !result.text.empty()))
+      return;
+    bool isCode = stage == Stage::Graph || stage == Stage::Kernels || stage == Stage::Cuda;
+    if (settings.targets.size() > 1)
+      result.text += fmt::format("{} target {}\n", isCode ? "//" : "#", target.name);
+    result.text += text;
+  }
+
+  void readScheduleFile() {
+    if (!options.schedule)
+      return;
+    llvm::Expected<schedules::ScheduleFile> file = schedules::ScheduleFile::read(*options.schedule);
+    if (!file)
+      throw std::runtime_error(llvm::toString(file.takeError()));
+    scheduleFile = std::move(*file);
+  }
+
+  OwningOpRef<ModuleOp> optimize() {
+    OwningOpRef<ModuleOp> module = importModel(model, options, context);
+    check(success(static_cast<bool>(module)));
+    PassManager passes(&context);
+    buildGraphPipeline(passes.nest<func::FuncOp>(), settings.graph);
+    check(passes.run(*module));
+    return module;
+  }
+
+  OwningOpRef<ModuleOp> specialize(ModuleOp graph, const Target &target, Stage last) {
+    OwningOpRef<ModuleOp> module = graph.clone();
+    LibraryOptions library = settings.library;
+    library.target = target;
+    PassManager passes(&context);
+    buildLibraryPipeline(passes.nest<func::FuncOp>(), library);
+    if (last != Stage::Graph)
+      buildPlanPipeline(passes, settings.fusion);
+    check(passes.run(*module));
+    return module;
+  }
+
+  void schedule(Program &program) {
+    SmallVector<kernel::DefOp> defs(program.module->getOps<kernel::DefOp>());
+    for (kernel::DefOp def : defs)
+      program.alternatives[def.getSymName()];
+    // Each kernel.def's loop.kernels get a module of their own, since one of them takes its name.
+    OpBuilder outer = OpBuilder::atBlockEnd(program.module->getBody());
+    auto homes = llvm::map_to_vector(defs, [&](kernel::DefOp def) { return outer.create<ModuleOp>(def.getLoc()); });
+    check(failableParallelForEachN(&context, 0, defs.size(), [&](size_t position) -> LogicalResult {
+      OpBuilder builder = OpBuilder::atBlockEnd(homes[position].getBody());
+      auto scheduled = schedules::scheduleKernel(defs[position], program.target,
+                                                 scheduleFile ? &*scheduleFile : nullptr, builder);
+      if (succeeded(scheduled))
+        (program.alternatives.begin() + static_cast<ptrdiff_t>(position))->second = std::move(*scheduled);
+      return scheduled;
+    }));
+  }
+
+  std::vector<Program> buildPrograms() {
+    OwningOpRef<ModuleOp> graph = optimize();
+    std::vector<Program> programs;
+    std::vector<std::string> fingerprints;
+    for (const Target &target : settings.targets) {
+      Program &program = programs.emplace_back(target, specialize(*graph, target, Stage::Calls));
+      program.plan = *program.module->getOps<func::FuncOp>().begin();
+      schedule(program);
+      for (const auto &[name, alternatives] : program.alternatives)
+        fingerprints.push_back(alternatives.front().fingerprint);
+    }
+    if (scheduleFile)
+      for (const std::string &message : scheduleFile->unmatched(fingerprints))
+        report(Severity::Warning, message);
+    return programs;
+  }
+
+  const std::filesystem::path &model;
+  const CompileOptions &options;
+  Settings settings;
+  std::optional<schedules::ScheduleFile> scheduleFile;
+  CompileResult result;
+  llvm::DefaultThreadPool threads;
+  MLIRContext context;
+};
+
+} // namespace
+
+CompileResult compile(const std::filesystem::path &model, const std::filesystem::path &output,
+                      const CompileOptions &options) {
+  return Compilation(model, options).run([&](Compilation &c) { c.write(output); });
+}
+
+CompileResult emit(const std::filesystem::path &model, Stage stage, const CompileOptions &options) {
+  return Compilation(model, options).run([&](Compilation &c) { c.emit(stage); });
+}
+
+} // namespace onnxc

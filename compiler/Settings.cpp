@@ -1,0 +1,50 @@
+#include "compiler/Settings.h"
+
+#include "compiler/onnx/Import.h"
+
+namespace onnxc {
+
+template <typename... Arguments>
+static llvm::Error wrongUsage(fmt::format_string<Arguments...> format, Arguments &&...arguments) {
+  return llvm::createStringError(fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+static Narrowing narrowingOf(std::string_view type) {
+  return type == "f16" ? Narrowing::F16 : type == "bf16" ? Narrowing::BF16 : Narrowing::None;
+}
+
+llvm::Expected<Settings> Settings::from(const CompileOptions &options) {
+  Settings settings;
+  for (const std::string &name : options.targets) {
+    std::optional<Target> target = Target::find(name);
+    if (!target)
+      return wrongUsage("there is no target {:?}; the targets are {}", name,
+                        fmt::join(llvm::map_range(Target::all(), std::mem_fn(&Target::name)), ", "));
+    if (llvm::none_of(settings.targets, [&](const Target &known) { return known.name == name; }))
+      settings.targets.push_back(*target);
+  }
+  if (settings.targets.empty())
+    return wrongUsage("no target is given");
+  if (options.ptx) {
+    if (settings.targets.back().isHost)
+      return wrongUsage("the host target has no PTX");
+    settings.targets.push_back(settings.targets.back().portable());
+  }
+
+  settings.graph = {narrowingOf(options.precision), narrowingOf(options.io)};
+  bool isNarrow = settings.graph.precision != Narrowing::None, isTf32 = options.precision == "tf32";
+  if (!isNarrow && !isTf32 && !options.precision.empty())
+    return wrongUsage("the precision {:?} is none of tf32, f16 and bf16", options.precision);
+  if (settings.graph.io == Narrowing::None && !options.io.empty())
+    return wrongUsage("the type of inputs and outputs, {:?}, is neither f16 nor bf16", options.io);
+  settings.fusion = {.approximate = isNarrow, .allowTf32 = isTf32};
+  settings.library = {.allowTf32 = isTf32, .approximateGelu = isNarrow, .preferLibraries = options.preferLibraries};
+  for (const std::string &path : options.disable)
+    if (llvm::Error error = settings.library.rules.disable(path))
+      return error;
+  if (std::optional<std::string> problem = checkShapeOptions(options))
+    return wrongUsage("{}", *problem);
+  return settings;
+}
+
+} // namespace onnxc

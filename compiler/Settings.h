@@ -1,0 +1,20 @@
+// The options, checked and in the form that the passes take.
+#pragma once
+
+#include "compiler/Compile.h"
+#include "passes/Passes.h"
+
+namespace onnxc {
+
+struct Settings {
+  /// The error is a whole message about wrong usage.
+  static llvm::Expected<Settings> from(const CompileOptions &options);
+
+  std::vector<Target> targets;
+  GraphOptions graph;
+  /// With no target yet.
+  LibraryOptions library;
+  FusionOptions fusion;
+};
+
+} // namespace onnxc

@@ -1,0 +1,205 @@
+#include "compiler/artifact/Artifact.h"
+
+#include "compiler/artifact/LibraryCalls.h"
+#include "compiler/codegen/Codegen.h"
+#include "ir/graph/Sizes.h"
+#include "runtime/format/Container.h"
+
+using namespace mlir;
+
+namespace onnxc::artifact {
+namespace {
+using format::SizeOp;
+
+template <typename T>
+T &addTo(std::vector<std::unique_ptr<T>> &list) {
+  return *list.emplace_back(std::make_unique<T>());
+}
+
+class ModelWriter {
+public:
+  ModelWriter(const std::filesystem::path &path, func::FuncOp plan, const CompileOptions &options)
+      : options(options), file(path), sizes(plan, model.sizes), typical(graph::typicalSizes(plan)) {
+    model.producer = "onnxc " ONNXC_VERSION;
+    model.precision = options.precision;
+    addSignature(plan);
+  }
+
+  void addProgram(const Program &source) {
+    program = &addTo(model.programs);
+    program->target = source.target.name;
+    program->sm = source.target.sm;
+    program->workspace_limit = options.workspaceBytes;
+    addCode(source);
+    addBuffers(source.plan);
+    for (plan::StepOp step : func::FuncOp(source.plan).getOps<plan::StepOp>())
+      addStep(step, source);
+  }
+
+  void commit() { file.commit(model); }
+
+private:
+  void addTensor(format::TensorT &tensor, Attribute name, Type type) {
+    auto shaped = cast<graph::TensorType>(type);
+    tensor.name = cast<StringAttr>(name).str();
+    tensor.type = elementTypeOf(shaped.getElementType());
+    tensor.dims = sizes.add(shaped.getShape());
+    for (const sym::Expr &size : shaped.getShape())
+      tensor.dim_names.push_back(size.kind() == sym::Expr::Kind::Symbol ? size.name() : size.str());
+  }
+
+  void nameSize(format::NamedSizeT &size, const std::string &symbol) {
+    size.name = symbol;
+    size.size = sizes.add(sym::Expr::symbol(symbol));
+    size.typical = typical.at(symbol);
+  }
+
+  void addSignature(func::FuncOp plan) {
+    sym::SymbolSet symbols;
+    for (BlockArgument input : plan.getArguments()) {
+      addTensor(addTo(model.inputs), plan.getArgAttr(input.getArgNumber(), graph::kNameAttr), input.getType());
+      for (const sym::Expr &size : graph::typeOf(input).getShape())
+        symbols.merge(size.symbols());
+    }
+    for (auto output : plan->getAttrOfType<ArrayAttr>(plan::kOutputsAttr).getAsRange<ArrayAttr>())
+      addTensor(addTo(model.outputs), output[0], cast<TypeAttr>(output[1]).getValue());
+    for (const std::string &symbol : symbols)
+      nameSize(addTo(model.symbols), symbol);
+    for (const graph::Requirement &stated : graph::Sizes::of(plan).requirements) {
+      format::RequirementT &requirement = addTo(model.requirements);
+      requirement.condition = sizes.add(stated.condition);
+      requirement.message = stated.message;
+      for (const std::string &symbol : stated.condition.symbols())
+        nameSize(addTo(requirement.mentions), symbol);
+    }
+  }
+
+  void addCode(const Program &source) {
+    using codegen::CodeKind;
+    const Target &target = source.target;
+    SmallVector<loop::KernelOp> kernels = source.kernels();
+    auto [asked, stored] = target.isHost       ? std::pair(CodeKind::HostLibrary, format::CodeKind::HostLibrary)
+                           : target.isPortable ? std::pair(CodeKind::Ptx, format::CodeKind::Ptx)
+                                               : std::pair(CodeKind::Cubin, format::CodeKind::Cubin);
+    llvm::Expected<codegen::BuiltCode> built = codegen::buildKernels(kernels, target, asked, options.threads);
+    if (!built)
+      throw format::Error(llvm::toString(built.takeError()));
+    for (const std::string &object : built->objects) {
+      format::CodeT &code = addTo(program->code);
+      code.kind = stored;
+      code.extent = std::make_unique<format::Extent>(file.addCode(std::as_bytes(std::span(object))));
+    }
+    for (auto [kernel, place] : llvm::zip_equal(kernels, built->kernels)) {
+      builtKernels[kernel] = place;
+      program->exact_sm |= kernel.getExactSm();
+    }
+  }
+
+  /// Targets share the weights that they lay out alike.
+  int64_t offsetOfWeight(Value value) {
+    auto [entry, isNew] = weights.try_emplace(value.getDefiningOp<graph::ConstantOp>().getValueAttr());
+    if (isNew) {
+      entry->second = static_cast<int64_t>(file.beginWeight());
+      graph::constantOf(value)->read([&](graph::Constant::Bytes piece) { file.appendWeight(piece); });
+    }
+    return entry->second;
+  }
+
+  void addBuffers(func::FuncOp plan) {
+    DenseMap<Value, uint32_t> ends;
+    program->arena_bytes = sizes.add(sym::Expr(0));
+    for (Operation &op : plan.front()) {
+      if (!isa<plan::InputOp, plan::OutputOp, plan::WeightOp, plan::TemporaryOp>(op))
+        continue;
+      Value value = op.getResult(0);
+      buffers[value] = program->buffers.size();
+      format::BufferT &buffer = addTo(program->buffers);
+      buffer.bytes = sizes.add(plan::bytesOf(value));
+      buffer.offset = sizes.add(sym::Expr(0));
+      if (auto input = dyn_cast<plan::InputOp>(op)) {
+        buffer.space = format::Space::Input;
+        buffer.index = input.getPosition();
+      } else if (auto output = dyn_cast<plan::OutputOp>(op)) {
+        buffer.space = format::Space::Output;
+        buffer.index = output.getPosition();
+      } else if (auto weight = dyn_cast<plan::WeightOp>(op)) {
+        buffer.space = format::Space::Weights;
+        buffer.offset = sizes.add(sym::Expr(offsetOfWeight(weight.getValue())));
+      } else {
+        buffer.space = format::Space::Arena;
+        for (Value below : op.getOperands())
+          buffer.offset = sizes.append(SizeOp::Max, buffer.offset, ends.at(below));
+        sym::Expr padded = ceilDiv(plan::bytesOf(value), plan::kArenaAlignment) * plan::kArenaAlignment;
+        ends[value] = sizes.append(SizeOp::Add, buffer.offset, sizes.add(padded));
+        program->arena_bytes = sizes.append(SizeOp::Max, program->arena_bytes, ends[value]);
+      }
+    }
+  }
+
+  void addStep(plan::StepOp op, const Program &source) {
+    format::StepT &step = addTo(program->steps);
+    for (StringRef node : graph::nodeNames(op.getLoc()))
+      step.nodes.push_back(node.str());
+    step.stream = op.getStream();
+    step.after.assign(op.getAfter().begin(), op.getAfter().end());
+    step.flops = sizes.add(op.getFlops());
+    step.bytes = sizes.add(op.getBytes());
+    for (plan::CallOp call : op.getOps<plan::CallOp>()) {
+      format::AlternativeT &alternative = addTo(step.alternatives);
+      alternative.guard = sizes.add(call.getGuard());
+      alternative.call = describeCall(call, buffers, sizes, options.precision == "tf32");
+    }
+    for (const schedules::Scheduled &scheduled : source.alternativesOf(op)) {
+      format::AlternativeT &alternative = addTo(step.alternatives);
+      alternative.guard = sizes.add(scheduled.guard);
+      alternative.call.Set(describeLaunch(op.getLaunch(), scheduled));
+    }
+  }
+
+  format::KernelCallT describeLaunch(plan::LaunchOp launch, const schedules::Scheduled &scheduled) {
+    using format::ArgumentKind;
+    loop::KernelOp kernel = scheduled.kernel;
+    format::KernelCallT call;
+    call.code = builtKernels.at(kernel).object;
+    call.name = builtKernels.at(kernel).symbol;
+    call.grid = sizes.add(kernel.getGrid());
+    call.block.assign(kernel.getBlock().begin(), kernel.getBlock().end());
+    if (std::optional<ArrayRef<int64_t>> cluster = kernel.getCluster())
+      call.cluster.assign(cluster->begin(), cluster->end());
+    call.shared_bytes = kernel.getSharedBytes();
+    call.cooperative = kernel.getCooperative();
+    call.waits = kernel.getWaits();
+    call.rule = scheduled.rule;
+    call.fingerprint = scheduled.fingerprint;
+
+    for (Value buffer : launch.getOperands())
+      call.arguments.emplace_back(ArgumentKind::Buffer, buffers.at(buffer));
+    for (uint64_t scratch = 0; scratch < kernel.getNumScratch(); ++scratch)
+      call.arguments.emplace_back(scratch == 0 ? ArgumentKind::Workspace : ArgumentKind::Counters,
+                                  sizes.add(plan::bytesOf(kernel.getBody()->getArgument(call.arguments.size()))));
+    for (const sym::Expr &size : kernel.getSizes())
+      call.arguments.emplace_back(ArgumentKind::Size, sizes.add(size));
+    return call;
+  }
+
+  const CompileOptions &options;
+  format::Writer file;
+  format::ModelT model;
+  SizeProgram sizes;
+  sym::Valuation typical;
+  format::ProgramT *program = nullptr;
+  BufferNumbers buffers;
+  DenseMap<Attribute, int64_t> weights;
+  DenseMap<Operation *, codegen::BuiltCode::Kernel> builtKernels;
+};
+
+} // namespace
+
+void write(const std::filesystem::path &path, ArrayRef<Program> programs, const CompileOptions &options) {
+  ModelWriter writer(path, programs.front().plan, options);
+  for (const Program &program : programs)
+    writer.addProgram(program);
+  writer.commit();
+}
+
+} // namespace onnxc::artifact

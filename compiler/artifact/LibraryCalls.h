@@ -1,0 +1,16 @@
+// Describes a library op, over views of buffers, for the runtime.
+#pragma once
+
+#include "compiler/artifact/SizeProgram.h"
+#include "ir/plan/PlanOps.h"
+
+namespace onnxc::artifact {
+
+/// A buffer's number in its program.
+using BufferNumbers = llvm::DenseMap<mlir::Value, uint32_t>;
+
+format::ElementType elementTypeOf(mlir::Type element);
+
+format::CallUnion describeCall(plan::CallOp call, const BufferNumbers &buffers, SizeProgram &sizes, bool allowTf32);
+
+} // namespace onnxc::artifact

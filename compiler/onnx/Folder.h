@@ -1,0 +1,44 @@
+// Follows the arithmetic that a model does on shapes, so that none of it reaches the GPU.
+#pragma once
+
+#include "ir/graph/Builder.h"
+#include "ir/graph/KnownValues.h"
+
+namespace onnxc::importer {
+
+class Folder {
+public:
+  /// Longer tensors are data, not shapes.
+  static constexpr int64_t kMaxListLength = 256;
+
+  explicit Folder(graph::Builder &builder) : b(builder) {}
+
+  std::optional<graph::Constant> constantOf(mlir::Value value) { return constants.wholeOf(value); }
+  /// The elements of an integer or bool tensor, if they follow from sizes and constants.
+  std::optional<graph::Shape> sizesOf(mlir::Value value);
+  /// The same value, as one op if `sizesOf` knows it.
+  graph::Tensor simplify(graph::Tensor value);
+
+private:
+  /// Exporters divide sizes as floats. Integers and bools have a denominator of 1.
+  struct Fraction {
+    sym::Expr numerator;
+    int64_t denominator = 1;
+  };
+  using Elements = std::optional<llvm::SmallVector<Fraction, 4>>;
+
+  Elements elementsOf(mlir::Value value);
+  Elements derive(mlir::Operation *op);
+  static Elements read(const graph::Constant &constant);
+  Elements move(mlir::Operation *op);
+  Elements apply(graph::ElementwiseOp op);
+  std::optional<Fraction> applyToIntegers(graph::ElementwiseOp op, llvm::ArrayRef<Fraction> x);
+  std::optional<Fraction> applyToFloats(graph::ElementwiseOp op, llvm::ArrayRef<Fraction> x);
+  sym::Expr divideTowardZero(const sym::Expr &a, const sym::Expr &divisor) const;
+
+  graph::Builder &b;
+  graph::KnownValues constants;
+  llvm::DenseMap<mlir::Value, Elements> known;
+};
+
+} // namespace onnxc::importer

@@ -1,0 +1,290 @@
+// Walks the model's nodes in order, and lowers or expands each.
+#include "compiler/onnx/Import.h"
+
+#include "compiler/onnx/Folder.h"
+#include "compiler/onnx/Resolution.h"
+#include "compiler/onnx/Signature.h"
+#include "compiler/onnx/Types.h"
+
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+
+namespace onnxc::importer {
+namespace {
+
+/// The names that a graph's nodes can see.
+struct Scope {
+  const Opsets *opsets;
+  /// Of the call whose function's body this is, or lies in.
+  const Attributes *callAttributes = nullptr;
+  /// Only a subgraph has one.
+  Scope *parent = nullptr;
+  /// A function's input that its call left out is null.
+  llvm::StringMap<Tensor> values;
+  /// Each becomes a constant when it is first read.
+  llvm::StringMap<const TensorDef *> initializers;
+};
+
+class Importer {
+public:
+  Importer(const ModelDef &model, func::FuncOp function)
+      : model(model), function(function), facts(graph::analyzerFor(function)),
+        ops(OpBuilder::atBlockEnd(&function.front())), location(ops.getUnknownLoc()),
+        b(ops, location, facts), folder(b) {}
+
+  void run(const Signature &signature);
+
+private:
+  Tensor lookUp(Scope &scope, const std::string &name);
+  Tensors importGraph(const GraphDef &graph, Scope &scope, ArrayRef<std::string> wanted);
+  void importNode(const NodeDef &def, Scope &scope);
+  Tensors lower(const NodeDef &def, const Resolution &found, Scope &scope);
+  Tensors call(const FunctionDef &callee, const NodeDef &def, ArrayRef<Tensor> inputs);
+  void attribute(Value value);
+  void tidy();
+
+  const ModelDef &model;
+  func::FuncOp function;
+  sym::Analyzer facts;
+  OpBuilder ops;
+  /// Of the main graph's node that is being imported.
+  Location location;
+  Builder b;
+  Folder folder;
+  size_t depth = 0;
+  size_t nodeCount = 0;
+  /// For an op, the later nodes that only passed its result on.
+  llvm::MapVector<Operation *, SmallVector<Location>> passedOn;
+};
+
+} // namespace
+
+Tensor Importer::lookUp(Scope &scope, const std::string &name) {
+  if (name.empty())
+    return {};
+  for (Scope *at = &scope; at; at = at->parent) {
+    if (auto found = at->values.find(name); found != at->values.end())
+      return found->second;
+    if (const TensorDef *tensor = at->initializers.lookup(name)) {
+      Tensor constant = b.constant(toConstant(*tensor, ops.getContext()));
+      Value(constant).setLoc(ops.getUnknownLoc());
+      return at->values[name] = constant;
+    }
+  }
+  fail("no input, initializer or node defines the value {:?}", name);
+}
+
+/// The node with its references to the call's attributes replaced. One that the call lacks goes.
+static NodeDef bindAttributes(NodeDef node, const Attributes &given) {
+  for (auto entry = node.attributes.begin(); entry != node.attributes.end();) {
+    const auto *reference = std::get_if<AttributeReference>(&entry->second);
+    if (reference && !given.contains(reference->name)) {
+      entry = node.attributes.erase(entry);
+      continue;
+    }
+    if (reference)
+      entry->second = given.at(reference->name);
+    ++entry;
+  }
+  return node;
+}
+
+Tensors Importer::importGraph(const GraphDef &graph, Scope &scope, ArrayRef<std::string> wanted) {
+  llvm::SaveAndRestore nested(depth, depth + 1);
+  if (depth > kMaxNesting)
+    fail("functions and subgraphs are nested more than {} deep", kMaxNesting);
+  for (const TensorDef &tensor : graph.initializers)
+    scope.initializers.try_emplace(tensor.name, &tensor);
+  for (const NodeDef *node : orderNodes(graph)) {
+    if (depth == 1) {
+      location = NameLoc::get(ops.getStringAttr(node->name));
+      b.setLocation(location);
+    }
+    importNode(scope.callAttributes ? bindAttributes(*node, *scope.callAttributes) : *node, scope);
+  }
+  Tensors outputs;
+  for (const std::string &name : wanted)
+    outputs.push_back(lookUp(scope, name));
+  return outputs;
+}
+
+void Importer::importNode(const NodeDef &def, Scope &scope) {
+  if (++nodeCount > kMaxNodes)
+    fail("the model expands to more than {} nodes", kMaxNodes);
+  Resolution found = Resolution::of(def, *scope.opsets, model);
+  Tensors outputs;
+  try {
+    outputs = lower(def, found, scope);
+    for (auto [name, value] : llvm::zip(def.outputs, outputs)) {
+      if (name.empty() || !value)
+        continue;
+      if (value.rank() > kMaxRank)
+        fail("its result has rank {}, and the limit is {}", value.rank(), kMaxRank);
+      attribute(value);
+      if (!scope.values.try_emplace(name, folder.simplify(value)).second)
+        fail("its output {:?} has the name of an input", name);
+    }
+  } catch (const std::runtime_error &error) {
+    // Inner nodes are named only where the trouble lies, lest deep nesting bury the cause.
+    if (depth > 1 && StringRef(error.what()).contains("\n  note: that is in the inner node"))
+      throw;
+    if (depth > 1)
+      fail("{}\n  note: that is in the inner node {:?} ({})", error.what(), def.name,
+           found.describe(def));
+    fail("node {:?} ({}): {}", def.name, found.describe(def), error.what());
+  }
+}
+
+static InputDef describeInput(Tensor input) {
+  if (!input)
+    return {};
+  InputDef def{.type = toDataType(input.elementType())};
+  def.shape.emplace();
+  for (const Expr &size : input.shape()) {
+    def.shape->emplace_back();
+    if (std::optional<int64_t> value = size.constant())
+      def.shape->back() = *value;
+  }
+  return def;
+}
+
+Tensors Importer::lower(const NodeDef &def, const Resolution &found, Scope &scope) {
+  if (!found.isSupported())
+    fail("the operator is not supported");
+  Tensors inputs;
+  SmallVector<DataType> types;
+  for (const std::string &name : def.inputs) {
+    inputs.push_back(lookUp(scope, name));
+    types.push_back(inputs.back() ? toDataType(inputs.back().elementType()) : DataType::Undefined);
+  }
+  if (found.function)
+    return call(*found.function, def, inputs);
+  if (found.schema)
+    found.schema->check(types, def.outputs.size());
+  if (!found.row)
+    return call(found.schema->expand(def, llvm::map_to_vector(inputs, describeInput)), def, inputs);
+
+  auto inlineSubgraph = [&](const GraphDef &graph, ArrayRef<Tensor> arguments) {
+    Scope inner{scope.opsets, scope.callAttributes, &scope};
+    for (auto [input, argument] : llvm::zip_equal(graph.inputs, arguments))
+      inner.values[input.name] = argument;
+    Tensors outputs = importGraph(graph, inner, graph.outputs);
+    if (!llvm::all_of(outputs, [](Tensor output) { return static_cast<bool>(output); }))
+      fail("an output of its subgraph is missing");
+    return outputs;
+  };
+  Node node(def, found.version(), inputs, b, folder, inlineSubgraph);
+  node.setOutput(0, found.row->lower(node, b));
+  return node.finish();
+}
+
+Tensors Importer::call(const FunctionDef &callee, const NodeDef &def, ArrayRef<Tensor> inputs) {
+  const GraphDef &body = callee.body;
+  if (inputs.size() > body.inputs.size() || def.outputs.size() > body.outputs.size())
+    fail("it has {} inputs and {} outputs, but its function has only {} and {}", inputs.size(),
+         def.outputs.size(), body.inputs.size(), body.outputs.size());
+  Attributes attributes = def.attributes;
+  attributes.insert(callee.defaults.begin(), callee.defaults.end());
+  Scope scope{&callee.opsets, &attributes};
+  for (auto [index, input] : llvm::enumerate(body.inputs))
+    scope.values[input.name] = index < inputs.size() ? inputs[index] : Tensor();
+  // A body need not define the optional outputs that this call leaves out.
+  std::vector<std::string> wanted;
+  for (auto [formal, actual] : llvm::zip(body.outputs, def.outputs))
+    wanted.push_back(actual.empty() ? "" : formal);
+  return importGraph(body, scope, wanted);
+}
+
+/// Keeps the name of a node that made no op of its own, such as an Identity.
+void Importer::attribute(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (op && op->getLoc() != location && !isa<graph::ConstantOp>(op))
+    passedOn[op].push_back(location);
+}
+
+/// Drops what folding left unused, and states each size in terms of all that is now known.
+void Importer::tidy() {
+  for (auto &[op, later] : passedOn) {
+    later.insert(later.begin(), op->getLoc());
+    op->setLoc(ops.getFusedLoc(later));
+  }
+  std::unordered_map<Expr, Expr> simplest;
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front()))) {
+    if (op.use_empty()) {
+      if (!isa<func::ReturnOp>(op))
+        op.erase();
+      continue;
+    }
+    graph::TensorType type = graph::typeOf(op.getResult(0));
+    Shape shape(type.getShape());
+    for (Expr &size : shape) {
+      auto [entry, isNew] = simplest.try_emplace(size);
+      if (isNew)
+        entry->second = facts.simplify(size);
+      size = entry->second;
+    }
+    op.getResult(0).setType(graph::TensorType::get(shape, type.getElementType()));
+  }
+}
+
+void Importer::run(const Signature &signature) {
+  Scope scope{&model.opsets};
+  for (auto [name, argument] : llvm::zip_equal(signature.names, function.getArguments()))
+    scope.values[name] = b.tensor(argument);
+  for (const TensorDef &tensor : signature.bound)
+    scope.initializers[tensor.name] = &tensor;
+
+  const std::vector<std::string> &names = model.graph.outputs;
+  if (names.empty() || llvm::is_contained(names, ""))
+    fail("the model has no outputs, or one without a name");
+  SmallVector<Value> outputs;
+  for (auto [name, output] : llvm::zip_equal(names, importGraph(model.graph, scope, names))) {
+    if (!output)
+      fail("the output {:?} has no value", name);
+    outputs.push_back(output);
+  }
+  ops.create<func::ReturnOp>(ops.getUnknownLoc(), outputs);
+  tidy();
+  function.setType(ops.getFunctionType(signature.types, ValueRange(outputs).getTypes()));
+  for (auto [index, name] : llvm::enumerate(names))
+    function.setResultAttr(index, graph::kNameAttr, ops.getStringAttr(name));
+}
+
+static OwningOpRef<ModuleOp> buildModule(const ModelDef &model, const CompileOptions &options,
+                                         MLIRContext &context) {
+  checkSupport(model);
+  Signature signature = resolveSignature(model.graph, options, &context);
+
+  OpBuilder ops(&context);
+  OwningOpRef<ModuleOp> module = ModuleOp::create(ops.getUnknownLoc());
+  SmallVector<Attribute> nodes;
+  for (const NodeDef &node : model.graph.nodes)
+    nodes.push_back(ops.getStrArrayAttr({node.name, node.op}));
+  (*module)->setAttr(graph::kNodesAttr, ops.getArrayAttr(nodes));
+
+  ops.setInsertionPointToEnd(module->getBody());
+  auto function = ops.create<func::FuncOp>(ops.getUnknownLoc(), "main",
+                                           ops.getFunctionType(signature.types, {}));
+  function.addEntryBlock();
+  SmallVector<DictionaryAttr> names;
+  for (const std::string &name : signature.names)
+    names.push_back(ops.getDictionaryAttr({{graph::kNameAttr, ops.getStringAttr(name)}}));
+  function.setAllArgAttrs(names);
+  signature.sizes.store(function);
+  Importer(model, function).run(signature);
+  return module;
+}
+
+} // namespace onnxc::importer
+
+OwningOpRef<ModuleOp> onnxc::importModel(const std::filesystem::path &path,
+                                         const CompileOptions &options, MLIRContext &context) {
+  context.loadDialect<graph::GraphDialect>();
+  try {
+    return importer::buildModule(importer::readModel(path), options, context);
+  } catch (const importer::ImportError &error) {
+    emitError(UnknownLoc::get(&context), error.what());
+    return nullptr;
+  }
+}

@@ -1,0 +1,115 @@
+// An ONNX node as its lowering sees it. Whatever is wrong with it throws an ImportError, to which
+// the importer adds the node's name, operator and opset.
+#pragma once
+
+#include "compiler/onnx/model/Error.h"
+#include "compiler/onnx/model/Model.h"
+#include "ir/graph/Builder.h"
+
+namespace onnxc::importer {
+
+using graph::Builder;
+using graph::Shape;
+using graph::Tensor;
+using sym::Expr;
+using Ints = llvm::SmallVector<int64_t>;
+using Tensors = llvm::SmallVector<Tensor, 4>;
+
+class Folder;
+
+class Node {
+public:
+  /// Imports a graph that an attribute holds, in the node's scope, and gives its outputs.
+  using Inliner = llvm::function_ref<Tensors(const GraphDef &, llvm::ArrayRef<Tensor>)>;
+
+  /// An input that is left out is null.
+  Node(const NodeDef &def, int version, Tensors inputs, Builder &builder, Folder &folder,
+       Inliner inliner)
+      : def(def), schemaVersion(version), operands(std::move(inputs)), results(def.outputs.size()),
+        builder(builder), folder(folder), inliner(inliner) {}
+
+  /// Of the operator's schema, which may be older than the model's opset.
+  int version() const { return schemaVersion; }
+
+  //===- Inputs --------------------------------------------------------------------------------===//
+
+  bool hasInput(size_t index) const { return index < operands.size() && operands[index]; }
+  Tensor input(size_t index) const;
+  /// Refuses a rank outside the bounds. Without a second one, there is no upper bound.
+  Tensor inputOfRank(size_t index, int64_t least, int64_t most = kMaxRank) const;
+  Tensor optionalInput(size_t index) const { return hasInput(index) ? input(index) : Tensor(); }
+  /// All of them, none left out.
+  Tensors inputs() const;
+
+  /// The elements of an integer input, if they follow from the inputs' shapes and constants.
+  std::optional<Shape> knownSizes(size_t index) const;
+  std::optional<graph::Constant> knownConstant(size_t index) const;
+  // These refuse an input whose values are not known.
+  Shape sizesInput(size_t index) const;
+  Expr sizeInput(size_t index) const;
+  Ints intsInput(size_t index) const;
+  std::vector<double> floatsInput(size_t index) const;
+  /// A list that moved from an attribute to an input in version `since`.
+  std::optional<Shape> sizesAttrOrInput(llvm::StringRef name, int since, size_t index);
+  std::optional<Ints> intsAttrOrInput(llvm::StringRef name, int since, size_t index);
+
+  //===- Attributes: one without a default is required, and one that is never read is an error ---===//
+
+  bool hasAttr(llvm::StringRef name) const { return def.attributes.contains(name); }
+  int64_t intAttr(llvm::StringRef name, std::optional<int64_t> ifAbsent = {});
+  int64_t positiveAttr(llvm::StringRef name, std::optional<int64_t> ifAbsent = {});
+  bool boolAttr(llvm::StringRef name, bool ifAbsent) { return intAttr(name, ifAbsent) != 0; }
+  float floatAttr(llvm::StringRef name, std::optional<float> ifAbsent = {});
+  std::string stringAttr(llvm::StringRef name, std::optional<std::string> ifAbsent = {});
+  /// One of `choices`, of which the first is the default.
+  std::string choiceAttr(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> choices);
+  Ints intsAttr(llvm::StringRef name, std::optional<Ints> ifAbsent = {});
+  std::vector<float> floatsAttr(llvm::StringRef name, std::optional<std::vector<float>> = {});
+  std::vector<std::string> stringsAttr(llvm::StringRef name, std::vector<std::string> ifAbsent);
+  graph::Constant tensorAttr(llvm::StringRef name);
+  /// From a TensorProto.DataType, where 0 counts as absent.
+  mlir::Type typeAttr(llvm::StringRef name, mlir::Type ifAbsent = {});
+  /// Not negative.
+  int64_t axisAttr(llvm::StringRef name, int64_t rank, std::optional<int64_t> ifAbsent = {});
+  Tensors inlineGraph(llvm::StringRef name, llvm::ArrayRef<Tensor> arguments = {});
+  /// For attributes that cannot change the result.
+  void ignoreAttrs(llvm::ArrayRef<llvm::StringRef> names);
+
+  //===- Outputs -------------------------------------------------------------------------------===//
+
+  size_t numOutputs() const { return results.size(); }
+  bool wantsOutput(size_t index) const {
+    return index < numOutputs() && !def.outputs[index].empty();
+  }
+  /// Does nothing if the node has no such output.
+  void setOutput(size_t index, Tensor value);
+  /// Sets them all, and gives back the first.
+  Tensor setOutputs(llvm::ArrayRef<Tensor> values);
+
+  /// Checks that each attribute was read and each wanted output set, and gives the outputs.
+  Tensors finish() const;
+
+private:
+  template <typename T>
+  T attr(llvm::StringRef name, std::optional<T> ifAbsent, llvm::StringRef kind);
+  [[noreturn]] void refuseUnknownInput(size_t index) const;
+
+  const NodeDef &def;
+  int schemaVersion;
+  Tensors operands, results;
+  std::set<std::string, std::less<>> read;
+  Builder &builder;
+  Folder &folder;
+  Inliner inliner;
+};
+
+/// Counts a negative axis from the end, and refuses one that is out of range.
+int64_t normalizeAxis(int64_t axis, int64_t rank);
+/// Also refuses an axis that is listed twice.
+Ints normalizeAxes(llvm::ArrayRef<int64_t> axes, int64_t rank);
+/// `first` up to but not including `end`.
+inline Ints axisRange(int64_t first, int64_t end) { return Ints(llvm::to_vector(llvm::seq(first, end))); }
+/// Refuses a list of another length.
+void checkLength(llvm::StringRef name, size_t length, size_t expected);
+
+} // namespace onnxc::importer

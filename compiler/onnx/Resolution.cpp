@@ -1,0 +1,100 @@
+#include "compiler/onnx/Resolution.h"
+
+namespace onnxc::importer {
+
+Resolution Resolution::of(const NodeDef &node, const Opsets &opsets, const ModelDef &model) {
+  Resolution found{.function = model.functionFor(node)};
+  // A function that names no version of a domain has the model's.
+  for (const Opsets *imports : {&model.opsets, &opsets})
+    if (auto entry = imports->find(node.domain); entry != imports->end())
+      found.opset = entry->second;
+  if (found.function)
+    return found;
+  found.schema = Schema::find(node.domain, node.op, found.opset);
+  bool comesLater = !found.schema && Schema::find(node.domain, node.op, kNewestOpset);
+  const OpLowering *row = findLowering(node.qualifiedOp());
+  if (row && !comesLater && llvm::is_contained(row->versions, found.version()))
+    found.row = row;
+  return found;
+}
+
+static std::string printable(const std::string &text) {
+  std::string quoted = fmt::format("{:?}", text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+std::string Resolution::describe(const NodeDef &node) const {
+  return fmt::format("{}, opset {}", printable(node.qualifiedOp()), opset);
+}
+
+static std::string whyUnsupported(const NodeDef &node, const Resolution &found) {
+  const OpLowering *row = findLowering(node.qualifiedOp());
+  if (found.opset == 0)
+    return "; the model imports no opset of its domain";
+  if (!row)
+    return "";
+  if (!found.schema)
+    return "; it exists only in later opsets";
+  return fmt::format("; that is its version {}, and the supported ones are {}", found.version(),
+                     fmt::join(row->versions, ", "));
+}
+
+namespace {
+
+class SupportCheck {
+public:
+  explicit SupportCheck(const ModelDef &model) : model(model) {}
+
+  void visit(const GraphDef &graph, const Opsets &opsets, size_t depth) {
+    if (depth > kMaxNesting)
+      fail("functions and subgraphs are nested more than {} deep", kMaxNesting);
+    if (auto found = opsets.find(""); found != opsets.end() && found->second > kNewestOpset)
+      fail("the model uses opset {}, and the newest that is supported is {}", found->second,
+           kNewestOpset);
+    for (const NodeDef *node : orderNodes(graph)) {
+      Resolution found = Resolution::of(*node, opsets, model);
+      if (!found.isSupported()) {
+        auto &[count, first] = missing[{printable(node->qualifiedOp()), found.opset}];
+        if (count++ == 0)
+          first = fmt::format("{:?}{}", node->name, whyUnsupported(*node, found));
+      }
+      if (found.function && visited.insert(found.function).second)
+        visit(found.function->body, found.function->opsets, depth + 1);
+      for (const auto &[name, value] : node->attributes)
+        if (const auto *inner = std::get_if<std::shared_ptr<const GraphDef>>(&value))
+          visit(**inner, opsets, depth + 1);
+    }
+  }
+
+  void report() const {
+    if (missing.empty())
+      return;
+    std::vector<std::string> names;
+    std::string notes;
+    for (const auto &[op, uses] : missing) {
+      names.push_back(op.first);
+      notes += fmt::format("\n  note: {} (opset {}) is used by {} {}", op.first, op.second,
+                           uses.first == 1 ? "node" : fmt::format("{} nodes, first", uses.first),
+                           uses.second);
+    }
+    fail("unsupported operator{}: {}{}", names.size() == 1 ? "" : "s", fmt::join(names, ", "), notes);
+  }
+
+private:
+  const ModelDef &model;
+  std::set<const FunctionDef *> visited;
+  /// By operator and opset: how many nodes, and the first.
+  llvm::MapVector<std::pair<std::string, int>, std::pair<size_t, std::string>,
+                  std::map<std::pair<std::string, int>, unsigned>>
+      missing;
+};
+
+} // namespace
+
+void checkSupport(const ModelDef &model) {
+  SupportCheck check(model);
+  check.visit(model.graph, model.opsets, 0);
+  check.report();
+}
+
+} // namespace onnxc::importer

@@ -1,0 +1,27 @@
+// Weights in files beside the model.
+#pragma once
+
+#include "compiler/onnx/model/Model.h"
+
+namespace llvm {
+class MemoryBuffer;
+}
+
+namespace onnxc::importer {
+
+class ExternalData {
+public:
+  explicit ExternalData(std::filesystem::path folder) : folder(std::move(folder)) {}
+
+  /// Points `tensor` into a mapped file. `fields` are the TensorProto's `external_data`.
+  void attach(TensorDef &tensor, const std::map<std::string, std::string> &fields);
+
+private:
+  std::shared_ptr<const llvm::MemoryBuffer> map(const std::string &location,
+                                                const std::string &tensor);
+
+  std::filesystem::path folder;
+  std::map<std::string, std::shared_ptr<const llvm::MemoryBuffer>> files;
+};
+
+} // namespace onnxc::importer

@@ -1,0 +1,120 @@
+// An ONNX model as plain data. Only this folder includes ONNX's and protobuf's slow headers.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace onnxc::importer {
+
+/// ONNX's TensorProto.DataType. The values without a name here are not supported.
+enum class DataType : int32_t {
+  Undefined = 0,
+  Float32 = 1,
+  UInt8 = 2,
+  Int8 = 3,
+  UInt16 = 4,
+  Int16 = 5,
+  Int32 = 6,
+  Int64 = 7,
+  Bool = 9,
+  Float16 = 10,
+  Float64 = 11,
+  UInt32 = 12,
+  UInt64 = 13,
+  BFloat16 = 16,
+};
+/// In lower case, as ONNX's specification spells it.
+std::string nameOf(DataType type);
+/// 0 for a type that is not supported.
+int64_t byteWidth(DataType type);
+
+struct TensorDef {
+  std::string name;
+  DataType type = DataType::Undefined;
+  std::vector<int64_t> shape;
+  /// Little-endian. The reader has checked their number, if the type is supported.
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> owner;
+};
+
+struct GraphDef;
+
+/// In a function's body: the value of the call's attribute of this name.
+struct AttributeReference {
+  std::string name;
+};
+
+/// The first alternative stands for the kinds that no operator of ours takes.
+using AttributeDef =
+    std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>,
+                 std::vector<float>, std::vector<std::string>, TensorDef,
+                 std::shared_ptr<const GraphDef>, AttributeReference>;
+using Attributes = std::map<std::string, AttributeDef, std::less<>>;
+
+struct NodeDef {
+  /// Never empty: the reader names a node after its operator and first output if it must.
+  std::string name;
+  /// The default domain is "".
+  std::string domain, op, overload;
+  /// One that is left out has an empty name.
+  std::vector<std::string> inputs, outputs;
+  Attributes attributes;
+
+  /// Such as "Conv" or "com.microsoft.Gelu".
+  std::string qualifiedOp() const { return domain.empty() ? op : domain + "." + op; }
+};
+
+struct InputDef {
+  /// Unknown, fixed or named.
+  using Dimension = std::variant<std::monostate, int64_t, std::string>;
+
+  std::string name;
+  /// Undefined if the input is no tensor.
+  DataType type = DataType::Undefined;
+  std::optional<std::vector<Dimension>> shape;
+};
+
+/// The types that a file gives its outputs and inner values are often stale, and are not read.
+struct GraphDef {
+  std::vector<InputDef> inputs;
+  std::vector<std::string> outputs;
+  std::vector<TensorDef> initializers;
+  std::vector<NodeDef> nodes;
+};
+
+/// By domain.
+using Opsets = std::map<std::string, int, std::less<>>;
+
+struct FunctionDef {
+  GraphDef body;
+  Opsets opsets;
+  Attributes defaults;
+};
+
+struct ModelDef {
+  GraphDef graph;
+  Opsets opsets;
+  /// By qualified name and overload.
+  std::map<std::pair<std::string, std::string>, FunctionDef> functions;
+
+  const FunctionDef *functionFor(const NodeDef &node) const;
+};
+
+/// Maps external data, and holds one copy of the rest. Throws ImportError.
+ModelDef readModel(const std::filesystem::path &path);
+
+/// The nodes that the outputs need, each after those it reads, and otherwise in the file's order.
+/// Throws ImportError for a cycle, or a value that two nodes define.
+std::vector<const NodeDef *> orderNodes(const GraphDef &graph);
+
+/// Throws ImportError unless `tensor.bytes` has the size that its type and shape call for.
+void checkByteCount(const TensorDef &tensor);
+
+} // namespace onnxc::importer

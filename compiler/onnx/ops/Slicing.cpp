@@ -1,0 +1,122 @@
+// Operators that cut, join or pad along axes.
+#include "compiler/onnx/OpTable.h"
+
+namespace onnxc::importer {
+
+/// Bounds like INT64_MAX mean "to the end", and must not enter sums. No axis is this long.
+static constexpr int64_t kFarAway = int64_t{1} << 60;
+
+/// Counts a negative position from the end, and keeps it within the bounds.
+static Expr clampPosition(const Expr &position, const Expr &size, const Expr &least, const Expr &most,
+                          const sym::Analyzer &facts) {
+  if (std::optional<int64_t> number = position.constant(); number && (*number >= kFarAway || *number <= -kFarAway))
+    return *number > 0 ? most : min(least, most);
+  Expr absolute = sym::select(facts.simplify(position < 0), position + size, position);
+  return facts.simplify(min(max(absolute, least), most));
+}
+
+static Tensor lowerSlice(Node &node, Builder &b) {
+  Tensor x = node.input(0);
+  std::optional<Shape> starts = node.sizesAttrOrInput("starts", 10, 1), ends = node.sizesAttrOrInput("ends", 10, 2);
+  if (!starts || !ends)
+    fail("its starts or ends are missing");
+  Ints axes = normalizeAxes(node.intsAttrOrInput("axes", 10, 3).value_or(axisRange(0, std::ssize(*starts))), x.rank());
+  Ints steps = node.hasInput(4) ? node.intsInput(4) : Ints(axes.size(), 1);
+  checkLength("starts", starts->size(), axes.size());
+  checkLength("ends", ends->size(), axes.size());
+  checkLength("steps", steps.size(), axes.size());
+
+  Shape first(x.rank(), 0), shape(x.shape());
+  Ints strides(x.rank(), 1);
+  for (auto [axis, start, end, given] : llvm::zip(axes, *starts, *ends, steps)) {
+    if (given == 0)
+      fail("a step is 0");
+    const Expr &size = x.dim(axis);
+    int64_t step = std::clamp(given, -kFarAway, kFarAway);
+    Expr most = step > 0 ? size : size - 1;
+    first[axis] = clampPosition(start, size, 0, most, b.facts());
+    Expr span = clampPosition(end, size, step > 0 ? 0 : -1, most, b.facts()) - first[axis];
+    shape[axis] = b.facts().simplify(ceilDiv(max(step > 0 ? span : -span, 0), std::abs(step)));
+    strides[axis] = b.facts().canProve(shape[axis] <= 1) ? 1 : step;
+  }
+  return b.stridedSlice(x, first, strides, shape);
+}
+
+static Tensor lowerSplit(Node &node, Builder &b) {
+  Tensor x = node.input(0);
+  int64_t axis = node.axisAttr("axis", x.rank(), 0);
+  auto count = static_cast<int64_t>(node.numOutputs());
+  if (node.intAttr("num_outputs", count) != count)
+    fail("its num_outputs is not the number of its outputs, {}", count);
+  Shape sizes = node.sizesAttrOrInput("split", 13, 1).value_or(Shape());
+  if (sizes.empty()) {
+    sizes.assign(count, node.version() >= 18 ? ceilDiv(x.dim(axis), count) : x.dim(axis) / count);
+    if (node.version() >= 18)
+      sizes.back() = x.dim(axis) - sizes.front() * (count - 1);
+  }
+  checkLength("split", sizes.size(), count);
+  auto what = [&] {
+    return fmt::format("the parts {} must add up to the axis's size, {}", graph::toString(sizes), x.dim(axis));
+  };
+  b.require(eq(std::accumulate(sizes.begin(), sizes.end(), Expr(0)), x.dim(axis)), what);
+  Tensors parts;
+  Expr start = 0;
+  for (const Expr &size : sizes) {
+    b.require(size >= 0, what);
+    parts.push_back(b.slice(x, axis, start, size));
+    start = start + size;
+  }
+  return node.setOutputs(parts);
+}
+
+static Tensor lowerConcat(Node &node, Builder &b) {
+  return b.concat(node.inputs(), node.axisAttr("axis", node.input(0).rank()));
+}
+
+static Tensor lowerPad(Node &node, Builder &b) {
+  Tensor x = node.input(0);
+  PadMode mode = *symbolizePadMode(node.choiceAttr("mode", {"constant", "reflect", "edge", "wrap"}));
+  Shape pads = node.sizesAttrOrInput("pads", 11, 1).value_or(Shape());
+  Ints axes = node.hasInput(3) ? normalizeAxes(node.intsInput(3), x.rank()) : axisRange(0, x.rank());
+  checkLength("pads", pads.size(), 2 * axes.size());
+  Shape low(x.rank(), 0), high(x.rank(), 0);
+  for (auto [position, axis] : llvm::enumerate(axes)) {
+    low[axis] = pads[position];
+    high[axis] = pads[position + axes.size()];
+  }
+  bool hasFill = node.hasInput(2) && !node.input(2).type().getNumElements().is(0);
+  Tensor fill = hasFill ? b.reshape(node.input(2), {})
+                        : b.scalar(node.version() < 11 ? node.floatAttr("value", 0) : 0, x.elementType());
+  if (mode == PadMode::Constant)
+    return b.pad(x, mode, fill, low, high);
+
+  // What is cropped is not reflected or wrapped back in.
+  for (int64_t axis : axes) {
+    Expr front = max(-low[axis], 0), kept = x.dim(axis) - front - max(-high[axis], 0);
+    b.require(kept >= 0, [&] { return fmt::format("the pads remove more than all of axis {}", axis); });
+    x = b.slice(x, axis, front, kept);
+    low[axis] = b.facts().simplify(max(low[axis], 0));
+    high[axis] = b.facts().simplify(max(high[axis], 0));
+  }
+  return b.pad(x, mode, fill, low, high);
+}
+
+static Tensor lowerTrilu(Node &node, Builder &b) {
+  Tensor x = node.inputOfRank(0, 2);
+  Tensor diagonal = b.positions(x.dim(-1), 1, 2) - b.positions(x.dim(-2), 0, 2);
+  Tensor k = node.hasInput(1) ? b.reshape(node.input(1), {}) : b.scalar(0, b.ops().getI64Type());
+  return b.select(node.boolAttr("upper", true) ? diagonal >= k : diagonal <= k, x, 0);
+}
+
+llvm::ArrayRef<OpLowering> slicingOps() {
+  static const OpLowering rows[] = {
+      {"Concat", {4, 11, 13}, lowerConcat},
+      {"Pad", {2, 11, 13, 18, 19, 21, 23, 24, 25}, lowerPad},
+      {"Slice", {1, 10, 11, 13}, lowerSlice},
+      {"Split", {2, 11, 13, 18}, lowerSplit},
+      {"Trilu", {14}, lowerTrilu},
+  };
+  return rows;
+}
+
+} // namespace onnxc::importer

@@ -1,0 +1,190 @@
+// Turns a function of graph and library ops, with their layouts, into kernels and a plan of steps.
+//
+// Kernels that are the same share one kernel.def. All steps are on stream 0, and each temporary
+// starts at the arena's beginning until memory is planned.
+#include "ir/kernel/Axes.h"
+#include "passes/fusion/KernelEmitter.h"
+#include "passes/fusion/Normalize.h"
+#include "passes/fusion/Partition.h"
+#include "passes/plan/Passes.h"
+#include "schedules/Scheduler.h"
+
+using namespace mlir;
+
+namespace onnxc::fusion {
+namespace {
+using graph::typeOf;
+
+sym::Expr flopsOf(kernel::DefOp def) {
+  kernel::Axes axes(def);
+  sym::Expr flops = 0;
+  for (Operation &op : *def.getBody())
+    if (isa<kernel::DotOp, kernel::AttendOp>(op))
+      flops = flops + 2 * axes.extent(axes.of(&op) | axes.loopedBy(&op));
+  return flops;
+}
+
+sym::Expr trafficOf(kernel::DefOp def) {
+  kernel::Axes axes(def);
+  sym::Expr bytes = 0;
+  for (Value buffer : def.getBody()->getArguments()) {
+    sym::Expr accessed = 0;
+    for (Operation *access : buffer.getUsers())
+      accessed = accessed + axes.extent(axes.of(access));
+    kernel::BufferType type = kernel::bufferTypeOf(buffer);
+    bytes = bytes + min(accessed, type.getNumElements()) * graph::byteWidth(type.getElementType());
+  }
+  return bytes;
+}
+
+StringRef describe(const Group &group, kernel::DefOp def) {
+  if (!group.anchor)
+    return def.getInner().empty() ? "map" : "reduce";
+  return group.anchor->getName().stripDialect();
+}
+
+class PlanBuilder {
+public:
+  PlanBuilder(func::FuncOp function, const FusionOptions &options)
+      : function(function), options(options), facts(graph::analyzerFor(function)),
+        estimates(function), sizes(graph::Sizes::of(function)), kernels(function),
+        buffers(function.getContext()), steps(function.getContext()),
+        placements(buffers) {
+    buffers.setInsertionPointToEnd(&bufferOps);
+  }
+
+  void run() {
+    for (const std::unique_ptr<Group> &group : partition(function, facts, estimates))
+      addStep(*group);
+    replaceBody();
+  }
+
+private:
+  void addStep(Group &group) {
+    EmittedKernel emitted = emitKernel(group, placements, options);
+    normalize(*emitted.def, {facts, sizes.requirements, estimates.valuation()});
+    kernel::DefOp &def = defs[schedules::fingerprint(*emitted.def)];
+    if (!def) {
+      def = cast<kernel::DefOp>(kernels.insert(emitted.def.release()));
+      def.setSymName(fmt::format("{}_{}", describe(group, def).str(), defs.size() - 1));
+    }
+
+    steps.setInsertionPointToEnd(&stepOps);
+    auto step = steps.create<plan::StepOp>(locationOf(group), flopsOf(def), trafficOf(def), 0,
+                                           ArrayRef<int64_t>());
+    if (Attribute notes = group.anchor ? group.anchor->getAttr(kNotesAttr) : nullptr)
+      step->setAttr(kNotesAttr, notes);
+    steps.setInsertionPointToEnd(&step.getBodyRegion().emplaceBlock());
+    if (auto call = dyn_cast_or_null<library::LibraryCall>(group.anchor))
+      addCall(call);
+    steps.create<plan::LaunchOp>(steps.getUnknownLoc(), def.getSymName(), emitted.reads, emitted.writes);
+  }
+
+  /// Also names the ops that only say where the group's results go.
+  Location locationOf(const Group &group) {
+    SmallVector<Location> locations(llvm::reverse(group.locations));
+    for (const Group::Store &store : group.stores)
+      addPassiveUsers(store.target, locations);
+    return steps.getFusedLoc(locations);
+  }
+
+  static bool addPassiveUsers(Value value, SmallVectorImpl<Location> &locations) {
+    bool isOutput = false;
+    for (Operation *user : value.getUsers()) {
+      isOutput |= isa<func::ReturnOp>(user);
+      bool isInPlace = user->hasAttr(layout::kInPlaceAttr);
+      if (!isInPlace && !layout::isView(user))
+        continue;
+      bool leadsToOutput = addPassiveUsers(user->getResult(0), locations);
+      if (isInPlace || leadsToOutput)
+        locations.push_back(user->getLoc());
+      isOutput |= leadsToOutput;
+    }
+    return isOutput;
+  }
+
+  Value viewOf(Value value, library::LibraryCall call) {
+    layout::ViewChain chain(value);
+    Placement place = placements.of(chain.base);
+    layout::Strided view = *chain.follow(place.view, facts);
+    graph::TensorType type = typeOf(value);
+    Shape shape(type.getShape());
+    if (isa<library::Convolution>(*call)) {
+      // cuDNN reads a layout from all the strides, also those of axes of size 1.
+      view.strides = layout::dense(shape, layout::channelsLast(type.getRank())).strides;
+    } else if (isa<library::Matmul>(*call) && type.getRank() > 1) {
+      shape = layout::asBatchOfMatrices(type.getShape());
+      view = *layout::reshape(view, type.getShape(), shape, facts);
+    }
+    return steps.create<plan::ViewOp>(steps.getUnknownLoc(),
+                                      graph::TensorType::get(shape, type.getElementType()),
+                                      place.buffer, view.offset, view.strides);
+  }
+
+  void addCall(library::LibraryCall call) {
+    IRMapping views;
+    for (Value operand : call->getOperands())
+      views.map(operand, viewOf(operand, call));
+    Value target = viewOf(call->getResult(0), call);
+    Operation *copy = steps.clone(*call, views);
+    copy->setDiscardableAttrs(ArrayRef<NamedAttribute>());
+    copy->getResult(0).setType(target.getType());
+    steps.create<plan::CallOp>(steps.getUnknownLoc(), copy->getResult(0), target,
+                               facts.simplify(library::sizeGuard(call)));
+  }
+
+  void replaceBody() {
+    SmallVector<Attribute> outputs;
+    for (auto [position, type] : llvm::enumerate(function.getResultTypes())) {
+      Attribute name = function.getResultAttr(position, graph::kNameAttr);
+      outputs.push_back(
+          steps.getArrayAttr({name ? name : steps.getStringAttr(""), TypeAttr::get(type)}));
+    }
+    function->setAttr(plan::kOutputsAttr, steps.getArrayAttr(outputs));
+    function.removeResAttrsAttr();
+    function.setType(steps.getFunctionType(function.getArgumentTypes(), {}));
+
+    Block &body = function.front();
+    body.clear();
+    body.getOperations().splice(body.end(), bufferOps.getOperations());
+    body.getOperations().splice(body.end(), stepOps.getOperations());
+    OpBuilder::atBlockEnd(&body).create<func::ReturnOp>(steps.getUnknownLoc());
+  }
+
+  func::FuncOp function;
+  const FusionOptions &options;
+  sym::Analyzer facts;
+  Estimates estimates;
+  graph::Sizes sizes;
+  Block bufferOps, stepOps;
+  OpBuilder kernels, buffers, steps;
+  Placements placements;
+  /// By fingerprint.
+  std::map<std::string, kernel::DefOp> defs;
+};
+
+struct FusePass : PassWrapper<FusePass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FusePass)
+
+  explicit FusePass(const FusionOptions &options) : options(options) {}
+  StringRef getArgument() const override { return "fuse"; }
+  StringRef getDescription() const override { return "Make kernels and a plan of steps"; }
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<kernel::KernelDialect, plan::PlanDialect>();
+  }
+
+  void runOnOperation() override {
+    for (func::FuncOp function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
+      PlanBuilder(function, options).run();
+  }
+
+  FusionOptions options;
+};
+
+} // namespace
+} // namespace onnxc::fusion
+
+std::unique_ptr<Pass> onnxc::createFusePass(const FusionOptions &options) {
+  return std::make_unique<fusion::FusePass>(options);
+}

@@ -1,0 +1,314 @@
+#include "passes/fusion/KernelEmitter.h"
+
+#include "ir/kernel/Axes.h"
+
+using namespace mlir;
+
+namespace onnxc::fusion {
+namespace {
+using graph::typeOf;
+using Source = Element::Source;
+
+class Emitter {
+public:
+  Emitter(Group &group, Placements &placements, const FusionOptions &options)
+      : group(group), placements(placements), options(options), b(group.base.getContext()),
+        location(b.getUnknownLoc()) {}
+
+  EmittedKernel run() {
+    Shape none;
+    result.def = b.create<kernel::DefOp>(location, "kernel", none, none, none, none, none,
+                                         ArrayRef<int64_t>(), sym::Cond(), options.approximate);
+    b.setInsertionPointToEnd(body = &result.def->getBodyRegion().emplaceBlock());
+    for (const Group::Store &store : group.stores)
+      emitStore(store);
+    declareAxes();
+    return std::move(result);
+  }
+
+private:
+  void declareAxes() {
+    Shape symbols[2], extents[2];
+    for (const Group::Axis &axis : group.axes()) {
+      if (axis.isInner && !looped.contains(axis.symbol.name()))
+        continue;
+      symbols[axis.isInner].push_back(axis.symbol);
+      extents[axis.isInner].push_back(axis.extent);
+    }
+    result.def->setParallel(symbols[0]);
+    result.def->setParallelExtents(extents[0]);
+    result.def->setInner(symbols[1]);
+    result.def->setInnerExtents(extents[1]);
+  }
+
+  Exprs loopOver(Exprs axes) {
+    looped.merge(Group::axesIn(axes));
+    return axes;
+  }
+
+  Value argumentFor(Value buffer, bool isWritten) {
+    SmallVector<Value> &known = isWritten ? result.writes : result.reads;
+    size_t place = llvm::find(known, buffer) - known.begin();
+    size_t position = place + (isWritten ? result.reads.size() : 0);
+    if (place < known.size())
+      return body->getArgument(position);
+    known.push_back(buffer);
+    kernel::BufferType type = kernel::bufferTypeOf(buffer);
+    Access access = isWritten || type.getAccess() == Access::Weight ? type.getAccess() : Access::Read;
+    return body->insertArgument(position,
+                                kernel::BufferType::get(b.getContext(), access,
+                                                        type.getElementType(), type.getNumElements()),
+                                location);
+  }
+
+  void emitStore(const Group::Store &store) {
+    const Element &element = *store.element;
+    Placement place = placements.of(store.target);
+    Value value = emit(element);
+    if (auto rounded = value.getDefiningOp<kernel::ApplyOp>();
+        rounded && rounded.getFn() == roundingTo(typeOf(store.target).getElementType()))
+      value = rounded.getOperand(0);
+    sym::SymbolSet used = Group::axesIn(element.index);
+    Shape axes;
+    for (const Group::Axis &axis : group.axes())
+      if (axis.isInner && used.contains(axis.symbol.name()))
+        axes.push_back(axis.symbol);
+    sym::Cond mask = group.simplify(element.mask && store.once);
+    b.create<kernel::StoreOp>(location, value, argumentFor(place.buffer, /*isWritten=*/true),
+                              group.simplify(place.view.at(element.index), element.mask), mask,
+                              loopOver(axes));
+  }
+
+  //===- Scalars -===//
+
+  static Type scalarTypeOf(const Element &element) {
+    return kernel::scalarTypeOf(typeOf(element.value).getElementType());
+  }
+
+  static std::optional<ScalarFn> roundingTo(Type element) {
+    if (!graph::isNarrowFloat(element))
+      return std::nullopt;
+    return element.isF16() ? ScalarFn::RoundF16 : ScalarFn::RoundBF16;
+  }
+
+  Value constant(TypedAttr value) {
+    Value &known = constants[value];
+    if (!known)
+      known = b.create<kernel::ConstantOp>(location, value);
+    return known;
+  }
+  Value zero(Type type) { return constant(b.getZeroAttr(type)); }
+
+  Value identityOf(Combiner combiner, Type type) {
+    if (combiner == Combiner::Add || combiner == Combiner::Mul)
+      return combiner == Combiner::Add ? zero(type) : constant(b.getOneAttr(type));
+    bool isLeast = combiner == Combiner::Max;
+    if (isa<FloatType>(type))
+      return constant(b.getFloatAttr(type, isLeast ? -INFINITY : INFINITY));
+    unsigned bits = type.getIntOrFloatBitWidth();
+    bool isSigned = bits > 1 && !type.isUnsignedInteger();
+    APInt least = isSigned ? APInt::getSignedMinValue(bits) : APInt::getZero(bits);
+    return constant(b.getIntegerAttr(type, isLeast ? least : ~least));
+  }
+
+  Value apply(ScalarFn fn, ValueRange inputs) {
+    Type type = graph::isPredicate(fn) ? b.getI1Type() : inputs.back().getType();
+    return b.create<kernel::ApplyOp>(location, type, fn, inputs);
+  }
+
+  Value cast(Value value, Type type) {
+    return value.getType() == type
+               ? value
+               : b.create<kernel::ApplyOp>(location, type, ScalarFn::Cast, value);
+  }
+
+  Value index(const sym::Expr &expr) {
+    if (std::optional<int64_t> value = expr.constant())
+      return constant(b.getI64IntegerAttr(*value));
+    return b.create<kernel::IndexOp>(location, expr, subscriptsIn(expr.symbols()));
+  }
+
+  /// Only where `where` holds does the result matter.
+  Value select(const sym::Cond &condition, const sym::Cond &where, Value ifTrue, Value ifFalse) {
+    sym::Cond test = group.simplify(condition, where);
+    if (test.isTrue() || test.isFalse())
+      return test.isTrue() ? ifTrue : ifFalse;
+    Value holds = b.create<kernel::TestOp>(location, test, subscriptsIn(test.symbols()));
+    return apply(ScalarFn::Select, {holds, ifTrue, ifFalse});
+  }
+
+  SmallVector<Value> subscriptsIn(const sym::SymbolSet &symbols) {
+    SmallVector<Value> values;
+    for (const auto &[name, subscript] : group.subscripts)
+      if (symbols.contains(name))
+        values.push_back(emitSubscript(name, subscript));
+    return values;
+  }
+
+  Value emitSubscript(const std::string &name, const Subscript &subscript) {
+    if (Value known = subscripts.lookup(name))
+      return known;
+    Value position = cast(emit(*subscript.position), b.getI64Type()), first = index(0);
+    Value fromEnd = apply(ScalarFn::Add, {position, index(subscript.extent)});
+    position = apply(ScalarFn::Select, {apply(ScalarFn::Lt, {position, first}), fromEnd, position});
+    position = apply(ScalarFn::Min, {position, index(subscript.extent - 1)});
+    position = apply(ScalarFn::Max, {position, first});
+    return subscripts[name] = b.create<kernel::SubscriptOp>(
+               location, position, sym::Expr::symbol(name), max(subscript.extent, 1));
+  }
+
+  //===- Elements -===//
+
+  Value emit(const Element &element) {
+    if (Value known = values.lookup(&element))
+      return known;
+    Value value;
+    switch (element.source) {
+    case Source::Zero:
+      value = zero(scalarTypeOf(element));
+      break;
+    case Source::Same:
+      value = emit(*element.operands.front());
+      break;
+    case Source::Loaded:
+      value = load(element);
+      break;
+    case Source::Computed:
+      value = TypeSwitch<Operation *, Value>(element.value.getDefiningOp())
+                  .Case<graph::ConstantOp, graph::SizesOp, graph::IotaOp, graph::ElementwiseOp,
+                        graph::PadOp, graph::ConcatOp, graph::ReduceOp, graph::PoolOp,
+                        graph::AttentionOp>([&](auto op) { return compute(element, op); })
+                  .Case<graph::MatmulOp, graph::ConvOp>(
+                      [&](auto) { return dot(element, element.loops); });
+      break;
+    case Source::Undecided:
+      llvm_unreachable("the partition left an element undecided");
+    }
+    return values[&element] = value;
+  }
+
+  /// With `fill` wherever its mask fails.
+  Value emitOr(const Element &element, const sym::Cond &where, Value fill) {
+    Value value = emit(element);
+    if (fill == zero(fill.getType()) && value.getDefiningOp<kernel::LoadOp>())
+      return value;
+    return select(element.mask, where, value, fill);
+  }
+
+  Value load(const Element &element) {
+    Placement place = placements.of(element.value);
+    sym::Cond mask = group.simplify(element.mask);
+    sym::Expr offset = group.simplify(place.view.at(element.index), mask);
+    sym::SymbolSet symbols = offset.symbols();
+    symbols.merge(mask.symbols());
+    SmallVector<Value> used = subscriptsIn(symbols);
+    return b.create<kernel::LoadOp>(location, scalarTypeOf(element),
+                                    argumentFor(place.buffer, /*isWritten=*/false), offset, mask, used);
+  }
+
+  Value compute(const Element &element, graph::ConstantOp op) {
+    Type type = scalarTypeOf(element);
+    if (isa<FloatType>(type))
+      return constant(b.getFloatAttr(type, op.getValue().floatAt(0)));
+    APInt bits(64, op.getValue().intAt(0));
+    return constant(b.getIntegerAttr(type, bits.trunc(type.getIntOrFloatBitWidth())));
+  }
+
+  Value compute(const Element &element, graph::SizesOp op) {
+    Exprs sizes = op.getValues();
+    sym::Expr position = reshapeIndex(element.index, op.getType().getShape(), {std::ssize(sizes)})[0];
+    sym::Expr size = sizes.back();
+    for (int64_t place = std::ssize(sizes) - 1; place-- > 0;)
+      size = sym::select(eq(position, place), sizes[place], size);
+    return cast(index(group.simplify(size, element.mask)), scalarTypeOf(element));
+  }
+
+  Value compute(const Element &element, graph::IotaOp) { return index(element.index.front()); }
+
+  Value compute(const Element &element, graph::ElementwiseOp op) {
+    auto inputs = llvm::map_to_vector(element.operands, [&](Element *e) { return emit(*e); });
+    if (op.getFn() != ScalarFn::Cast && op.getFn() != ScalarFn::Convert)
+      return apply(op.getFn(), inputs);
+    Value value = cast(inputs.front(), scalarTypeOf(element));
+    Type to = op.getType().getElementType();
+    std::optional<ScalarFn> rounding = roundingTo(to);
+    bool rounds = op.getFn() == ScalarFn::Cast && to != typeOf(op.getOperand(0)).getElementType();
+    return rounds && rounding ? apply(*rounding, value) : value;
+  }
+
+  Value compute(const Element &element, graph::PadOp) {
+    return emitOr(*element.operands[0], element.mask, emit(*element.operands[1]));
+  }
+
+  Value compute(const Element &element, graph::ConcatOp) {
+    Value value;
+    for (size_t part = element.operands.size(); part-- > 0;) {
+      if (element.operands[part]->source == Source::Zero)
+        continue;
+      Value own = emit(*element.operands[part]);
+      value = value ? select(element.conditions[part], element.mask, own, value) : own;
+    }
+    return value ? value : zero(scalarTypeOf(element));
+  }
+
+  Value reduce(Combiner combiner, Value input, Exprs axes) {
+    return axes.empty() ? input
+                        : b.create<kernel::ReduceOp>(location, combiner, input, loopOver(axes));
+  }
+
+  Value compute(const Element &element, graph::ReduceOp op) {
+    return reduce(op.getCombiner(), emit(*element.operands[0]), element.loops);
+  }
+
+  Value compute(const Element &element, graph::PoolOp op) {
+    Value identity = identityOf(op.getCombiner(), scalarTypeOf(element));
+    return reduce(op.getCombiner(), emitOr(*element.operands[0], {}, identity), element.loops);
+  }
+
+  Factors factorsOf(const Element &factor) const {
+    Type type = typeOf(factor.value).getElementType();
+    if (graph::isNarrowFloat(type))
+      return type.isF16() ? Factors::F16 : Factors::BF16;
+    return type.isF32() && options.allowTf32 ? Factors::TF32 : Factors::Exact;
+  }
+
+  /// Of the element's first two operands.
+  Value dot(const Element &element, Exprs axes) {
+    Value none = zero(scalarTypeOf(element));
+    Value lhs = emitOr(*element.operands[0], {}, none), rhs = emitOr(*element.operands[1], {}, none);
+    if (axes.empty())
+      return apply(ScalarFn::Mul, {lhs, rhs});
+    return b.create<kernel::DotOp>(location, factorsOf(*element.operands[0]), lhs, rhs, loopOver(axes));
+  }
+
+  Value compute(const Element &element, graph::AttentionOp op) {
+    Type type = scalarTypeOf(element);
+    Value scale = constant(b.getFloatAttr(type, op.getScale().convertToDouble()));
+    Value score = apply(ScalarFn::Mul, {dot(element, element.scoreLoops), scale});
+    if (op.getBias())
+      score = apply(ScalarFn::Add, {score, cast(emit(*element.operands[3]), type)});
+    Value value = emit(*element.operands[2]);
+    return b.create<kernel::AttendOp>(location, factorsOf(*element.operands[2]), score, value,
+                                      loopOver(element.loops), op.getNanIsZero());
+  }
+
+  Group &group;
+  Placements &placements;
+  const FusionOptions &options;
+  OpBuilder b;
+  Location location;
+  Block *body = nullptr;
+  EmittedKernel result;
+  sym::SymbolSet looped;
+  DenseMap<const Element *, Value> values;
+  DenseMap<Attribute, Value> constants;
+  llvm::StringMap<Value> subscripts;
+};
+
+} // namespace
+
+EmittedKernel emitKernel(Group &group, Placements &placements, const FusionOptions &options) {
+  return Emitter(group, placements, options).run();
+}
+
+} // namespace onnxc::fusion

@@ -1,0 +1,19 @@
+// Writes a group as a kernel.def.
+#pragma once
+
+#include "passes/Passes.h"
+#include "passes/fusion/Group.h"
+#include "passes/fusion/Placements.h"
+
+namespace onnxc::fusion {
+
+struct EmittedKernel {
+  /// In no block yet. It knows nothing about its sizes, and its axes have the group's names.
+  mlir::OwningOpRef<kernel::DefOp> def;
+  /// The plan's buffers for its arguments.
+  llvm::SmallVector<mlir::Value> reads, writes;
+};
+
+EmittedKernel emitKernel(Group &group, Placements &placements, const FusionOptions &options);
+
+} // namespace onnxc::fusion

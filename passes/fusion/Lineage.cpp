@@ -1,0 +1,126 @@
+#include "passes/fusion/Lineage.h"
+
+#include "ir/library/LibraryOps.h"
+#include "passes/layout/Strides.h"
+
+using namespace mlir;
+
+namespace onnxc::fusion {
+using namespace graph;
+
+/// A load with its address, in scalar operations.
+static constexpr double kLoadWork = 2;
+/// Shared operands count once for each use, which would otherwise grow without bound.
+static constexpr double kMaxWork = 1000, kMaxReadsPerElement = 64;
+static constexpr size_t kMaxFunnelOps = 64;
+
+bool isAnchor(Operation *op) { return isa<ConvOp, MatmulOp, PoolOp, AttentionOp>(op); }
+
+static bool isHeavy(Operation *op) {
+  return isAnchor(op) || isa<ReduceOp, library::LibraryCall>(op);
+}
+
+static double workOf(Operation *op) {
+  constexpr double kSlowFunction = 8;
+  if (isa<PadOp, ConcatOp, GatherOp>(op))
+    return kLoadWork * op->getNumOperands();
+  auto elementwise = dyn_cast<ElementwiseOp>(op);
+  if (!elementwise)
+    return 0;
+  ScalarFn fn = elementwise.getFn();
+  bool isSlow = (fn >= ScalarFn::Sqrt && fn <= ScalarFn::Sigmoid) ||
+                (fn >= ScalarFn::Div && fn <= ScalarFn::Pow);
+  return isSlow ? kSlowFunction : 1;
+}
+
+Lineage::Lineage(func::FuncOp function, const Estimates &estimates) : estimates(estimates) {
+  for (Value argument : function.getArguments())
+    ancestries[argument] = {};
+  for (Operation &op : function.front().without_terminator()) {
+    positions[&op] = ops.size();
+    ops.push_back(&op);
+    Ancestry ancestry = derive(&op);
+    estimateCost(&op, ancestry);
+    ancestries[op.getResult(0)] = ancestry;
+  }
+
+  auto rank = [&](Operation *op) {
+    const Ancestry &ancestry = of(op->getResult(0));
+    return std::pair(ancestry.latest ? positionOf(ancestry.latest) + 1 : 0, !ancestry.isEpilogue);
+  };
+  llvm::stable_sort(ops, [&](Operation *a, Operation *b) { return rank(a) < rank(b); });
+  for (auto [position, op] : llvm::enumerate(ops))
+    positions[op] = position;
+}
+
+double Lineage::bytesOf(Value value) const {
+  return static_cast<double>(estimates.elements(value)) *
+         static_cast<double>(byteWidth(typeOf(value).getElementType()));
+}
+
+Ancestry Lineage::derive(Operation *op) const {
+  if (isHeavy(op))
+    return {.latest = op,
+            .isEpilogue = isAnchor(op),
+            .isFunnel = isAnchor(op),
+            .lastView = op,
+            .followsReduction = isa<ReduceOp>(op)};
+
+  Ancestry result;
+  for (Value operand : op->getOperands())
+    if (Operation *latest = of(operand).latest)
+      if (!result.latest || positionOf(latest) > positionOf(result.latest))
+        result.latest = latest;
+  result.isEpilogue = result.latest && isa<ElementwiseOp, ReshapeOp, TransposeOp>(op);
+  for (Value operand : op->getOperands()) {
+    const Ancestry &before = of(operand);
+    if (!before.latest || before.latest != result.latest)
+      continue;
+    result.isEpilogue &= before.isEpilogue && llvm::is_contained({before.lastView, {}}, result.lastView);
+    result.lastView = before.lastView;
+    result.followsReduction |=
+        before.followsReduction && !operand.getDefiningOp()->hasAttr(layout::kStoredAttr);
+  }
+  if (!isa<ElementwiseOp>(op))
+    result.lastView = op;
+  result.isFunnel = result.isEpilogue && isFunnel(op, result.latest);
+  return result;
+}
+
+bool Lineage::isFunnel(Operation *op, Operation *anchor) const {
+  llvm::SetVector<Operation *> between;
+  between.insert(op);
+  for (size_t next = 0; next < between.size(); ++next) {
+    if (between.size() > kMaxFunnelOps)
+      return false;
+    if (next > 0 && of(between[next]->getResult(0)).isFunnel)
+      continue;
+    for (Value operand : between[next]->getOperands())
+      if (of(operand).latest == anchor)
+        between.insert(operand.getDefiningOp());
+  }
+  return llvm::all_of(llvm::drop_begin(between), [&](Operation *member) {
+    return llvm::all_of(member->getUsers(), [&](Operation *user) { return between.contains(user); });
+  });
+}
+
+void Lineage::estimateCost(Operation *op, Ancestry &ancestry) const {
+  if (isHeavy(op))
+    return;
+  ancestry.work = workOf(op);
+  for (Value operand : op->getOperands()) {
+    Operation *producer = operand.getDefiningOp();
+    const Ancestry &before = of(operand);
+    if (splatOf(operand))
+      continue;
+    bool isLoaded = !producer || isHeavy(producer) || isa<ConstantOp>(producer) ||
+                    producer->hasAttr(layout::kStoredAttr) || before.isFunnel;
+    ancestry.work += isLoaded ? kLoadWork : before.work;
+    double read = isLoaded ? bytesOf(operand) : before.bytes;
+    ancestry.bytes += isa<SliceOp, GatherOp>(op) ? std::min(read, bytesOf(op->getResult(0))) : read;
+  }
+  ancestry.work = std::min(ancestry.work, kMaxWork);
+  ancestry.bytes = std::min(ancestry.bytes, kMaxReadsPerElement * bytesOf(op->getResult(0)));
+}
+
+} // namespace onnxc::fusion

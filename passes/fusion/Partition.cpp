@@ -1,0 +1,326 @@
+// Visits each op after all its users, when it is known which kernels need which of its elements.
+// Each is then computed in place, which passes the need on to the operands, or loaded.
+//
+// No cycle can form: a value is stored by a group that comes before all that load it.
+#include "passes/fusion/Partition.h"
+
+#include "ir/library/LibraryOps.h"
+#include "passes/fusion/Compose.h"
+#include "passes/fusion/Lineage.h"
+#include "passes/fusion/Rows.h"
+#include "passes/layout/Strides.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+
+namespace onnxc::fusion {
+namespace {
+using namespace graph;
+using Source = Element::Source;
+using Needs = SmallVector<Element *>;
+
+/// Costs are in bytes of memory traffic that take as long.
+constexpr double kLaunchCost = 2e6, kWorkCost = 0.1;
+/// About as many blocks repeat what comes before a matmul with few rows.
+constexpr double kBlocksOfFewRows = 128;
+/// These bound a kernel's code.
+constexpr size_t kMaxGroupElements = 600, kMaxCopiesInGroup = 8;
+
+class Partitioner {
+public:
+  Partitioner(func::FuncOp function, sym::Analyzer &facts, const Estimates &estimates)
+      : function(function), facts(facts), estimates(estimates), lineage(function, estimates) {}
+
+  std::vector<std::unique_ptr<Group>> run() {
+    for (Operation *op : llvm::reverse(lineage.order()))
+      visit(op);
+    for (Value argument : function.getArguments())
+      load(takeNeeds(argument));
+    llvm::stable_sort(groups, [](const auto &a, const auto &b) { return a->position < b->position; });
+    return std::move(groups);
+  }
+
+private:
+  void visit(Operation *op) {
+    Value value = op->getResult(0);
+    Needs needs = takeNeeds(value);
+    bool mustStore = op->hasAttr(layout::kStoredAttr);
+    if (typeOf(value).getNumElements().is(0) || (needs.empty() && !mustStore))
+      return;
+    if (auto constant = dyn_cast<ConstantOp>(op))
+      return constant.getValue().isSplat() ? compute(needs) : load(needs);
+    if (op->hasAttr(layout::kInPlaceAttr))
+      return load(needs);
+    if (auto call = dyn_cast<library::LibraryCall>(op))
+      return addFallback(call, needs);
+    if (layout::isView(op) || op->hasAttr(layout::kPrologueAttr))
+      return compute(needs);
+    if (lineage.of(value).isEpilogue)
+      return visitEpilogue(op, needs, mustStore);
+
+    Element *host = findHost(value, needs);
+    if (!mustStore && canRecompute(op, needs) &&
+        isCheaperToRecompute(value, needs, host ? 0 : kLaunchCost))
+      return compute(needs);
+    if (!host) {
+      Group &group = addGroup(value, lineage.positionOf(op));
+      host = needs.emplace_back(&group.addRoot(value, group.baseIndex));
+    }
+    store(*host, needs);
+  }
+
+  /// Simplified, and each only once.
+  Needs takeNeeds(Value value) {
+    Needs all = std::move(pending[value]), distinct;
+    pending.erase(value);
+    // Simplifying one may split an axis of another.
+    while (!llvm::all_of(all, [](Element *element) { return element->isSimplified; }))
+      for (Element *element : all)
+        element->group->simplify(*element);
+    DenseMap<Group *, Needs> byGroup;
+    for (Element *element : all) {
+      Needs &others = byGroup[element->group];
+      auto *same = llvm::find_if(others, [&](Element *other) {
+        return other->index == element->index && other->mask == element->mask;
+      });
+      if (element->mask.isFalse() || typeOf(value).getNumElements().is(0)) {
+        element->source = Source::Zero;
+      } else if (same != others.end()) {
+        element->source = Source::Same;
+        element->operands = {*same};
+      } else {
+        others.push_back(element);
+        distinct.push_back(element);
+      }
+    }
+    return distinct;
+  }
+
+  Group &addGroup(Value base, size_t position) {
+    return *groups.emplace_back(std::make_unique<Group>(base, position, facts, estimates));
+  }
+
+  static void load(ArrayRef<Element *> needs) {
+    for (Element *element : needs)
+      element->source = Source::Loaded;
+  }
+
+  void compute(ArrayRef<Element *> needs) {
+    for (Element *element : needs) {
+      Group &group = *element->group;
+      Operation *op = element->value.getDefiningOp();
+      std::optional<Shape> row;
+      if (auto reduce = dyn_cast<ReduceOp>(op); reduce && !group.anchor) {
+        group.rowAxes = Group::axesIn(element->index);
+        row = walkedRow(*element, reduce);
+      }
+      if (!isa<ConstantOp>(op))
+        group.locations.insert(op->getLoc());
+      auto need = [&](Element &operand) { pending[operand.value].push_back(&operand); };
+      compose(*element, estimates, need, row);
+    }
+  }
+
+  /// The host's group computes and stores the value, and the others load it.
+  void store(Element &host, ArrayRef<Element *> needs) {
+    Group &group = *host.group;
+    sym::Cond once;
+    sym::SymbolSet used = Group::axesIn(host.index);
+    if (host.isFactor)
+      for (const Group::Axis &axis : group.axes())
+        if (axis.isRoot && !used.contains(axis.symbol.name()))
+          once = once && sym::eq(axis.symbol, 0);
+    group.stores.push_back({&host, host.value, once});
+    for (Element *element : needs)
+      element->group == &group ? compute(element) : load(element);
+  }
+
+  void addFallback(library::LibraryCall call, ArrayRef<Element *> needs) {
+    load(needs);
+    Value result = call->getResult(0);
+    Group &group = addGroup(result, lineage.positionOf(call));
+    group.anchor = call;
+    Operation *before = call->getPrevNode();
+    OpBuilder inserter(call);
+    graph::Builder builder(inserter, call.getLoc(), facts);
+    Value expanded = call.expand(builder);
+    Element &root = group.addRoot(expanded, group.baseIndex);
+    group.stores.push_back({&root, result, {}});
+    pending[expanded].push_back(&root);
+    for (Operation *op = call->getPrevNode(); op != before; op = op->getPrevNode()) {
+      Needs inside = takeNeeds(op->getResult(0));
+      auto constant = dyn_cast<ConstantOp>(op);
+      constant && !constant.getValue().isSplat() ? load(inside) : compute(inside);
+    }
+  }
+
+  //===- Anchors and their epilogues -===//
+
+  void visitEpilogue(Operation *op, Needs &needs, bool mustStore) {
+    Value value = op->getResult(0);
+    const Ancestry &ancestry = lineage.of(value);
+    Group *&own = groupOfAnchor[ancestry.latest];
+    if (!own && !mustStore && ancestry.isFunnel && isSibling(ancestry.latest, needs))
+      own = needs.front()->group;
+    Needs foreign = llvm::filter_to_vector<6>(needs, [&](Element *e) { return e->group != own; });
+    if (!mustStore && foreign.empty())
+      return compute(needs);
+    bool isBestPlace = ancestry.isFunnel && !widens(op);
+    if (!mustStore && !isBestPlace && canRecompute(op, foreign) &&
+        isCheaperToRecompute(value, foreign, /*launchCost=*/0))
+      return compute(needs);
+
+    if (!own) {
+      own = &addGroup(ancestry.latest->getResult(0), lineage.positionOf(ancestry.latest));
+      own->anchor = ancestry.latest;
+    }
+    Element &root = own->addRoot(value, forwardIndex(value, *own));
+    pending[value] = std::move(needs);
+    pending[value].insert(pending[value].begin(), &root);
+    store(root, takeNeeds(value));
+  }
+
+  bool widens(Operation *op) const {
+    return !isAnchor(op) && op->getNumOperands() == 1 &&
+           lineage.bytesOf(op->getResult(0)) > lineage.bytesOf(op->getOperand(0));
+  }
+
+  /// Two matmuls with few rows whose results meet, as in a gated unit, share a kernel.
+  bool isSibling(Operation *anchor, ArrayRef<Element *> needs) const {
+    if (needs.size() != 1 || !isa<MatmulOp>(anchor) || !estimates.hasFewRows(anchor))
+      return false;
+    const Element &need = *needs.front();
+    Operation *other = need.group->anchor;
+    return isa_and_nonnull<MatmulOp>(other) && !need.isFactor && need.mask.isTrue() &&
+           anchor->getOperand(0) == other->getOperand(0) &&
+           anchor->getOperand(1).getType() == other->getOperand(1).getType() &&
+           need.group->coversOnce(need.index, typeOf(need.value).getShape());
+  }
+
+  /// Where the anchor's element at the group's point ends up in `value`.
+  Shape forwardIndex(Value value, Group &group) const {
+    Operation *view = lineage.of(value).lastView;
+    if (view == group.anchor)
+      return group.baseIndex;
+    Shape index = forwardIndex(view->getOperand(0), group);
+    if (auto transpose = dyn_cast<TransposeOp>(view))
+      return applyPermutation(Exprs(index), transpose.getPerm());
+    index = reshapeIndex(index, typeOf(view->getOperand(0)).getShape(), typeOf(value).getShape());
+    for (sym::Expr &subscript : index)
+      subscript = group.simplify(subscript, group.baseMask);
+    return index;
+  }
+
+  //===- Storing against recomputing -===//
+
+  /// An element of the first group to need the value, if that group can store it on the side.
+  Element *findHost(Value value, ArrayRef<Element *> needs) const {
+    if (needs.empty())
+      return nullptr;
+    Group *first = (*llvm::min_element(needs, [](Element *a, Element *b) {
+                     return a->group->position < b->group->position;
+                   }))->group;
+    Needs inFirst = llvm::filter_to_vector<6>(needs, [&](Element *e) { return e->group == first; });
+    if (!canRecompute(value.getDefiningOp(), inFirst))
+      return nullptr;
+    for (Element *element : inFirst)
+      if (element->mask.isTrue() && first->coversOnce(element->index, typeOf(value).getShape()) &&
+          (first->anchor ? ridesAlong(*element)
+                         : std::ranges::includes(Group::axesIn(element->index), first->rootAxes())))
+        return element;
+    return nullptr;
+  }
+
+  /// Attention with few queries copies the cache that it reads anyway.
+  bool ridesAlong(const Element &element) const {
+    const Group &group = *element.group;
+    if (!isa<AttentionOp>(group.anchor) || !estimates.hasFewRows(group.anchor) ||
+        !element.isFactor || !element.value.getDefiningOp()->hasAttr(layout::kStoredAttr))
+      return false;
+    sym::SymbolSet used = Group::axesIn(element.index);
+    return llvm::all_of(group.axes(), [&](const Group::Axis &axis) {
+      return !axis.isRoot || used.contains(axis.symbol.name()) || facts.canProve(axis.extent >= 1);
+    });
+  }
+
+  bool canRecompute(Operation *op, ArrayRef<Element *> needs) const {
+    DenseMap<Group *, size_t> copies;
+    for (Element *element : needs)
+      if (++copies[element->group] > kMaxCopiesInGroup ||
+          element->group->size() > kMaxGroupElements)
+        return false;
+    if (!lineage.of(op->getResult(0)).followsReduction)
+      return true;
+    // A reduction is worth repeating only before matmuls that wait for their weights anyway.
+    if (copies.size() > 1 && llvm::any_of(needs, [](Element *e) { return !e->group->anchor; }))
+      return false;
+    return llvm::all_of(needs, [&](Element *element) { return canHostReduction(*element); });
+  }
+
+  /// For values after the reduction this looks ahead. Where the reduction could not follow, it is
+  /// better to store the value, whose kernel can then take it.
+  bool canHostReduction(const Element &element) const {
+    auto reduce = cast<ReduceOp>(lineage.of(element.value).latest);
+    TensorType type = typeOf(element.value), input = typeOf(reduce.getInput());
+    const Group &group = *element.group;
+    if (element.value == reduce)
+      return canHostRow(element, element.index, reduce, estimates) &&
+             (group.anchor || Group::axesIn(element.index) == group.rootAxes() ||
+              walksOtherAxes(element, reduce));
+    if (type.getNumElements() == reduce.getType().getNumElements())
+      return canHostRow(element, element.index, reduce, estimates);
+    if (type.getShape() == input.getShape()) {
+      Shape row = element.index;
+      for (int64_t axis : reduce.getAxes())
+        row[axis] = 0;
+      return canHostRow(element, row, reduce, estimates);
+    }
+    return !group.anchor || (element.isFactor && estimates.hasFewRows(group.anchor));
+  }
+
+  /// Whether the row's walk takes all the root axes that the reduction's result does not use.
+  static bool walksOtherAxes(const Element &element, ReduceOp reduce) {
+    std::optional<Shape> row = walkedRow(element, reduce);
+    return row && std::ranges::includes(Group::axesIn(*row), element.group->rootAxes());
+  }
+
+  bool isCheaperToRecompute(Value value, ArrayRef<Element *> needs, double launchCost) const {
+    const Ancestry &ancestry = lineage.of(value);
+    auto elements = static_cast<double>(estimates.elements(value));
+    // What is the same along a row is computed once for it.
+    if (ancestry.followsReduction && elements <= estimates.elements(ancestry.latest->getResult(0)))
+      return true;
+    double evaluations = 0;
+    llvm::SmallPtrSet<Group *, 4> users;
+    for (Element *element : needs) {
+      users.insert(element->group);
+      Operation *anchor = element->group->anchor;
+      bool isShared = anchor && element->isFactor && estimates.hasFewRows(anchor);
+      evaluations += std::min(element->evaluations,
+                              isShared ? elements * kBlocksOfFewRows : element->evaluations);
+    }
+    auto kernels = static_cast<double>(users.size());
+    double own = lineage.bytesOf(value);
+    double recomputing = (kernels - 1) * ancestry.bytes +
+                         std::max(evaluations - elements, 0.0) * ancestry.work * kWorkCost;
+    return recomputing <= launchCost + own * (kernels + (launchCost > 0));
+  }
+
+  func::FuncOp function;
+  sym::Analyzer &facts;
+  const Estimates &estimates;
+  Lineage lineage;
+  std::vector<std::unique_ptr<Group>> groups;
+  DenseMap<Operation *, Group *> groupOfAnchor;
+  DenseMap<Value, Needs> pending;
+};
+
+} // namespace
+
+std::vector<std::unique_ptr<Group>> partition(func::FuncOp function, sym::Analyzer &facts,
+                                              const Estimates &estimates) {
+  return Partitioner(function, facts, estimates).run();
+}
+
+} // namespace onnxc::fusion

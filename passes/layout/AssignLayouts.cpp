@@ -1,0 +1,244 @@
+// Gives every tensor the order of axes that it has if it is stored, and marks those that must be.
+//
+// Convolutions make channels-last results, and other ops follow their operands. An op with a need
+// reads its operand as a strided view where some order of the view's base allows that, so that the
+// producer writes the layout in the first place. Only otherwise is a copy made: a cast to the same
+// type, which fusion may still fold into the producer.
+#include "ir/library/LibraryOps.h"
+#include "passes/graph/Match.h"
+#include "passes/layout/Needs.h"
+#include "passes/plan/Passes.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+
+namespace onnxc::layout {
+namespace {
+using namespace graph;
+
+/// With more axes of a size other than 1, only the usual orders are tried.
+constexpr size_t kMaxPermutedAxes = 4;
+
+class LayoutAssigner {
+public:
+  explicit LayoutAssigner(func::FuncOp function)
+      : function(function), facts(analyzerFor(function)), estimates(function),
+        builder(function.getContext()) {}
+
+  void run() {
+    Block &body = function.front();
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body.without_terminator()))) {
+      for (OpOperand &operand : op->getOpOperands())
+        if (std::optional<Need> need = needOf(operand, facts, estimates))
+          satisfy(operand, *need);
+      setOrder(op->getResult(0), naturalOrder(op));
+      if (isa<library::LibraryCall>(op))
+        op->setAttr(kStoredAttr, builder.getUnitAttr());
+    }
+    for (OpOperand &output : body.getTerminator()->getOpOperands())
+      placeOutput(output);
+    for (ConcatOp concat : body.getOps<ConcatOp>())
+      if (canWriteInPlace(concat))
+        writeInPlace(concat);
+  }
+
+private:
+  void setOrder(Value value, const Order &order) {
+    if (llvm::is_sorted(order))
+      value.getDefiningOp()->removeAttr(kOrderAttr);
+    else
+      value.getDefiningOp()->setAttr(kOrderAttr, builder.getDenseI64ArrayAttr(order));
+  }
+
+  void store(Value value, const Order &order) {
+    if (isa<BlockArgument>(value))
+      return;
+    setOrder(value, order);
+    value.getDefiningOp()->setAttr(kStoredAttr, builder.getUnitAttr());
+    settled.insert(value);
+  }
+
+  Order naturalOrder(Operation *op) {
+    int64_t rank = typeOf(op->getResult(0)).getRank();
+    if (isa<ConvOp, library::Convolution>(op))
+      return channelsLast(rank);
+    if (isa<AttentionOp, library::Attention>(op))
+      return attentionOrder();
+    if (auto transpose = dyn_cast<TransposeOp>(op)) {
+      SmallVector<int64_t> inverse = invertPermutationVector(transpose.getPerm());
+      return llvm::map_to_vector<4>(orderOf(transpose.getInput()),
+                                    [&](int64_t axis) { return inverse[axis]; });
+    }
+    if (auto reshapeOp = dyn_cast<ReshapeOp>(op))
+      return orderAfter(reshapeOp);
+    if (isa<SliceOp, BroadcastOp, PadOp, ReduceOp, PoolOp>(op))
+      return orderOf(op->getOperand(0));
+    if (isa<ElementwiseOp, ConcatOp>(op))
+      return orderOf(leadingOperand(op));
+    return rowMajor(rank);
+  }
+
+  Order orderAfter(ReshapeOp op) {
+    Exprs from = typeOf(op.getInput()).getShape(), to = op.getType().getShape();
+    Order order = rowMajor(op.getType().getRank());
+    if (auto view = reshape(dense(from, orderOf(op.getInput())), from, to, facts))
+      llvm::stable_sort(order, [&](int64_t a, int64_t b) {
+        return estimates.of(view->strides[a]) > estimates.of(view->strides[b]);
+      });
+    // Axes of size 1 alone make no other layout.
+    return isDense(dense(to, order), to, rowMajor(op.getType().getRank()), facts)
+               ? rowMajor(op.getType().getRank())
+               : order;
+  }
+
+  /// The one that reads the most memory; among equals, one that is not merely row-major.
+  Value leadingOperand(Operation *op) {
+    auto rankOf = [&](Value operand) {
+      Value compact = beforeBroadcast(operand);
+      return std::tuple(!constantOf(compact), estimates.elements(compact),
+                        !llvm::is_sorted(orderOf(operand)));
+    };
+    return *llvm::max_element(op->getOperands(),
+                              [&](Value a, Value b) { return rankOf(a) < rankOf(b); });
+  }
+
+  SmallVector<Order> possibleOrders(Value base, const Order &preferred) {
+    SmallVector<Order> orders = {orderOf(base)};
+    if (isa<BlockArgument>(base) || settled.contains(base))
+      return orders;
+    TensorType type = typeOf(base);
+    if (static_cast<int64_t>(preferred.size()) == type.getRank())
+      orders.insert(constantOf(base) ? orders.begin() : orders.end(), preferred);
+    orders.append({rowMajor(type.getRank()), channelsLast(type.getRank())});
+
+    Order order = rowMajor(type.getRank());
+    auto *varying = std::stable_partition(order.begin(), order.end(),
+                                          [&](int64_t axis) { return type.getDim(axis).is(1); });
+    if (static_cast<size_t>(order.end() - varying) <= kMaxPermutedAxes)
+      while (std::next_permutation(varying, order.end()))
+        orders.push_back(order);
+    return orders;
+  }
+
+  /// Stores the chain's base in an order that meets the need, if there is one.
+  bool storeBase(const ViewChain &chain, const Need &need) {
+    Operation *producer = chain.base.getDefiningOp();
+    for (const Order &order : possibleOrders(chain.base, need.best)) {
+      Strided whole = dense(typeOf(chain.base).getShape(), order);
+      std::optional<Strided> view = chain.follow(whole, facts);
+      if (!view || !need.accepts(*view))
+        continue;
+      if (isa_and_nonnull<library::LibraryCall>(producer) &&
+          !needOfResult(producer, facts).accepts(whole))
+        continue;
+      store(chain.base, order);
+      return true;
+    }
+    return false;
+  }
+
+  void satisfy(OpOperand &operand, const Need &need) {
+    ViewChain chain(operand.get());
+    if (need.kind == Need::Kind::IfConstant && !constantOf(chain.base))
+      return;
+    if (markPrologue(operand, need) || storeBase(chain, need))
+      return;
+    if (need.kind == Need::Kind::Strict)
+      storeCopy(operand, need);
+    else
+      store(chain.base, orderOf(chain.base));
+  }
+
+  /// A scale for each channel, as in squeeze-and-excite, would otherwise be a pass of its own over
+  /// a tensor that is stored anyway.
+  bool markPrologue(OpOperand &operand, const Need &need) {
+    auto conv = dyn_cast<ConvOp>(operand.getOwner());
+    ElementwiseOp scaled = definedBy(operand.get(), ScalarFn::Mul);
+    if (!conv || operand.getOperandNumber() != 0 || !scaled || !scaled->hasOneUse() ||
+        !sym::product(typeOf(conv.getWeight()).getShape().drop_front(2)).is(1))
+      return false;
+    Value data = leadingOperand(scaled), scale = beforeBroadcast(otherOperand(scaled, data));
+    if (constantOf(scale) || !sym::product(typeOf(scale).getShape().drop_front(2)).is(1) ||
+        estimates.elements(scale) == estimates.elements(data) || !storeBase(ViewChain(data), need))
+      return false;
+    Value base = ViewChain(scale).base;
+    store(base, orderOf(base));
+    scaled->setAttr(kPrologueAttr, builder.getUnitAttr());
+    return true;
+  }
+
+  void storeCopy(OpOperand &operand, const Need &need) {
+    Value value = operand.get();
+    Operation *producer = value.getDefiningOp();
+    bool isOutput = isa<func::ReturnOp>(operand.getOwner());
+    Value &copy = copies[{value, builder.getDenseI64ArrayAttr(need.best)}];
+    if (!copy || isOutput) {
+      builder.setInsertionPointAfterValue(value);
+      if (constantOf(value) && !isOutput)
+        copy = builder.clone(*producer)->getResult(0);
+      else
+        copy = builder.create<ElementwiseOp>(builder.getUnknownLoc(), value.getType(),
+                                             ScalarFn::Cast, value);
+      store(copy, need.best);
+    }
+    operand.set(copy);
+  }
+
+  void placeOutput(OpOperand &output) {
+    Need need = needOfOutput(output.get(), facts);
+    ViewChain chain(output.get());
+    Operation *producer = chain.base.getDefiningOp();
+    bool isWhole = llvm::all_of(chain.views, llvm::IsaPred<ReshapeOp, TransposeOp>);
+    if (!producer || isa<ConstantOp>(producer) || producer->hasAttr(kOutputAttr) || !isWhole ||
+        !storeBase(chain, need)) {
+      storeCopy(output, need);
+      producer = output.get().getDefiningOp();
+    }
+    producer->setAttr(kOutputAttr, builder.getI64IntegerAttr(output.getOperandNumber()));
+  }
+
+  /// Whether a generated convolution, matmul or pool can write the value as part of its own work.
+  static bool endsAKernel(Value value, int depth = 0) {
+    constexpr int kMaxEpilogueDepth = 6;
+    Operation *op = value.getDefiningOp();
+    if (!op || op->hasAttr(kStoredAttr) || depth > kMaxEpilogueDepth)
+      return false;
+    return isa<ConvOp, MatmulOp, PoolOp>(op) ||
+           (isa<ElementwiseOp>(op) && llvm::any_of(op->getOperands(), [&](Value operand) {
+              return endsAKernel(operand, depth + 1);
+            }));
+  }
+
+  bool canWriteInPlace(ConcatOp concat) {
+    return concat->hasAttr(kStoredAttr) && llvm::all_of(concat.getInputs(), [&](Value part) {
+             Operation *op = part.getDefiningOp();
+             if (!part.hasOneUse() || !isa_and_nonnull<library::Matmul>(op))
+               return part.hasOneUse() && endsAKernel(part);
+             return needOfResult(op, facts).accepts(
+                 dense(concat.getType().getShape(), orderOf(concat)));
+           });
+  }
+
+  void writeInPlace(ConcatOp concat) {
+    concat->setAttr(kInPlaceAttr, builder.getUnitAttr());
+    for (Value part : concat.getInputs())
+      store(part, orderOf(concat));
+  }
+
+  func::FuncOp function;
+  sym::Analyzer facts;
+  Estimates estimates;
+  OpBuilder builder;
+  /// Something relies on their order.
+  DenseSet<Value> settled;
+  DenseMap<std::pair<Value, Attribute>, Value> copies;
+};
+
+} // namespace
+} // namespace onnxc::layout
+
+std::unique_ptr<Pass> onnxc::createAssignLayoutsPass() {
+  return createRewritePass("assign-layouts", "Choose the order of each stored tensor's axes",
+                           [](Rewriter &r) { layout::LayoutAssigner(r.function()).run(); });
+}

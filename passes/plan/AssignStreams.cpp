@@ -1,0 +1,65 @@
+// Puts independent steps on different streams, so that they run side by side.
+//
+// Each step goes where a simulation lets it start first. A step that fills the GPU gains nothing
+// from company and would keep more buffers alive, so it stays on stream 0.
+#include "passes/layout/Estimates.h"
+#include "passes/plan/Passes.h"
+#include "passes/plan/Timeline.h"
+
+using namespace mlir;
+
+namespace onnxc::plan {
+namespace {
+
+constexpr size_t kStreams = 4;
+/// In microseconds. A wait for another stream cannot overlap the kernel's start, as one in its own can.
+constexpr double kLaunchTime = 2, kWaitTime = 1, kFillingTime = 12;
+constexpr double kFlopsPerMicrosecond = 4e8, kBytesPerMicrosecond = 2.5e6;
+
+double durationOf(StepOp step, const Estimates &estimates) {
+  return kLaunchTime + std::max(static_cast<double>(estimates.of(step.getFlops())) / kFlopsPerMicrosecond,
+                                static_cast<double>(estimates.of(step.getBytes())) / kBytesPerMicrosecond);
+}
+
+void assignStreams(func::FuncOp function) {
+  Estimates estimates(function);
+  SmallVector<StepOp> steps(function.getOps<StepOp>());
+  DenseMap<Value, Uses> uses = usesOf(steps);
+  Timeline timeline;
+  std::array<double, kStreams> freeAt = {};
+  std::vector<double> ends;
+  for (StepOp step : steps) {
+    SmallVector<int64_t> needed;
+    for (Value buffer : readsOf(step))
+      needed.append(uses[buffer].writers);
+    auto startOn = [&](size_t stream) {
+      double start = freeAt[stream];
+      for (int64_t earlier : needed)
+        start = std::max(start, ends[earlier] + (steps[earlier].getStream() == stream ? 0 : kWaitTime));
+      return start;
+    };
+    double duration = durationOf(step, estimates);
+    size_t stream = 0;
+    for (size_t other = 1; other < kStreams && duration < kFillingTime; ++other)
+      if (startOn(other) < startOn(stream))
+        stream = other;
+    ends.push_back(freeAt[stream] = startOn(stream) + duration);
+    step.setStream(stream);
+    step.setAfter(timeline.append(static_cast<int64_t>(stream), needed));
+  }
+}
+
+struct AssignStreamsPass : PassWrapper<AssignStreamsPass, OperationPass<func::FuncOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(AssignStreamsPass)
+
+  StringRef getArgument() const override { return "assign-streams"; }
+  StringRef getDescription() const override { return "Run independent steps side by side"; }
+  void runOnOperation() override { assignStreams(getOperation()); }
+};
+
+} // namespace
+} // namespace onnxc::plan
+
+std::unique_ptr<Pass> onnxc::createAssignStreamsPass() {
+  return std::make_unique<plan::AssignStreamsPass>();
+}

@@ -1,0 +1,15 @@
+// The passes from a graph with library calls to a plan. Each file's header says what it does.
+#pragma once
+
+#include "passes/Passes.h"
+#include "passes/graph/Rewriter.h"
+
+namespace onnxc {
+
+std::unique_ptr<mlir::Pass> createAssignLayoutsPass();
+/// On the module, to which it adds the kernels. The others are on func.func.
+std::unique_ptr<mlir::Pass> createFusePass(const FusionOptions &options);
+std::unique_ptr<mlir::Pass> createAssignStreamsPass();
+std::unique_ptr<mlir::Pass> createPlanMemoryPass();
+
+} // namespace onnxc

@@ -1,0 +1,95 @@
+#include "runtime/api/LoadedModel.h"
+
+#include "runtime/cuda/CudaBackend.h"
+#include "runtime/executor/Failure.h"
+#include "runtime/host/HostBackend.h"
+
+#include <algorithm>
+#include <fmt/ranges.h>
+
+namespace onnxc::runtime {
+namespace {
+
+std::string describeTargets(const format::ModelT &model) {
+  std::vector<std::string> targets;
+  for (const auto &program : model.programs)
+    targets.push_back(program->target + (cuda::isPtx(*program) ? " (PTX)" : ""));
+  return fmt::to_string(fmt::join(targets, ", "));
+}
+
+std::unique_ptr<Backend> loadOnGpu(const format::Reader &file, int device) {
+  const cuda::Gpu &gpu = cuda::Gpu::get(device);
+  std::optional<size_t> program = cuda::bestProgram(file.model(), gpu.info.sm);
+  if (!program)
+    fail(ONNXC_NO_DEVICE, "GPU {} ({}) is sm_{}; compile with --target sm_{}", gpu.ordinal,
+         gpu.info.name, gpu.info.sm, gpu.info.sm);
+  return std::make_unique<cuda::CudaBackend>(file, *program, gpu);
+}
+
+std::unique_ptr<Backend> load(const format::Reader &file, const std::filesystem::path &path,
+                              int device) {
+  const auto &programs = file.model().programs;
+  auto host = std::ranges::find(programs, "host", [](const auto &each) { return each->target; });
+  bool mayUseHost = host != programs.end() && device == ONNXC_DEFAULT_DEVICE;
+  try {
+    if (!mayUseHost || programs.size() > 1)
+      return loadOnGpu(file, device);
+  } catch (const Failure &failure) {
+    if (failure.status != ONNXC_NO_DEVICE)
+      throw;
+    if (!mayUseHost)
+      fail(ONNXC_NO_DEVICE, "{} is compiled for {}, but {}", path.string(),
+           describeTargets(file.model()), failure.what());
+  }
+  return host::createBackend(file, host - programs.begin());
+}
+
+std::vector<const char *> cStrings(const std::vector<std::string> &strings) {
+  std::vector<const char *> pointers(strings.size());
+  std::ranges::transform(strings, pointers.begin(), &std::string::c_str);
+  return pointers;
+}
+
+} // namespace
+
+LoadedModel::LoadedModel(const std::filesystem::path &path, int device)
+    : file(path), loaded(load(file, path, device)) {
+  describeTensors();
+  for (const auto &step : loaded->program.steps)
+    stepNodes.push_back(cStrings(step->nodes));
+  description = {.device = loaded->device(),
+                 .target = loaded->program.target.c_str(),
+                 .program = loaded->programIndex,
+                 .num_inputs = metadata().inputs.size(),
+                 .inputs = tensors.data(),
+                 .num_outputs = metadata().outputs.size(),
+                 .outputs = tensors.data() + metadata().inputs.size(),
+                 .num_steps = stepNodes.size()};
+}
+
+void LoadedModel::describeTensors() {
+  std::vector<int64_t> typical = format::typicalSizes(metadata());
+  std::vector<bool> varies = format::varyingSizes(metadata());
+  for (const auto *list : {&metadata().inputs, &metadata().outputs})
+    for (const auto &tensor : *list) {
+      Dimensions &dims = dimensions.emplace_back(Dimensions{.names = cStrings(tensor->dim_names)});
+      for (uint32_t size : tensor->dims) {
+        dims.shape.push_back(varies[size] ? -1 : typical[size]);
+        dims.typicalShape.push_back(typical[size]);
+      }
+      tensors.push_back({.name = tensor->name.c_str(),
+                         .dtype = dlpackType(tensor->type),
+                         .ndim = static_cast<int32_t>(dims.shape.size()),
+                         .shape = dims.shape.data(),
+                         .typical_shape = dims.typicalShape.data(),
+                         .dim_names = dims.names.data()});
+    }
+}
+
+Binding LoadedModel::bind(Tensors inputs) const {
+  Binding binding = bindSizes(metadata(), inputs);
+  checkBuffers(metadata(), loaded->program, binding.sizes, file.weights().size());
+  return binding;
+}
+
+} // namespace onnxc::runtime

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "runtime/executor/Backend.h"
+
+namespace onnxc::runtime {
+
+/// A file, its best program on a device, and their description in the C API's terms.
+class LoadedModel {
+public:
+  LoadedModel(const std::filesystem::path &path, int device);
+
+  const format::ModelT &metadata() const { return file.model(); }
+  const Backend &backend() const { return *loaded; }
+  const onnxc_model_info &info() const { return description; }
+  std::span<const char *const> nodesOf(size_t step) const { return stepNodes[step]; }
+
+  /// The inputs have passed `checkSignature`.
+  Binding bind(Tensors inputs) const;
+
+private:
+  struct Dimensions {
+    format::Shape shape, typicalShape;
+    std::vector<const char *> names;
+  };
+  void describeTensors();
+
+  format::Reader file;
+  std::unique_ptr<Backend> loaded;
+
+  /// The inputs, then the outputs.
+  std::vector<onnxc_tensor_info> tensors;
+  std::deque<Dimensions> dimensions;
+  std::vector<std::vector<const char *>> stepNodes;
+  onnxc_model_info description{};
+};
+
+} // namespace onnxc::runtime

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/cuda/Library.h"
+
+#include <memory>
+
+namespace onnxc::cublas {
+
+/// cuBLASLt, for MatmulProblems on the current GPU. Throws Failure if it cannot be loaded.
+std::unique_ptr<cuda::Library> open();
+
+} // namespace onnxc::cublas

@@ -1,0 +1,114 @@
+#include "runtime/cuda/CudaBackend.h"
+
+#include "runtime/cuda/CudaExecutor.h"
+#include "runtime/executor/Failure.h"
+
+#include <algorithm>
+
+namespace onnxc::cuda {
+namespace {
+
+constexpr uint32_t kSharedBytesWithoutOptIn = 48 << 10;
+constexpr uint32_t kPortableClusterBlocks = 8;
+
+bool runsOn(const format::ProgramT &program, uint32_t sm) {
+  if (program.target == "host" || program.sm > sm)
+    return false;
+  if (program.exact_sm)
+    return program.sm == sm;
+  return isPtx(program) || program.code.empty() || program.sm / 10 == sm / 10;
+}
+
+Owned<CUmodule> loadModule(std::span<const std::byte> code) {
+  // PTX needs the terminating zero that a string has.
+  std::string image(reinterpret_cast<const char *>(code.data()), code.size());
+  CUmodule module = nullptr;
+  check(driver().cuModuleLoadData(&module, image.c_str()), "load the model's kernels");
+  return {module, driver().cuModuleUnload};
+}
+
+CUfunction loadFunction(CUmodule module, const format::KernelCallT &kernel) {
+  std::string action = "load kernel " + kernel.name;
+  CUfunction function = nullptr;
+  check(driver().cuModuleGetFunction(&function, module, kernel.name.c_str()), action);
+  if (kernel.shared_bytes > kSharedBytesWithoutOptIn)
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      static_cast<int>(kernel.shared_bytes)),
+          fmt::format("give kernel {} {} bytes of shared memory", kernel.name, kernel.shared_bytes));
+  const std::vector<uint32_t> &cluster = kernel.cluster;
+  if (!cluster.empty() && cluster[0] * cluster[1] * cluster[2] > kPortableClusterBlocks)
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                                      1),
+          action);
+  return function;
+}
+
+} // namespace
+
+bool isPtx(const format::ProgramT &program) {
+  return std::ranges::any_of(program.code,
+                             [](const auto &code) { return code->kind == format::CodeKind::Ptx; });
+}
+
+std::optional<size_t> bestProgram(const format::ModelT &model, int sm) {
+  auto merit = [&](size_t i) {
+    return std::pair(!isPtx(*model.programs[i]), model.programs[i]->sm);
+  };
+  std::optional<size_t> best;
+  for (size_t i = 0; i < model.programs.size(); ++i)
+    if (runsOn(*model.programs[i], sm) && (!best || merit(i) > merit(*best)))
+      best = i;
+  return best;
+}
+
+CudaBackend::CudaBackend(const format::Reader &file, size_t programIndex, const Gpu &gpu)
+    : Backend(file, programIndex), gpu(gpu) {
+  Gpu::Scope scope(gpu);
+  auto parts = std::make_unique<Loaded>();
+  parts->weights = cuda::allocate(file.weights().size(), "the weights");
+  copyAndWait(parts->weights.get(), file.weights().data(), file.weights().size(),
+              createStream().get());
+  for (const auto &code : program.code)
+    parts->modules.push_back(loadModule(file.code(*code)));
+  for (const auto &step : program.steps) {
+    std::vector<CUfunction> &functions = parts->functions.emplace_back();
+    for (const auto &alternative : step->alternatives) {
+      const format::KernelCallT *kernel = alternative->call.AsKernelCall();
+      functions.push_back(kernel ? loadFunction(parts->modules[kernel->code].get(), *kernel)
+                                 : nullptr);
+    }
+  }
+  file.releasePages();
+  loaded = std::move(parts);
+}
+
+CudaBackend::~CudaBackend() {
+  Gpu::Scope scope(gpu);
+  loaded.reset();
+}
+
+void *CudaBackend::allocate(size_t bytes) const {
+  Gpu::Scope scope(gpu);
+  return cuda::allocate(bytes, "a tensor").release();
+}
+
+void CudaBackend::free(void *data) const {
+  Gpu::Scope scope(gpu);
+  FreeOnDevice()(static_cast<std::byte *>(data));
+}
+
+void CudaBackend::copy(void *to, const void *from, size_t bytes) const {
+  Gpu::Scope scope(gpu);
+  copyAndWait(to, from, bytes, nullptr);
+}
+
+void CudaBackend::synchronize(onnxc_stream stream) const {
+  Gpu::Scope scope(gpu);
+  check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "finish the GPU's work");
+}
+
+std::unique_ptr<runtime::Executor> CudaBackend::createExecutor() const {
+  return cuda::createExecutor(*this);
+}
+
+} // namespace onnxc::cuda

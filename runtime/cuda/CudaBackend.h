@@ -1,0 +1,46 @@
+#pragma once
+
+#include "runtime/cuda/Memory.h"
+#include "runtime/executor/Backend.h"
+
+#include <optional>
+
+namespace onnxc::cuda {
+
+bool isPtx(const format::ProgramT &program);
+
+/// The program for the latest SM version that runs on `sm`. Machine code goes before PTX, which
+/// the driver would have to compile.
+std::optional<size_t> bestProgram(const format::ModelT &model, int sm);
+
+/// A program's weights and kernels on a GPU.
+class CudaBackend : public runtime::Backend {
+public:
+  CudaBackend(const format::Reader &file, size_t programIndex, const Gpu &gpu);
+  ~CudaBackend() override;
+
+  DLDevice device() const override { return {kDLCUDA, gpu.ordinal}; }
+  void *allocate(size_t bytes) const override;
+  void free(void *data) const override;
+  void copy(void *to, const void *from, size_t bytes) const override;
+  void synchronize(onnxc_stream stream) const override;
+  std::unique_ptr<runtime::Executor> createExecutor() const override;
+
+  const std::byte *weights() const { return loaded->weights.get(); }
+  /// Null for a library call.
+  CUfunction function(size_t step, size_t alternative) const {
+    return loaded->functions[step][alternative];
+  }
+
+  const Gpu &gpu;
+
+private:
+  struct Loaded {
+    Allocation weights;
+    std::vector<Owned<CUmodule>> modules;
+    std::vector<std::vector<CUfunction>> functions;
+  };
+  std::unique_ptr<Loaded> loaded;
+};
+
+} // namespace onnxc::cuda

@@ -1,0 +1,70 @@
+// What the host and CUDA targets each implement. Everything here throws Failure.
+#pragma once
+
+#include "runtime/executor/Frame.h"
+
+#include <deque>
+#include <functional>
+
+namespace onnxc::runtime {
+
+/// A run whose arguments have been checked.
+struct Request {
+  std::shared_ptr<const Binding> binding;
+  Pointers pointers;
+};
+
+struct Options {
+  size_t maxGraphs = 64, maxPlans = 1024;
+  bool useGraphs = true, dependentLaunch = true, branches = true;
+};
+
+struct StepTiming {
+  size_t alternative = 0;
+  uint64_t launches = 0;
+  double ms = 0, repeatedMs = 0;
+};
+
+/// The memory and caches of one context.
+class Executor {
+public:
+  virtual ~Executor() = default;
+
+  virtual void configure(const Options &options) = 0;
+  virtual void warm(const std::shared_ptr<const Binding> &binding) = 0;
+  virtual void run(const Request &request, onnxc_stream stream) = 0;
+  /// The milliseconds that each of `samples` series of `runs` runs takes.
+  virtual std::vector<double> time(const Request &request, size_t runs, size_t samples) = 0;
+  virtual std::vector<StepTiming> profile(const Request &request) = 0;
+  virtual onnxc_statistics statistics() const = 0;
+
+  std::deque<std::string> warnings;
+};
+
+/// One program of a file, with its weights on its device. Any thread may call it.
+class Backend {
+public:
+  Backend(const format::Reader &file, size_t programIndex)
+      : file(file), programIndex(programIndex), program(*file.model().programs[programIndex]) {}
+  virtual ~Backend() = default;
+
+  virtual DLDevice device() const = 0;
+  virtual void *allocate(size_t bytes) const = 0;
+  virtual void free(void *data) const = 0;
+  virtual void copy(void *to, const void *from, size_t bytes) const = 0;
+  virtual void synchronize(onnxc_stream stream) const = 0;
+  virtual std::unique_ptr<Executor> createExecutor() const = 0;
+
+  const format::Reader &file;
+  const size_t programIndex;
+  const format::ProgramT &program;
+};
+
+/// The first alternative whose guard holds, and that either has nothing to do or `builds`.
+size_t chooseAlternative(const format::StepT &step, Sizes sizes,
+                         const std::function<bool(size_t alternative)> &builds);
+
+/// A step's ONNX nodes, for messages.
+std::string describe(const format::StepT &step);
+
+} // namespace onnxc::runtime

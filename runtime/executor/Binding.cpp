@@ -1,0 +1,191 @@
+#include "runtime/executor/Binding.h"
+
+#include "runtime/executor/Failure.h"
+#include "runtime/executor/Frame.h"
+
+#include <algorithm>
+#include <fmt/ranges.h>
+
+namespace onnxc::runtime {
+namespace {
+
+using format::ElementType;
+
+std::span<const int64_t> shapeOf(const onnxc_tensor &tensor) {
+  return {tensor.shape, static_cast<size_t>(tensor.ndim)};
+}
+
+bool operator==(DLDataType a, DLDataType b) {
+  return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
+}
+
+std::string describe(DLDataType dtype) {
+  for (ElementType type : format::EnumValuesElementType())
+    if (dlpackType(type) == dtype)
+      return format::nameOf(type);
+  return fmt::format("DLPack code {} with {} bits and {} lanes", dtype.code, dtype.bits,
+                     dtype.lanes);
+}
+
+std::string describe(DLDevice device) {
+  if (device.device_type == kDLCPU)
+    return "the CPU";
+  if (device.device_type == kDLCUDA)
+    return fmt::format("GPU {}", device.device_id);
+  return fmt::format("a device of DLPack type {}", static_cast<int>(device.device_type));
+}
+
+void checkShape(const format::TensorT &declared, const onnxc_tensor &given, Sizes sizes,
+                const char *role) {
+  for (size_t i = 0; i < declared.dims.size(); ++i) {
+    int64_t expected = sizes[declared.dims[i]];
+    if (given.shape[i] == expected)
+      continue;
+    std::string value = std::to_string(expected);
+    const std::string &name = declared.dim_names[i];
+    fail(ONNXC_INVALID_ARGUMENT,
+         "{} \"{}\" has shape [{}], but the model needs [{}]: dimension {} must be {}", role,
+         declared.name, fmt::join(shapeOf(given), ", "), fmt::join(declared.dim_names, ", "), i,
+         name == value ? value : fmt::format("{} = {}", name, value));
+  }
+}
+
+void checkRequirement(const format::RequirementT &requirement, Sizes sizes) {
+  if (sizes[requirement.condition] != 0)
+    return;
+  std::vector<std::string> values;
+  for (const auto &mention : requirement.mentions)
+    values.push_back(fmt::format("{} = {}", mention->name, sizes[mention->size]));
+  fail(ONNXC_INVALID_ARGUMENT, "the inputs' shapes do not fit the model: {}{}{}",
+       requirement.message, values.empty() ? "" : "; here ", fmt::join(values, ", "));
+}
+
+/// -1 if a dimension is negative or the product overflows.
+int64_t bytesOf(const format::TensorT &tensor, Sizes sizes) {
+  int64_t bytes = format::bytesOf(tensor.type);
+  for (uint32_t dim : tensor.dims)
+    if (sizes[dim] < 0 || __builtin_mul_overflow(bytes, sizes[dim], &bytes))
+      return -1;
+  return bytes;
+}
+
+bool isDense(const onnxc_tensor &tensor) {
+  int64_t expected = 1;
+  for (int i = tensor.ndim - 1; tensor.strides && i >= 0; expected *= tensor.shape[i--])
+    if (tensor.shape[i] != 1 && tensor.strides[i] != expected)
+      return false;
+  return true;
+}
+
+} // namespace
+
+bool Binding::hasShapesOf(Tensors inputs) const {
+  return std::ranges::equal(inputShapes, inputs, [](const auto &shape, const onnxc_tensor &input) {
+    return std::ranges::equal(shape, shapeOf(input));
+  });
+}
+
+DLDataType dlpackType(ElementType type) {
+  DLDataTypeCode code = type == ElementType::Bool   ? kDLBool
+                        : type <= ElementType::I64  ? kDLInt
+                        : type <= ElementType::U64  ? kDLUInt
+                        : type == ElementType::BF16 ? kDLBfloat
+                                                    : kDLFloat;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * format::bytesOf(type)), 1};
+}
+
+void checkSignature(const std::vector<std::unique_ptr<format::TensorT>> &declared, Tensors given,
+                    const char *role) {
+  if (given.size() != declared.size()) {
+    std::vector<std::string> names;
+    for (const auto &tensor : declared)
+      names.push_back(tensor->name);
+    fail(ONNXC_INVALID_ARGUMENT, "the model has {} {}{} {}, but got {}", names.size(), role,
+         names.size() == 1 ? "" : "s", names, given.size());
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    const format::TensorT &wanted = *declared[i];
+    if (given[i].dtype != dlpackType(wanted.type))
+      fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" has type {}, but the model needs {}", role,
+           wanted.name, describe(given[i].dtype), format::nameOf(wanted.type));
+    if (given[i].ndim != std::ssize(wanted.dims))
+      fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" has rank {}, but the model needs shape [{}]", role,
+           wanted.name, given[i].ndim, fmt::join(wanted.dim_names, ", "));
+    if (given[i].ndim > 0 && !given[i].shape)
+      fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" has a null shape", role, wanted.name);
+  }
+}
+
+Binding bindSizes(const format::ModelT &model, Tensors inputs) {
+  Binding binding;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    std::span<const int64_t> shape = shapeOf(inputs[i]);
+    if (std::ranges::any_of(shape, [](int64_t dim) { return dim < 0; }))
+      fail(ONNXC_INVALID_ARGUMENT, "input \"{}\" has shape [{}], with a negative dimension",
+           model.inputs[i]->name, fmt::join(shape, ", "));
+    binding.inputShapes.emplace_back(shape.begin(), shape.end());
+  }
+  try {
+    binding.sizes = format::evaluateSizes(model, binding.inputShapes);
+  } catch (const format::Error &error) {
+    fail(ONNXC_INVALID_ARGUMENT, "the inputs' shapes {} are too large: {}", binding.inputShapes,
+         error.what());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i)
+    checkShape(*model.inputs[i], inputs[i], binding.sizes, "input");
+  for (const auto &requirement : model.requirements)
+    checkRequirement(*requirement, binding.sizes);
+  for (const auto *tensors : {&model.inputs, &model.outputs})
+    for (const auto &tensor : *tensors)
+      if (bytesOf(*tensor, binding.sizes) < 0)
+        fail(ONNXC_INVALID_ARGUMENT,
+             "the inputs' shapes {} give \"{}\" a negative or overflowing size",
+             binding.inputShapes, tensor->name);
+  return binding;
+}
+
+std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &given, Sizes sizes,
+                       DLDevice device, const char *role) {
+  checkShape(declared, given, sizes, role);
+  if (bytesOf(declared, sizes) == 0)
+    return nullptr;
+  if (!isDense(given))
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is not dense and row-major", role, declared.name);
+  if (given.device.device_type != device.device_type || given.device.device_id != device.device_id)
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is on {}, but the model is on {}", role, declared.name,
+         describe(given.device), describe(device));
+  if (!given.data)
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" has a null pointer", role, declared.name);
+  std::byte *data = static_cast<std::byte *>(given.data) + given.byte_offset;
+  if (reinterpret_cast<uintptr_t>(data) % kTensorAlignment != 0)
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is misaligned: it must start at a multiple of {} bytes",
+         role, declared.name, kTensorAlignment);
+  return data;
+}
+
+void checkBuffers(const format::ModelT &model, const format::ProgramT &program, Sizes sizes,
+                  uint64_t weightBytes) {
+  if (sizes[program.arena_bytes] < 0)
+    fail(ONNXC_BAD_FILE, "the model's arena has a negative size");
+  auto room = [&](const format::BufferT &buffer) -> int64_t {
+    switch (buffer.space) {
+    case format::Space::Input:
+      return bytesOf(*model.inputs[buffer.index], sizes);
+    case format::Space::Output:
+      return bytesOf(*model.outputs[buffer.index], sizes);
+    case format::Space::Weights:
+      return static_cast<int64_t>(weightBytes);
+    default:
+      return sizes[program.arena_bytes];
+    }
+  };
+  for (size_t i = 0; i < program.buffers.size(); ++i) {
+    const format::BufferT &buffer = *program.buffers[i];
+    int64_t offset = offsetOf(buffer, sizes);
+    if (offset < 0 || sizes[buffer.bytes] < 0 || sizes[buffer.bytes] > room(buffer) - offset)
+      fail(ONNXC_BAD_FILE, "the model's buffer {} ({} bytes at {}) lies outside its {} bytes", i,
+           sizes[buffer.bytes], offset, room(buffer));
+  }
+}
+
+} // namespace onnxc::runtime

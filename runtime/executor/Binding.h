@@ -1,0 +1,39 @@
+// Checks a caller's tensors against the model, and computes the sizes that follow from them.
+#pragma once
+
+#include "runtime/format/Sizes.h"
+
+#include <onnxc/runtime.h>
+
+namespace onnxc::runtime {
+
+using Tensors = std::span<const onnxc_tensor>;
+using Sizes = std::span<const int64_t>;
+
+/// The model's sizes for some input shapes, which meet its requirements.
+struct Binding {
+  std::vector<format::Shape> inputShapes;
+  std::vector<int64_t> sizes;
+
+  bool hasShapesOf(Tensors inputs) const;
+};
+
+DLDataType dlpackType(format::ElementType type);
+
+/// Checks the count, types and ranks. `role` is "input" or "output".
+void checkSignature(const std::vector<std::unique_ptr<format::TensorT>> &declared, Tensors given,
+                    const char *role);
+
+/// The inputs have passed `checkSignature`.
+Binding bindSizes(const format::ModelT &model, Tensors inputs);
+
+/// Checks the shape, layout, device and alignment of a tensor that has passed `checkSignature`.
+/// Returns its first byte, or null if it is empty.
+std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &given, Sizes sizes,
+                       DLDevice device, const char *role);
+
+/// Checks that each buffer lies within its space.
+void checkBuffers(const format::ModelT &model, const format::ProgramT &program, Sizes sizes,
+                  uint64_t weightBytes);
+
+} // namespace onnxc::runtime

@@ -1,0 +1,201 @@
+#include "runtime/host/HostBackend.h"
+
+#include "runtime/executor/Failure.h"
+#include "runtime/executor/SharedLibrary.h"
+#include "runtime/host/Grid.h"
+#include "runtime/host/LibraryCalls.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <mutex>
+
+namespace onnxc::host {
+namespace {
+
+using namespace runtime;
+
+void *allocateAligned(size_t bytes) {
+  void *data = nullptr;
+  if (posix_memalign(&data, format::kAlignment, bytes) != 0)
+    fail(ONNXC_OUT_OF_MEMORY, "out of memory for {} bytes", bytes);
+  return data;
+}
+
+/// Memory that loses its contents when it grows.
+class Block {
+public:
+  /// Returns whether it grew.
+  bool reserve(uint64_t wanted) {
+    if (wanted <= bytes)
+      return false;
+    memory.reset(allocateAligned(wanted));
+    bytes = wanted;
+    return true;
+  }
+  std::span<std::byte> all() const { return {data(), bytes}; }
+  std::byte *data() const { return static_cast<std::byte *>(memory.get()); }
+
+private:
+  std::unique_ptr<void, void (*)(void *)> memory{nullptr, std::free};
+  uint64_t bytes = 0;
+};
+
+/// All ones are a NaN in every floating-point type, so reading what nobody wrote shows.
+void poison(std::span<std::byte> memory) {
+  if (checksEnabled())
+    std::ranges::fill(memory, std::byte{0xff});
+}
+
+/// The loader reads only files, and takes two files of one name for the same library.
+SharedLibrary loadLibrary(std::span<const std::byte> image) {
+  std::string folder = std::filesystem::temp_directory_path() / "onnxc-XXXXXX";
+  if (!mkdtemp(folder.data()))
+    fail(ONNXC_FAILED, "cannot create the folder {}: {}", folder, std::strerror(errno));
+  auto remove = [](const std::string *path) {
+    std::error_code ignored;
+    std::filesystem::remove_all(*path, ignored);
+  };
+  std::unique_ptr<std::string, decltype(remove)> cleanup(&folder, remove);
+  std::string path = folder + "/kernels.so";
+  std::ofstream stream(path, std::ios::binary);
+  if (!stream.write(reinterpret_cast<const char *>(image.data()), std::ssize(image)).flush())
+    fail(ONNXC_FAILED, "cannot write the model's kernels to {}", path);
+  return {path, SharedLibrary::Lifetime::Object};
+}
+
+template <typename Body>
+double millisecondsOf(Body body) {
+  auto start = std::chrono::steady_clock::now();
+  body();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+class HostBackend : public Backend {
+public:
+  HostBackend(const format::Reader &file, size_t programIndex)
+      : Backend(file, programIndex), libraries(program.code.size()) {}
+
+  DLDevice device() const override { return {kDLCPU, 0}; }
+  void *allocate(size_t bytes) const override { return allocateAligned(bytes); }
+  void free(void *data) const override { std::free(data); }
+  void copy(void *to, const void *from, size_t bytes) const override {
+    std::memcpy(to, from, bytes);
+  }
+  void synchronize(onnxc_stream) const override {}
+  std::unique_ptr<Executor> createExecutor() const override;
+
+  void *symbolOf(const format::KernelCallT &kernel) const {
+    std::scoped_lock lock(mutex);
+    std::optional<SharedLibrary> &library = libraries[kernel.code];
+    if (!library)
+      library = loadLibrary(file.code(*program.code[kernel.code]));
+    return library->symbol(kernel.name.c_str());
+  }
+
+private:
+  mutable std::mutex mutex;
+  mutable std::vector<std::optional<SharedLibrary>> libraries;
+};
+
+class HostExecutor : public Executor {
+public:
+  explicit HostExecutor(const HostBackend &backend) : backend(backend), program(backend.program) {}
+
+  void configure(const Options &) override {}
+
+  void warm(const std::shared_ptr<const Binding> &binding) override {
+    arena.reserve(binding->sizes[program.arena_bytes]);
+  }
+
+  void run(const Request &request, onnxc_stream) override { profile(request); }
+
+  std::vector<double> time(const Request &request, size_t runs, size_t samples) override {
+    run(request, nullptr);
+    std::vector<double> ms(samples);
+    for (double &sample : ms)
+      for (size_t i = 0; i < runs; ++i)
+        sample += millisecondsOf([&] { run(request, nullptr); });
+    return ms;
+  }
+
+  std::vector<StepTiming> profile(const Request &request) override {
+    warm(request.binding);
+    poison(arena.all());
+    Frame frame{program, request.binding->sizes, request.pointers, backend.file.weights().data(),
+                arena.data()};
+    std::vector<StepTiming> timings;
+    launches = 0;
+    for (const auto &step : program.steps) {
+      timings.push_back(runStep(*step, frame));
+      launches += timings.back().launches;
+    }
+    return timings;
+  }
+
+  onnxc_statistics statistics() const override {
+    return {.launches = launches,
+            .arena_bytes = arena.all().size(),
+            .workspace_bytes = workspace.all().size() + counters.all().size()};
+  }
+
+private:
+  StepTiming runStep(const format::StepT &step, const Frame &frame) {
+    size_t alternative = chooseAlternative(step, frame.sizes, [](const auto &) { return true; });
+    const format::CallUnion &call = step.alternatives[alternative]->call;
+    if (isEmpty(call, frame.sizes))
+      return {.alternative = alternative};
+    double ms = millisecondsOf([&] {
+      if (const format::KernelCallT *kernel = call.AsKernelCall())
+        runKernel(step, *kernel, frame);
+      else
+        compute(resolve(program, call, frame.sizes), frame.addresses(call));
+    });
+    return {.alternative = alternative, .launches = 1, .ms = ms, .repeatedMs = ms};
+  }
+
+  void runKernel(const format::StepT &step, const format::KernelCallT &kernel, const Frame &frame) {
+    Scratch<uint64_t> bytes = scratchBytes(kernel, frame.sizes);
+    workspace.reserve(bytes.workspace);
+    poison(workspace.all().first(bytes.workspace));
+    if (counters.reserve(bytes.counters))
+      std::ranges::fill(counters.all(), std::byte{0});
+
+    std::vector<uint64_t> values;
+    frame.appendArguments(kernel, {workspace.data(), counters.data()}, values);
+    auto dim3 = [](const auto &xyz) { return xyz.empty() ? Dim3{} : Dim3{xyz[0], xyz[1], xyz[2]}; };
+    Launch launch{.grid = dim3(gridOf(kernel, frame.sizes)),
+                  .block = dim3(kernel.block),
+                  .cluster = dim3(kernel.cluster),
+                  .sharedBytes = kernel.shared_bytes,
+                  .cooperative = kernel.cooperative};
+    std::optional<std::string> fault =
+        runGrid(backend.symbolOf(kernel), launch, pointersTo(values).data());
+    std::span<std::byte> used = counters.all().first(bytes.counters);
+    if (!fault && std::ranges::count(used, std::byte{0}) != std::ssize(used))
+      fault = "it left a counter that is not zero";
+    if (fault) {
+      std::ranges::fill(used, std::byte{0});
+      fail(ONNXC_FAILED, "kernel {} of {} failed: {}", kernel.name, describe(step), *fault);
+    }
+  }
+
+  const HostBackend &backend;
+  const format::ProgramT &program;
+  Block arena, workspace, counters;
+  uint64_t launches = 0;
+};
+
+std::unique_ptr<Executor> HostBackend::createExecutor() const {
+  return std::make_unique<HostExecutor>(*this);
+}
+
+} // namespace
+
+std::unique_ptr<Backend> createBackend(const format::Reader &file, size_t programIndex) {
+  return std::make_unique<HostBackend>(file, programIndex);
+}
+
+} // namespace onnxc::host

@@ -1,0 +1,20 @@
+// A matrix times a few vectors. Each element of the matrix is still loaded only once.
+#include "schedules/rules/MatrixVector.h"
+#include "schedules/rules/Rules.h"
+
+namespace onnxc::schedules {
+
+Decision scheduleLowBatchGemv(Schedule &s) {
+  std::optional<MatrixVector> product = MatrixVector::match(s);
+  if (!product)
+    return {s.failure()};
+  sym::Expr vectors = s.axes().extent(product->batch);
+  // Every vector up to the bound costs arithmetic, whether it is there or not.
+  int64_t bound = s.typical(vectors) <= kMaxLowBatch / 2 ? kMaxLowBatch / 2 : kMaxLowBatch;
+  if (!s.facts().canProve(vectors <= kMaxLowBatch) && !s.facts().expect(vectors <= bound))
+    return decline("cannot prove that {}, the number of vectors, is at most {}", vectors, bound);
+  product->schedule(s);
+  return accept();
+}
+
+} // namespace onnxc::schedules

@@ -1,0 +1,89 @@
+#include "schedules/rules/MatrixVector.h"
+
+#include "schedules/rules/Sizing.h"
+
+using namespace mlir;
+
+namespace onnxc::schedules {
+
+/// Along less than this, threads cannot read the matrix together.
+static constexpr int64_t kLeastContiguous = 16;
+
+std::optional<MatrixVector> MatrixVector::match(Schedule &s) {
+  auto refuse = [&](std::string_view reason) {
+    s.fail("{}", reason);
+    return std::nullopt;
+  };
+  std::optional<Stream> matrix = Stream::of(s);
+  if (!matrix)
+    return refuse("nothing is read along an inner axis");
+  if (llvm::any_of(s.kernel().reductions(), llvm::IsaPred<kernel::AttendOp>))
+    return refuse("the kernel is an attention");
+  AxisSet rows = matrix->load.axes & s.axes().parallel();
+  for (kernel::StoreOp store : s.kernel().stores())
+    if (s.axes().loopedBy(store).intersects(matrix->group) && s.axes().of(store.getValue()).intersects(rows))
+      return refuse("the rows are stored, not only reduced");
+
+  auto isVector = [&](const MemoryAccess &load) {
+    bool followsColumns = matrix->runsAcrossResults(s) && load.axes.contains(*matrix->contiguousAxis);
+    return load.axes.intersects(matrix->group) && !load.axes.contains(rows) && !followsColumns;
+  };
+  auto isProduct = [&](Operation *reduction) {
+    SmallVector<MemoryAccess> loads = s.kernel().loadsBehind(reduction->getResult(0));
+    return llvm::any_of(loads, [&](auto &load) { return load.op == matrix->load.op; }) &&
+           llvm::any_of(loads, isVector);
+  };
+  if (llvm::none_of(s.kernel().reductions(), isProduct))
+    return refuse("no reduction has a matrix and a vector that its rows share");
+  if (!matrix->contiguousAxis || s.typical(Loop(*matrix->contiguousAxis)) < kLeastContiguous)
+    return refuse(fmt::format("the matrix has no run of {} contiguous elements", kLeastContiguous));
+  return MatrixVector{*matrix, s.axes().parallel() - rows};
+}
+
+/// All of a thread's part of the matrix is in registers, so weights are loaded before the wait.
+static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) {
+  constexpr int64_t kMaxLoads = 16, kMaxWarpSteps = 4, kMostThreads = 512, kMaxResults = 16;
+  constexpr int64_t kWarpsPerMultiprocessor = 16;
+  auto matrices = llvm::filter_to_vector(s.kernel().accesses(), [&](const MemoryAccess &access) {
+    return !access.isStore() && access.axes == matrix.load.axes;
+  });
+  Loop rows = s.fuse(Schedule::loopsOf(matrix.load.axes & s.axes().parallel()), "row");
+  Loop packs = packGroup(s, matrix.group);
+
+  // A warp needs no barrier. Longer rows take more threads, since each holds its part of the vector.
+  int64_t length = s.typical(packs), maxSteps = std::max<int64_t>(kMaxWarpSteps / batch, 1);
+  int64_t threads = length <= Target::kWarpSize * maxSteps
+                        ? powerOfTwoWithin(length, 1, Target::kWarpSize)
+                        : std::min(threadsAlongRow(length, std::min<int64_t>(maxSteps, 2)), kMostThreads);
+  Team team = {threads, LaunchUnit::ThreadX, maxSteps, maxSteps};
+  shareAmong(s, packs, team);
+  shareOtherGroups(s, matrix.group, team);
+
+  // Rows that share a thread share its loads of the vector.
+  int64_t loadsPerRow = std::min(ceilDiv(length, threads), maxSteps) * std::ssize(matrices);
+  int64_t spare = s.typical(rows) * threads /
+                  (s.target().multiprocessors * kWarpsPerMultiprocessor * Target::kWarpSize);
+  int64_t most = std::min({spare, kMaxLoads / loadsPerRow, kMaxResults / batch});
+  int64_t perThread = std::bit_floor<uint64_t>(std::max<int64_t>(most, 1));
+  rows = splitOffUnrolled(s, rows, perThread, "own");
+  int64_t block = std::min<int64_t>(threadsPerBlockFor(s, s.typical(rows) * threads), 128);
+  spreadOverGrid(s, rows, std::max<int64_t>(block / threads, 1), LaunchUnit::ThreadY);
+
+  for (const MemoryAccess &access : s.kernel().accesses())
+    if (access.isWeight() && access.axes.intersects(s.axes().inner()))
+      attempt(s, [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
+}
+
+void MatrixVector::schedule(Schedule &s) const {
+  int64_t results = 1;
+  if (!batch.empty()) {
+    Loop vectors = s.fuse(Schedule::loopsOf(batch), "batch");
+    results = std::max<int64_t>(s.unroll(vectors)[vectors].width, 1);
+  }
+  if (matrix.runsAcrossResults(s))
+    reduceDownColumns(s, matrix, s.axes().parallel() - batch, Splitting::IfFaster);
+  else
+    scheduleAlongRows(s, matrix, results);
+}
+
+} // namespace onnxc::schedules

@@ -1,0 +1,25 @@
+// What the two GEMV rules share.
+#pragma once
+
+#include "schedules/rules/Reducing.h"
+
+namespace onnxc::schedules {
+
+/// With more vectors than this, arithmetic and not memory decides the time.
+constexpr int64_t kMaxLowBatch = 8;
+
+/// A reduction of a large operand, which is read once, against small ones that all its rows share.
+/// What else the kernel computes before or after it does not matter.
+struct MatrixVector {
+  /// Fails the schedule, with the reason, unless the kernel has that shape.
+  static std::optional<MatrixVector> match(Schedule &s);
+
+  /// A thread keeps results for the whole batch, which must be bounded.
+  void schedule(Schedule &s) const;
+
+  Stream matrix;
+  /// The parallel axes that the matrix does not depend on.
+  AxisSet batch;
+};
+
+} // namespace onnxc::schedules

@@ -1,0 +1,84 @@
+// Windows that overlap: pooling, and depthwise and direct convolution. A thread takes a vector of
+// channels at several neighbouring positions, and loads each element that they share once.
+#include "schedules/rules/Rules.h"
+#include "schedules/rules/Sizing.h"
+
+using namespace mlir;
+
+namespace onnxc::schedules {
+namespace {
+
+/// With fewer threads on a multiprocessor, larger tiles cost more in latency than they save.
+constexpr int64_t kEnoughThreads = 512;
+constexpr int64_t kMaxResultsPerThread = 32, kMaxPositions = 8;
+/// Results times unrolled taps.
+constexpr int64_t kMaxUnrolledTerms = 400;
+
+/// The parallel axis along which windows overlap and that is innermost in the input.
+std::optional<unsigned> slidingAxis(const Schedule &s) {
+  std::optional<unsigned> sliding;
+  for (const MemoryAccess &load : s.kernel().accesses()) {
+    auto stride = [&](unsigned axis) { return s.kernel().typicalStride(load, axis); };
+    auto reaches = [&](unsigned axis, unsigned other) {
+      return stride(axis) > 0 && s.typical(Loop(axis)) > stride(other) / stride(axis);
+    };
+    for (unsigned position : (load.axes & s.axes().parallel()).members())
+      for (unsigned tap : (load.axes & s.axes().inner()).members())
+        if (reaches(position, tap) && reaches(tap, position))
+          sliding = std::max(sliding.value_or(0), position);
+  }
+  return sliding;
+}
+
+/// A tail would keep positions from sharing loads, so a divisor of the extent is preferred.
+int64_t positionsPerThread(Schedule &s, Loop loop, int64_t most) {
+  for (int64_t count = most; 2 * count >= most && count > 1; --count)
+    if (s.facts().canProve(eq(s.extent(loop) % count, 0)))
+      return count;
+  return s.typical(loop) < 4 * most ? 1 : most;
+}
+
+/// Unrolls inner loops from the innermost on, while the code stays small.
+void unrollTaps(Schedule &s, int64_t results) {
+  for (AxisSet group : s.kernel().innerGroups()) {
+    int64_t room = kMaxUnrolledTerms / results;
+    for (unsigned axis : llvm::reverse(group.members())) {
+      int64_t extent = s.extent(Loop(axis)).constant().value_or(INT64_MAX);
+      if (extent > room) {
+        int64_t most = std::min(fullPack(s, axis), powerOfTwoWithin(room / 2, 1, room));
+        splitOffVector(s, Loop(axis), packWidth(s, s.extent(Loop(axis)), most));
+        break;
+      }
+      s.unroll(Loop(axis));
+      room /= std::max<int64_t>(extent, 1);
+    }
+  }
+}
+
+} // namespace
+
+Decision scheduleWindow(Schedule &s) {
+  std::optional<unsigned> sliding = slidingAxis(s);
+  if (!sliding)
+    return decline("no input is read in overlapping windows");
+
+  unsigned last = s.axes().parallel().members().back();
+  int64_t spare = s.typical(s.axes().extent(s.axes().parallel())) /
+                  (s.target().multiprocessors * kEnoughThreads);
+  int64_t results = std::clamp<int64_t>(spare, 2, kMaxResultsPerThread);
+  int64_t width = packWidth(s, s.extent(Loop(last)), powerOfTwoWithin(results / 2 + 1, 1, fullPack(s, last)));
+
+  Loops points = Schedule::loopsOf(s.axes().parallel());
+  points[last] = splitOffVector(s, points[last], width);
+  int64_t positions = 1;
+  if (*sliding != last || width == 1)
+    positions = positionsPerThread(s, points[*sliding], std::min(results / width, kMaxPositions));
+  points[*sliding] = splitOffUnrolled(s, points[*sliding], positions, "position");
+  unrollTaps(s, width * positions);
+
+  Loop threads = s.fuse(points, "points");
+  spreadOverGrid(s, threads, std::min<int64_t>(threadsPerBlockFor(s, s.typical(threads)), 128), LaunchUnit::ThreadX);
+  return accept();
+}
+
+} // namespace onnxc::schedules

@@ -1,0 +1,1 @@
+onnxc_add_unit_test(tensors_test onnxc_tensors)

@@ -1,0 +1,57 @@
+#include "tools/onnxc/Commands.h"
+#include "tools/onnxc/Terminal.h"
+#include "tools/onnxc/tensors/Files.h"
+
+#include <chrono>
+#include <llvm/Support/FileSystem.h>
+#include <onnxc/runtime.h>
+
+namespace onnxc::cli {
+
+/// Returns what to tell the user about the choice.
+static std::string chooseTargets(CompileOptions &options) {
+  onnxc_gpu_info gpu;
+  if (onnxc_gpu_describe(ONNXC_DEFAULT_DEVICE, &gpu) == ONNXC_OK) {
+    options.targets = {fmt::format("sm_{}", gpu.sm)};
+    return fmt::format("compiling for {}, this machine's {}", options.targets[0], gpu.name);
+  }
+  options.targets = {"sm_80", "sm_90"};
+  options.ptx = true;
+  return "no GPU here, so compiling for sm_80 and sm_90, with PTX for later GPUs; "
+         "--target host runs on the CPU";
+}
+
+static CompileOptions::Binding readBinding(const std::string &argument) {
+  // Names and paths may both hold '=', so the longest path that exists decides.
+  size_t split = argument.find('=');
+  while (split < argument.rfind('=') && !llvm::sys::fs::exists(argument.substr(split + 1)))
+    split = argument.find('=', split + 1);
+  Tensor tensor = readTensor(argument.substr(split + 1));
+  return {argument.substr(0, split), tensor.type->onnx, tensor.shape, std::move(tensor.bytes)};
+}
+
+ExitStatus CompileCommand::execute() {
+  auto start = std::chrono::steady_clock::now();
+  if (!stage && llvm::sys::fs::equivalent(model.string(), output.string()))
+    throw Error("the output {} is the model itself; choose another name", output.string());
+  for (const std::string &binding : bindings)
+    options.bindings.push_back(readBinding(binding));
+  std::string choice = options.targets.empty() ? chooseTargets(options) : "";
+  if (!choice.empty() && !quiet)
+    message("{}", choice);
+
+  CompileResult result = stage ? emit(model, *stage, options) : compile(model, output, options);
+  for (const Diagnostic &diagnostic : result.diagnostics)
+    fmt::println(stderr, "{}", printable(diagnostic.message));
+  if (!result.succeeded)
+    return result.wrongUsage ? WrongUsage : Failure;
+
+  std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  if (stage)
+    fmt::print("{}", printable(result.text));
+  else if (!quiet)
+    message("wrote {} in {:.1f} s: {}", output.string(), elapsed.count(), summarize(output));
+  return Success;
+}
+
+} // namespace onnxc::cli

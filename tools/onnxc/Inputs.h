@@ -1,0 +1,25 @@
+// Finds a tensor of the right type for each input of a model, in the model's order.
+#pragma once
+
+#include "tools/onnxc/tensors/Tensor.h"
+
+#include <filesystem>
+#include <onnxc/runtime.h>
+
+namespace onnxc::cli {
+
+using InputInfos = std::span<const onnxc_tensor_info>;
+
+/// Each argument is FILE or NAME=FILE. A folder by itself is an ONNX test data set.
+std::vector<Tensor> readInputs(InputInfos infos, std::span<const std::string> arguments);
+
+/// From an ONNX test data set, which may also hold inputs that were bound when compiling.
+std::vector<Tensor> readTestInputs(InputInfos infos, const std::filesystem::path &dataSet);
+
+/// The files ROLE_0, ROLE_1, ... of an ONNX test data set, as .pb or .npy.
+std::vector<Tensor> readNumbered(const std::filesystem::path &dataSet, std::string_view role);
+
+/// At typical sizes: seeded floats between -1 and 1, and ones for the other types.
+std::vector<Tensor> inventInputs(InputInfos infos);
+
+} // namespace onnxc::cli

@@ -1,0 +1,115 @@
+#include "tools/onnxc/Session.h"
+
+#include "tools/onnxc/Terminal.h"
+
+namespace onnxc::cli {
+
+static void check(onnxc_status status) {
+  if (status != ONNXC_OK)
+    throw Error("{}", onnxc_last_error());
+}
+
+Session::Session(const ModelChoice &choice) {
+  onnxc_model *loaded = nullptr;
+  check(onnxc_model_load(choice.path.c_str(), choice.device.value_or(ONNXC_DEFAULT_DEVICE),
+                         &loaded));
+  model.reset(loaded);
+  onnxc_context *created = nullptr;
+  check(onnxc_context_create(loaded, &created));
+  context.reset(created);
+}
+
+Session::~Session() { release(); }
+
+void Session::release() {
+  for (const onnxc_tensor &tensor : llvm::concat<onnxc_tensor>(in, out))
+    onnxc_free(model.get(), tensor.data);
+  in.clear();
+  out.clear();
+}
+
+void Session::reportWarnings() {
+  while (const char *warning = onnxc_context_next_warning(context.get()))
+    message("warning: {}", warning);
+}
+
+std::optional<onnxc_gpu_info> Session::gpu() const {
+  if (info().device.device_type == kDLCPU)
+    return std::nullopt;
+  onnxc_gpu_info gpu;
+  check(onnxc_gpu_describe(info().device.device_id, &gpu));
+  return gpu;
+}
+
+onnxc_tensor Session::describe(const ElementType &type, Shape &shape) const {
+  return {.device = info().device,
+          .ndim = static_cast<int32_t>(shape.size()),
+          .dtype = type.dlpack,
+          .shape = shape.data()};
+}
+
+void Session::bind(std::span<const Tensor> tensors) {
+  release();
+  inputShapes.assign(tensors.size(), {});
+  for (auto [tensor, shape] : llvm::zip_equal(tensors, inputShapes)) {
+    shape = tensor.shape;
+    in.push_back(describe(*tensor.type, shape));
+  }
+  std::vector<int64_t *> extents;
+  outputShapes.assign(info().num_outputs, {});
+  for (auto [index, shape] : llvm::enumerate(outputShapes)) {
+    shape.resize(info().outputs[index].ndim);
+    out.push_back(describe(ElementType::of(info().outputs[index].dtype), shape));
+    extents.push_back(shape.data());
+  }
+  check(onnxc_output_shapes(model.get(), in.data(), in.size(), extents.data(), extents.size()));
+
+  for (auto [tensor, device] : llvm::zip_equal(tensors, in)) {
+    check(onnxc_allocate(model.get(), tensor.bytes.size(), &device.data));
+    if (!tensor.bytes.empty())
+      check(onnxc_copy_to_device(model.get(), device.data, tensor.bytes.data(),
+                                 tensor.bytes.size()));
+  }
+  for (auto [shape, device] : llvm::zip_equal(outputShapes, out))
+    check(onnxc_allocate(model.get(), Tensor::bytesFor(ElementType::of(device.dtype), shape),
+                         &device.data));
+}
+
+void Session::run() {
+  check(onnxc_run(context.get(), in.data(), in.size(), out.data(), out.size(), nullptr));
+  reportWarnings();
+  check(onnxc_synchronize(model.get(), nullptr));
+}
+
+std::vector<Tensor> Session::downloadOutputs() const {
+  std::vector<Tensor> tensors;
+  for (auto [index, shape, device] : llvm::enumerate(outputShapes, out)) {
+    Tensor &tensor = tensors.emplace_back(Tensor::zeros(ElementType::of(device.dtype), shape));
+    tensor.name = info().outputs[index].name;
+    if (!tensor.bytes.empty())
+      check(onnxc_copy_to_host(model.get(), tensor.bytes.data(), device.data, tensor.bytes.size()));
+  }
+  return tensors;
+}
+
+std::vector<double> Session::time(size_t runsPerSample, size_t samples) {
+  std::vector<double> ms(samples);
+  check(onnxc_time(context.get(), in.data(), in.size(), out.data(), out.size(), runsPerSample,
+                   ms.data(), ms.size()));
+  return ms;
+}
+
+std::vector<onnxc_step_profile> Session::profile() {
+  std::vector<onnxc_step_profile> steps(info().num_steps);
+  check(onnxc_profile(context.get(), in.data(), in.size(), out.data(), out.size(), steps.data(),
+                      steps.size()));
+  return steps;
+}
+
+onnxc_statistics Session::statistics() const {
+  onnxc_statistics statistics;
+  check(onnxc_context_statistics(context.get(), &statistics));
+  return statistics;
+}
+
+} // namespace onnxc::cli

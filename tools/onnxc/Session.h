@@ -1,0 +1,50 @@
+// The runtime's C API, with ownership and exceptions.
+#pragma once
+
+#include "tools/onnxc/Commands.h"
+#include "tools/onnxc/tensors/Tensor.h"
+
+#include <memory>
+#include <onnxc/runtime.h>
+
+namespace onnxc::cli {
+
+/// A loaded model, one context, and device memory for one set of inputs and outputs.
+class Session {
+public:
+  explicit Session(const ModelChoice &choice);
+  ~Session();
+  Session(const Session &) = delete;
+  Session &operator=(const Session &) = delete;
+
+  const onnxc_model_info &info() const { return *onnxc_model_describe(model.get()); }
+  std::span<const onnxc_tensor_info> inputs() const { return {info().inputs, info().num_inputs}; }
+
+  /// Nothing on the host target.
+  std::optional<onnxc_gpu_info> gpu() const;
+
+  /// Uploads the inputs, and makes room for their outputs.
+  void bind(std::span<const Tensor> tensors);
+
+  /// Runs once on what was bound, and waits.
+  void run();
+  std::vector<Tensor> downloadOutputs() const;
+
+  /// The mean milliseconds of a run, in each sample.
+  std::vector<double> time(size_t runsPerSample, size_t samples);
+  std::vector<onnxc_step_profile> profile();
+  onnxc_statistics statistics() const;
+
+private:
+  onnxc_tensor describe(const ElementType &type, Shape &shape) const;
+  void release();
+  void reportWarnings();
+
+  std::unique_ptr<onnxc_model, decltype(&onnxc_model_destroy)> model{nullptr, onnxc_model_destroy};
+  std::unique_ptr<onnxc_context, decltype(&onnxc_context_destroy)> context{nullptr,
+                                                                           onnxc_context_destroy};
+  std::vector<Shape> inputShapes, outputShapes;
+  std::vector<onnxc_tensor> in, out;
+};
+
+} // namespace onnxc::cli

@@ -1,0 +1,69 @@
+#include "tools/onnxc/tensors/Files.h"
+
+#include <fmt/ranges.h>
+#include <llvm/Support/Error.h>
+#include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/raw_ostream.h>
+
+namespace onnxc::cli {
+
+static std::vector<Tensor> parseTensors(std::string_view bytes) {
+  if (bytes.empty())
+    throw Error("the file is empty");
+  if (bytes.starts_with("PK"))
+    return parseNpz(bytes);
+  std::vector<Tensor> one;
+  one.push_back(bytes.starts_with(kNpyMagic) ? parseNpy(bytes) : parseTensorProto(bytes));
+  return one;
+}
+
+std::vector<Tensor> readTensors(const std::filesystem::path &path) {
+  auto file = llvm::MemoryBuffer::getFile(path.string(), /*IsText=*/false,
+                                          /*RequiresNullTerminator=*/false);
+  if (!file)
+    throw Error("cannot read {}: {}", path.string(), file.getError().message());
+  try {
+    return parseTensors((*file)->getBuffer());
+  } catch (const Error &error) {
+    throw Error("{}: {}", path.string(), error.what());
+  }
+}
+
+Tensor readTensor(const std::filesystem::path &path) {
+  std::vector<Tensor> tensors = readTensors(path);
+  if (tensors.size() != 1)
+    throw Error("{} holds {} arrays, where one is needed", path.string(), tensors.size());
+  return std::move(tensors.front());
+}
+
+void writeTensor(const std::filesystem::path &path, const Tensor &tensor) {
+  std::string bytes = path.extension() == ".pb" ? formatTensorProto(tensor) : formatNpy(tensor);
+  llvm::Error error = llvm::writeToOutput(path.string(), [&](llvm::raw_ostream &stream) {
+    stream << bytes;
+    stream.flush();
+    // Unless it is cleared, a file stream's error ends the program.
+    auto &file = static_cast<llvm::raw_fd_ostream &>(stream);
+    std::error_code code = file.error();
+    file.clear_error();
+    return llvm::errorCodeToError(code);
+  });
+  if (error)
+    throw Error("cannot write {}: {}", path.string(),
+                llvm::errorToErrorCode(std::move(error)).message());
+}
+
+Tensor tensorFromBytes(const ElementType &type, Shape shape, std::string_view bytes) {
+  size_t needed = Tensor::bytesFor(type, shape);
+  if (bytes.size() != needed)
+    throw Error("{}{} needs {} bytes of data, but there are {}{}", type.name, shape, needed,
+                bytes.size(), bytes.size() < needed ? "; the file may be truncated" : "");
+  std::span data = std::as_bytes(std::span(bytes));
+  Tensor tensor = {&type, std::move(shape), {data.begin(), data.end()}};
+  // Kernels take a boolean to be 0 or 1, and NumPy does not.
+  if (type.dlpack.code == kDLBool)
+    for (size_t i = 0; i < needed; ++i)
+      tensor.set(i, tensor.at(i));
+  return tensor;
+}
+
+} // namespace onnxc::cli
