@@ -4,7 +4,7 @@ list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
 # MLIR's own targets pull in the whole shared libLLVM. The few archives that we use are a tenth of it.
 add_library(onnxc_mlir INTERFACE)
 target_include_directories(onnxc_mlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
-set(pending MLIRFuncDialect MLIRTransforms MLIRParser MLIROptLib)
+set(pending MLIRFuncDialect MLIRTransforms MLIRParser MLIROptLib MLIRDialectUtils)
 set(seen)
 set(archives)
 while(pending)

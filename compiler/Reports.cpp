@@ -66,7 +66,7 @@ static std::string explain(plan::StepOp step, const Program &program) {
   for (auto [position, alternative] : llvm::enumerate(program.alternativesOf(step))) {
     if (isFallback || position > 0)
       text += fmt::format("    otherwise {}\n", describe(alternative));
-    for (const schedules::Declined &declined : isFallback ? ArrayRef<schedules::Declined>() : alternative.declined)
+    for (const schedules::Declined &declined : isFallback ? ArrayRef<schedules::Declined>() : ArrayRef(alternative.declined))
       text += fmt::format("    {} declined: {}\n", declined.rule, declined.reason);
   }
   return text;

@@ -30,7 +30,7 @@ std::string onnxc::describeOperators() {
   using namespace importer;
   std::string text = "| operator | versions | limits |\n| --- | --- | --- |\n";
   for (auto [name, row] : table())
-    text += fmt::format("| {} | {} | {} |\n", name.str(), fmt::join(row->versions, ", "),
+    text += fmt::format("| {} | {} | {} |\n", name.str(), fmt::join(llvm::ArrayRef(row->versions), ", "),
                         row->limits.str());
   std::vector<std::string> expanded;
   std::vector<std::string> missing;

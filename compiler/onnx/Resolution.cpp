@@ -36,7 +36,7 @@ static std::string whyUnsupported(const NodeDef &node, const Resolution &found) 
   if (!found.schema)
     return "; it exists only in later opsets";
   return fmt::format("; that is its version {}, and the supported ones are {}", found.version(),
-                     fmt::join(row->versions, ", "));
+                     fmt::join(llvm::ArrayRef(row->versions), ", "));
 }
 
 namespace {

@@ -1,5 +1,6 @@
 #include "passes/fusion/Compose.h"
 
+#include "ir/graph/Builder.h"
 #include "passes/layout/Strides.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"

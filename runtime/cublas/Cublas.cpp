@@ -197,7 +197,7 @@ public:
     std::ranges::copy(wanted, chosen.data);
     // The check below does not look at pointers.
     const Operand &bias = matmul.epilogue.bias ? *matmul.epilogue.bias : matmul.y;
-    for (const Operand *operand : {&matmul.a, &matmul.b, &matmul.y, &addendOf(matmul), &bias})
+    for (const Operand *operand : std::initializer_list<const Operand *>{&matmul.a, &matmul.b, &matmul.y, &addendOf(matmul), &bias})
       require(operand->alignment == kTensorAlignment, "aligned operands for a tuned algorithm");
     cublasLtMatmulHeuristicResult_t result{};
     check(api().cublasLtMatmulAlgoCheck(handle, operation.get(), a.get(), b.get(), c.get(), d.get(),

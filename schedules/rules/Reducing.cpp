@@ -17,7 +17,7 @@ std::optional<Stream> Stream::of(const Schedule &s) {
   auto points = [&](AxisSet group) {
     return group.intersects(load->axes) ? s.typical(s.axes().extent(group)) : 0;
   };
-  return Stream{*load, *std::ranges::max_element(s.kernel().innerGroups(), {}, points),
+  return Stream{*load, std::ranges::max(s.kernel().innerGroups(), {}, points),
                 s.kernel().contiguousAxis(*load)};
 }
 
