@@ -377,6 +377,19 @@ Schedule &Schedule::occupy(int64_t blocks) {
   return *this;
 }
 
+size_t Schedule::choose(size_t count) {
+  size_t call = offered.size();
+  offered.push_back(count);
+  return call < dictated.size() ? std::min(dictated[call], count - 1) : 0;
+}
+
+int64_t Schedule::choose(int64_t usual, llvm::ArrayRef<int64_t> others) {
+  llvm::SmallSetVector<int64_t, 8> values;
+  values.insert(usual);
+  values.insert_range(others);
+  return values[choose(values.size())];
+}
+
 Schedule &Schedule::tensorize(std::shared_ptr<const Intrinsic> intrinsic) {
   if (!lines.empty())
     fail("tensorize must be the only directive");

@@ -98,6 +98,14 @@ public:
   /// In place of all other directives. The caller has checked that it is legal.
   Schedule &tensorize(std::shared_ptr<const Intrinsic> intrinsic);
 
+  /// One of `count` ways to go on, of which the first is the default. The tuner tries the others.
+  size_t choose(size_t count);
+  /// `usual`, or for the tuner one of `others`.
+  int64_t choose(int64_t usual, llvm::ArrayRef<int64_t> others);
+  /// What `choose` will answer, call by call; and the counts that it has been given.
+  void dictate(std::vector<size_t> choices) { dictated = std::move(choices); }
+  llvm::ArrayRef<size_t> choiceCounts() const { return offered; }
+
   /// Fails with "cannot prove ..." unless `facts().expect(cond)`.
   bool require(const sym::Cond &cond);
   template <typename... Args>
@@ -167,6 +175,7 @@ private:
   std::shared_ptr<const Intrinsic> tensorized;
   std::vector<std::string> lines;
   std::optional<std::string> reason;
+  std::vector<size_t> dictated, offered;
 };
 
 /// "block.x" to "thread.z".

@@ -1,13 +1,19 @@
 // The device templates that a schedule file can name.
-#include "schedules/Schedule.h"
+#include "schedules/tensorcore/Attention.h"
+#include "schedules/tensorcore/Product.h"
 
 namespace onnxc::schedules {
 
-/// Checks the words after the name and the kernel, then calls `tensorize` or `fail`.
-using TensorizeFn = void (*)(Schedule &, llvm::ArrayRef<std::string>);
+template <typename Pattern, typename Parameters>
+static void tensorizeAs(Schedule &schedule, llvm::ArrayRef<std::string> words) {
+  if (std::optional<Parameters> parameters = Parameters::parse(schedule, words))
+    if (std::optional<Pattern> pattern = Pattern::match(schedule))
+      pattern->tensorize(schedule, *parameters);
+}
 
 void applyTensorize(Schedule &schedule, llvm::ArrayRef<std::string> words) {
-  static const std::map<std::string_view, TensorizeFn> kTemplates = {};
+  static const std::map<std::string_view, void (*)(Schedule &, llvm::ArrayRef<std::string>)> kTemplates = {
+      {"attention", tensorizeAs<Attention, AttentionTiling>}, {"matmul", tensorizeAs<Product, Tiling>}};
 
   auto found = words.empty() ? kTemplates.end() : kTemplates.find(words.front());
   if (found == kTemplates.end())

@@ -6,6 +6,7 @@
 #include "passes/fusion/KernelEmitter.h"
 #include "passes/fusion/Normalize.h"
 #include "passes/fusion/Partition.h"
+#include "passes/fusion/StepNodes.h"
 #include "passes/plan/Passes.h"
 #include "schedules/Scheduler.h"
 
@@ -54,13 +55,14 @@ public:
   }
 
   void run() {
+    StepNodes nodes(function);
     for (const std::unique_ptr<Group> &group : partition(function, facts, estimates))
-      addStep(*group);
+      addStep(*group, nodes);
     replaceBody();
   }
 
 private:
-  void addStep(Group &group) {
+  void addStep(Group &group, const StepNodes &nodes) {
     EmittedKernel emitted = emitKernel(group, placements, options);
     normalize(*emitted.def, {facts, sizes.requirements, estimates.valuation()});
     kernel::DefOp &def = defs[schedules::fingerprint(*emitted.def)];
@@ -70,7 +72,7 @@ private:
     }
 
     steps.setInsertionPointToEnd(&stepOps);
-    auto step = steps.create<plan::StepOp>(locationOf(group), flopsOf(def), trafficOf(def), 0,
+    auto step = steps.create<plan::StepOp>(nodes.of(group), flopsOf(def), trafficOf(def), 0,
                                            ArrayRef<int64_t>());
     if (Attribute notes = group.anchor ? group.anchor->getAttr(kNotesAttr) : nullptr)
       step->setAttr(kNotesAttr, notes);
@@ -78,29 +80,6 @@ private:
     if (auto call = dyn_cast_or_null<library::LibraryCall>(group.anchor))
       addCall(call);
     steps.create<plan::LaunchOp>(steps.getUnknownLoc(), def.getSymName(), emitted.reads, emitted.writes);
-  }
-
-  /// Also names the ops that only say where the group's results go.
-  Location locationOf(const Group &group) {
-    SmallVector<Location> locations(llvm::reverse(group.locations));
-    for (const Group::Store &store : group.stores)
-      addPassiveUsers(store.target, locations);
-    return steps.getFusedLoc(locations);
-  }
-
-  static bool addPassiveUsers(Value value, SmallVectorImpl<Location> &locations) {
-    bool isOutput = false;
-    for (Operation *user : value.getUsers()) {
-      isOutput |= isa<func::ReturnOp>(user);
-      bool isInPlace = user->hasAttr(layout::kInPlaceAttr);
-      if (!isInPlace && !layout::isView(user))
-        continue;
-      bool leadsToOutput = addPassiveUsers(user->getResult(0), locations);
-      if (isInPlace || leadsToOutput)
-        locations.push_back(user->getLoc());
-      isOutput |= leadsToOutput;
-    }
-    return isOutput;
   }
 
   Value viewOf(Value value, library::LibraryCall call) {

@@ -85,7 +85,8 @@ public:
   std::optional<std::pair<Shape, Shape>> sumLoopsAndIndex;
   std::vector<Store> stores;
   std::map<std::string, Subscript, std::less<>> subscripts;
-  llvm::SetVector<mlir::Location> locations;
+  /// Those that it computes elements of, the last first.
+  llvm::SetVector<mlir::Operation *> ops;
 
   Element &add(Element element);
   /// An element that is evaluated once at each point of the root axes.

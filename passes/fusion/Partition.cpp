@@ -21,7 +21,7 @@ using Source = Element::Source;
 using Needs = SmallVector<Element *>;
 
 /// Costs are in bytes of memory traffic that take as long.
-constexpr double kLaunchCost = 2e6, kWorkCost = 0.1;
+constexpr double kLaunchCost = 2e6, kWorkCost = 0.1, kNegligibleCost = 3e5;
 /// About as many blocks repeat what comes before a matmul with few rows.
 constexpr double kBlocksOfFewRows = 128;
 /// These bound a kernel's code.
@@ -116,7 +116,7 @@ private:
         row = walkedRow(*element, reduce);
       }
       if (!isa<ConstantOp>(op))
-        group.locations.insert(op->getLoc());
+        group.ops.insert(op);
       auto need = [&](Element &operand) { pending[operand.value].push_back(&operand); };
       compose(*element, estimates, need, row);
     }
@@ -304,7 +304,7 @@ private:
     double own = lineage.bytesOf(value);
     double recomputing = (kernels - 1) * ancestry.bytes +
                          std::max(evaluations - elements, 0.0) * ancestry.work * kWorkCost;
-    return recomputing <= launchCost + own * (kernels + (launchCost > 0));
+    return recomputing <= std::max(launchCost, kNegligibleCost) + own * (kernels + (launchCost > 0));
   }
 
   func::FuncOp function;

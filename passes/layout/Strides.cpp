@@ -55,7 +55,7 @@ std::optional<Strided> reshape(const Strided &view, Exprs from, Exprs to,
     sym::Expr size, stride;
   };
   SmallVector<Run> runs;
-  for (auto [size, stride] : llvm::reverse(llvm::to_vector(llvm::zip(from, view.strides)))) {
+  for (auto [size, stride] : llvm::zip(llvm::reverse(from), llvm::reverse(view.strides))) {
     if (size.is(1))
       continue;
     if (!runs.empty() && facts.canProveEqual(stride, runs.back().size * runs.back().stride))

@@ -148,6 +148,11 @@ Tile Evaluator::buildLoad(kernel::LoadOp load) {
   return tile;
 }
 
+Element Evaluator::locate(kernel::LoadOp load) {
+  Dims none;
+  return spread({load.getOffset(), load.getMask()}, validity(axes().of(load.getResult())), {}, none)[0];
+}
+
 std::vector<Element> Evaluator::spread(const Element &element, const sym::Cond &guard,
                                        ValueRange subscripts, Dims &dims) {
   Indices &indices = builder->indices;

@@ -27,6 +27,8 @@ public:
   /// Binds axes to one position that counts all their points, the last axis fastest.
   void bindFused(AxisSet axes, const sym::Expr &position, const sym::Cond &valid = {});
   void unbind(AxisSet axes);
+  const kernel::Axes &axes() const { return builder->kernel.axes(); }
+  Indices &indices() const { return builder->indices; }
   AxisSet bound() const { return boundAxes; }
   /// The dims that these axes' positions use.
   Dims dimsOf(AxisSet axes) const;
@@ -50,6 +52,8 @@ public:
   /// All the loads come before the arithmetic, so that they are in flight together.
   void evaluateAll(mlir::ValueRange values);
   Tile evaluate(mlir::Value value);
+  /// Where a load without subscripts reads, when no position uses a dim.
+  Element locate(kernel::LoadOp load);
   /// Stores at each point of the tile where the axes are valid and `guard` holds.
   void store(kernel::StoreOp store, const sym::Cond &guard = {});
 

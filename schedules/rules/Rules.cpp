@@ -7,6 +7,8 @@ RuleSet RuleSet::standard() {
   rules.list = {
       {"gemv", scheduleGemv},
       {"low-batch-gemv", scheduleLowBatchGemv},
+      {"tensor-matmul", scheduleTensorMatmul},
+      {"tensor-attention", scheduleTensorAttention},
       {"contraction", scheduleContraction},
       {"attention", scheduleAttention},
       {"window", scheduleWindow},

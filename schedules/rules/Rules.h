@@ -7,6 +7,8 @@ namespace onnxc::schedules {
 
 Decision scheduleGemv(Schedule &s);
 Decision scheduleLowBatchGemv(Schedule &s);
+Decision scheduleTensorMatmul(Schedule &s);
+Decision scheduleTensorAttention(Schedule &s);
 Decision scheduleContraction(Schedule &s);
 Decision scheduleAttention(Schedule &s);
 Decision scheduleWindow(Schedule &s);

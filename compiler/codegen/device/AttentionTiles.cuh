@@ -5,7 +5,7 @@
 
 namespace onnxc::attention {
 
-/// schedules/lowering/Attention.cpp works out the same shared memory size from these.
+/// schedules/tensorcore/Attention.cpp works out the same shared memory size from these.
 struct Shape {
   /// Of queries and keys, and of values. Multiples of 8.
   int features, valueFeatures;

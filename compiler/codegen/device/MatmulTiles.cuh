@@ -1,7 +1,7 @@
 // A matrix product's operands on their way to shared memory.
 #pragma once
 
-#include "MatmulShape.cuh"
+#include "MatmulShape.h"
 #include "WarpgroupMma.cuh"
 
 namespace onnxc::matmul {

@@ -1,4 +1,4 @@
-// How a block divides a matrix product. It is plain C++: the scheduler includes it too.
+// How a block divides a matrix product. Both the scheduler and Matmul.cuh include it.
 #pragma once
 
 namespace onnxc::matmul {

@@ -1,0 +1,48 @@
+#include "passes/fusion/StepNodes.h"
+
+#include "passes/layout/Strides.h"
+
+using namespace mlir;
+
+namespace onnxc::fusion {
+
+static bool isPassive(Operation *op) {
+  return layout::isView(op) || op->getNumOperands() == 0 || graph::splatOf(op->getResult(0));
+}
+
+StepNodes::StepNodes(func::FuncOp function) {
+  for (Operation &op : function.front().without_terminator())
+    if (!isPassive(&op))
+      working.insert_range(graph::nodeNames(op.getLoc()));
+}
+
+/// Adds the users that only say where the value goes. Returns whether it is an output.
+static bool addPlacingUsers(Value value, SmallVectorImpl<Operation *> &ops) {
+  bool isOutput = false;
+  for (Operation *user : value.getUsers()) {
+    isOutput |= isa<func::ReturnOp>(user);
+    bool isInPlace = user->hasAttr(layout::kInPlaceAttr);
+    if (!isInPlace && !layout::isView(user))
+      continue;
+    bool leadsToOutput = addPlacingUsers(user->getResult(0), ops);
+    if (isInPlace || leadsToOutput)
+      ops.push_back(user);
+    isOutput |= leadsToOutput;
+  }
+  return isOutput;
+}
+
+Location StepNodes::of(const Group &group) const {
+  SmallVector<Operation *> ops(llvm::reverse(group.ops));
+  for (const Group::Store &store : group.stores)
+    addPlacingUsers(store.target, ops);
+  MLIRContext *context = group.base.getContext();
+  SmallVector<Location> names;
+  for (Operation *op : ops)
+    for (StringRef name : graph::nodeNames(op->getLoc()))
+      if (!isPassive(op) || !working.contains(name))
+        names.push_back(NameLoc::get(StringAttr::get(context, name)));
+  return FusedLoc::get(context, names);
+}
+
+} // namespace onnxc::fusion

@@ -1,0 +1,21 @@
+// The ONNX nodes that a step stands for.
+#pragma once
+
+#include "passes/fusion/Group.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace onnxc::fusion {
+
+/// Views and constants are shared among nodes, so they name only nodes that do no work of their own.
+class StepNodes {
+public:
+  explicit StepNodes(mlir::func::FuncOp function);
+
+  mlir::Location of(const Group &group) const;
+
+private:
+  llvm::StringSet<> working;
+};
+
+} // namespace onnxc::fusion

@@ -1,0 +1,70 @@
+// Attention on tensor cores. With many queries, warpgroups take 64 each and walk over the keys. With
+// few, the keys are spread over warps and blocks, so that all their loads are in flight at once.
+#include "schedules/rules/Rules.h"
+#include "schedules/rules/Sizing.h"
+#include "schedules/tensorcore/Attention.h"
+
+namespace onnxc::schedules {
+
+/// From the likeliest best on.
+static std::vector<AttentionTiling> tilingsFor(const Schedule &s, const Attention &attention) {
+  sym::Expr allKeys = s.axes().extent(attention.keys.rows);
+  int64_t rows = s.typical(s.axes().extent(attention.queries.rows)), keys = s.typical(allKeys);
+  int64_t batch = s.typical(s.axes().extent(attention.batch)), multiprocessors = s.target().multiprocessors;
+  std::vector<AttentionTiling> tilings;
+  auto add = [&](int rowWarps, int keyWarps, int warpKeys, int stages, int cluster = 1) {
+    AttentionTiling t = {rowWarps, keyWarps, warpKeys, stages, cluster};
+    if (s.facts().canProve(allKeys <= int64_t{t.stepKeys()} * cluster))
+      t.stages = 1;
+    if (!attention.obstacleTo(s, t))
+      tilings.push_back(t);
+  };
+
+  if (batch * ceilDiv(rows, 64) < multiprocessors / 2 || rows <= AttentionTiling::kWarpRows) {
+    int warps = static_cast<int>(powerOfTwoWithin(ceilDiv(keys, 32), 1, 8));
+    // A cache grows, and the blocks that a short one does not need leave at once.
+    bool grows = !allKeys.constant() && rows <= AttentionTiling::kWarpRows;
+    int64_t wanted = grows ? 8 : ceilDiv(keys, int64_t{32} * warps);
+    int64_t room = multiprocessors / (batch * ceilDiv(rows, AttentionTiling::kWarpRows));
+    int cluster = static_cast<int>(std::clamp<int64_t>(std::min(wanted, room), 1, 8));
+    add(1, grows ? 8 : warps, 32, cluster > 1 ? 1 : 2, cluster);
+    add(1, std::max(warps / 2, 1), 64, 2);
+    add(1, std::max(warps / 2, 1), 32, 2, 2);
+    add(1, std::max(warps / 4, 1), 32, 2, 4);
+    add(2, warps, 32, 2);
+    add(2, std::max(warps / 2, 1), 64, 2);
+    add(4, 4, 32, 2);
+  }
+  if (batch * ceilDiv(rows, 64) < 2 * multiprocessors && keys >= 256) {
+    add(4, 2, 64, 3);
+    add(4, 2, 128, 2);
+    add(4, 3, 64, 3);
+    add(4, 1, 128, 2, 2);
+    add(4, 1, 64, 3, 3);
+    add(8, 2, 64, 3, 2);
+    add(8, 1, 128, 3, 3);
+  }
+  int whole = static_cast<int>(ceilDiv(std::min<int64_t>(keys, 256), 32) * 32);
+  for (int rowWarps : {4, 8}) {
+    add(rowWarps, 1, keys <= 128 ? whole : 64, 2);
+    add(rowWarps, 1, 64, 3);
+    add(rowWarps, 1, 128, 2);
+    add(rowWarps, 1, whole, 2);
+    add(rowWarps, 2, 64, 2);
+  }
+  add(1, 1, 32, 1);
+  return tilings;
+}
+
+Decision scheduleTensorAttention(Schedule &s) {
+  std::optional<Attention> attention = Attention::match(s);
+  if (!attention)
+    return {s.failure()};
+  std::vector<AttentionTiling> tilings = tilingsFor(s, *attention);
+  if (tilings.empty())
+    return decline("no tiling fits the target");
+  attention->tensorize(s, tilings[s.choose(tilings.size())]);
+  return accept();
+}
+
+} // namespace onnxc::schedules
