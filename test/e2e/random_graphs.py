@@ -1,0 +1,222 @@
+"""Seeded random graphs, biased toward what the passes and rules match, and toward near misses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from support import Graph
+
+SIZES = [1, 2, 3, 5, 8, 8, 16, 17, 24, 32, 64]
+MAX_ELEMENTS = 40_000
+# The sizes that a dynamic dimension takes, one for each data set.
+DYNAMIC = {"n": [3, 1, 8], "m": [16, 9, 2]}
+
+
+@dataclass
+class Value:
+    name: str
+    shape: list  # Numbers, and names from DYNAMIC.
+
+    def fixed_axes(self):
+        return [axis for axis, size in enumerate(self.shape) if isinstance(size, int)]
+
+
+def sizes_at(shape, data_set):
+    return [DYNAMIC[size][data_set] if size in DYNAMIC else size for size in shape]
+
+
+def largest(shape):
+    return int(np.prod([max(DYNAMIC[size]) if size in DYNAMIC else size for size in shape]))
+
+
+class RandomGraph:
+    """Each `make_` method adds nodes after a value and gives the new one, or None if it cannot."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.graph, self.inputs = Graph(), []
+        self.is_dynamic = self.rng.random() < 0.35
+        self.values = [self.new_input(self.random_shape())]
+        makers = [getattr(self, name) for name in sorted(dir(self)) if name.startswith("make_")]
+        makers += [self.make_binary, self.make_unary, self.make_matmul, self.make_conv]
+        length = self.rng.integers(3, 14)
+        while len(self.values) < length:
+            x = self.values[-1] if self.rng.random() < 0.7 else self.pick(*self.values)
+            y = self.pick(*makers)(x)
+            if y and largest(y.shape) <= MAX_ELEMENTS and len(y.shape) <= 5:
+                self.values.append(y)
+        extra = [value for value in self.values[1:-1] if self.rng.random() < 0.25]
+        self.model = self.graph.model([value.name for value in [self.values[-1], *extra]])
+
+    def data_sets(self):
+        return [
+            [self.normal(sizes_at(shape, number)) for shape in self.inputs]
+            for number in range(3 if self.is_dynamic else 1)
+        ]
+
+    def pick(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def normal(self, shape, scale=1.0):
+        return np.asarray(self.rng.standard_normal(shape) * scale, np.float32)
+
+    def random_shape(self):
+        while True:
+            names = list(DYNAMIC) * 3 if self.is_dynamic else []
+            shape = [self.pick(*SIZES, *names) for _ in range(self.pick(1, 2, 3, 3, 4, 4))]
+            if largest(shape) <= MAX_ELEMENTS / 2:
+                return shape
+
+    def new_input(self, shape):
+        self.inputs.append(shape)
+        return Value(self.graph.input(np.float32, shape), shape)
+
+    def operand(self, shape, scale=1.0):
+        """An earlier value, a weight or a new input."""
+        alike = [value for value in self.values if value.shape == shape]
+        if alike and self.rng.random() < 0.7:
+            return self.pick(*alike).name
+        if all(isinstance(size, int) for size in shape) and self.rng.random() < 0.75:
+            return self.normal(shape, scale)
+        return self.graph.node("Mul", self.new_input(shape).name, np.float32(scale))
+
+    def add(self, shape, op, *inputs, **attributes):
+        return Value(self.graph.node(op, *inputs, **attributes), list(shape))
+
+    def fixed_axis(self, x):
+        return self.pick(*x.fixed_axes()) if x.fixed_axes() else None
+
+    def make_unary(self, x):
+        op = self.pick("Relu", "Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Gelu", "LeakyRelu", "HardSwish")
+        return self.add(x.shape, op, x.name)
+
+    def make_binary(self, x):
+        shape = self.pick(x.shape, [self.pick(1, size) for size in x.shape], x.shape[-1:], [])
+        operands = self.pick(list, reversed)([x.name, self.operand(shape)])
+        return self.add(x.shape, self.pick("Add", "Add", "Mul", "Sub", "Max", "Min"), *operands)
+
+    def make_gate(self, x):
+        return self.add(x.shape, "Mul", x.name, self.graph.node("Sigmoid", x.name))
+
+    def make_transpose(self, x):
+        perm = self.rng.permutation(len(x.shape)).tolist()
+        return self.add([x.shape[axis] for axis in perm], "Transpose", x.name, perm=perm) if perm else None
+
+    def make_reshape(self, x):
+        axis, shape = self.fixed_axis(x), list(x.shape)
+        if axis is None:
+            return None
+        count = 2 if axis + 1 in x.fixed_axes() and self.pick(False, True) else 1
+        size = int(np.prod(shape[axis : axis + count]))
+        factor = self.pick(*[f for f in range(1, size + 1) if size % f == 0])
+        middle = self.pick([size], [factor, size // factor])
+        before = self.graph.node("Shape", x.name, end=axis)
+        after = self.graph.node("Shape", x.name, start=axis + count)
+        shape[axis : axis + count] = middle
+        return self.add(shape, "Reshape", x.name, self.graph.node("Concat", before, np.array(middle), after, axis=0))
+
+    def make_slice(self, x):
+        if (axis := self.fixed_axis(x)) is None:
+            return None
+        shape, step = list(x.shape), self.pick(1, 1, 2, -1)
+        start = int(self.rng.integers(shape[axis]))
+        end = int(self.rng.integers(start, shape[axis])) + 1 if step > 0 else -999
+        shape[axis] = len(range(shape[axis])[start:end:step])
+        return self.add(shape, "Slice", x.name, *(np.array([v]) for v in (start, end, axis, step)))
+
+    def make_concat(self, x):
+        if (axis := self.fixed_axis(x)) is None:
+            return None
+        other = list(x.shape)
+        other[axis] = self.pick(other[axis], *SIZES[:5])
+        parts = self.pick(list, reversed)([x.name, self.operand(other)])
+        shape = [*other[:axis], other[axis] + x.shape[axis], *other[axis + 1 :]]
+        return self.add(shape, "Concat", *parts, axis=axis)
+
+    def make_pad(self, x):
+        if (axis := self.fixed_axis(x)) is None:
+            return None
+        shape, pads = list(x.shape), [self.pick(0, 1, 2), self.pick(0, 1)]
+        mode = self.pick("constant", "constant", "edge", "reflect" if shape[axis] > 2 else "edge")
+        shape[axis] += sum(pads)
+        fill = np.float32(self.pick(0, 0, 1.5))
+        return self.add(shape, "Pad", x.name, np.array(pads), fill, np.array([axis]), mode=mode)
+
+    def make_gather(self, x):
+        if (axis := self.fixed_axis(x)) is None:
+            return None
+        indices = self.rng.integers(-x.shape[axis], x.shape[axis], self.pick((), (3,), (2, 4)))
+        shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
+        return self.add(shape, "Gather", x.name, indices, axis=axis)
+
+    def make_expand(self, x):
+        size = self.pick(2, 3, 8)
+        return self.add([size, *x.shape], "Expand", x.name, np.array([size] + [1] * len(x.shape)))
+
+    def make_reduce(self, x):
+        axes = [axis for axis in range(len(x.shape)) if self.rng.random() < 0.4]
+        if not axes:
+            return None
+        op = self.pick("ReduceMean", "ReduceMax", "ReduceMin", "ReduceL2")
+        if self.pick(False, True):
+            shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
+            return self.add(shape, op, x.name, np.array(axes), keepdims=0)
+        statistic = self.graph.node(op, x.name, np.array(axes))
+        return self.add(x.shape, "Sub", self.graph.node("Mul", x.name, np.float32(3)), statistic)
+
+    def make_softmax(self, x):
+        if not x.shape:
+            return None
+        axis = self.pick(-1, -1, int(self.rng.integers(len(x.shape))))
+        return self.add(x.shape, self.pick("Softmax", "LogSoftmax"), x.name, axis=axis)
+
+    def make_norm(self, x):
+        if len(x.shape) - 1 not in x.fixed_axes() or x.shape[-1] < 5:
+            return None
+        weights = [self.normal(x.shape[-1:]) for _ in range(2)]
+        return self.add(x.shape, "LayerNormalization", x.name, *weights, epsilon=0.1)
+
+    def make_matmul(self, x):
+        if len(x.shape) < 2:
+            return None
+        columns, batch = self.pick(*SIZES), self.pick([], [], x.shape[:-2])
+        scale = largest(x.shape[-1:]) ** -0.5
+        return self.add([*x.shape[:-1], columns], "MatMul", x.name, self.operand([*batch, x.shape[-1], columns], scale))
+
+    def make_attention(self, x):
+        if len(x.shape) < 3 or x.shape[-1] not in (8, 16, 24, 64):
+            return None
+        keys = self.pick(x.shape[-2], 1, 7, 40, 130)
+        k, v = (self.operand([*x.shape[:-2], keys, x.shape[-1]]) for _ in range(2))
+        rank = len(x.shape)
+        k = self.graph.node("Transpose", k, perm=[*range(rank - 2), rank - 1, rank - 2])
+        scores = self.graph.node("Mul", self.graph.node("MatMul", x.name, k), np.float32(0.125))
+        if self.pick(False, True):
+            scores = self.graph.node("Add", scores, self.operand([self.pick(1, x.shape[-2]), keys]))
+        return self.add(x.shape, "MatMul", self.graph.node("Softmax", scores), v)
+
+    def window(self, x):
+        """Attributes that keep a dynamic size, and the spatial sizes that they give."""
+        kernel = [self.pick(1, 3) for _ in x.shape[2:]]
+        strides = [1 if size in DYNAMIC else self.pick(1, 1, 2) for size in x.shape[2:]]
+        sizes = [n if s == 1 else (n + 1) // 2 for n, s in zip(x.shape[2:], strides, strict=True)]
+        return {"kernel_shape": kernel, "strides": strides, "pads": [k // 2 for k in kernel] * 2}, sizes
+
+    def make_conv(self, x):
+        if len(x.shape) < 3 or 1 not in x.fixed_axes():
+            return None
+        attributes, sizes = self.window(x)
+        groups = self.pick(1, 1, 1, x.shape[1])
+        channels = groups if groups > 1 else self.pick(*SIZES)
+        shape = [channels, x.shape[1] // groups, *attributes["kernel_shape"]]
+        weights = [self.normal(shape, np.prod(shape[1:]) ** -0.5), self.normal([channels])]
+        y = self.add([x.shape[0], channels, *sizes], "Conv", x.name, *weights[: self.pick(1, 2)], group=groups, **attributes)
+        if self.rng.random() < 0.7:
+            return y
+        statistics = [*(self.normal([channels]) for _ in range(3)), np.abs(self.normal([channels])) + 0.5]
+        return self.add(y.shape, "BatchNormalization", y.name, *statistics)
+
+    def make_pool(self, x):
+        if len(x.shape) < 3:
+            return None
+        attributes, sizes = self.window(x)
+        return self.add([*x.shape[:2], *sizes], self.pick("MaxPool", "AveragePool"), x.name, **attributes)
