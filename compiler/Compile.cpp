@@ -6,9 +6,8 @@
 #include "compiler/artifact/Artifact.h"
 #include "compiler/codegen/Codegen.h"
 #include "compiler/onnx/Import.h"
-#include "runtime/format/Model.h"
+#include "compiler/tune/Tuner.h"
 
-#include "mlir/IR/Threading.h"
 #include "llvm/Support/ThreadPool.h"
 
 using namespace mlir;
@@ -71,7 +70,12 @@ public:
     return std::move(result);
   }
 
-  void write(const std::filesystem::path &output) { artifact::write(output, buildPrograms(), options); }
+  void write(const std::filesystem::path &output) {
+    std::vector<Program> programs = buildPrograms();
+    for (Program &program : programs)
+      program.buildCode(options.threads);
+    artifact::write(output, programs, options);
+  }
 
   void emit(Stage stage) {
     if (stage == Stage::Graph || stage == Stage::Kernels) {
@@ -136,37 +140,56 @@ private:
     return module;
   }
 
-  void schedule(Program &program) {
-    SmallVector<kernel::DefOp> defs(program.module->getOps<kernel::DefOp>());
-    for (kernel::DefOp def : defs)
-      program.alternatives[def.getSymName()];
-    // Each kernel.def's loop.kernels get a module of their own, since one of them takes its name.
-    OpBuilder outer = OpBuilder::atBlockEnd(program.module->getBody());
-    auto homes = llvm::map_to_vector(defs, [&](kernel::DefOp def) { return outer.create<ModuleOp>(def.getLoc()); });
-    check(failableParallelForEachN(&context, 0, defs.size(), [&](size_t position) -> LogicalResult {
-      OpBuilder builder = OpBuilder::atBlockEnd(homes[position].getBody());
-      auto scheduled = schedules::scheduleKernel(defs[position], program.target,
-                                                 scheduleFile ? &*scheduleFile : nullptr, builder);
-      if (succeeded(scheduled))
-        (program.alternatives.begin() + static_cast<ptrdiff_t>(position))->second = std::move(*scheduled);
-      return scheduled;
-    }));
+  void warn(const std::string &message) { report(Severity::Warning, message); }
+
+  void runTuner(ModuleOp graph, tune::TimingCache &cache) {
+    std::string local = tune::localTarget();
+    auto target = llvm::find_if(settings.targets, [&](const Target &each) { return each.name == local; });
+    if (target == settings.targets.end())
+      throw std::runtime_error(fmt::format("this machine's GPU can tune only for {}, which is no target", local));
+    Program program(*target, specialize(graph, *target, Stage::Calls));
+    check(program.schedule(scheduleFile ? &*scheduleFile : nullptr));
+    tune::Buckets buckets(program.plan, warner);
+    tune::tune(std::move(program), buckets, cache, options, warner);
+  }
+
+  /// Takes the entries that it uses out of `unused`.
+  schedules::ScheduleFile applyTimings(Program &program, const tune::TimingCache &cache, tune::TimingCache &unused) {
+    if (cache.entries.empty() || program.target.isPortable)
+      return {};
+    std::vector<tune::Tunable> tunables = tune::findTunables(program, tune::Buckets(program.plan, warner));
+    for (const tune::Tunable &tunable : tunables)
+      unused.entries.erase(tunable.key);
+    std::string text = tune::applyChoices(program, tunables, cache, warner);
+    schedules::ScheduleFile tuned = llvm::cantFail(schedules::ScheduleFile::parse(text, "the timing cache"));
+    tuned.origin = "tuned";
+    return tuned;
   }
 
   std::vector<Program> buildPrograms() {
+    auto cache = options.timingCache ? tune::TimingCache::read(*options.timingCache) : tune::TimingCache();
     OwningOpRef<ModuleOp> graph = optimize();
+    if (options.tune)
+      runTuner(*graph, cache);
+    else if (options.timingCache && cache.entries.empty())
+      warn(fmt::format("the timing cache {} is missing or empty; --tune fills it", options.timingCache->string()));
+
+    tune::TimingCache unused = cache;
     std::vector<Program> programs;
     std::vector<std::string> fingerprints;
     for (const Target &target : settings.targets) {
       Program &program = programs.emplace_back(target, specialize(*graph, target, Stage::Calls));
-      program.plan = *program.module->getOps<func::FuncOp>().begin();
-      schedule(program);
+      schedules::ScheduleFile tuned = applyTimings(program, cache, unused);
+      check(program.schedule({scheduleFile ? &*scheduleFile : nullptr, &tuned}));
       for (const auto &[name, alternatives] : program.alternatives)
         fingerprints.push_back(alternatives.front().fingerprint);
     }
     if (scheduleFile)
-      for (const std::string &message : scheduleFile->unmatched(fingerprints))
-        report(Severity::Warning, message);
+      llvm::for_each(scheduleFile->unmatched(fingerprints), warner);
+    if (!unused.entries.empty())
+      warn(fmt::format("{} of the timing cache's {} entries match nothing in this model, such as kernel {} for {}",
+                       unused.entries.size(), cache.entries.size(), unused.entries.begin()->first.kernel,
+                       unused.entries.begin()->first.target));
     return programs;
   }
 
@@ -175,6 +198,7 @@ private:
   Settings settings;
   std::optional<schedules::ScheduleFile> scheduleFile;
   CompileResult result;
+  tune::Warn warner = [this](const std::string &message) { warn(message); };
   llvm::DefaultThreadPool threads;
   MLIRContext context;
 };

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,15 @@ struct CompileOptions {
   bool preferLibraries = false;
   /// An edited copy of what `Stage::Schedule` prints.
   std::optional<std::filesystem::path> schedule;
+  /// Times the ways to make each call on this machine's GPU, for at most about `tuneSeconds`.
+  bool tune = false;
+  double tuneSeconds = 300;
+  /// Its choices are used with or without `tune`, which also adds to it.
+  std::optional<std::filesystem::path> timingCache;
+  /// Held with flock while the tuner times, so that several programs can take turns at a GPU.
+  std::optional<std::filesystem::path> gpuLock;
+  /// Gets a line now and then during long work.
+  std::function<void(const std::string &)> progress;
   /// The most scratch memory that one library call may use.
   uint64_t workspaceBytes = uint64_t{1} << 30;
   /// 0 for one a core. The result does not depend on it.

@@ -1,6 +1,7 @@
-// A model for one target, with every choice made.
+// A model for one target, as its choices are made and its kernels built.
 #pragma once
 
+#include "compiler/codegen/Codegen.h"
 #include "ir/plan/PlanOps.h"
 #include "schedules/Scheduler.h"
 
@@ -8,25 +9,46 @@
 
 namespace onnxc {
 
+/// When a step calls its library, and how.
+struct LibraryChoices {
+  struct Tactic {
+    sym::Cond guard;
+    int64_t libraryVersion;
+    std::vector<int64_t> values;
+  };
+  std::vector<Tactic> tactics;
+  /// Where the library's heuristics choose. At the remaining sizes the generated kernel is faster.
+  sym::Cond untuned;
+};
+
 struct Program {
+  /// The module has been through the plan pipeline.
+  Program(const Target &target, mlir::OwningOpRef<mlir::ModuleOp> module);
+
+  /// A kernel takes its schedule from the first of `files` that has one, or else from the rules.
+  mlir::LogicalResult schedule(llvm::ArrayRef<const schedules::ScheduleFile *> files);
+  /// Throws std::runtime_error.
+  void buildCode(unsigned threads);
+  void addCode(llvm::ArrayRef<loop::KernelOp> kernels, codegen::BuiltCode built);
+  /// A block with a symbol table of its own, since a loop.kernel may have its kernel.def's name.
+  mlir::Block *addHomeForKernels();
+
+  llvm::SmallVector<plan::StepOp> steps() const;
+  llvm::ArrayRef<schedules::Scheduled> alternativesOf(plan::StepOp step) const;
+  llvm::SmallVector<loop::KernelOp> kernels() const;
+  /// Each with its whole guard, before the step's kernels.
+  std::vector<LibraryChoices::Tactic> libraryAlternativesOf(plan::CallOp call) const;
+  codegen::CodeKind codeKind() const;
+
   Target target;
-  /// The kernel.defs, their loop.kernels and the plan.
   mlir::OwningOpRef<mlir::ModuleOp> module;
   mlir::func::FuncOp plan;
   /// By the name of their kernel.def, in the module's order.
   llvm::MapVector<llvm::StringRef, std::vector<schedules::Scheduled>> alternatives;
-
-  llvm::ArrayRef<schedules::Scheduled> alternativesOf(plan::StepOp step) const {
-    return alternatives.find(step.getLaunch().getKernel())->second;
-  }
-
-  llvm::SmallVector<loop::KernelOp> kernels() const {
-    llvm::SmallVector<loop::KernelOp> all;
-    for (const auto &[name, list] : alternatives)
-      for (const schedules::Scheduled &alternative : list)
-        all.push_back(alternative.kernel);
-    return all;
-  }
+  /// By step.
+  llvm::DenseMap<mlir::Operation *, LibraryChoices> libraryChoices;
+  std::vector<std::string> objects;
+  llvm::DenseMap<mlir::Operation *, codegen::BuiltCode::Kernel> builtKernels;
 };
 
 } // namespace onnxc

@@ -7,10 +7,6 @@ using namespace mlir;
 
 namespace onnxc {
 
-static SmallVector<plan::StepOp> stepsOf(const Program &program) {
-  return SmallVector<plan::StepOp>(func::FuncOp(program.plan).getOps<plan::StepOp>());
-}
-
 static std::vector<std::string> nodesOf(plan::StepOp step) {
   SmallVector<StringRef> names = graph::nodeNames(step.getLoc());
   return {names.begin(), names.end()};
@@ -20,8 +16,13 @@ static std::string when(const sym::Cond &guard) {
   return guard.isTrue() ? "" : fmt::format(" if {}", guard);
 }
 
-static std::string describe(plan::CallOp call) {
-  return call.getValue().getDefiningOp<library::LibraryCall>().getKind().str() + when(call.getGuard());
+/// Empty unless the step calls a library.
+static std::string describeLibraryCall(plan::StepOp step, const Program &program) {
+  for (plan::CallOp call : step.getOps<plan::CallOp>())
+    for (const LibraryChoices::Tactic &tactic : program.libraryAlternativesOf(call))
+      return call.getValue().getDefiningOp<library::LibraryCall>().getKind().str() +
+             (tactic.values.empty() ? "" : ", tuned") + when(tactic.guard);
+  return "";
 }
 
 static std::string describe(const schedules::Scheduled &alternative) {
@@ -30,13 +31,13 @@ static std::string describe(const schedules::Scheduled &alternative) {
 }
 
 static std::string describe(plan::StepOp step, const Program &program) {
-  auto calls = step.getOps<plan::CallOp>();
-  return calls.empty() ? describe(program.alternativesOf(step).front()) : describe(*calls.begin());
+  std::string call = describeLibraryCall(step, program);
+  return call.empty() ? describe(program.alternativesOf(step).front()) : call;
 }
 
 std::string printSchedules(const Program &program) {
   llvm::StringMap<std::vector<std::string>> firstNodes;
-  for (plan::StepOp step : stepsOf(program))
+  for (plan::StepOp step : program.steps())
     firstNodes.try_emplace(step.getLaunch().getKernel(), nodesOf(step));
   std::string text;
   for (const auto &[name, alternatives] : program.alternatives) {
@@ -50,7 +51,7 @@ std::string printSchedules(const Program &program) {
 
 std::string printCalls(const Program &program) {
   std::string text;
-  for (auto [position, step] : llvm::enumerate(stepsOf(program)))
+  for (auto [position, step] : llvm::enumerate(program.steps()))
     text += fmt::format("{}: {}, on stream {}{}: {}\n", position, describe(step, program), step.getStream(),
                         step.getAfter().empty() ? "" : fmt::format(" after {}", fmt::join(step.getAfter(), ", ")),
                         nodesOf(step));
@@ -62,7 +63,7 @@ static std::string explain(plan::StepOp step, const Program &program) {
   if (auto notes = step->getAttrOfType<ArrayAttr>(kNotesAttr))
     for (StringRef note : notes.getAsValueRange<StringAttr>())
       text += fmt::format("    {}\n", note.str());
-  bool isFallback = !step.getOps<plan::CallOp>().empty();
+  bool isFallback = !describeLibraryCall(step, program).empty();
   for (auto [position, alternative] : llvm::enumerate(program.alternativesOf(step))) {
     if (isFallback || position > 0)
       text += fmt::format("    otherwise {}\n", describe(alternative));
@@ -73,7 +74,7 @@ static std::string explain(plan::StepOp step, const Program &program) {
 }
 
 std::string printExplanation(const Program &program) {
-  SmallVector<plan::StepOp> steps = stepsOf(program);
+  SmallVector<plan::StepOp> steps = program.steps();
   llvm::StringMap<SmallVector<size_t>> stepsOfNode;
   for (auto [position, step] : llvm::enumerate(steps))
     for (StringRef node : graph::nodeNames(step.getLoc()))

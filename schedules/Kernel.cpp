@@ -6,8 +6,8 @@ using namespace mlir;
 
 namespace onnxc::schedules {
 
-Kernel::Kernel(kernel::DefOp def)
-    : definition(def), allAxes(def), usualSizes(kernel::typicalSizes(def)) {
+Kernel::Kernel(kernel::DefOp def, sym::Valuation typical)
+    : definition(def), allAxes(def), usualSizes(std::move(typical)) {
   llvm::append_range(allStores, def.getOps<kernel::StoreOp>());
   liveOps =
       cone(llvm::map_to_vector(allStores, [](auto store) -> Value { return store.getValue(); }));

@@ -27,7 +27,8 @@ struct MemoryAccess {
 
 class Kernel {
 public:
-  explicit Kernel(kernel::DefOp def);
+  explicit Kernel(kernel::DefOp def) : Kernel(def, kernel::typicalSizes(def)) {}
+  Kernel(kernel::DefOp def, sym::Valuation typical);
 
   kernel::DefOp def() const { return definition; }
   const kernel::Axes &axes() const { return allAxes; }

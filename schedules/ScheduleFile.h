@@ -37,6 +37,9 @@ public:
   /// "FILE:LINE: reason".
   std::string describe(int line, std::string_view reason) const;
 
+  /// What reports name in place of a rule.
+  std::string origin = "file";
+
 private:
   std::string name;
   std::vector<Entry> entries;

@@ -6,6 +6,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
 
+#include <deque>
+
 using namespace mlir;
 
 namespace onnxc::schedules {
@@ -13,13 +15,15 @@ namespace {
 
 /// Each costs compile time, so after this many the rules must do without guards.
 constexpr size_t kMaxGuardedAlternatives = 3;
+constexpr size_t kProposalsOfFirstRule = 24, kProposalsOfSecondRule = 3;
 
 class Scheduler {
 public:
-  Scheduler(kernel::DefOp def, const Target &target, OpBuilder &builder)
-      : kernel(def), id(fingerprint(def)), target(target), builder(builder) {}
+  Scheduler(Kernel source, const Target &target, OpBuilder &builder)
+      : kernel(std::move(source)), id(fingerprint(kernel.def())), target(target), builder(builder) {}
 
-  LogicalResult follow(const ScheduleFile &file) {
+  /// On failure, returns why.
+  std::optional<std::string> follow(const ScheduleFile &file) {
     std::vector<const ScheduleFile::Entry *> entries = file.find(id);
     for (auto [number, entry] : llvm::enumerate(entries)) {
       auto isSame = [&](const ScheduleFile::Entry *earlier) {
@@ -32,10 +36,19 @@ public:
       if (std::optional<std::string> error = follow(file, *entry)) {
         for (Scheduled &alternative : alternatives)
           alternative.kernel.erase();
-        return emitError(UnknownLoc::get(builder.getContext()), *error);
+        return error;
       }
     }
-    return success();
+    return std::nullopt;
+  }
+
+  std::vector<Scheduled> propose(const RuleSet &rules) {
+    // The first rule that accepts is rarely the wrong one.
+    SmallVector<size_t> quotas = {kProposalsOfSecondRule, kProposalsOfFirstRule};
+    for (const Rule &rule : rules.rules())
+      if (!quotas.empty() && proposeBy(rule, quotas.back()))
+        quotas.pop_back();
+    return std::move(alternatives);
   }
 
   std::vector<Scheduled> finish(const RuleSet &rules) {
@@ -53,12 +66,32 @@ public:
     for (auto [number, alternative] : llvm::enumerate(llvm::drop_end(alternatives)))
       alternative.kernel.setSymName(
           fmt::format("{}_if{}", kernel.def().getSymName().str(), number));
-    for (Scheduled &alternative : alternatives)
-      alternative.fingerprint = id;
     return std::move(alternatives);
   }
 
 private:
+  /// Goes breadth first, so schedules that differ from the default in one choice come before others.
+  bool proposeBy(const Rule &rule, size_t quota) {
+    size_t before = alternatives.size();
+    std::deque<std::vector<size_t>> open = {{}};
+    for (; !open.empty() && alternatives.size() - before < quota; open.pop_front()) {
+      Schedule schedule(kernel, target, Facts(kernel, {}));
+      schedule.dictate(open.front());
+      if (rule.apply(schedule).reason || schedule.failure() ||
+          schedule.facts().guard().evaluate(kernel.typicalSizes()) != true)
+        continue;
+      if (llvm::none_of(alternatives, [&](const Scheduled &old) { return ArrayRef(old.directives) == schedule.text(); }))
+        add(schedule, rule.name);
+      std::vector<size_t> choices = open.front();
+      for (size_t count : schedule.choiceCounts().drop_front(choices.size())) {
+        for (choices.push_back(1); choices.back() < count; ++choices.back())
+          open.push_back(choices);
+        choices.back() = 0;
+      }
+    }
+    return alternatives.size() > before;
+  }
+
   std::optional<std::string> follow(const ScheduleFile &file, const ScheduleFile::Entry &entry) {
     if (takesAllSizes)
       return file.describe(entry.line, "this entry would never run: an earlier one for the same "
@@ -78,7 +111,7 @@ private:
       if (schedule.failure())
         return file.describe(directive.line, *schedule.failure());
     }
-    std::optional<std::string> reason = add(schedule, "file");
+    std::optional<std::string> reason = add(schedule, file.origin);
     return reason ? std::optional(file.describe(entry.line, *reason)) : std::nullopt;
   }
 
@@ -118,7 +151,7 @@ private:
       lowered = lower(schedule, builder, IndexWidth::Wide);
     }
     sym::Cond guard = schedule.facts().guard();
-    alternatives.push_back({guard && lowered.fits, lowered.kernel, rule, textOf(schedule, rule)});
+    alternatives.push_back({guard && lowered.fits, lowered.kernel, rule, textOf(schedule, rule), {}, id, schedule.text().vec(), guard});
     takesAllSizes = guard.isTrue();
     return std::nullopt;
   }
@@ -127,7 +160,7 @@ private:
   void addWideFallback() {
     Schedule schedule(kernel, target, Facts(kernel));
     (void)scheduleFallback(schedule);
-    alternatives.push_back({{}, lower(schedule, builder, IndexWidth::Wide).kernel, "fallback"});
+    alternatives.push_back({{}, lower(schedule, builder, IndexWidth::Wide).kernel, "fallback", "", {}, id});
   }
 
   std::string textOf(const Schedule &schedule, const std::string &rule) const {
@@ -174,10 +207,24 @@ FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const Target
                                                  const ScheduleFile *file, OpBuilder &builder,
                                                  const RuleSet *rules) {
   static const RuleSet kStandard = RuleSet::standard();
-  Scheduler scheduler(def, target, builder);
-  if (file && failed(scheduler.follow(*file)))
-    return failure();
+  Scheduler scheduler(Kernel(def), target, builder);
+  if (std::optional<std::string> error = file ? scheduler.follow(*file) : std::nullopt)
+    return {emitError(UnknownLoc::get(builder.getContext()), *error)};
   return scheduler.finish(rules ? *rules : kStandard);
+}
+
+std::vector<Scheduled> proposeSchedules(kernel::DefOp def, const Target &target, const sym::Valuation &sizes,
+                                        OpBuilder &builder) {
+  return Scheduler(Kernel(def, sizes), target, builder).propose(RuleSet::standard());
+}
+
+std::optional<std::string> checkSchedule(kernel::DefOp def, const Target &target, std::string_view text) {
+  llvm::Expected<ScheduleFile> file = ScheduleFile::parse(text, "line");
+  if (!file)
+    return llvm::toString(file.takeError());
+  OwningOpRef<ModuleOp> scratch = ModuleOp::create(def.getLoc());
+  OpBuilder builder = OpBuilder::atBlockEnd(scratch->getBody());
+  return Scheduler(Kernel(def), target, builder).follow(*file);
 }
 
 } // namespace onnxc::schedules

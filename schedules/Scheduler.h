@@ -30,6 +30,9 @@ struct Scheduled {
   std::vector<Declined> declined;
   /// Of the kernel.def.
   std::string fingerprint;
+  /// The parts of `text`.
+  std::vector<std::string> directives;
+  sym::Cond condition;
 };
 
 /// Creates a loop.kernel for each alternative, at `builder`. A run takes the first whose guard
@@ -41,5 +44,13 @@ mlir::FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const 
                                                        const ScheduleFile *file,
                                                        mlir::OpBuilder &builder,
                                                        const RuleSet *rules = nullptr);
+
+/// For the tuner: the ways in which the rules would schedule the kernel for these sizes, the
+/// likeliest first. Each is legal on the target, and its guard holds at the sizes.
+std::vector<Scheduled> proposeSchedules(kernel::DefOp def, const Target &target, const sym::Valuation &sizes,
+                                        mlir::OpBuilder &builder);
+
+/// What is wrong with the text of a schedule file for this kernel, if anything.
+std::optional<std::string> checkSchedule(kernel::DefOp def, const Target &target, std::string_view text);
 
 } // namespace onnxc::schedules

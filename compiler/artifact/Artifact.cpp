@@ -32,7 +32,7 @@ public:
     program->workspace_limit = options.workspaceBytes;
     addCode(source);
     addBuffers(source.plan);
-    for (plan::StepOp step : func::FuncOp(source.plan).getOps<plan::StepOp>())
+    for (plan::StepOp step : source.steps())
       addStep(step, source);
   }
 
@@ -76,23 +76,14 @@ private:
 
   void addCode(const Program &source) {
     using codegen::CodeKind;
-    const Target &target = source.target;
-    SmallVector<loop::KernelOp> kernels = source.kernels();
-    auto [asked, stored] = target.isHost       ? std::pair(CodeKind::HostLibrary, format::CodeKind::HostLibrary)
-                           : target.isPortable ? std::pair(CodeKind::Ptx, format::CodeKind::Ptx)
-                                               : std::pair(CodeKind::Cubin, format::CodeKind::Cubin);
-    llvm::Expected<codegen::BuiltCode> built = codegen::buildKernels(kernels, target, asked, options.threads);
-    if (!built)
-      throw format::Error(llvm::toString(built.takeError()));
-    for (const std::string &object : built->objects) {
+    for (const std::string &object : source.objects) {
       format::CodeT &code = addTo(program->code);
-      code.kind = stored;
+      code.kind = source.codeKind() == CodeKind::Cubin ? format::CodeKind::Cubin
+                  : source.codeKind() == CodeKind::Ptx ? format::CodeKind::Ptx
+                                                       : format::CodeKind::HostLibrary;
       code.extent = std::make_unique<format::Extent>(file.addCode(std::as_bytes(std::span(object))));
     }
-    for (auto [kernel, place] : llvm::zip_equal(kernels, built->kernels)) {
-      builtKernels[kernel] = place;
-      program->exact_sm |= kernel.getExactSm();
-    }
+    program->exact_sm = llvm::any_of(source.kernels(), [](loop::KernelOp kernel) { return kernel.getExactSm(); });
   }
 
   /// Targets share the weights that they lay out alike.
@@ -108,11 +99,11 @@ private:
   void addBuffers(func::FuncOp plan) {
     DenseMap<Value, uint32_t> ends;
     program->arena_bytes = sizes.add(sym::Expr(0));
+    buffers = numberBuffers(plan);
     for (Operation &op : plan.front()) {
-      if (!isa<plan::InputOp, plan::OutputOp, plan::WeightOp, plan::TemporaryOp>(op))
+      Value value = op.getNumResults() == 1 ? op.getResult(0) : Value();
+      if (!buffers.contains(value))
         continue;
-      Value value = op.getResult(0);
-      buffers[value] = program->buffers.size();
       format::BufferT &buffer = addTo(program->buffers);
       buffer.bytes = sizes.add(plan::bytesOf(value));
       buffer.offset = sizes.add(sym::Expr(0));
@@ -145,23 +136,30 @@ private:
     step.flops = sizes.add(op.getFlops());
     step.bytes = sizes.add(op.getBytes());
     for (plan::CallOp call : op.getOps<plan::CallOp>()) {
-      format::AlternativeT &alternative = addTo(step.alternatives);
-      alternative.guard = sizes.add(call.getGuard());
-      alternative.call = describeCall(call, buffers, sizes, options.precision == "tf32");
+      for (const LibraryChoices::Tactic &tactic : source.libraryAlternativesOf(call)) {
+        format::AlternativeT &alternative = addTo(step.alternatives);
+        alternative.guard = sizes.add(tactic.guard);
+        alternative.call = describeCall(call, buffers, sizes, options.precision == "tf32");
+        if (tactic.values.empty())
+          continue;
+        alternative.tactic = std::make_unique<format::TacticT>();
+        alternative.tactic->library_version = tactic.libraryVersion;
+        alternative.tactic->values = tactic.values;
+      }
     }
     for (const schedules::Scheduled &scheduled : source.alternativesOf(op)) {
       format::AlternativeT &alternative = addTo(step.alternatives);
       alternative.guard = sizes.add(scheduled.guard);
-      alternative.call.Set(describeLaunch(op.getLaunch(), scheduled));
+      alternative.call.Set(describeLaunch(op.getLaunch(), scheduled, source));
     }
   }
 
-  format::KernelCallT describeLaunch(plan::LaunchOp launch, const schedules::Scheduled &scheduled) {
+  format::KernelCallT describeLaunch(plan::LaunchOp launch, const schedules::Scheduled &scheduled, const Program &source) {
     using format::ArgumentKind;
     loop::KernelOp kernel = scheduled.kernel;
     format::KernelCallT call;
-    call.code = builtKernels.at(kernel).object;
-    call.name = builtKernels.at(kernel).symbol;
+    call.code = source.builtKernels.at(kernel).object;
+    call.name = source.builtKernels.at(kernel).symbol;
     call.grid = sizes.add(kernel.getGrid());
     call.block.assign(kernel.getBlock().begin(), kernel.getBlock().end());
     if (std::optional<ArrayRef<int64_t>> cluster = kernel.getCluster())
@@ -190,7 +188,6 @@ private:
   format::ProgramT *program = nullptr;
   BufferNumbers buffers;
   DenseMap<Attribute, int64_t> weights;
-  DenseMap<Operation *, codegen::BuiltCode::Kernel> builtKernels;
 };
 
 } // namespace

@@ -1,4 +1,4 @@
-// Builds the programs' kernels and writes model.bin.
+// Writes programs, whose kernels have been built, as model.bin.
 #pragma once
 
 #include "compiler/Compile.h"

@@ -6,6 +6,14 @@ using namespace mlir;
 
 namespace onnxc::artifact {
 
+BufferNumbers numberBuffers(func::FuncOp plan) {
+  BufferNumbers numbers;
+  for (Operation &op : plan.front())
+    if (isa<plan::InputOp, plan::OutputOp, plan::WeightOp, plan::TemporaryOp>(op))
+      numbers.try_emplace(op.getResult(0), numbers.size());
+  return numbers;
+}
+
 format::ElementType elementTypeOf(Type element) {
   using enum format::ElementType;
   unsigned bits = element.getIntOrFloatBitWidth();

@@ -9,6 +9,8 @@ namespace onnxc::artifact {
 /// A buffer's number in its program.
 using BufferNumbers = llvm::DenseMap<mlir::Value, uint32_t>;
 
+BufferNumbers numberBuffers(mlir::func::FuncOp plan);
+
 format::ElementType elementTypeOf(mlir::Type element);
 
 format::CallUnion describeCall(plan::CallOp call, const BufferNumbers &buffers, SizeProgram &sizes, bool allowTf32);

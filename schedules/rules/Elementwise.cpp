@@ -30,7 +30,7 @@ Decision scheduleElementwise(Schedule &s) {
   int64_t steps = perMultiprocessor / width < kManyThreads ? 1 : width == most && width > 1 ? 2 : 4;
   auto [chunk, thread] =
       s.split(packs, threadsPerBlockFor(s, s.typical(packs)), Tail::Guard, "chunk", "thread");
-  s.bind(splitOffUnrolled(s, chunk, steps, "step"), LaunchUnit::BlockX);
+  s.bind(splitOffUnrolled(s, chunk, s.choose(steps, {1, 2, 4}), "step"), LaunchUnit::BlockX);
   s.bind(thread, LaunchUnit::ThreadX);
   return accept();
 }

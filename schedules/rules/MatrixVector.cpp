@@ -55,6 +55,8 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
   int64_t threads = length <= Target::kWarpSize * maxSteps
                         ? powerOfTwoWithin(length, 1, Target::kWarpSize)
                         : std::min(threadsAlongRow(length, std::min<int64_t>(maxSteps, 2)), kMostThreads);
+  threads = s.choose(threads, {threadsAlongRow(length, 1), threadsAlongRow(length, 2), threadsAlongRow(length, 4), threadsAlongRow(length, 8)});
+  maxSteps = std::clamp(ceilDiv(length, threads), maxSteps, 2 * maxSteps);
   Team team = {threads, LaunchUnit::ThreadX, maxSteps, maxSteps};
   shareAmong(s, packs, team);
   shareOtherGroups(s, matrix.group, team);
@@ -65,9 +67,9 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
                   (s.target().multiprocessors * kWarpsPerMultiprocessor * Target::kWarpSize);
   int64_t most = std::min({spare, kMaxLoads / loadsPerRow, kMaxResults / batch});
   int64_t perThread = std::bit_floor<uint64_t>(std::max<int64_t>(most, 1));
-  rows = splitOffUnrolled(s, rows, perThread, "own");
+  rows = splitOffUnrolled(s, rows, s.choose(perThread, {1, 2, 4}), "own");
   int64_t block = std::min<int64_t>(threadsPerBlockFor(s, s.typical(rows) * threads), 128);
-  spreadOverGrid(s, rows, std::max<int64_t>(block / threads, 1), LaunchUnit::ThreadY);
+  spreadOverGrid(s, rows, std::max<int64_t>(s.choose(block, {128, 256, 512}) / threads, 1), LaunchUnit::ThreadY);
 
   for (const MemoryAccess &access : s.kernel().accesses())
     if (access.isWeight() && access.axes.intersects(s.axes().inner()))

@@ -104,6 +104,7 @@ bool reduceAlongRows(Schedule &s, const Stream &stream, Splitting splitting) {
     int64_t allPacks = s.typical(s.extent(rows) * s.extent(packs));
     int64_t steps = std::clamp<int64_t>(allPacks / (s.target().multiprocessors * kResidentThreads),
                                         1, std::max<int64_t>(team.maxSteps, 1));
+    steps = s.choose(steps, {1, 2, 3, 4});
     // A thread that reads less than a sector at a time should have neighbours who use the rest.
     team.threads = std::max(threadsAlongRow(s.typical(packs), steps),
                             powerOfTwoWithin(s.typical(packs) / 2, 1, 8));
@@ -116,7 +117,7 @@ bool reduceAlongRows(Schedule &s, const Stream &stream, Splitting splitting) {
   shareAmong(s, packs, team);
   shareOtherGroups(s, stream.group, team);
 
-  int64_t block = threadsPerBlockFor(s, s.typical(rows) * team.threads);
+  int64_t block = s.choose(threadsPerBlockFor(s, s.typical(rows) * team.threads), {32, 128, 256});
   spreadOverGrid(s, rows, std::max<int64_t>(block / team.threads, 1), LaunchUnit::ThreadY);
   return isSplit;
 }
@@ -136,14 +137,14 @@ bool reduceDownColumns(Schedule &s, const Stream &stream, AxisSet parallel, Spli
   bool isLarge = s.typical(s.extent(packs) * s.extent(down)) * packBytes > multiprocessors * kBytesWorthSplitting;
   int64_t columns = powerOfTwoWithin(s.typical(packs) / (4 * multiprocessors),
                                      (isLarge ? kLineBytes : kSectorBytes) / packBytes, kUsualThreads);
-  columns = std::min(columns, powerOfTwoWithin(s.typical(packs), 1, kUsualThreads));
+  columns = std::min(s.choose(columns, {2, 4, 8, 32}), powerOfTwoWithin(s.typical(packs), 1, kUsualThreads));
   int64_t blocks = ceilDiv(s.typical(packs), columns);
 
   int64_t splits = splitsFor(s, blocks, height * columns * packBytes);
   bool isSplit = splitting == Splitting::IfFaster &&
                  splitAmongBlocks(s, down, splits, kUsualThreads / columns * kSteps);
   int64_t threads = isSplit || blocks >= 2 * multiprocessors ? kUsualThreads : kMostThreads;
-  int64_t rows = powerOfTwoWithin(s.typical(down) / kSteps, 1, threads / columns);
+  int64_t rows = powerOfTwoWithin(s.typical(down) / s.choose(kSteps, {1, 16}), 1, s.choose(threads, {128, 1024}) / columns);
   Team team = {rows, LaunchUnit::ThreadY, kMaxSteps, kMaxSteps};
   shareAmong(s, down, team);
   shareOtherGroups(s, stream.group, team);

@@ -65,8 +65,9 @@ Decision scheduleWindow(Schedule &s) {
   unsigned last = s.axes().parallel().members().back();
   int64_t spare = s.typical(s.axes().extent(s.axes().parallel())) /
                   (s.target().multiprocessors * kEnoughThreads);
-  int64_t results = std::clamp<int64_t>(spare, 2, kMaxResultsPerThread);
-  int64_t width = packWidth(s, s.extent(Loop(last)), powerOfTwoWithin(results / 2 + 1, 1, fullPack(s, last)));
+  int64_t results = s.choose(std::clamp<int64_t>(spare, 2, kMaxResultsPerThread), {2, 4, 8, 16, 32, 64});
+  int64_t widest = powerOfTwoWithin(results / 2 + 1, 1, fullPack(s, last));
+  int64_t width = packWidth(s, s.extent(Loop(last)), s.choose(widest, {std::max<int64_t>(widest / 2, 1), std::max<int64_t>(widest / 4, 1)}));
 
   Loops points = Schedule::loopsOf(s.axes().parallel());
   points[last] = splitOffVector(s, points[last], width);

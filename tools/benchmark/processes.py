@@ -55,8 +55,9 @@ def run(
     deadline: Deadline,
     environment: Mapping[str, str] = {},
     failure_has_output: bool = False,
+    log: Path | None = None,
 ) -> str:
-    """Gives the program's standard output."""
+    """Gives the program's standard output, and appends its messages to the log."""
     limit = deadline.left()
     if limit <= 0:
         raise StepError(f"{step}: out of time")
@@ -74,6 +75,9 @@ def run(
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             raise StepError(f"{step}: stopped after {limit:.0f} s") from None
+    if log and messages:
+        with log.open("a") as file:
+            file.write(messages)
     if process.returncode == 0 or (failure_has_output and process.returncode == 1 and output):
         return output
     raise StepError(f"{step}: exit status {process.returncode}: {messages.strip()[-1500:]}")

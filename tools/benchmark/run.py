@@ -27,6 +27,7 @@ PEER_PATHS = ["eager", "frozen", "compile", "max-autotune"]
 F16 = "--precision f16 --io f16"
 VARIANTS = {
     "f16": F16,
+    "f16-tuned": f"{F16} --tune",
     "f16-libraries": f"{F16} --prefer-libraries",
     "f16-generated": f"{F16} --disable all",
     "tf32": "--precision tf32",
@@ -89,7 +90,8 @@ class Benchmark:
         with gpu_lock(self.options.gpu_lock, alone, self.deadline):
             command = [self.options.onnxc, verb, *arguments, "--json"]
             limit = self.deadline.within(self.options.hang_limit)
-            return json.loads(processes.run(verb, command, limit, failure_has_output=True))
+            log = self.options.out / "warnings.log"
+            return json.loads(processes.run(verb, command, limit, failure_has_output=True, log=log))
 
     def export(self, model: str) -> Path:
         folder = Path(self.options.exports, model)
@@ -105,8 +107,11 @@ class Benchmark:
         binary = folder / f"{row.variant}.bin"
         target = ["--target", self.options.target] if self.options.target else []
         command = [self.options.onnxc, folder / "model.onnx", "-o", binary, *target, *flags]
+        stem = self.options.out / f"{row.model}.{row.variant}"
+        if "--tune" in flags:
+            command += ["--gpu-lock", self.options.gpu_lock, "--timing-cache", f"{stem}.timings.json"]
         started = time.monotonic()
-        processes.run("compile", command, self.deadline)
+        processes.run("compile", command, self.deadline, log=Path(f"{stem}.log"))
         row.compile_s = time.monotonic() - started
         return binary
 

@@ -39,6 +39,8 @@ ExitStatus CompileCommand::execute() {
   std::string choice = options.targets.empty() ? chooseTargets(options) : "";
   if (!choice.empty() && !quiet)
     message("{}", choice);
+  if (!quiet)
+    options.progress = [](const std::string &line) { message("{}", line); };
 
   CompileResult result = stage ? emit(model, *stage, options) : compile(model, output, options);
   for (const Diagnostic &diagnostic : result.diagnostics)

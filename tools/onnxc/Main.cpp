@@ -66,6 +66,16 @@ void addCompileFlags(CLI::App &app, CompileCommand &command) {
       ->type_name("BYTES");
   app.add_option("--schedule", options.schedule, "An edited copy of what --emit schedule prints")
       ->type_name("FILE");
+  CLI::Option *tune = app.add_flag("--tune", options.tune, "Time the ways to make each call on this GPU");
+  app.add_option("--tune-budget", options.tuneSeconds, "About the longest to tune for. Default: 300")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 1e6).description(""))
+      ->needs(tune);
+  app.add_option("--gpu-lock", options.gpuLock, "A file to hold with flock while timing, to share the GPU")
+      ->type_name("FILE")
+      ->needs(tune);
+  app.add_option("--timing-cache", options.timingCache, "Keeps what --tune finds, and is used without it too")
+      ->type_name("FILE");
   app.add_option("-j,--threads", options.threads, "Default: one a core")->type_name("N");
   app.add_flag("-q,--quiet", command.quiet, "Print only warnings and errors");
 }

@@ -1,0 +1,75 @@
+#include "compiler/Program.h"
+
+#include "mlir/IR/Threading.h"
+
+using namespace mlir;
+
+namespace onnxc {
+
+Program::Program(const Target &target, OwningOpRef<ModuleOp> planned)
+    : target(target), module(std::move(planned)), plan(*module->getOps<func::FuncOp>().begin()) {}
+
+Block *Program::addHomeForKernels() {
+  return OpBuilder::atBlockEnd(module->getBody()).create<ModuleOp>(module->getLoc()).getBody();
+}
+
+LogicalResult Program::schedule(ArrayRef<const schedules::ScheduleFile *> files) {
+  SmallVector<kernel::DefOp> defs(module->getOps<kernel::DefOp>());
+  auto homes = llvm::map_to_vector(defs, [&](kernel::DefOp) { return addHomeForKernels(); });
+  for (kernel::DefOp def : defs)
+    alternatives[def.getSymName()];
+  return failableParallelForEachN(module->getContext(), 0, defs.size(), [&](size_t i) -> LogicalResult {
+    std::string id = schedules::fingerprint(defs[i]);
+    const auto *file = llvm::find_if(files, [&](const auto *each) { return each && !each->find(id).empty(); });
+    OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
+    auto scheduled = schedules::scheduleKernel(defs[i], target, file == files.end() ? nullptr : *file, builder);
+    if (succeeded(scheduled))
+      alternatives.find(defs[i].getSymName())->second = std::move(*scheduled);
+    return scheduled;
+  });
+}
+
+codegen::CodeKind Program::codeKind() const {
+  using enum codegen::CodeKind;
+  return target.isHost ? HostLibrary : target.isPortable ? Ptx : Cubin;
+}
+
+void Program::buildCode(unsigned threads) {
+  llvm::Expected<codegen::BuiltCode> built = codegen::buildKernels(kernels(), target, codeKind(), threads);
+  if (!built)
+    throw std::runtime_error(llvm::toString(built.takeError()));
+  addCode(kernels(), std::move(*built));
+}
+
+void Program::addCode(ArrayRef<loop::KernelOp> kernels, codegen::BuiltCode built) {
+  for (auto [kernel, place] : llvm::zip_equal(kernels, built.kernels))
+    builtKernels[kernel] = {static_cast<unsigned>(objects.size()) + place.object, place.symbol};
+  std::ranges::move(built.objects, std::back_inserter(objects));
+}
+
+SmallVector<plan::StepOp> Program::steps() const {
+  return SmallVector<plan::StepOp>(func::FuncOp(plan).getOps<plan::StepOp>());
+}
+
+ArrayRef<schedules::Scheduled> Program::alternativesOf(plan::StepOp step) const {
+  return alternatives.find(step.getLaunch().getKernel())->second;
+}
+
+SmallVector<loop::KernelOp> Program::kernels() const {
+  SmallVector<loop::KernelOp> all;
+  for (const auto &[name, list] : alternatives)
+    for (const schedules::Scheduled &alternative : list)
+      all.push_back(alternative.kernel);
+  return all;
+}
+
+std::vector<LibraryChoices::Tactic> Program::libraryAlternativesOf(plan::CallOp call) const {
+  LibraryChoices choices = libraryChoices.lookup(call->getParentOp());
+  if (!choices.untuned.isFalse())
+    choices.tactics.push_back({choices.untuned});
+  for (LibraryChoices::Tactic &tactic : choices.tactics)
+    tactic.guard = tactic.guard && call.getGuard();
+  return choices.tactics;
+}
+
+} // namespace onnxc
