@@ -127,7 +127,8 @@ int64_t Kernel::typicalStride(const MemoryAccess &access, unsigned axis) const {
 }
 
 std::optional<unsigned> Kernel::contiguousAxis(const MemoryAccess &access) const {
-  for (unsigned axis : llvm::reverse(allAxes.in(access.offset).members()))
+  SmallVector<unsigned> used = allAxes.in(access.offset).members();
+  for (unsigned axis : llvm::reverse(used))
     if (typicalStride(access, axis) == 1)
       return axis;
   return std::nullopt;

@@ -20,7 +20,8 @@ static sym::Expr rowLength(ReduceOp reduce) {
 }
 
 static bool reducesInnermost(ReduceOp reduce) {
-  for (int64_t axis : llvm::reverse(layout::orderOf(reduce.getInput())))
+  layout::Order order = layout::orderOf(reduce.getInput());
+  for (int64_t axis : llvm::reverse(order))
     if (!typeOf(reduce.getInput()).getDim(axis).is(1))
       return llvm::is_contained(reduce.getAxes(), axis);
   return true;

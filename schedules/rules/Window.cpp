@@ -42,7 +42,8 @@ int64_t positionsPerThread(Schedule &s, Loop loop, int64_t most) {
 void unrollTaps(Schedule &s, int64_t results) {
   for (AxisSet group : s.kernel().innerGroups()) {
     int64_t room = kMaxUnrolledTerms / results;
-    for (unsigned axis : llvm::reverse(group.members())) {
+    SmallVector<unsigned> taps = group.members();
+    for (unsigned axis : llvm::reverse(taps)) {
       int64_t extent = s.extent(Loop(axis)).constant().value_or(INT64_MAX);
       if (extent > room) {
         int64_t most = std::min(fullPack(s, axis), powerOfTwoWithin(room / 2, 1, room));
