@@ -38,6 +38,9 @@ struct FusionOptions {
 /// An array of strings on a convolution, matmul or attention: what declined and why, for `explain`.
 constexpr llvm::StringLiteral kNotesAttr = "graph.notes";
 
+/// A condition on a library call. At other sizes, its generated fallback should be faster.
+constexpr llvm::StringLiteral kWorthCallingAttr = "library.worth_calling";
+
 /// Runs once for all targets. `functions` is a pass manager on func.func.
 void buildGraphPipeline(mlir::OpPassManager &functions, const GraphOptions &options);
 

@@ -108,8 +108,10 @@ private:
     Operation *copy = steps.clone(*call, views);
     copy->setDiscardableAttrs(ArrayRef<NamedAttribute>());
     copy->getResult(0).setType(target.getType());
-    steps.create<plan::CallOp>(steps.getUnknownLoc(), copy->getResult(0), target,
-                               facts.simplify(library::sizeGuard(call)));
+    sym::Cond guard = library::sizeGuard(call);
+    if (auto worth = call->getAttrOfType<graph::CondAttr>(kWorthCallingAttr))
+      guard = guard && worth.getValue();
+    steps.create<plan::CallOp>(steps.getUnknownLoc(), copy->getResult(0), target, facts.simplify(guard));
   }
 
   void replaceBody() {

@@ -118,6 +118,14 @@ private:
     if (static_cast<size_t>(order.end() - varying) <= kMaxPermutedAxes)
       while (std::next_permutation(varying, order.end()))
         orders.push_back(order);
+
+    // A producer writes whole lines only along the axis that is innermost for it.
+    auto innermost = [&](const Order &candidate) {
+      auto found = llvm::find_if(llvm::reverse(candidate), [&](int64_t axis) { return !type.getDim(axis).is(1); });
+      return found == candidate.rend() ? -1 : *found;
+    };
+    if (!constantOf(base))
+      std::ranges::stable_partition(orders, [&](const Order &each) { return innermost(each) == innermost(orderOf(base)); });
     return orders;
   }
 

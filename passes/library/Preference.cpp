@@ -1,3 +1,5 @@
+// The limits below come from timings on an H100. Other GPUs keep the libraries for all that they
+// can run well, until the tuner finds otherwise.
 #include "passes/library/Preference.h"
 
 #include "passes/graph/Match.h"
@@ -9,13 +11,27 @@ using namespace graph;
 
 namespace {
 
-using Reason = std::optional<std::string>;
+/// Up to here, a generated kernel wins by starting early and loading its weights meanwhile.
+constexpr int64_t kSmallConvolutionProducts = 1'500'000'000, kSmallMatmulResults = 160'000;
+constexpr int64_t kFewChannels = 64, kFewTerms = 128, kFewKeys = 512;
+/// With no more terms than this, a pass of its own for the activation costs as much as the product.
+constexpr int64_t kTermsWorthFusing = 512;
+
+/// Whether elementwise work on this value alone follows, which no library call took.
+bool isActivated(Value value) {
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    return isa<ElementwiseOp>(user) && !changesFloatType(user) && user->getOperand(0).getType() == value.getType() &&
+           llvm::count(user->getOperands(), value) == 1 &&
+           llvm::all_of(user->getOperands(), [&](Value other) { return other == value || splatOf(other); });
+  });
+}
 
 struct Chooser {
   const LibraryOptions &options;
   const sym::Analyzer &facts;
   /// Only what the user declared: a guess is no reason to leave the library.
   sym::Valuation typical;
+  Value result;
 
   bool isAtMost(const sym::Expr &size, int64_t limit) const {
     std::optional<int64_t> usual = size.evaluate(typical);
@@ -29,45 +45,64 @@ struct Chooser {
     return !range.min || !range.max || *range.max - *range.min >= kMaxPlans;
   }
 
-  Reason choose(MatmulOp op) const {
+  bool hasFastKernels() const {
+    Type element = typeOf(result).getElementType();
+    return options.target.hasWarpgroupMma() && (isNarrowFloat(element) || (element.isF32() && options.allowTf32));
+  }
+
+  Preference choose(MatmulOp op) const {
     if (isAtMost(typeOf(op).getDim(-2), kMaxGemvRows) || typeOf(op).getDim(-1).is(1))
-      return "a matrix-vector product only waits for memory, and fuses with its neighbours";
-    return std::nullopt;
+      return {"a matrix-vector product only waits for memory, and fuses with its neighbours"};
+    if (!hasFastKernels())
+      return {};
+    if (isActivated(result) && isAtMost(typeOf(op.getLhs()).getDim(-1), kTermsWorthFusing))
+      return {"a generated kernel also computes the activation after it"};
+    return {"it has too few results to keep cuBLASLt's tiles busy", typeOf(op).getNumElements() <= kSmallMatmulResults};
   }
 
-  Reason choose(ConvOp op) const {
-    ArrayRef<sym::Expr> weight = typeOf(op.getWeight()).getShape();
-    ArrayRef<sym::Expr> result = typeOf(op).getShape();
+  Preference choose(ConvOp op) const {
+    ArrayRef<sym::Expr> weight = typeOf(op.getWeight()).getShape(), shape = typeOf(op).getShape();
     if (weight[1].is(1) && op.getGroups() > 1)
-      return "a depthwise convolution only waits for memory, and fuses with its neighbours";
+      return {"a depthwise convolution only waits for memory, and fuses with its neighbours"};
     if (weight[0].is(1) || weight[1].is(1))
-      return "a single channel cannot use tensor cores";
-    if (isAtMost(result[0] * sym::product(result.drop_front(2)), kMaxGemvRows))
-      return "so few positions make a matrix-vector product";
-    if (llvm::any_of(typeOf(op.getInput()).getShape().drop_front(2),
-                     [&](const sym::Expr &size) { return variesFreely(size); }))
-      return "its size varies freely, and each new size would need a new plan";
-    return std::nullopt;
+      return {"a single channel cannot use tensor cores"};
+    if (isAtMost(shape[0] * sym::product(shape.drop_front(2)), kMaxGemvRows))
+      return {"so few positions make a matrix-vector product"};
+    if (llvm::any_of(typeOf(op.getInput()).getShape().drop_front(2), [&](const sym::Expr &size) { return variesFreely(size); }))
+      return {"its size varies freely, and each new size would need a new plan"};
+    if (!hasFastKernels() || op.getGroups() > 1)
+      return {};
+    sym::Expr terms = sym::product(weight) / shape[1];
+    if (isActivated(result) || op.getTransposed())
+      return {"a generated kernel also computes the work after it"};
+    if (isAtMost(shape[1], kFewChannels) || isAtMost(terms, kFewTerms))
+      return {"with so few channels, it mostly waits for memory"};
+    return {"it is so small that starting it is much of its time",
+            typeOf(op).getNumElements() * terms <= kSmallConvolutionProducts};
   }
 
-  Reason choose(AttentionOp op) const {
-    if (typeOf(op).getDim(2).is(1))
-      return "decoding one position only waits for the cache, and copies it on the way";
-    if (variesFreely(typeOf(op).getDim(2)) || variesFreely(typeOf(op.getKey()).getDim(2)))
-      return "its length varies freely, and each new length would need a new plan";
-    return std::nullopt;
+  Preference choose(AttentionOp op) const {
+    const sym::Expr &queries = typeOf(op).getDim(2), &keys = typeOf(op.getKey()).getDim(2);
+    if (queries.is(1))
+      return {"decoding one position only waits for the cache, and copies it on the way"};
+    if (variesFreely(queries) || variesFreely(keys))
+      return {"its length varies freely, and each new length would need a new plan"};
+    if (hasFastKernels() && isAtMost(keys, kFewKeys))
+      return {"with so few keys, starting it is much of its time"};
+    return {};
   }
 };
 
 } // namespace
 
-std::optional<std::string> preferGenerated(Operation *op, const LibraryOptions &options,
-                                           const sym::Analyzer &facts) {
-  if (options.preferLibraries)
-    return std::nullopt;
-  Chooser chooser{options, facts, Sizes::of(op->getParentOfType<func::FuncOp>()).typical};
-  return llvm::TypeSwitch<Operation *, Reason>(op).Case<MatmulOp, ConvOp, AttentionOp>(
-      [&](auto typed) { return chooser.choose(typed); });
+Preference preferGenerated(Operation *op, Value result, const LibraryOptions &options, const sym::Analyzer &facts) {
+  Chooser chooser{options, facts, Sizes::of(op->getParentOfType<func::FuncOp>()).typical, result};
+  Preference preference;
+  if (!options.preferLibraries)
+    preference = llvm::TypeSwitch<Operation *, Preference>(op).Case<MatmulOp, ConvOp, AttentionOp>(
+        [&](auto typed) { return chooser.choose(typed); });
+  preference.where = preference.reason.empty() ? sym::Cond::constant(false) : facts.simplify(preference.where);
+  return preference;
 }
 
 } // namespace onnxc

@@ -1,14 +1,18 @@
-// Chooses between a valid library call and a generated kernel. Either choice gives the right
-// result.
+// Where a generated kernel should be faster than a library call that is valid.
 #pragma once
 
 #include "passes/Passes.h"
 
 namespace onnxc {
 
-/// Why a generated kernel should be faster for this graph.conv, graph.matmul or graph.attention,
-/// or nothing if the library should be.
-std::optional<std::string> preferGenerated(mlir::Operation *op, const LibraryOptions &options,
-                                           const sym::Analyzer &facts);
+struct Preference {
+  std::string reason;
+  /// The sizes at which it holds.
+  sym::Cond where;
+};
+
+/// For a convolution, matmul or attention, and the `result` of what a call would take with it.
+Preference preferGenerated(mlir::Operation *op, mlir::Value result, const LibraryOptions &options,
+                           const sym::Analyzer &facts);
 
 } // namespace onnxc

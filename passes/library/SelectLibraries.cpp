@@ -62,7 +62,6 @@ static library::LibraryCall buildCall(const Epilogue &epilogue, Rewriter &r) {
 
 static void select(Operation *op, const LibraryOptions &options, Rewriter &r) {
   Declared declared{options.target, r.facts()};
-  std::optional<std::string> preference = preferGenerated(op, options, r.facts());
   SmallVector<std::string> notes;
   SmallVector<Epilogue> epilogues = findEpilogues(op, options, r);
   for (const Epilogue &epilogue : llvm::reverse(epilogues)) {
@@ -74,15 +73,20 @@ static void select(Operation *op, const LibraryOptions &options, Rewriter &r) {
       r.discard(call);
       continue;
     }
-    if (preference) {
-      notes = {fmt::format("{} was passed over: {}", kind, *preference)};
+    Operation *last = epilogue.ops.back();
+    Preference preference = preferGenerated(op, last->getResult(0), options, r.facts());
+    if (preference.where.isTrue()) {
+      notes = {fmt::format("{} was passed over: {}", kind, preference.reason)};
       r.discard(call);
       break;
+    }
+    if (!preference.where.isFalse()) {
+      notes.push_back(fmt::format("{} is passed over if {}: {}", kind, preference.where, preference.reason));
+      call->setAttr(kWorthCallingAttr, CondAttr::get(op->getContext(), !preference.where));
     }
     if (epilogue.approximatesErf)
       notes.push_back("the erf GELU runs as its tanh approximation, as the precision is reduced");
     setNotes(call, notes);
-    Operation *last = epilogue.ops.back();
     graph::Builder &b = r.at(last);
     r.replace(last, b.reshape(b.tensor(call->getResult(0)), typeOf(last->getResult(0)).getShape()));
     return;

@@ -271,6 +271,8 @@ std::vector<Descriptor> attention(const AttentionProblem &attention) {
   x = graph.pointwise(CUDNN_POINTWISE_SUB, x, largest, scores());
   x = graph.pointwise(CUDNN_POINTWISE_EXP, x, std::nullopt, scores());
   Descriptor sum = graph.reduce(CUDNN_REDUCE_TENSOR_ADD, x, rows());
+  // The fused engines know softmax only with its statistics, even where nothing keeps them.
+  graph.pointwise(CUDNN_POINTWISE_ADD, largest, graph.pointwise(CUDNN_POINTWISE_LOG, sum, std::nullopt, rows()), rows());
   x = graph.pointwise(CUDNN_POINTWISE_DIV, x, sum,
                       graph.intermediate(dense(attention.q.type, scoreDims)));
   graph.matmul(x, tensor(attention.v, Input2), tensor(attention.y, Result));

@@ -68,7 +68,9 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
   int64_t most = std::min({spare, kMaxLoads / loadsPerRow, kMaxResults / batch});
   int64_t perThread = std::bit_floor<uint64_t>(std::max<int64_t>(most, 1));
   rows = splitOffUnrolled(s, rows, s.choose(perThread, {1, 2, 4}), "own");
-  int64_t block = std::min<int64_t>(threadsPerBlockFor(s, s.typical(rows) * threads), 128);
+  // Where one block for each multiprocessor is enough, that starts soonest.
+  int64_t share = ceilDiv(s.typical(rows) * threads, s.target().multiprocessors);
+  int64_t block = share <= kMostThreads ? powerOfTwoWithin(share, 128, kMostThreads) : 128;
   spreadOverGrid(s, rows, std::max<int64_t>(s.choose(block, {128, 256, 512}) / threads, 1), LaunchUnit::ThreadY);
 
   for (const MemoryAccess &access : s.kernel().accesses())

@@ -36,10 +36,10 @@ static std::vector<AttentionTiling> tilingsFor(const Schedule &s, const Attentio
     add(4, 4, 32, 2);
   }
   if (batch * ceilDiv(rows, 64) < 2 * multiprocessors && keys >= 256) {
+    add(4, 1, 128, 2, 2);
     add(4, 2, 64, 3);
     add(4, 2, 128, 2);
-    add(4, 3, 64, 3);
-    add(4, 1, 128, 2, 2);
+    add(4, 1, 128, 2, 3);
     add(4, 1, 64, 3, 3);
     add(8, 2, 64, 3, 2);
     add(8, 1, 128, 3, 3);

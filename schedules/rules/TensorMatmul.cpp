@@ -1,8 +1,9 @@
 // Matrix products and convolutions on tensor cores. Every legal tiling is priced by a model of the
 // H100, and the cheapest is the default.
+#include "schedules/Scheduler.h" // DEBUG
 #include "schedules/rules/Rules.h"
 #include "schedules/rules/Sizing.h"
-#include "schedules/tensorcore/Product.h"
+#include "schedules/tensorcore/Cost.h"
 
 namespace onnxc::schedules {
 namespace {
@@ -19,7 +20,7 @@ struct Priced {
 class Pricer {
 public:
   Pricer(const Schedule &s, const Product &product)
-      : s(s), product(product), rows(s.typical(s.axes().extent(product.left.axes))),
+      : s(s), product(product), cost(s, product), rows(s.typical(s.axes().extent(product.left.axes))),
         columns(s.typical(s.axes().extent(product.right.axes))) {}
 
   std::vector<Priced> all() {
@@ -43,19 +44,20 @@ private:
       int64_t tiles = blocksOf(t);
       for (int split : {1, 2, 3, 4, 6, 8})
         if (split == 1 || (tiles * split <= 2 * s.target().multiprocessors && (split - 1) * ceilDiv(steps, split) < steps))
-          t.split = split, addGroups(t, ceilDiv(steps, split));
+          t.split = split, addGroups(t, tiles * split, ceilDiv(steps, split));
     }
   }
 
-  void addGroups(Tiling t, int64_t steps) {
+  void addGroups(Tiling t, int64_t blocks, int64_t steps) {
+    int64_t mostStages = product.steps(s, t).constant() ? steps : std::max<int64_t>(steps, 2);
     constexpr std::array<int, 3> kGroups[] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 1, 2}, {2, 2, 1}, {3, 1, 1}};
     for (auto [rowGroups, columnGroups, depthGroups] : kGroups) {
       t.rowGroups = rowGroups, t.columnGroups = columnGroups, t.depthGroups = depthGroups;
       int earlier = 0;
       for (int64_t most : {2, 3, 4, 6, 9, 12, 18}) {
-        t.stages = static_cast<int>(std::min(most, product.steps(s, t).constant() ? steps : std::max<int64_t>(steps, 2)));
+        t.stages = static_cast<int>(std::min(most, mostStages));
         if (std::exchange(earlier, t.stages) != t.stages && !product.obstacleTo(s, t))
-          priced.push_back({t, price(t, static_cast<double>(steps))});
+          priced.push_back({t, cost.microseconds(product.shapeFor(s, t), blocks, steps)});
       }
     }
   }
@@ -65,47 +67,22 @@ private:
            ceilDiv(columns, t.columns);
   }
 
-  double price(const Tiling &t, double steps) const {
-    // In microseconds, and bytes or results for each.
-    constexpr double kClocks = 1750, kLoadRate = 60e3, kLatency = 0.65, kStepTime = 0.06, kStartTime = 0.9;
-    constexpr double kSplitTime = 0.35, kResultRate = 9e3, kRegisters = 65536;
-    matmul::Shape shape = product.shapeFor(s, t);
-    double results = t.rows * t.columns, groups = shape.threads() / 128.0;
-    double registers = results * t.depthGroups + shape.threads() * 72;
-    double room = std::floor(std::min(static_cast<double>(s.target().sharedBytesPerBlock + 1024) / (shape.sharedBytes() + 1024),
-                                      kRegisters / registers));
-    room = std::clamp(room, 1.0, 8.0);
-    double each = std::ceil(static_cast<double>(blocksOf(t) * t.split) / s.target().multiprocessors);
-    double together = std::min(room, each);
-
-    double width = shape.swapped ? t.rows / t.rowGroups : t.columns / t.columnGroups;
-    double instructions = results / 64 / width * shape.taps * shape.rowBytes / 32;
-    double multiply = instructions * std::max(width / 2, 16 + width / 4) / kClocks;
-    double copies = (t.rows + shape.halo + shape.taps * t.columns) * shape.rowBytes / kLoadRate;
-    // The first blocks load their weights while the kernel before still runs, if they fit beside it.
-    double early = shape.early && room >= 2 && each == 1
-                       ? std::min<double>(t.stages, steps) * shape.taps * t.columns * shape.rowBytes / kLoadRate * 0.8
-                       : 0;
-    double busy = std::max(steps * multiply, steps * copies - early);
-    double refills = std::max(steps - t.stages, 0.0) * kLatency / std::max(t.stages - 1.5, 0.7);
-    double output = results * t.depthGroups / kResultRate / std::sqrt(groups);
-    double alone = kStartTime + std::max(busy + steps * kStepTime, refills + kLatency) + output + (t.split > 1 ? kSplitTime : 0);
-    return std::max(each / together * alone, each * (busy + output * 0.6) + kStartTime) + (room < 2 ? 0.4 : 0);
-  }
-
   const Schedule &s;
   const Product &product;
+  CostModel cost;
   int64_t rows, columns;
   std::vector<Priced> priced;
 };
 
 /// The model is rough, so the tuner gets tilings that differ in more than details.
 std::vector<Tiling> shortlist(llvm::ArrayRef<Priced> priced) {
-  constexpr int kOfEachTile = 2;
+  // The likeliest tiles get a second try, with other stages or warpgroups.
+  constexpr size_t kRepeatedUpTo = 8;
   std::map<std::array<int, 4>, int> taken;
   std::vector<Tiling> tilings;
   for (const auto &[t, microseconds] : priced)
-    if (tilings.size() < kTunedTilings && taken[{t.rows, t.columns, t.split, t.window}]++ < kOfEachTile)
+    if (tilings.size() < kTunedTilings &&
+        taken[{t.rows, t.columns, t.split, t.window}]++ < (tilings.size() < kRepeatedUpTo ? 2 : 1))
       tilings.push_back(t);
   return tilings;
 }
@@ -122,6 +99,10 @@ Decision scheduleTensorMatmul(Schedule &s) {
   std::vector<Tiling> tilings = shortlist(Pricer(s, *product).all());
   if (tilings.empty())
     return decline("no tiling fits the target");
+  if (getenv("ONNXC_DEBUG")) { int64_t ops = 0; for (auto *op : s.kernel().ops()) if (auto a = mlir::dyn_cast<kernel::ApplyOp>(op)) ops += a.getFn() >= ScalarFn::Sqrt && a.getFn() <= ScalarFn::Sigmoid ? 8 : 1;
+    int64_t outs = 0; for (auto &a : s.kernel().accesses()) outs += a.axes.contains(product->left.axes | product->right.axes) ? a.elementBytes() : 0;
+    Tiling w = tilings[0]; w.window = product->window.has_value(); Tiling n = w; n.window = 0; auto sh = product->shapeFor(s, w);
+    fmt::println(stderr, "PRODUCT {} {} {} {} {} {} {} {} {} {} {} {} {}", fingerprint(s.kernel().def()), s.typical(s.axes().extent(product->batch)), s.typical(product->rowsToCover(s, n)), s.typical(product->rowsToCover(s, w)), s.typical(s.axes().extent(product->right.axes)), s.typical(s.axes().extent(product->terms)), sh.taps, sh.halo, int(sh.early), int(sh.left), ops, outs, s.typical(s.axes().extent(product->terms.members().back()))); } // DEBUG
   product->tensorize(s, tilings[s.choose(tilings.size())]);
   return accept();
 }

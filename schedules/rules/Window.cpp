@@ -10,7 +10,7 @@ namespace {
 
 /// With fewer threads on a multiprocessor, larger tiles cost more in latency than they save.
 constexpr int64_t kEnoughThreads = 512;
-constexpr int64_t kMaxResultsPerThread = 32, kMaxPositions = 8;
+constexpr int64_t kMaxResultsPerThread = 16, kMaxPositions = 8;
 /// Results times unrolled taps.
 constexpr int64_t kMaxUnrolledTerms = 400;
 
@@ -32,8 +32,8 @@ std::optional<unsigned> slidingAxis(const Schedule &s) {
 
 /// A tail would keep positions from sharing loads, so a divisor of the extent is preferred.
 int64_t positionsPerThread(Schedule &s, Loop loop, int64_t most) {
-  for (int64_t count = most; 2 * count >= most && count > 1; --count)
-    if (s.facts().canProve(eq(s.extent(loop) % count, 0)))
+  for (int64_t count : {most, most - 1, most + 1, most + 2, most + 3, most - 2, most - 3, most - 4})
+    if (count > 1 && 2 * count >= most && count < 2 * most && count <= kMaxPositions && s.facts().canProve(eq(s.extent(loop) % count, 0)))
       return count;
   return s.typical(loop) < 4 * most ? 1 : most;
 }
@@ -67,14 +67,16 @@ Decision scheduleWindow(Schedule &s) {
   int64_t spare = s.typical(s.axes().extent(s.axes().parallel())) /
                   (s.target().multiprocessors * kEnoughThreads);
   int64_t results = s.choose(std::clamp<int64_t>(spare, 2, kMaxResultsPerThread), {2, 4, 8, 16, 32, 64});
-  int64_t widest = powerOfTwoWithin(results / 2 + 1, 1, fullPack(s, last));
-  int64_t width = packWidth(s, s.extent(Loop(last)), s.choose(widest, {std::max<int64_t>(widest / 2, 1), std::max<int64_t>(widest / 4, 1)}));
+  // A thread holds the weights of each of its channels.
+  bool hasManyTaps = s.typical(s.axes().extent(s.axes().inner())) > 9;
+  int64_t widest = powerOfTwoWithin(results / 2 + 1, 1, std::min<int64_t>(fullPack(s, last), hasManyTaps ? 2 : 4));
+  int64_t width = packWidth(s, s.extent(Loop(last)), s.choose(widest, {std::min(2 * widest, fullPack(s, last)), std::max<int64_t>(widest / 2, 1)}));
 
   Loops points = Schedule::loopsOf(s.axes().parallel());
   points[last] = splitOffVector(s, points[last], width);
   int64_t positions = 1;
   if (*sliding != last || width == 1)
-    positions = positionsPerThread(s, points[*sliding], std::min(results / width, kMaxPositions));
+    positions = positionsPerThread(s, points[*sliding], std::clamp<int64_t>(results / width, 1, kMaxPositions));
   points[*sliding] = splitOffUnrolled(s, points[*sliding], positions, "position");
   unrollTaps(s, width * positions);
 

@@ -90,6 +90,7 @@ std::optional<Product> Product::match(Schedule &s) {
     std::swap(product.left, product.right);
   product.batch = s.axes().parallel() - product.left.axes - product.right.axes;
   product.window = findWindow(s, product);
+  product.isEarly = s.target().hasDependentLaunch() && readsOnlyWeights(s.kernel(), product.right.value);
   return product;
 }
 
@@ -125,7 +126,7 @@ matmul::Shape Product::shapeFor(const Schedule &s, const Tiling &t) const {
           .warpgroups = s.target().hasWarpgroupMma(),
           .left = left.fill,
           .right = right.fill,
-          .early = s.target().hasDependentLaunch() && readsOnlyWeights(s.kernel(), right.value)};
+          .early = isEarly};
 }
 
 std::optional<std::string> Product::obstacleTo(const Schedule &s, const Tiling &t) const {

@@ -46,6 +46,8 @@ struct Product {
   Factor left, right;
   AxisSet terms, batch;
   std::optional<Window> window;
+  /// The right factor may be read before the wait.
+  bool isEarly = false;
 
   int elementBytes() const;
   /// The axes that steps walk, and the rows that tiles cover.
