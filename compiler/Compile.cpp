@@ -1,6 +1,7 @@
 // Drives a model through the importer, the passes and the scheduler.
 #include "compiler/Compile.h"
 
+#include "compiler/Aliases.h"
 #include "compiler/Reports.h"
 #include "compiler/Settings.h"
 #include "compiler/artifact/Artifact.h"
@@ -43,15 +44,18 @@ public:
     context.printOpOnDiagnostic(false);
     context.getDiagEngine().registerHandler([this](mlir::Diagnostic &diagnostic) {
       SmallVector<StringRef> nodes = graph::nodeNames(diagnostic.getLocation());
-      report(diagnostic.getSeverity() == DiagnosticSeverity::Error ? Severity::Error : Severity::Warning,
-             (nodes.empty() ? "" : fmt::format("node {:?}: ", nodes.front().str())) + diagnostic.str());
+      report(diagnostic.getSeverity() == DiagnosticSeverity::Error ? Severity::Error
+                                                                   : Severity::Warning,
+             (nodes.empty() ? "" : fmt::format("node {:?}: ", nodes.front().str())) +
+                 diagnostic.str());
     });
   }
 
   CompileResult run(function_ref<void(Compilation &)> work) && {
     llvm::Expected<Settings> checked = Settings::from(options);
     if (!checked) {
-      result.diagnostics.push_back({Severity::Error, "onnxc: error: " + llvm::toString(checked.takeError())});
+      result.diagnostics.push_back(
+          {Severity::Error, "onnxc: error: " + llvm::toString(checked.takeError())});
       result.wrongUsage = true;
       return std::move(result);
     }
@@ -96,8 +100,9 @@ private:
   using Severity = onnxc::Diagnostic::Severity;
 
   void report(Severity severity, const std::string &message) {
-    result.diagnostics.push_back({severity, fmt::format("{}: {}: {}", model.string(),
-                                                        severity == Severity::Error ? "error" : "warning", message)});
+    result.diagnostics.push_back(
+        {severity, fmt::format("{}: {}: {}", model.string(),
+                               severity == Severity::Error ? "error" : "warning", message)});
   }
 
   void addText(const Target &target, Stage stage, const std::string &text) {
@@ -122,6 +127,7 @@ private:
   OwningOpRef<ModuleOp> optimize() {
     OwningOpRef<ModuleOp> module = importModel(model, options, context);
     check(success(static_cast<bool>(module)));
+    declareAliases(*module->getOps<func::FuncOp>().begin(), options.aliases);
     PassManager passes(&context);
     buildGraphPipeline(passes.nest<func::FuncOp>(), settings.graph);
     check(passes.run(*module));
@@ -144,9 +150,11 @@ private:
 
   void runTuner(ModuleOp graph, tune::TimingCache &cache) {
     std::string local = tune::localTarget();
-    auto target = llvm::find_if(settings.targets, [&](const Target &each) { return each.name == local; });
+    auto target =
+        llvm::find_if(settings.targets, [&](const Target &each) { return each.name == local; });
     if (target == settings.targets.end())
-      throw std::runtime_error(fmt::format("this machine's GPU can tune only for {}, which is no target", local));
+      throw std::runtime_error(
+          fmt::format("this machine's GPU can tune only for {}, which is no target", local));
     Program program(*target, specialize(graph, *target, Stage::Calls));
     check(program.schedule(scheduleFile ? &*scheduleFile : nullptr));
     tune::Buckets buckets(program.plan, warner);
@@ -154,25 +162,30 @@ private:
   }
 
   /// Takes the entries that it uses out of `unused`.
-  schedules::ScheduleFile applyTimings(Program &program, const tune::TimingCache &cache, tune::TimingCache &unused) {
+  schedules::ScheduleFile applyTimings(Program &program, const tune::TimingCache &cache,
+                                       tune::TimingCache &unused) {
     if (cache.entries.empty() || program.target.isPortable)
       return {};
-    std::vector<tune::Tunable> tunables = tune::findTunables(program, tune::Buckets(program.plan, warner));
+    std::vector<tune::Tunable> tunables =
+        tune::findTunables(program, tune::Buckets(program.plan, warner));
     for (const tune::Tunable &tunable : tunables)
       unused.entries.erase(tunable.key);
     std::string text = tune::applyChoices(program, tunables, cache, warner);
-    schedules::ScheduleFile tuned = llvm::cantFail(schedules::ScheduleFile::parse(text, "the timing cache"));
+    schedules::ScheduleFile tuned =
+        llvm::cantFail(schedules::ScheduleFile::parse(text, "the timing cache"));
     tuned.origin = "tuned";
     return tuned;
   }
 
   std::vector<Program> buildPrograms() {
-    auto cache = options.timingCache ? tune::TimingCache::read(*options.timingCache) : tune::TimingCache();
+    auto cache =
+        options.timingCache ? tune::TimingCache::read(*options.timingCache) : tune::TimingCache();
     OwningOpRef<ModuleOp> graph = optimize();
     if (options.tune)
       runTuner(*graph, cache);
     else if (options.timingCache && cache.entries.empty())
-      warn(fmt::format("the timing cache {} is missing or empty; --tune fills it", options.timingCache->string()));
+      warn(fmt::format("the timing cache {} is missing or empty; --tune fills it",
+                       options.timingCache->string()));
 
     tune::TimingCache unused = cache;
     std::vector<Program> programs;
@@ -187,9 +200,10 @@ private:
     if (scheduleFile)
       llvm::for_each(scheduleFile->unmatched(fingerprints), warner);
     if (!unused.entries.empty())
-      warn(fmt::format("{} of the timing cache's {} entries match nothing in this model, such as kernel {} for {}",
-                       unused.entries.size(), cache.entries.size(), unused.entries.begin()->first.kernel,
-                       unused.entries.begin()->first.target));
+      warn(fmt::format("{} of the timing cache's {} entries match nothing in this model, such as "
+                       "kernel {} for {}",
+                       unused.entries.size(), cache.entries.size(),
+                       unused.entries.begin()->first.kernel, unused.entries.begin()->first.target));
     return programs;
   }
 

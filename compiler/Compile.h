@@ -26,6 +26,8 @@ struct CompileOptions {
   std::vector<std::string> shapes;
   /// "cudnn.conv:rank=3,sm=75", "cudnn", "cublas" or "all".
   std::vector<std::string> disable;
+  /// "present=past", or "present.*=past.*".
+  std::vector<std::string> aliases;
   /// Calls a library wherever one is valid, also where a generated kernel should be faster.
   bool preferLibraries = false;
   /// An edited copy of what `Stage::Schedule` prints.

@@ -18,15 +18,18 @@ LogicalResult Program::schedule(ArrayRef<const schedules::ScheduleFile *> files)
   auto homes = llvm::map_to_vector(defs, [&](kernel::DefOp) { return addHomeForKernels(); });
   for (kernel::DefOp def : defs)
     alternatives[def.getSymName()];
-  return failableParallelForEachN(module->getContext(), 0, defs.size(), [&](size_t i) -> LogicalResult {
-    std::string id = schedules::fingerprint(defs[i]);
-    const auto *file = llvm::find_if(files, [&](const auto *each) { return each && !each->find(id).empty(); });
-    OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
-    auto scheduled = schedules::scheduleKernel(defs[i], target, file == files.end() ? nullptr : *file, builder);
-    if (succeeded(scheduled))
-      alternatives.find(defs[i].getSymName())->second = std::move(*scheduled);
-    return scheduled;
-  });
+  return failableParallelForEachN(
+      module->getContext(), 0, defs.size(), [&](size_t i) -> LogicalResult {
+        std::string id = schedules::fingerprint(defs[i]);
+        const auto *file =
+            llvm::find_if(files, [&](const auto *each) { return each && !each->find(id).empty(); });
+        OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
+        auto scheduled = schedules::scheduleKernel(defs[i], target,
+                                                   file == files.end() ? nullptr : *file, builder);
+        if (succeeded(scheduled))
+          alternatives.find(defs[i].getSymName())->second = std::move(*scheduled);
+        return scheduled;
+      });
 }
 
 codegen::CodeKind Program::codeKind() const {
@@ -35,7 +38,8 @@ codegen::CodeKind Program::codeKind() const {
 }
 
 void Program::buildCode(unsigned threads) {
-  llvm::Expected<codegen::BuiltCode> built = codegen::buildKernels(kernels(), target, codeKind(), threads);
+  llvm::Expected<codegen::BuiltCode> built =
+      codegen::buildKernels(kernels(), target, codeKind(), threads);
   if (!built)
     throw std::runtime_error(llvm::toString(built.takeError()));
   addCode(kernels(), std::move(*built));

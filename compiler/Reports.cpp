@@ -26,8 +26,9 @@ static std::string describeLibraryCall(plan::StepOp step, const Program &program
 }
 
 static std::string describe(const schedules::Scheduled &alternative) {
-  return fmt::format("kernel {}, by the rule {}{}", loop::KernelOp(alternative.kernel).getSymName().str(),
-                     alternative.rule, when(alternative.guard));
+  return fmt::format("kernel {}, by the rule {}{}",
+                     loop::KernelOp(alternative.kernel).getSymName().str(), alternative.rule,
+                     when(alternative.guard));
 }
 
 static std::string describe(plan::StepOp step, const Program &program) {
@@ -52,9 +53,10 @@ std::string printSchedules(const Program &program) {
 std::string printCalls(const Program &program) {
   std::string text;
   for (auto [position, step] : llvm::enumerate(program.steps()))
-    text += fmt::format("{}: {}, on stream {}{}: {}\n", position, describe(step, program), step.getStream(),
-                        step.getAfter().empty() ? "" : fmt::format(" after {}", fmt::join(step.getAfter(), ", ")),
-                        nodesOf(step));
+    text += fmt::format(
+        "{}: {}, on stream {}{}: {}\n", position, describe(step, program), step.getStream(),
+        step.getAfter().empty() ? "" : fmt::format(" after {}", fmt::join(step.getAfter(), ", ")),
+        nodesOf(step));
   return text;
 }
 
@@ -67,7 +69,8 @@ static std::string explain(plan::StepOp step, const Program &program) {
   for (auto [position, alternative] : llvm::enumerate(program.alternativesOf(step))) {
     if (isFallback || position > 0)
       text += fmt::format("    otherwise {}\n", describe(alternative));
-    for (const schedules::Declined &declined : isFallback ? ArrayRef<schedules::Declined>() : ArrayRef(alternative.declined))
+    for (const schedules::Declined &declined :
+         isFallback ? ArrayRef<schedules::Declined>() : ArrayRef(alternative.declined))
       text += fmt::format("    {} declined: {}\n", declined.rule, declined.reason);
   }
   return text;

@@ -18,8 +18,9 @@ llvm::Expected<Settings> Settings::from(const CompileOptions &options) {
   for (const std::string &name : options.targets) {
     std::optional<Target> target = Target::find(name);
     if (!target)
-      return wrongUsage("there is no target {:?}; the targets are {}", name,
-                        fmt::join(llvm::map_range(Target::all(), std::mem_fn(&Target::name)), ", "));
+      return wrongUsage(
+          "there is no target {:?}; the targets are {}", name,
+          fmt::join(llvm::map_range(Target::all(), std::mem_fn(&Target::name)), ", "));
     if (llvm::none_of(settings.targets, [&](const Target &known) { return known.name == name; }))
       settings.targets.push_back(*target);
   }
@@ -38,7 +39,8 @@ llvm::Expected<Settings> Settings::from(const CompileOptions &options) {
   if (settings.graph.io == Narrowing::None && !options.io.empty())
     return wrongUsage("the type of inputs and outputs, {:?}, is neither f16 nor bf16", options.io);
   settings.fusion = {.approximate = isNarrow, .allowTf32 = isTf32};
-  settings.library = {.allowTf32 = isTf32, .approximateGelu = isNarrow, .preferLibraries = options.preferLibraries};
+  settings.library = {
+      .allowTf32 = isTf32, .approximateGelu = isNarrow, .preferLibraries = options.preferLibraries};
   for (const std::string &path : options.disable)
     if (llvm::Error error = settings.library.rules.disable(path))
       return error;

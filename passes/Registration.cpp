@@ -1,10 +1,10 @@
 // The passes' flags in onnxc-opt.
+#include "ir/loop/LoopOps.h"
+#include "ir/plan/PlanOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/Passes.h"
 #include "passes/library/Passes.h"
 #include "passes/plan/Passes.h"
-#include "ir/loop/LoopOps.h"
-#include "ir/plan/PlanOps.h"
 #include "schedules/Passes.h"
 
 #include "mlir/Pass/PassRegistry.h"
@@ -14,7 +14,8 @@ using namespace mlir;
 namespace onnxc {
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<func::FuncDialect, graph::GraphDialect, library::LibraryDialect, kernel::KernelDialect, loop::LoopDialect, plan::PlanDialect>();
+  registry.insert<func::FuncDialect, graph::GraphDialect, library::LibraryDialect,
+                  kernel::KernelDialect, loop::LoopDialect, plan::PlanDialect>();
 }
 
 namespace {
@@ -84,7 +85,8 @@ void registerPasses() {
        {createFoldConstantsPass, createSimplifyIndexMapsPass, createSimplifyArithmeticPass,
         createMergeDuplicatesPass, createFoldPadsPass, createFoldScalesPass,
         createSimplifyAttentionPass, createNormalizeMatmulsPass, createMergeSiblingsPass,
-        createFoldStridesPass, createPadChannelsPass, createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
+        createFoldStridesPass, createPadChannelsPass, createAssignLayoutsPass,
+        createAssignStreamsPass, createPlanMemoryPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });
   PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",

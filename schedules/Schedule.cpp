@@ -301,16 +301,19 @@ std::optional<std::string> Schedule::obstacleToBlocks(AxisSet inner) const {
   std::string names = namesOf(loopsOf(inner));
   if (users.empty() || !llvm::all_of(users, llvm::IsaPred<kernel::ReduceOp, kernel::DotOp>))
     return fmt::format("only kernel.reduce and kernel.dot can loop over{} across blocks", names);
-  if (users != source->siblingsOf(users.front()) || axes().of(users.front()).intersects(axes().inner()))
+  if (users != source->siblingsOf(users.front()) ||
+      axes().of(users.front()).intersects(axes().inner()))
     return fmt::format("the reductions over{} do not share one outermost loop", names);
-  if (!llvm::all_equal(llvm::map_range(users, [](Operation *op) { return op->getResult(0).getType(); })))
+  if (!llvm::all_equal(
+          llvm::map_range(users, [](Operation *op) { return op->getResult(0).getType(); })))
     return fmt::format("the reductions over{} differ in type", names);
   return std::nullopt;
 }
 
 /// Only the last block to finish goes on, so blocks can meet just once.
 bool Schedule::canReduceAcrossBlocks(Loop loop) {
-  if (llvm::any_of(loops, [](const LoopInfo &other) { return !other.isParallel && other.isOnBlocks(); }))
+  if (llvm::any_of(loops,
+                   [](const LoopInfo &other) { return !other.isParallel && other.isOnBlocks(); }))
     return fail("only one loop can be reduced across blocks");
   if (std::optional<std::string> obstacle = obstacleToBlocks((*this)[loop].axes))
     return fail("{}", *obstacle);

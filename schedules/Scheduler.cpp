@@ -20,7 +20,8 @@ constexpr size_t kProposalsOfFirstRule = 24, kProposalsOfSecondRule = 3;
 class Scheduler {
 public:
   Scheduler(Kernel source, const Target &target, OpBuilder &builder)
-      : kernel(std::move(source)), id(fingerprint(kernel.def())), target(target), builder(builder) {}
+      : kernel(std::move(source)), id(fingerprint(kernel.def())), target(target), builder(builder) {
+  }
 
   /// On failure, returns why.
   std::optional<std::string> follow(const ScheduleFile &file) {
@@ -70,7 +71,8 @@ public:
   }
 
 private:
-  /// Goes breadth first, so schedules that differ from the default in one choice come before others.
+  /// Goes breadth first, so schedules that differ from the default in one choice come before
+  /// others.
   bool proposeBy(const Rule &rule, size_t quota) {
     size_t before = alternatives.size();
     std::deque<std::vector<size_t>> open = {{}};
@@ -80,7 +82,9 @@ private:
       if (rule.apply(schedule).reason || schedule.failure() ||
           schedule.facts().guard().evaluate(kernel.typicalSizes()) != true)
         continue;
-      if (llvm::none_of(alternatives, [&](const Scheduled &old) { return ArrayRef(old.directives) == schedule.text(); }))
+      if (llvm::none_of(alternatives, [&](const Scheduled &old) {
+            return ArrayRef(old.directives) == schedule.text();
+          }))
         add(schedule, rule.name);
       std::vector<size_t> choices = open.front();
       for (size_t count : schedule.choiceCounts().drop_front(choices.size())) {
@@ -151,7 +155,14 @@ private:
       lowered = lower(schedule, builder, IndexWidth::Wide);
     }
     sym::Cond guard = schedule.facts().guard();
-    alternatives.push_back({guard && lowered.fits, lowered.kernel, rule, textOf(schedule, rule), {}, id, schedule.text().vec(), guard});
+    alternatives.push_back({guard && lowered.fits,
+                            lowered.kernel,
+                            rule,
+                            textOf(schedule, rule),
+                            {},
+                            id,
+                            schedule.text().vec(),
+                            guard});
     takesAllSizes = guard.isTrue();
     return std::nullopt;
   }
@@ -160,7 +171,8 @@ private:
   void addWideFallback() {
     Schedule schedule(kernel, target, Facts(kernel));
     (void)scheduleFallback(schedule);
-    alternatives.push_back({{}, lower(schedule, builder, IndexWidth::Wide).kernel, "fallback", "", {}, id});
+    alternatives.push_back(
+        {{}, lower(schedule, builder, IndexWidth::Wide).kernel, "fallback", "", {}, id});
   }
 
   std::string textOf(const Schedule &schedule, const std::string &rule) const {
@@ -213,12 +225,13 @@ FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const Target
   return scheduler.finish(rules ? *rules : kStandard);
 }
 
-std::vector<Scheduled> proposeSchedules(kernel::DefOp def, const Target &target, const sym::Valuation &sizes,
-                                        OpBuilder &builder) {
+std::vector<Scheduled> proposeSchedules(kernel::DefOp def, const Target &target,
+                                        const sym::Valuation &sizes, OpBuilder &builder) {
   return Scheduler(Kernel(def, sizes), target, builder).propose(RuleSet::standard());
 }
 
-std::optional<std::string> checkSchedule(kernel::DefOp def, const Target &target, std::string_view text) {
+std::optional<std::string> checkSchedule(kernel::DefOp def, const Target &target,
+                                         std::string_view text) {
   llvm::Expected<ScheduleFile> file = ScheduleFile::parse(text, "line");
   if (!file)
     return llvm::toString(file.takeError());

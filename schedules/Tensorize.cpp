@@ -12,8 +12,9 @@ static void tensorizeAs(Schedule &schedule, llvm::ArrayRef<std::string> words) {
 }
 
 void applyTensorize(Schedule &schedule, llvm::ArrayRef<std::string> words) {
-  static const std::map<std::string_view, void (*)(Schedule &, llvm::ArrayRef<std::string>)> kTemplates = {
-      {"attention", tensorizeAs<Attention, AttentionTiling>}, {"matmul", tensorizeAs<Product, Tiling>}};
+  static const std::map<std::string_view, void (*)(Schedule &, llvm::ArrayRef<std::string>)>
+      kTemplates = {{"attention", tensorizeAs<Attention, AttentionTiling>},
+                    {"matmul", tensorizeAs<Product, Tiling>}};
 
   auto found = words.empty() ? kTemplates.end() : kTemplates.find(words.front());
   if (found == kTemplates.end())

@@ -57,12 +57,25 @@ private:
   void addSignature(func::FuncOp plan) {
     sym::SymbolSet symbols;
     for (BlockArgument input : plan.getArguments()) {
-      addTensor(addTo(model.inputs), plan.getArgAttr(input.getArgNumber(), graph::kNameAttr), input.getType());
+      addTensor(addTo(model.inputs), plan.getArgAttr(input.getArgNumber(), graph::kNameAttr),
+                input.getType());
       for (const sym::Expr &size : graph::typeOf(input).getShape())
         symbols.merge(size.symbols());
     }
     for (auto output : plan->getAttrOfType<ArrayAttr>(plan::kOutputsAttr).getAsRange<ArrayAttr>())
       addTensor(addTo(model.outputs), output[0], cast<TypeAttr>(output[1]).getValue());
+    for (const graph::Alias &alias : graph::Sizes::of(plan).aliases) {
+      auto share = [&](format::TensorT &tensor, int64_t other) {
+        tensor.sharing = std::make_unique<format::SharingT>();
+        tensor.sharing->other = other;
+        tensor.sharing->axis = alias.axis;
+        tensor.sharing->capacity =
+            alias.capacity.is(0) ? tensor.dims[alias.axis] : sizes.add(alias.capacity);
+      };
+      share(*model.inputs[alias.input], alias.output);
+      share(*model.outputs[alias.output], alias.input);
+      symbols.merge(alias.capacity.symbols());
+    }
     for (const std::string &symbol : symbols)
       nameSize(addTo(model.symbols), symbol);
     for (const graph::Requirement &stated : graph::Sizes::of(plan).requirements) {
@@ -81,17 +94,21 @@ private:
       code.kind = source.codeKind() == CodeKind::Cubin ? format::CodeKind::Cubin
                   : source.codeKind() == CodeKind::Ptx ? format::CodeKind::Ptx
                                                        : format::CodeKind::HostLibrary;
-      code.extent = std::make_unique<format::Extent>(file.addCode(std::as_bytes(std::span(object))));
+      code.extent =
+          std::make_unique<format::Extent>(file.addCode(std::as_bytes(std::span(object))));
     }
-    program->exact_sm = llvm::any_of(source.kernels(), [](loop::KernelOp kernel) { return kernel.getExactSm(); });
+    program->exact_sm =
+        llvm::any_of(source.kernels(), [](loop::KernelOp kernel) { return kernel.getExactSm(); });
   }
 
   /// Targets share the weights that they lay out alike.
   int64_t offsetOfWeight(Value value) {
-    auto [entry, isNew] = weights.try_emplace(value.getDefiningOp<graph::ConstantOp>().getValueAttr());
+    auto [entry, isNew] =
+        weights.try_emplace(value.getDefiningOp<graph::ConstantOp>().getValueAttr());
     if (isNew) {
       entry->second = static_cast<int64_t>(file.beginWeight());
-      graph::constantOf(value)->read([&](graph::Constant::Bytes piece) { file.appendWeight(piece); });
+      graph::constantOf(value)->read(
+          [&](graph::Constant::Bytes piece) { file.appendWeight(piece); });
     }
     return entry->second;
   }
@@ -120,7 +137,8 @@ private:
         buffer.space = format::Space::Arena;
         for (Value below : op.getOperands())
           buffer.offset = sizes.append(SizeOp::Max, buffer.offset, ends.at(below));
-        sym::Expr padded = ceilDiv(plan::bytesOf(value), plan::kArenaAlignment) * plan::kArenaAlignment;
+        sym::Expr padded =
+            ceilDiv(plan::bytesOf(value), plan::kArenaAlignment) * plan::kArenaAlignment;
         ends[value] = sizes.append(SizeOp::Add, buffer.offset, sizes.add(padded));
         program->arena_bytes = sizes.append(SizeOp::Max, program->arena_bytes, ends[value]);
       }
@@ -154,7 +172,8 @@ private:
     }
   }
 
-  format::KernelCallT describeLaunch(plan::LaunchOp launch, const schedules::Scheduled &scheduled, const Program &source) {
+  format::KernelCallT describeLaunch(plan::LaunchOp launch, const schedules::Scheduled &scheduled,
+                                     const Program &source) {
     using format::ArgumentKind;
     loop::KernelOp kernel = scheduled.kernel;
     format::KernelCallT call;
@@ -173,8 +192,9 @@ private:
     for (Value buffer : launch.getOperands())
       call.arguments.emplace_back(ArgumentKind::Buffer, buffers.at(buffer));
     for (uint64_t scratch = 0; scratch < kernel.getNumScratch(); ++scratch)
-      call.arguments.emplace_back(scratch == 0 ? ArgumentKind::Workspace : ArgumentKind::Counters,
-                                  sizes.add(plan::bytesOf(kernel.getBody()->getArgument(call.arguments.size()))));
+      call.arguments.emplace_back(
+          scratch == 0 ? ArgumentKind::Workspace : ArgumentKind::Counters,
+          sizes.add(plan::bytesOf(kernel.getBody()->getArgument(call.arguments.size()))));
     for (const sym::Expr &size : kernel.getSizes())
       call.arguments.emplace_back(ArgumentKind::Size, sizes.add(size));
     return call;
@@ -192,7 +212,8 @@ private:
 
 } // namespace
 
-void write(const std::filesystem::path &path, ArrayRef<Program> programs, const CompileOptions &options) {
+void write(const std::filesystem::path &path, ArrayRef<Program> programs,
+           const CompileOptions &options) {
   ModelWriter writer(path, programs.front().plan, options);
   for (const Program &program : programs)
     writer.addProgram(program);

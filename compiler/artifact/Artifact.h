@@ -7,6 +7,7 @@
 namespace onnxc::artifact {
 
 /// Throws format::Error, after which an earlier file at `path` is as it was.
-void write(const std::filesystem::path &path, llvm::ArrayRef<Program> programs, const CompileOptions &options);
+void write(const std::filesystem::path &path, llvm::ArrayRef<Program> programs,
+           const CompileOptions &options);
 
 } // namespace onnxc::artifact

@@ -94,14 +94,16 @@ struct Describer {
 
 } // namespace
 
-format::CallUnion describeCall(plan::CallOp call, const BufferNumbers &buffers, SizeProgram &sizes, bool allowTf32) {
+format::CallUnion describeCall(plan::CallOp call, const BufferNumbers &buffers, SizeProgram &sizes,
+                               bool allowTf32) {
   Describer describer{call, buffers, sizes, allowTf32};
   format::CallUnion described;
   TypeSwitch<Operation *>(call.getValue().getDefiningOp())
       .Case<library::ConvOp, library::MatmulOp, library::AttentionOp>(
           [&](auto op) { described.Set(describer.describe(op)); })
       .Default([](Operation *op) {
-        throw format::Error(fmt::format("the runtime cannot call {}", op->getName().getStringRef().str()));
+        throw format::Error(
+            fmt::format("the runtime cannot call {}", op->getName().getStringRef().str()));
       });
   return described;
 }

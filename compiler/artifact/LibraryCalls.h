@@ -13,6 +13,7 @@ BufferNumbers numberBuffers(mlir::func::FuncOp plan);
 
 format::ElementType elementTypeOf(mlir::Type element);
 
-format::CallUnion describeCall(plan::CallOp call, const BufferNumbers &buffers, SizeProgram &sizes, bool allowTf32);
+format::CallUnion describeCall(plan::CallOp call, const BufferNumbers &buffers, SizeProgram &sizes,
+                               bool allowTf32);
 
 } // namespace onnxc::artifact

@@ -5,12 +5,17 @@
 namespace onnxc::artifact {
 using format::SizeOp;
 
-SizeProgram::SizeProgram(mlir::func::FuncOp function, std::vector<format::SizeInstruction> &instructions)
+SizeProgram::SizeProgram(mlir::func::FuncOp function,
+                         std::vector<format::SizeInstruction> &instructions)
     : instructions(instructions) {
   for (mlir::BlockArgument input : function.getArguments())
     for (auto [axis, size] : llvm::enumerate(graph::typeOf(input).getShape()))
       if (size.kind() == sym::Expr::Kind::Symbol && !exprs.contains(size))
         exprs[size] = append(SizeOp::InputDim, input.getArgNumber(), axis);
+  for (const graph::Alias &alias : graph::Sizes::of(function).aliases)
+    if (!alias.capacity.is(0) && !exprs.contains(alias.capacity))
+      exprs[alias.capacity] = append(SizeOp::InputDim, alias.input,
+                                     graph::typeOf(function.getArgument(alias.input)).getRank());
   for (const graph::Definition &definition : graph::Sizes::of(function).definitions)
     exprs[sym::Expr::symbol(definition.symbol)] = add(definition.value);
 }
@@ -47,11 +52,13 @@ uint32_t SizeProgram::compute(const sym::Expr &expr) {
     throw format::Error("a size in the model overflows 64 bits");
   assert(expr.kind() != Kind::Symbol && "a symbol is neither an input's dimension nor defined");
 
-  std::vector<uint32_t> operands = add(llvm::ArrayRef(expr.operands().data(), expr.operands().size()));
+  std::vector<uint32_t> operands =
+      add(llvm::ArrayRef(expr.operands().data(), expr.operands().size()));
   if (expr.kind() == Kind::Select)
     return append(SizeOp::Select, add(expr.condition()), operands[0], operands[1]);
-  return std::accumulate(operands.begin() + 1, operands.end(), operands.front(),
-                         [&](uint32_t all, uint32_t next) { return append(kOps.at(expr.kind()), all, next); });
+  return std::accumulate(
+      operands.begin() + 1, operands.end(), operands.front(),
+      [&](uint32_t all, uint32_t next) { return append(kOps.at(expr.kind()), all, next); });
 }
 
 uint32_t SizeProgram::add(const sym::Cond &cond) {

@@ -15,7 +15,8 @@ public:
   uint32_t add(const sym::Expr &expr);
   uint32_t add(const sym::Cond &cond);
   std::vector<uint32_t> add(llvm::ArrayRef<sym::Expr> exprs);
-  uint32_t append(format::SizeOp op, uint32_t a, uint32_t b = 0, uint32_t c = 0, int64_t immediate = 0);
+  uint32_t append(format::SizeOp op, uint32_t a, uint32_t b = 0, uint32_t c = 0,
+                  int64_t immediate = 0);
 
 private:
   uint32_t compute(const sym::Expr &expr);

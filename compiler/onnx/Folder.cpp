@@ -17,7 +17,8 @@ static constexpr int64_t kMaxDenominator = 1 << 12;
 static Expr asNumber(const sym::Cond &holds) { return sym::select(holds, 1, 0); }
 
 std::optional<Shape> Folder::sizesOf(Value value) {
-  Elements elements = isa<IntegerType>(typeOf(value).getElementType()) ? elementsOf(value) : Elements();
+  Elements elements =
+      isa<IntegerType>(typeOf(value).getElementType()) ? elementsOf(value) : Elements();
   if (!elements)
     return std::nullopt;
   return llvm::map_to_vector<4>(*elements, [](const Fraction &x) { return x.numerator; });
@@ -49,7 +50,8 @@ Folder::Elements Folder::elementsOf(Value value) {
 
 Folder::Elements Folder::derive(Operation *op) {
   if (auto sizes = dyn_cast<SizesOp>(op))
-    return llvm::map_to_vector<4>(sizes.getValues(), [](const Expr &size) { return Fraction{size}; });
+    return llvm::map_to_vector<4>(sizes.getValues(),
+                                  [](const Expr &size) { return Fraction{size}; });
   if (std::optional<Constant> constant = constantOf(op->getResult(0)))
     return read(*constant);
   if (auto elementwise = dyn_cast<ElementwiseOp>(op))
@@ -111,8 +113,10 @@ Folder::Elements Folder::move(Operation *op) {
     Elements elements = elementsOf(operand.get());
     if (!elements)
       return std::nullopt;
-    auto numbers = llvm::to_vector(llvm::seq(std::ssize(pool), std::ssize(pool) + std::ssize(*elements)));
-    operands.push_back(Constant::ofInts(b.ops().getI64Type(), *typeOf(operand.get()).getStaticShape(), numbers));
+    auto numbers =
+        llvm::to_vector(llvm::seq(std::ssize(pool), std::ssize(pool) + std::ssize(*elements)));
+    operands.push_back(
+        Constant::ofInts(b.ops().getI64Type(), *typeOf(operand.get()).getStaticShape(), numbers));
     pool.append(*elements);
   }
   return llvm::map_to_vector<4>(evaluate(op, operands).ints(), [&](int64_t n) { return pool[n]; });
@@ -129,7 +133,8 @@ Folder::Elements Folder::apply(ElementwiseOp op) {
   bool onFloats = isa<FloatType>(typeOf(op.getInputs().back()).getElementType());
   SmallVector<Fraction, 4> results;
   for (size_t position : llvm::seq(operands.front().size())) {
-    auto x = llvm::map_to_vector<3>(operands, [&](const auto &operand) { return operand[position]; });
+    auto x =
+        llvm::map_to_vector<3>(operands, [&](const auto &operand) { return operand[position]; });
     std::optional<Fraction> result = onFloats ? applyToFloats(op, x) : applyToIntegers(op, x);
     if (!result || result->numerator.kind() == Expr::Kind::Overflow)
       return std::nullopt;
@@ -196,7 +201,8 @@ std::optional<Folder::Fraction> Folder::applyToIntegers(ElementwiseOp op, ArrayR
   }
 }
 
-/// Only what floats compute exactly: one rounded division may come last before the result is made whole.
+/// Only what floats compute exactly: one rounded division may come last before the result is made
+/// whole.
 std::optional<Folder::Fraction> Folder::applyToFloats(ElementwiseOp op, ArrayRef<Fraction> x) {
   using enum ScalarFn;
   Type to = op.getType().getElementType();

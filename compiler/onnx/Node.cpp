@@ -29,7 +29,8 @@ void checkLength(StringRef name, size_t length, size_t expected) {
     fail("{} has {} values, and needs {}", name.str(), length, expected);
 }
 
-//===- Inputs ----------------------------------------------------------------------------------===//
+//===- Inputs
+//----------------------------------------------------------------------------------===//
 
 Tensor Node::input(size_t index) const {
   if (!hasInput(index))
@@ -135,7 +136,8 @@ std::optional<Ints> Node::intsAttrOrInput(StringRef name, int since, size_t inde
   return hasAttr(name) ? std::optional(intsAttr(name)) : std::nullopt;
 }
 
-//===- Attributes ------------------------------------------------------------------------------===//
+//===- Attributes
+//------------------------------------------------------------------------------===//
 
 template <typename T>
 T Node::attr(StringRef name, std::optional<T> ifAbsent, StringRef kind) {
@@ -223,7 +225,8 @@ void Node::ignoreAttrs(ArrayRef<StringRef> names) {
     read.emplace(name);
 }
 
-//===- Outputs ---------------------------------------------------------------------------------===//
+//===- Outputs
+//---------------------------------------------------------------------------------===//
 
 void Node::setOutput(size_t index, Tensor value) {
   if (index < numOutputs())

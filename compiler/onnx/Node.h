@@ -31,7 +31,8 @@ public:
   /// Of the operator's schema, which may be older than the model's opset.
   int version() const { return schemaVersion; }
 
-  //===- Inputs --------------------------------------------------------------------------------===//
+  //===- Inputs
+  //--------------------------------------------------------------------------------===//
 
   bool hasInput(size_t index) const { return index < operands.size() && operands[index]; }
   Tensor input(size_t index) const;
@@ -53,7 +54,8 @@ public:
   std::optional<Shape> sizesAttrOrInput(llvm::StringRef name, int since, size_t index);
   std::optional<Ints> intsAttrOrInput(llvm::StringRef name, int since, size_t index);
 
-  //===- Attributes: one without a default is required, and one that is never read is an error ---===//
+  //===- Attributes: one without a default is required, and one that is never read is an error
+  //---===//
 
   bool hasAttr(llvm::StringRef name) const { return def.attributes.contains(name); }
   int64_t intAttr(llvm::StringRef name, std::optional<int64_t> ifAbsent = {});
@@ -75,7 +77,8 @@ public:
   /// For attributes that cannot change the result.
   void ignoreAttrs(llvm::ArrayRef<llvm::StringRef> names);
 
-  //===- Outputs -------------------------------------------------------------------------------===//
+  //===- Outputs
+  //-------------------------------------------------------------------------------===//
 
   size_t numOutputs() const { return results.size(); }
   bool wantsOutput(size_t index) const {
@@ -108,7 +111,9 @@ int64_t normalizeAxis(int64_t axis, int64_t rank);
 /// Also refuses an axis that is listed twice.
 Ints normalizeAxes(llvm::ArrayRef<int64_t> axes, int64_t rank);
 /// `first` up to but not including `end`.
-inline Ints axisRange(int64_t first, int64_t end) { return Ints(llvm::to_vector(llvm::seq(first, end))); }
+inline Ints axisRange(int64_t first, int64_t end) {
+  return Ints(llvm::to_vector(llvm::seq(first, end)));
+}
 /// Refuses a list of another length.
 void checkLength(llvm::StringRef name, size_t length, size_t expected);
 

@@ -8,8 +8,9 @@ namespace onnxc::importer {
 static const std::map<llvm::StringRef, const OpLowering *> &table() {
   static const auto rows = [] {
     std::map<llvm::StringRef, const OpLowering *> byName;
-    for (auto *family : {activationOps, arithmeticOps, convolutionOps, gatherOps, generatorOps,
-                         matmulOps, normalizationOps, poolingOps, reductionOps, reshapingOps, slicingOps})
+    for (auto *family :
+         {activationOps, arithmeticOps, convolutionOps, gatherOps, generatorOps, matmulOps,
+          normalizationOps, poolingOps, reductionOps, reshapingOps, slicingOps})
       for (const OpLowering &row : family()) {
         [[maybe_unused]] bool isNew = byName.emplace(row.op, &row).second;
         assert(isNew && "an operator has two rows");
@@ -30,14 +31,15 @@ std::string onnxc::describeOperators() {
   using namespace importer;
   std::string text = "| operator | versions | limits |\n| --- | --- | --- |\n";
   for (auto [name, row] : table())
-    text += fmt::format("| {} | {} | {} |\n", name.str(), fmt::join(llvm::ArrayRef(row->versions), ", "),
-                        row->limits.str());
+    text += fmt::format("| {} | {} | {} |\n", name.str(),
+                        fmt::join(llvm::ArrayRef(row->versions), ", "), row->limits.str());
   std::vector<std::string> expanded;
   std::vector<std::string> missing;
   for (const Schema &schema : Schema::all())
     if (!findLowering(schema.name()))
       (schema.hasBody() ? expanded : missing).push_back(schema.name());
-  return text + fmt::format("\n## Expanded from ONNX's definition\n\nEach works where the operators "
-                            "in its body do.\n\n{}\n\n## Not supported\n\n{}\n",
-                            fmt::join(expanded, ", "), fmt::join(missing, ", "));
+  return text +
+         fmt::format("\n## Expanded from ONNX's definition\n\nEach works where the operators "
+                     "in its body do.\n\n{}\n\n## Not supported\n\n{}\n",
+                     fmt::join(expanded, ", "), fmt::join(missing, ", "));
 }

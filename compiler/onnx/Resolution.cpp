@@ -77,7 +77,8 @@ public:
                            uses.first == 1 ? "node" : fmt::format("{} nodes, first", uses.first),
                            uses.second);
     }
-    fail("unsupported operator{}: {}{}", names.size() == 1 ? "" : "s", fmt::join(names, ", "), notes);
+    fail("unsupported operator{}: {}{}", names.size() == 1 ? "" : "s", fmt::join(names, ", "),
+         notes);
   }
 
 private:

@@ -11,8 +11,10 @@ static constexpr size_t kMaxBucketedSymbols = 2;
 
 static std::vector<int64_t> bucketsAround(int64_t typical, const sym::Range &range, bool isBatch) {
   std::set<int64_t> buckets = {typical};
-  for (int64_t size : isBatch ? std::array<int64_t, 2>{1, 32} : std::array<int64_t, 2>{typical / 4, typical * 4})
-    buckets.insert(std::min(std::max<int64_t>({size, range.min.value_or(1), 1}), range.max.value_or(INT64_MAX)));
+  for (int64_t size :
+       isBatch ? std::array<int64_t, 2>{1, 32} : std::array<int64_t, 2>{typical / 4, typical * 4})
+    buckets.insert(std::min(std::max<int64_t>({size, range.min.value_or(1), 1}),
+                            range.max.value_or(INT64_MAX)));
   return {buckets.begin(), buckets.end()};
 }
 
@@ -24,10 +26,13 @@ static TuningSpec specOf(func::FuncOp function, const sym::Valuation &typical) {
     for (auto [axis, size] : llvm::enumerate(graph::typeOf(argument).getShape())) {
       if (size.constant())
         continue;
-      TuningSpec::Dynamic entry = {argument.getArgNumber(), static_cast<int64_t>(axis), {typical.at(size.name())}};
+      TuningSpec::Dynamic entry = {
+          argument.getArgNumber(), static_cast<int64_t>(axis), {typical.at(size.name())}};
       if (auto [known, isNew] = first.try_emplace(size.name(), entry); !isNew) {
-        spec.derived.push_back({entry.input, entry.dimension,
-                                [from = known->second](const Shapes &shapes) { return shapes[from.input][from.dimension]; }});
+        spec.derived.push_back(
+            {entry.input, entry.dimension, [from = known->second](const Shapes &shapes) {
+               return shapes[from.input][from.dimension];
+             }});
         continue;
       }
       if (first.size() <= kMaxBucketedSymbols)
@@ -39,7 +44,7 @@ static TuningSpec specOf(func::FuncOp function, const sym::Valuation &typical) {
 }
 
 static std::optional<sym::Valuation> sizesFor(func::FuncOp function, const Shapes &shapes) {
-  sym::Valuation sizes;
+  sym::Valuation sizes = graph::typicalSizes(function);
   for (auto [argument, shape] : llvm::zip_equal(function.getArguments(), shapes))
     for (auto [size, value] : llvm::zip_equal(graph::typeOf(argument).getShape(), shape))
       if (!size.constant())
@@ -47,7 +52,9 @@ static std::optional<sym::Valuation> sizesFor(func::FuncOp function, const Shape
   graph::Sizes known = graph::Sizes::of(function);
   for (const graph::Definition &definition : known.definitions)
     sizes[definition.symbol] = definition.value.evaluate(sizes).value_or(0);
-  auto holds = [&](const graph::Requirement &required) { return required.condition.evaluate(sizes) == true; };
+  auto holds = [&](const graph::Requirement &required) {
+    return required.condition.evaluate(sizes) == true;
+  };
   return llvm::all_of(known.requirements, holds) ? std::optional(sizes) : std::nullopt;
 }
 

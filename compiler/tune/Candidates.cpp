@@ -27,37 +27,44 @@ struct Batch {
 
 } // namespace
 
-static std::vector<Batch> propose(Program &program, ArrayRef<Tunable> tunables, const Buckets &buckets, Deadline deadline) {
-  auto homes = llvm::map_to_vector(tunables, [&](const Tunable &) { return program.addHomeForKernels(); });
+static std::vector<Batch> propose(Program &program, ArrayRef<Tunable> tunables,
+                                  const Buckets &buckets, Deadline deadline) {
+  auto homes =
+      llvm::map_to_vector(tunables, [&](const Tunable &) { return program.addHomeForKernels(); });
   std::vector<std::vector<Scheduled>> proposed(tunables.size());
   parallelFor(program.module->getContext(), 0, tunables.size(), [&](size_t i) {
     OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
     if (std::chrono::steady_clock::now() < deadline)
-      proposed[i] = schedules::proposeSchedules(tunables[i].def, program.target,
-                                                buckets.profiles()[tunables[i].profile].sizes, builder);
+      proposed[i] = schedules::proposeSchedules(
+          tunables[i].def, program.target, buckets.profiles()[tunables[i].profile].sizes, builder);
   });
   std::vector<Batch> batches;
   for (auto [tunable, candidates] : llvm::enumerate(proposed))
     for (size_t rank = 0; rank < candidates.size(); rank += kKernelsPerObject)
-      batches.push_back({tunable, rank, ArrayRef(candidates).drop_front(rank).take_front(kKernelsPerObject).vec()});
+      batches.push_back(
+          {tunable, rank,
+           ArrayRef(candidates).drop_front(rank).take_front(kKernelsPerObject).vec()});
   std::ranges::stable_sort(batches, {}, &Batch::rank);
   return batches;
 }
 
-std::vector<std::vector<size_t>> addCandidates(Program &program, ArrayRef<Tunable> tunables, const Buckets &buckets,
-                                               Deadline deadline, const Warn &warn) {
+std::vector<std::vector<size_t>> addCandidates(Program &program, ArrayRef<Tunable> tunables,
+                                               const Buckets &buckets, Deadline deadline,
+                                               const Warn &warn) {
   std::vector<Batch> batches = propose(program, tunables, buckets, deadline);
   parallelForEach(program.module->getContext(), batches, [&](Batch &batch) {
     if (std::chrono::steady_clock::now() < deadline)
-      batch.failure = llvm::toString(
-          codegen::buildKernels(batch.kernels(), program.target, codegen::CodeKind::Cubin, /*threads=*/1).moveInto(batch.code));
+      batch.failure = llvm::toString(codegen::buildKernels(batch.kernels(), program.target,
+                                                           codegen::CodeKind::Cubin, /*threads=*/1)
+                                         .moveInto(batch.code));
   });
 
   std::vector<std::vector<size_t>> places(tunables.size());
   for (Batch &batch : batches) {
     StringRef name = kernel::DefOp(tunables[batch.tunable].def).getSymName();
     if (!batch.failure.empty())
-      warn(fmt::format("tactics for the kernel {} do not build, and are skipped: {}", name.str(), batch.failure));
+      warn(fmt::format("tactics for the kernel {} do not build, and are skipped: {}", name.str(),
+                       batch.failure));
     if (!batch.code)
       continue;
     program.addCode(batch.kernels(), std::move(*batch.code));

@@ -57,7 +57,6 @@ Verdict holdContest(std::span<const Tactic> tactics, double tolerance, const War
     try {
       Runner runner = {i, tactics[i].prepare()};
       runner.microseconds = runner.measure();
-      if (getenv("ONNXC_DEBUG")) fmt::println(stderr, "TRIAL {:.2f} {}", runner.microseconds - usual.microseconds, tactics[i].name);
       finalists.push_back(std::move(runner));
     } catch (const std::runtime_error &error) {
       warn(fmt::format("{} is skipped: {}", tactics[i].name, error.what()));
@@ -73,7 +72,8 @@ Verdict holdContest(std::span<const Tactic> tactics, double tolerance, const War
       continue;
     if (agree(tactics[runner.tactic].results(), tactics.front().results(), tolerance))
       return {runner.tactic, -runner.microseconds};
-    warn(fmt::format("{} is skipped: its result differs from the default's", tactics[runner.tactic].name));
+    warn(fmt::format("{} is skipped: its result differs from the default's",
+                     tactics[runner.tactic].name));
   }
   return {};
 }

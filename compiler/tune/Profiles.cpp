@@ -10,15 +10,18 @@ namespace onnxc::tune {
 static TuningSpec usablePart(TuningSpec spec, const Shapes &shapes, const Warn &warn) {
   auto isOutOfRange = [&](const auto &entry) {
     if (entry.input < 0 || entry.input >= std::ssize(shapes))
-      warn(fmt::format("a tuning spec names input {} of {}, and is skipped", entry.input, shapes.size()));
+      warn(fmt::format("a tuning spec names input {} of {}, and is skipped", entry.input,
+                       shapes.size()));
     else if (entry.dimension < 0 || entry.dimension >= std::ssize(shapes[entry.input]))
-      warn(fmt::format("a tuning spec names dimension {} of input {}, which has rank {}, and is skipped",
-                       entry.dimension, entry.input, shapes[entry.input].size()));
+      warn(fmt::format(
+          "a tuning spec names dimension {} of input {}, which has rank {}, and is skipped",
+          entry.dimension, entry.input, shapes[entry.input].size()));
     else
       return false;
     return true;
   };
-  std::erase_if(spec.dynamic, [&](const auto &entry) { return isOutOfRange(entry) || entry.buckets.empty(); });
+  std::erase_if(spec.dynamic,
+                [&](const auto &entry) { return isOutOfRange(entry) || entry.buckets.empty(); });
   std::erase_if(spec.derived, isOutOfRange);
   return spec;
 }
@@ -28,7 +31,8 @@ static void derive(const TuningSpec &spec, Shapes &profile) {
     profile[entry.input][entry.dimension] = entry.size(profile);
 }
 
-std::vector<Shapes> generateProfiles(const TuningSpec &spec, const Shapes &shapes, const Warn &warn) {
+std::vector<Shapes> generateProfiles(const TuningSpec &spec, const Shapes &shapes,
+                                     const Warn &warn) {
   TuningSpec usable = usablePart(spec, shapes, warn);
   std::vector<Shapes> profiles = {shapes};
   for (const TuningSpec::Dynamic &entry : usable.dynamic) {
@@ -58,7 +62,8 @@ Shapes nearestProfile(const TuningSpec &spec, const Shapes &shapes, const Warn &
 
 Reach reachOf(std::span<const int64_t> buckets, int64_t bucket) {
   auto between = [](int64_t low, int64_t high) {
-    return std::max(low, static_cast<int64_t>(std::sqrt(static_cast<double>(low) * static_cast<double>(high))));
+    return std::max(
+        low, static_cast<int64_t>(std::sqrt(static_cast<double>(low) * static_cast<double>(high))));
   };
   auto place = std::ranges::find(buckets, bucket);
   Reach reach;

@@ -33,7 +33,8 @@ using Warn = std::function<void(const std::string &)>;
 
 /// In both of these, an entry that names no dimension of `shapes` is skipped with a warning.
 /// Every combination of buckets; the other dimensions are as in `shapes`.
-std::vector<Shapes> generateProfiles(const TuningSpec &spec, const Shapes &shapes, const Warn &warn);
+std::vector<Shapes> generateProfiles(const TuningSpec &spec, const Shapes &shapes,
+                                     const Warn &warn);
 Shapes nearestProfile(const TuningSpec &spec, const Shapes &shapes, const Warn &warn);
 
 /// The sizes that are nearest to one bucket, by ratio. An empty bound is open.

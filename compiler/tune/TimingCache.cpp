@@ -24,18 +24,25 @@ static bool fromJSON(const json::Value &value, Record &record, json::Path path) 
   if (!fields)
     return false;
   const json::Object &object = *value.getAsObject();
-  entry.winner = object.get("schedule") ? Winner::Kernel : object.get("tactic") ? Winner::Tactic : Winner::Default;
-  return fields.map("kernel", key.kernel) && fields.map("call", key.call) && fields.map("bucket", key.bucket) &&
-         fields.map("target", key.target) && fields.map("gpu", entry.gpu) &&
-         fields.map("library_version", entry.libraryVersion) && fields.mapOptional("schedule", entry.directives) &&
-         fields.mapOptional("condition", entry.condition) && fields.mapOptional("tactic", entry.tactic) &&
+  entry.winner = object.get("schedule") ? Winner::Kernel
+                 : object.get("tactic") ? Winner::Tactic
+                                        : Winner::Default;
+  return fields.map("kernel", key.kernel) && fields.map("call", key.call) &&
+         fields.map("bucket", key.bucket) && fields.map("target", key.target) &&
+         fields.map("gpu", entry.gpu) && fields.map("library_version", entry.libraryVersion) &&
+         fields.mapOptional("schedule", entry.directives) &&
+         fields.mapOptional("condition", entry.condition) &&
+         fields.mapOptional("tactic", entry.tactic) &&
          fields.mapOptional("microseconds_saved", entry.microsecondsSaved);
 }
 
 static json::Object toJson(const TimingCache::Key &key, const TimingCache::Entry &entry) {
-  json::Object object{{"kernel", key.kernel}, {"call", key.call},
-                      {"bucket", key.bucket}, {"target", key.target},
-                      {"gpu", entry.gpu},     {"library_version", entry.libraryVersion},
+  json::Object object{{"kernel", key.kernel},
+                      {"call", key.call},
+                      {"bucket", key.bucket},
+                      {"target", key.target},
+                      {"gpu", entry.gpu},
+                      {"library_version", entry.libraryVersion},
                       {"microseconds_saved", entry.microsecondsSaved}};
   if (entry.winner == Winner::Kernel) {
     object["schedule"] = entry.directives;
@@ -48,7 +55,8 @@ static json::Object toJson(const TimingCache::Key &key, const TimingCache::Entry
 
 TimingCache TimingCache::read(const std::filesystem::path &path) {
   auto refuse = [&](const std::string &why) {
-    return std::runtime_error(fmt::format("cannot use the timing cache {}, which is left as it is: {}", path.string(), why));
+    return std::runtime_error(fmt::format(
+        "cannot use the timing cache {}, which is left as it is: {}", path.string(), why));
   };
   auto file = llvm::MemoryBuffer::getFile(path.string());
   if (file.getError() == std::errc::no_such_file_or_directory)
@@ -66,7 +74,8 @@ TimingCache TimingCache::read(const std::filesystem::path &path) {
   int64_t version = 0;
   std::vector<Record> records;
   if (fields && fields.map("version", version) && version != kVersion)
-    throw refuse(fmt::format("it has version {}, and this onnxc reads version {}", version, kVersion));
+    throw refuse(
+        fmt::format("it has version {}, and this onnxc reads version {}", version, kVersion));
   if (version != kVersion || !fields.map("entries", records))
     throw refuse("it is damaged: " + llvm::toString(root.getError()));
   TimingCache cache;

@@ -16,7 +16,8 @@ static std::string callOf(plan::StepOp step) {
 std::vector<Tunable> findTunables(const Program &program, const Buckets &buckets) {
   SymbolTable symbols(*program.module);
   llvm::MapVector<std::pair<StringRef, std::string>, std::vector<size_t>,
-                  std::map<std::pair<StringRef, std::string>, unsigned>> alike;
+                  std::map<std::pair<StringRef, std::string>, unsigned>>
+      alike;
   for (auto [position, step] : llvm::enumerate(program.steps()))
     alike[{step.getLaunch().getKernel(), callOf(step)}].push_back(position);
 
@@ -26,7 +27,8 @@ std::vector<Tunable> findTunables(const Program &program, const Buckets &buckets
     for (const auto &[call, steps] : alike) {
       auto def = symbols.lookup<kernel::DefOp>(call.first);
       sym::Cond reach = buckets.reachOf(profile, def);
-      TimingCache::Key key = {schedules::fingerprint(def), call.second, reach.str(), std::string(program.target.name)};
+      TimingCache::Key key = {schedules::fingerprint(def), call.second, reach.str(),
+                              std::string(program.target.name)};
       if (seen.insert(key).second)
         tunables.push_back({key, def, steps, number, reach});
     }
@@ -35,19 +37,23 @@ std::vector<Tunable> findTunables(const Program &program, const Buckets &buckets
 }
 
 /// Empty, with a warning, if the kernel cannot be scheduled so.
-static std::string scheduleOf(const Tunable &tunable, const TimingCache::Entry &entry, const Target &target, const Warn &warn) {
+static std::string scheduleOf(const Tunable &tunable, const TimingCache::Entry &entry,
+                              const Target &target, const Warn &warn) {
   std::optional<sym::Cond> condition = sym::Cond::parse(entry.condition);
   sym::Cond guard = tunable.reach && condition.value_or(sym::Cond::constant(false));
-  std::string text = fmt::format("kernel {}{}\n  {}\n", tunable.key.kernel,
-                                 guard.isTrue() ? "" : " if " + guard.str(), fmt::join(entry.directives, "\n  "));
+  std::string text =
+      fmt::format("kernel {}{}\n  {}\n", tunable.key.kernel,
+                  guard.isTrue() ? "" : " if " + guard.str(), fmt::join(entry.directives, "\n  "));
   std::optional<std::string> problem = schedules::checkSchedule(tunable.def, target, text);
   if (!problem)
     return text;
-  warn(fmt::format("the timing cache's entry for kernel {} is stale, and is ignored: {}", tunable.key.kernel, *problem));
+  warn(fmt::format("the timing cache's entry for kernel {} is stale, and is ignored: {}",
+                   tunable.key.kernel, *problem));
   return "";
 }
 
-std::string applyChoices(Program &program, ArrayRef<Tunable> tunables, const TimingCache &cache, const Warn &warn) {
+std::string applyChoices(Program &program, ArrayRef<Tunable> tunables, const TimingCache &cache,
+                         const Warn &warn) {
   SmallVector<plan::StepOp> steps = program.steps();
   std::string text;
   std::set<std::pair<std::string, std::string>> scheduled;

@@ -25,6 +25,7 @@ std::vector<Tunable> findTunables(const Program &program, const Buckets &buckets
 
 /// Gives library calls their tactics, and returns the entries of a schedule file for the kernels.
 /// Entries that no longer fit are left out, with a warning.
-std::string applyChoices(Program &program, llvm::ArrayRef<Tunable> tunables, const TimingCache &cache, const Warn &warn);
+std::string applyChoices(Program &program, llvm::ArrayRef<Tunable> tunables,
+                         const TimingCache &cache, const Warn &warn);
 
 } // namespace onnxc::tune

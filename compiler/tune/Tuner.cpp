@@ -1,5 +1,6 @@
-// The candidates become further alternatives of a trial model.bin. Each call is then timed in place,
-// among its neighbours and with the winners so far, since overlap and caches decide as much as it does.
+// The candidates become further alternatives of a trial model.bin. Each call is then timed in
+// place, among its neighbours and with the winners so far, since overlap and caches decide as much
+// as it does.
 #include "compiler/tune/Tuner.h"
 
 #include "compiler/artifact/Artifact.h"
@@ -36,9 +37,10 @@ const cuda::Gpu &localGpu() try {
 
 class Tuner {
 public:
-  Tuner(Program program, const Buckets &buckets, TimingCache &cache, const CompileOptions &options, const Warn &warn)
-      : program(std::move(program)), steps(this->program.steps()), buckets(buckets), cache(cache), options(options),
-        warn(warn), gpu(localGpu()) {}
+  Tuner(Program program, const Buckets &buckets, TimingCache &cache, const CompileOptions &options,
+        const Warn &warn)
+      : program(std::move(program)), steps(this->program.steps()), buckets(buckets), cache(cache),
+        options(options), warn(warn), gpu(localGpu()) {}
 
   void run() {
     std::vector<Tunable> tunables = findTunables(program, buckets);
@@ -47,7 +49,8 @@ public:
       return;
     report(fmt::format("tuning {} calls: building their kernels", tunables.size()));
     program.buildCode(options.threads);
-    std::vector<std::vector<size_t>> candidates = addCandidates(program, tunables, buckets, after(kShareForBuilding), warn);
+    std::vector<std::vector<size_t>> candidates =
+        addCandidates(program, tunables, buckets, after(kShareForBuilding), warn);
     format::Reader file = writeTrialModel();
     std::optional<llvm::raw_fd_ostream> lock;
     if (options.gpuLock)
@@ -61,18 +64,21 @@ public:
                                 tunables.size() - number, tunables.size()));
       if (std::exchange(profile, tunable.profile) != tunable.profile)
         trials.bind(buckets.profiles()[tunable.profile].shapes);
-      const TimingCache::Entry &entry = cache.entries[tunable.key] = measure(tunable, candidates[number], trials);
+      const TimingCache::Entry &entry = cache.entries[tunable.key] =
+          measure(tunable, candidates[number], trials);
       if (options.timingCache)
         cache.write(*options.timingCache);
       report(fmt::format("tuned {} of {}, {}: {}", number + 1, tunables.size(), nameOf(tunable),
-                         entry.winner == Winner::Default ? "the default is best"
-                                                         : fmt::format("{:.1f} us saved", entry.microsecondsSaved)));
+                         entry.winner == Winner::Default
+                             ? "the default is best"
+                             : fmt::format("{:.1f} us saved", entry.microsecondsSaved)));
     }
   }
 
 private:
   Deadline after(double share) const {
-    return started + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(options.tuneSeconds * share));
+    return started + std::chrono::duration_cast<Clock::duration>(
+                         std::chrono::duration<double>(options.tuneSeconds * share));
   }
 
   void report(const std::string &line) const {
@@ -81,7 +87,8 @@ private:
   }
 
   static std::string nameOf(const Tunable &tunable) {
-    return kernel::DefOp(tunable.def).getSymName().str() + (tunable.reach.isTrue() ? "" : " if " + tunable.key.bucket);
+    return kernel::DefOp(tunable.def).getSymName().str() +
+           (tunable.reach.isTrue() ? "" : " if " + tunable.key.bucket);
   }
 
   int64_t libraryVersionOf(const Tunable &tunable) {
@@ -90,8 +97,9 @@ private:
     cuda::Gpu::Scope scope(gpu);
     auto [known, isNew] = libraryVersions.try_emplace(tunable.key.call);
     try {
-      runtime::Problem any = StringRef(tunable.key.call).starts_with("cublas") ? runtime::Problem(runtime::MatmulProblem())
-                                                                              : runtime::Problem(runtime::ConvProblem());
+      runtime::Problem any = StringRef(tunable.key.call).starts_with("cublas")
+                                 ? runtime::Problem(runtime::MatmulProblem())
+                                 : runtime::Problem(runtime::ConvProblem());
       if (isNew)
         known->second = cuda::PlanCache(0).libraryFor(any).version();
     } catch (const runtime::Failure &failure) {
@@ -113,8 +121,10 @@ private:
   void waitForTurn(std::optional<llvm::raw_fd_ostream> &lock) {
     Deadline asked = Clock::now();
     int descriptor = -1;
-    if (std::error_code error = llvm::sys::fs::openFileForWrite(options.gpuLock->string(), descriptor, llvm::sys::fs::CD_OpenAlways))
-      throw std::runtime_error(fmt::format("cannot open {}: {}", options.gpuLock->string(), error.message()));
+    if (std::error_code error = llvm::sys::fs::openFileForWrite(
+            options.gpuLock->string(), descriptor, llvm::sys::fs::CD_OpenAlways))
+      throw std::runtime_error(
+          fmt::format("cannot open {}: {}", options.gpuLock->string(), error.message()));
     lock.emplace(descriptor, /*shouldClose=*/true);
     llvm::sys::RetryAfterSignal(-1, ::flock, descriptor, LOCK_EX);
     started += Clock::now() - asked;
@@ -130,7 +140,8 @@ private:
     return format::Reader(path.c_str());
   }
 
-  TimingCache::Entry measure(const Tunable &tunable, ArrayRef<size_t> candidates, cuda::Trials &trials) {
+  TimingCache::Entry measure(const Tunable &tunable, ArrayRef<size_t> candidates,
+                             cuda::Trials &trials) {
     // Later calls come after more of their own kind, so they are more typical.
     size_t step = tunable.steps[tunable.steps.size() / 2];
     TimingCache::Entry base = {.gpu = gpu.info.name, .libraryVersion = libraryVersionOf(tunable)};
@@ -145,7 +156,8 @@ private:
     }
     for (size_t place : candidates) {
       const schedules::Scheduled &candidate = program.alternativesOf(steps[step])[place];
-      TimingCache::Entry &entry = ways.emplace_back(Option{place + tunable.callsLibrary()}, base).second;
+      TimingCache::Entry &entry =
+          ways.emplace_back(Option{place + tunable.callsLibrary()}, base).second;
       entry.winner = Winner::Kernel;
       entry.directives = candidate.directives;
       entry.condition = candidate.condition.str();
@@ -156,17 +168,21 @@ private:
     for (const auto &[option, entry] : ways) {
       auto prepare = [&] {
         trials.choose(tunable.steps, option);
-        return [&trials, graph = std::shared_ptr(trials.captureAround(step))] { return trials.microsecondsOf(*graph); };
+        return [&trials, graph = std::shared_ptr(trials.captureAround(step))] {
+          return trials.microsecondsOf(*graph);
+        };
       };
       auto results = [&] {
         trials.choose(tunable.steps, option);
         return trials.resultsOf(step, written);
       };
-      std::string how = entry.winner == Winner::Kernel ? llvm::join(entry.directives, "; ") : tunable.key.call;
-      tactics.push_back({fmt::format("tactic {} for {} ({})", tactics.size(), nameOf(tunable), how), prepare, results});
+      std::string how =
+          entry.winner == Winner::Kernel ? llvm::join(entry.directives, "; ") : tunable.key.call;
+      tactics.push_back({fmt::format("tactic {} for {} ({})", tactics.size(), nameOf(tunable), how),
+                         prepare, results});
     }
-    if (getenv("ONNXC_DEBUG")) { kernel::DefOp def = tunable.def; fmt::println(stderr, "KERNEL {} {} x{} {} {} {}", nameOf(tunable), tunable.key.kernel, tunable.steps.size(), tunable.key.call, def.getParallelExtents(), def.getInnerExtents()); }
-    Verdict verdict = ways.size() > 1 ? holdContest(tactics, toleranceFor(written), warn) : Verdict();
+    Verdict verdict =
+        ways.size() > 1 ? holdContest(tactics, toleranceFor(written), warn) : Verdict();
     auto &[option, entry] = ways[verdict.winner];
     if (ways.size() > 1)
       trials.choose(tunable.steps, option);
@@ -178,14 +194,16 @@ private:
     artifact::BufferNumbers numbers = artifact::numberBuffers(program.plan);
     std::vector<cuda::Trials::Result> results;
     for (Value buffer : step.getLaunch().getWrites())
-      results.push_back({numbers.at(buffer), artifact::elementTypeOf(kernel::bufferTypeOf(buffer).getElementType())});
+      results.push_back({numbers.at(buffer),
+                         artifact::elementTypeOf(kernel::bufferTypeOf(buffer).getElementType())});
     return results;
   }
 
   /// Another order of summing may round each result the other way.
   double toleranceFor(ArrayRef<cuda::Trials::Result> results) const {
     auto any = [&](format::ElementType type) {
-      return llvm::any_of(results, [&](const cuda::Trials::Result &result) { return result.type == type; });
+      return llvm::any_of(results,
+                          [&](const cuda::Trials::Result &result) { return result.type == type; });
     };
     if (any(format::ElementType::BF16))
       return 2e-2;
@@ -207,7 +225,8 @@ private:
 
 std::string localTarget() { return fmt::format("sm_{}", localGpu().info.sm); }
 
-void tune(Program program, const Buckets &buckets, TimingCache &cache, const CompileOptions &options, const Warn &warn) {
+void tune(Program program, const Buckets &buckets, TimingCache &cache,
+          const CompileOptions &options, const Warn &warn) {
   Tuner(std::move(program), buckets, cache, options, warn).run();
 }
 

@@ -11,6 +11,7 @@ std::string localTarget();
 
 /// Adds to the cache what it lacks for this GPU and these libraries, and saves it after each entry
 /// if the options name a file. The program has its default schedules, and is used up.
-void tune(Program program, const Buckets &buckets, TimingCache &cache, const CompileOptions &options, const Warn &warn);
+void tune(Program program, const Buckets &buckets, TimingCache &cache,
+          const CompileOptions &options, const Warn &warn);
 
 } // namespace onnxc::tune

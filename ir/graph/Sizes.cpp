@@ -9,6 +9,7 @@ namespace onnxc::graph {
 constexpr StringLiteral kDefinitionsAttr = "graph.definitions";
 constexpr StringLiteral kRequirementsAttr = "graph.requirements";
 constexpr StringLiteral kTypicalAttr = "graph.typical";
+constexpr StringLiteral kAliasesAttr = "graph.aliases";
 
 /// A leading dimension is taken for a batch, and any other for a length or an image's side.
 constexpr int64_t kTypicalBatch = 1;
@@ -27,6 +28,13 @@ Sizes Sizes::of(func::FuncOp function) {
   if (auto table = function->getAttrOfType<DictionaryAttr>(kTypicalAttr))
     for (NamedAttribute entry : table)
       sizes.typical[entry.getName().str()] = cast<IntegerAttr>(entry.getValue()).getInt();
+  if (auto list = function->getAttrOfType<ArrayAttr>(kAliasesAttr)) {
+    for (ArrayAttr fields : list.getAsRange<ArrayAttr>()) {
+      auto number = [&](unsigned field) { return cast<IntegerAttr>(fields[field]).getInt(); };
+      sizes.aliases.push_back(
+          {number(0), number(1), number(2), cast<ExprAttr>(fields[3]).getValue()});
+    }
+  }
   return sizes;
 }
 
@@ -50,13 +58,19 @@ void Sizes::store(func::FuncOp function) const {
     pairs.push_back(b.getArrayAttr({CondAttr::get(context, condition), b.getStringAttr(message)}));
   setUnlessEmpty(kRequirementsAttr, b.getArrayAttr(pairs));
 
+  pairs.clear();
+  for (const auto &[output, input, axis, capacity] : aliases)
+    pairs.push_back(b.getArrayAttr({b.getI64IntegerAttr(output), b.getI64IntegerAttr(input),
+                                    b.getI64IntegerAttr(axis), ExprAttr::get(context, capacity)}));
+  setUnlessEmpty(kAliasesAttr, b.getArrayAttr(pairs));
+
   NamedAttrList table;
   for (const auto &[symbol, value] : typical)
     table.append(symbol, b.getI64IntegerAttr(value));
   setUnlessEmpty(kTypicalAttr, table.getDictionary(context));
 }
 
-/// Calls `visit` with each symbol in an argument's shape, and the axis where it stands.
+/// Calls `visit` with each symbol in an argument's shape or capacity, and the axis where it stands.
 static void forEachArgumentSymbol(func::FuncOp function,
                                   function_ref<void(const std::string &, size_t)> visit) {
   for (Type type : function.getArgumentTypes())
@@ -64,6 +78,9 @@ static void forEachArgumentSymbol(func::FuncOp function,
       for (auto [axis, size] : llvm::enumerate(tensor.getShape()))
         for (const std::string &symbol : size.symbols())
           visit(symbol, axis);
+  for (const Alias &alias : Sizes::of(function).aliases)
+    for (const std::string &symbol : alias.capacity.symbols())
+      visit(symbol, alias.axis);
 }
 
 sym::Analyzer analyzerFor(func::FuncOp function) {

@@ -3,9 +3,10 @@
 //   graph.definitions = [["k", #graph.expr<"max(m, n)">]]
 //   graph.requirements = [[#graph.cond<"n <= 32">, "--dim n=1..32"]]
 //   graph.typical = {n = 8}
+//   graph.aliases = [[output, input, axis, #graph.expr<capacity>]]
 //
-// A symbol is either some argument's dimension, or defined from other symbols. Its name is the
-// model's own, and never starts with `$`, which kernels use. No symbol is negative.
+// A symbol is either some argument's dimension or capacity, or defined from other symbols. Its name
+// is the model's own, and never starts with `$`, which kernels use. No symbol is negative.
 #pragma once
 
 #include "ir/symbolic/Analyzer.h"
@@ -28,12 +29,20 @@ struct Definition {
   void teach(sym::Analyzer &facts) const;
 };
 
+/// An output that starts with all of an input along `axis`, and lies in the same buffer.
+struct Alias {
+  int64_t output, input, axis;
+  /// A symbol for that buffer's size along the axis; or 0, if no axis before it has a size.
+  sym::Expr capacity;
+};
+
 struct Sizes {
   /// In order: each uses only earlier ones and the arguments' dimensions.
   std::vector<Definition> definitions;
   std::vector<Requirement> requirements;
   /// What the user expects. Only for choosing among right answers.
   sym::Valuation typical;
+  std::vector<Alias> aliases;
 
   static Sizes of(mlir::func::FuncOp function);
   void store(mlir::func::FuncOp function) const;

@@ -100,8 +100,7 @@ private:
   }
 
   void visit(TransposeOp op) {
-    forward(op.getInput(),
-            applyPermutation(Exprs(index), invertPermutationVector(op.getPerm())));
+    forward(op.getInput(), applyPermutation(Exprs(index), invertPermutationVector(op.getPerm())));
   }
 
   void visit(SliceOp op) {
@@ -147,7 +146,8 @@ private:
     sym::Cond hasElements;
     auto indices = op.getIndices().begin();
     for (auto [axis, size] : llvm::zip(op.getAxes(), typeOf(op.getInput()).getShape())) {
-      at.push_back(axis >= 0 ? index[axis] : group.addSubscript(make(*indices++, index, mask), size));
+      at.push_back(axis >= 0 ? index[axis]
+                             : group.addSubscript(make(*indices++, index, mask), size));
       hasElements = hasElements && (axis >= 0 ? sym::Cond() : size >= 1);
     }
     forward(op.getInput(), at, hasElements);

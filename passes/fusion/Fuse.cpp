@@ -49,8 +49,7 @@ public:
   PlanBuilder(func::FuncOp function, const FusionOptions &options)
       : function(function), options(options), facts(graph::analyzerFor(function)),
         estimates(function), sizes(graph::Sizes::of(function)), kernels(function),
-        buffers(function.getContext()), steps(function.getContext()),
-        placements(buffers) {
+        buffers(function.getContext()), steps(function.getContext()), placements(buffers) {
     buffers.setInsertionPointToEnd(&bufferOps);
   }
 
@@ -79,7 +78,8 @@ private:
     steps.setInsertionPointToEnd(&step.getBodyRegion().emplaceBlock());
     if (auto call = dyn_cast_or_null<library::LibraryCall>(group.anchor))
       addCall(call);
-    steps.create<plan::LaunchOp>(steps.getUnknownLoc(), def.getSymName(), emitted.reads, emitted.writes);
+    steps.create<plan::LaunchOp>(steps.getUnknownLoc(), def.getSymName(), emitted.reads,
+                                 emitted.writes);
   }
 
   Value viewOf(Value value, library::LibraryCall call) {
@@ -111,7 +111,8 @@ private:
     sym::Cond guard = library::sizeGuard(call);
     if (auto worth = call->getAttrOfType<graph::CondAttr>(kWorthCallingAttr))
       guard = guard && worth.getValue();
-    steps.create<plan::CallOp>(steps.getUnknownLoc(), copy->getResult(0), target, facts.simplify(guard));
+    steps.create<plan::CallOp>(steps.getUnknownLoc(), copy->getResult(0), target,
+                               facts.simplify(guard));
   }
 
   void replaceBody() {

@@ -54,10 +54,12 @@ private:
       return body->getArgument(position);
     known.push_back(buffer);
     kernel::BufferType type = kernel::bufferTypeOf(buffer);
-    Access access = isWritten || type.getAccess() == Access::Weight ? type.getAccess() : Access::Read;
+    Access access =
+        isWritten || type.getAccess() == Access::Weight ? type.getAccess() : Access::Read;
     return body->insertArgument(position,
                                 kernel::BufferType::get(b.getContext(), access,
-                                                        type.getElementType(), type.getNumElements()),
+                                                        type.getElementType(),
+                                                        type.getNumElements()),
                                 location);
   }
 
@@ -73,7 +75,8 @@ private:
     for (const Group::Axis &axis : group.axes())
       if (axis.isInner && used.contains(axis.symbol.name()))
         axes.push_back(axis.symbol);
-    sym::Cond mask = group.simplify(element.mask && store.once);
+    sym::Cond mask =
+        group.simplify(element.mask && store.once && layout::isNew(store.target, element.index));
     b.create<kernel::StoreOp>(location, value, argumentFor(place.buffer, /*isWritten=*/true),
                               group.simplify(place.view.at(element.index), element.mask), mask,
                               loopOver(axes));
@@ -203,7 +206,8 @@ private:
     symbols.merge(mask.symbols());
     SmallVector<Value> used = subscriptsIn(symbols);
     return b.create<kernel::LoadOp>(location, scalarTypeOf(element),
-                                    argumentFor(place.buffer, /*isWritten=*/false), offset, mask, used);
+                                    argumentFor(place.buffer, /*isWritten=*/false), offset, mask,
+                                    used);
   }
 
   Value compute(const Element &element, graph::ConstantOp op) {
@@ -216,7 +220,8 @@ private:
 
   Value compute(const Element &element, graph::SizesOp op) {
     Exprs sizes = op.getValues();
-    sym::Expr position = reshapeIndex(element.index, op.getType().getShape(), {std::ssize(sizes)})[0];
+    sym::Expr position =
+        reshapeIndex(element.index, op.getType().getShape(), {std::ssize(sizes)})[0];
     sym::Expr size = sizes.back();
     for (int64_t place = std::ssize(sizes) - 1; place-- > 0;)
       size = sym::select(eq(position, place), sizes[place], size);
@@ -275,10 +280,12 @@ private:
   /// Of the element's first two operands.
   Value dot(const Element &element, Exprs axes) {
     Value none = zero(scalarTypeOf(element));
-    Value lhs = emitOr(*element.operands[0], {}, none), rhs = emitOr(*element.operands[1], {}, none);
+    Value lhs = emitOr(*element.operands[0], {}, none),
+          rhs = emitOr(*element.operands[1], {}, none);
     if (axes.empty())
       return apply(ScalarFn::Mul, {lhs, rhs});
-    return b.create<kernel::DotOp>(location, factorsOf(*element.operands[0]), lhs, rhs, loopOver(axes));
+    return b.create<kernel::DotOp>(location, factorsOf(*element.operands[0]), lhs, rhs,
+                                   loopOver(axes));
   }
 
   Value compute(const Element &element, graph::AttentionOp op) {

@@ -76,7 +76,8 @@ Ancestry Lineage::derive(Operation *op) const {
     const Ancestry &before = of(operand);
     if (!before.latest || before.latest != result.latest)
       continue;
-    result.isEpilogue &= before.isEpilogue && llvm::is_contained({before.lastView, {}}, result.lastView);
+    result.isEpilogue &=
+        before.isEpilogue && llvm::is_contained({before.lastView, {}}, result.lastView);
     result.lastView = before.lastView;
     result.followsReduction |=
         before.followsReduction && !operand.getDefiningOp()->hasAttr(layout::kStoredAttr);
@@ -100,7 +101,8 @@ bool Lineage::isFunnel(Operation *op, Operation *anchor) const {
         between.insert(operand.getDefiningOp());
   }
   return llvm::all_of(llvm::drop_begin(between), [&](Operation *member) {
-    return llvm::all_of(member->getUsers(), [&](Operation *user) { return between.contains(user); });
+    return llvm::all_of(member->getUsers(),
+                        [&](Operation *user) { return between.contains(user); });
   });
 }
 

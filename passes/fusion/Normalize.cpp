@@ -46,7 +46,8 @@ static bool areUsedAsOne(kernel::DefOp def, const sym::Expr &outer, const sym::E
   for (Operation &op : *def.getBody()) {
     for (NamedAttribute named : op.getAttrDictionary()) {
       auto axes = dyn_cast<ExprsAttr>(named.getValue());
-      if (axes ? llvm::is_contained(axes.getValue(), outer) != llvm::is_contained(axes.getValue(), inner)
+      if (axes ? llvm::is_contained(axes.getValue(), outer) !=
+                     llvm::is_contained(axes.getValue(), inner)
                : substitute(named.getValue(), merged) != named.getValue())
         return false;
     }

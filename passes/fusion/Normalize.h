@@ -1,8 +1,8 @@
 // Brings a new kernel to the one form that all kernels like it have.
 #pragma once
 
-#include "ir/kernel/KernelOps.h"
 #include "ir/graph/Sizes.h"
+#include "ir/kernel/KernelOps.h"
 
 namespace onnxc::fusion {
 

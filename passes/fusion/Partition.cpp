@@ -22,6 +22,8 @@ using Needs = SmallVector<Element *>;
 
 /// Costs are in bytes of memory traffic that take as long.
 constexpr double kLaunchCost = 2e6, kWorkCost = 0.1, kNegligibleCost = 3e5;
+/// However few the elements, each kernel that repeats an operation waits for it once.
+constexpr double kLatencyCost = 1.2e4;
 /// About as many blocks repeat what comes before a matmul with few rows.
 constexpr double kBlocksOfFewRows = 128;
 /// These bound a kernel's code.
@@ -37,7 +39,8 @@ public:
       visit(op);
     for (Value argument : function.getArguments())
       load(takeNeeds(argument));
-    llvm::stable_sort(groups, [](const auto &a, const auto &b) { return a->position < b->position; });
+    llvm::stable_sort(groups,
+                      [](const auto &a, const auto &b) { return a->position < b->position; });
     return std::move(groups);
   }
 
@@ -65,6 +68,9 @@ private:
       return compute(needs);
     if (!host) {
       Group &group = addGroup(value, lineage.positionOf(op));
+      // So that what is there already is not even read. Reductions need all of their row.
+      if (!lineage.of(value).followsReduction)
+        group.baseMask = layout::isNew(value, group.baseIndex);
       host = needs.emplace_back(&group.addRoot(value, group.baseIndex));
     }
     store(*host, needs);
@@ -302,9 +308,10 @@ private:
     }
     auto kernels = static_cast<double>(users.size());
     double own = lineage.bytesOf(value);
-    double recomputing = (kernels - 1) * ancestry.bytes +
+    double recomputing = (kernels - 1) * (ancestry.bytes + ancestry.work * kLatencyCost) +
                          std::max(evaluations - elements, 0.0) * ancestry.work * kWorkCost;
-    return recomputing <= std::max(launchCost, kNegligibleCost) + own * (kernels + (launchCost > 0));
+    return recomputing <=
+           std::max(launchCost, kNegligibleCost) + own * (kernels + (launchCost > 0));
   }
 
   func::FuncOp function;

@@ -18,7 +18,7 @@ Placement Placements::of(Value value) {
 }
 
 Placement Placements::place(Value value) {
-  TensorType type = typeOf(value);
+  auto type = TensorType::get(layout::roomOf(value), typeOf(value).getElementType());
   layout::Order order = layout::orderOf(value);
   layout::Strided view = layout::dense(type.getShape(), order);
   Location nowhere = builder.getUnknownLoc();

@@ -40,10 +40,9 @@ bool canHostRow(const Element &element, Exprs index, ReduceOp reduce, const Esti
   if (group.rowAxes && *group.rowAxes != rows)
     return false;
   std::erase_if(others, [&](const std::string &name) { return rows.contains(name); });
-  return others.empty() ||
-         (group.points(others) == rowLength(reduce) &&
-          estimates.of(rowLength(reduce)) <= kMaxSharedRow &&
-          (reducesInnermost(reduce) || elements <= kMaxRepeatedElements));
+  return others.empty() || (group.points(others) == rowLength(reduce) &&
+                            estimates.of(rowLength(reduce)) <= kMaxSharedRow &&
+                            (reducesInnermost(reduce) || elements <= kMaxRepeatedElements));
 }
 
 std::optional<Shape> walkedRow(const Element &element, ReduceOp reduce) {

@@ -7,7 +7,8 @@
 
 namespace onnxc::fusion {
 
-/// Views and constants are shared among nodes, so they name only nodes that do no work of their own.
+/// Views and constants are shared among nodes, so they name only nodes that do no work of their
+/// own.
 class StepNodes {
 public:
   explicit StepNodes(mlir::func::FuncOp function);

@@ -28,16 +28,20 @@ public:
 
   void run() {
     Block &body = function.front();
+    for (const Alias &alias : Sizes::of(function).aliases)
+      shareBuffer(body.getTerminator()->getOpOperand(alias.output), alias);
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body.without_terminator()))) {
       for (OpOperand &operand : op->getOpOperands())
         if (std::optional<Need> need = needOf(operand, facts, estimates))
           satisfy(operand, *need);
-      setOrder(op->getResult(0), naturalOrder(op));
+      if (!settled.contains(op->getResult(0)))
+        setOrder(op->getResult(0), naturalOrder(op));
       if (isa<library::LibraryCall>(op))
         op->setAttr(kStoredAttr, builder.getUnitAttr());
     }
     for (OpOperand &output : body.getTerminator()->getOpOperands())
-      placeOutput(output);
+      if (!shared.contains(&output))
+        placeOutput(output);
     for (ConcatOp concat : body.getOps<ConcatOp>())
       if (canWriteInPlace(concat))
         writeInPlace(concat);
@@ -121,11 +125,13 @@ private:
 
     // A producer writes whole lines only along the axis that is innermost for it.
     auto innermost = [&](const Order &candidate) {
-      auto found = llvm::find_if(llvm::reverse(candidate), [&](int64_t axis) { return !type.getDim(axis).is(1); });
+      auto found = llvm::find_if(llvm::reverse(candidate),
+                                 [&](int64_t axis) { return !type.getDim(axis).is(1); });
       return found == candidate.rend() ? -1 : *found;
     };
     if (!constantOf(base))
-      std::ranges::stable_partition(orders, [&](const Order &each) { return innermost(each) == innermost(orderOf(base)); });
+      std::ranges::stable_partition(
+          orders, [&](const Order &each) { return innermost(each) == innermost(orderOf(base)); });
     return orders;
   }
 
@@ -133,7 +139,7 @@ private:
   bool storeBase(const ViewChain &chain, const Need &need) {
     Operation *producer = chain.base.getDefiningOp();
     for (const Order &order : possibleOrders(chain.base, need.best)) {
-      Strided whole = dense(typeOf(chain.base).getShape(), order);
+      Strided whole = dense(roomOf(chain.base), order);
       std::optional<Strided> view = chain.follow(whole, facts);
       if (!view || !need.accepts(*view))
         continue;
@@ -193,6 +199,26 @@ private:
     operand.set(copy);
   }
 
+  void shareBuffer(OpOperand &output, const Alias &alias) {
+    Operation *producer = output.get().getDefiningOp();
+    Order order = rowMajor(typeOf(output.get()).getRank());
+    if (!isa_and_nonnull<ConcatOp, ElementwiseOp>(producer) || producer->hasAttr(kOutputAttr))
+      storeCopy(output, needOfOutput(output.get(), facts));
+    store(output.get(), order);
+    shared.insert(&output);
+    producer = output.get().getDefiningOp();
+    producer->setAttr(kOutputAttr, builder.getI64IntegerAttr(alias.output));
+
+    Shape room(typeOf(output.get()).getShape()), firstNew(room.size(), 0);
+    firstNew[alias.axis] = typeOf(function.getArgument(alias.input)).getDim(alias.axis);
+    producer->setAttr(kNewFromAttr, ExprsAttr::get(builder.getContext(), firstNew));
+    if (alias.capacity.is(0))
+      return;
+    room[alias.axis] = alias.capacity;
+    producer->setAttr(kRoomAttr, ExprsAttr::get(builder.getContext(), room));
+    function.setArgAttr(alias.input, kRoomAttr, producer->getAttr(kRoomAttr));
+  }
+
   void placeOutput(OpOperand &output) {
     Need need = needOfOutput(output.get(), facts);
     ViewChain chain(output.get());
@@ -240,6 +266,7 @@ private:
   OpBuilder builder;
   /// Something relies on their order.
   DenseSet<Value> settled;
+  DenseSet<OpOperand *> shared;
   DenseMap<std::pair<Value, Attribute>, Value> copies;
 };
 

@@ -41,9 +41,9 @@ static Need contiguousAlong(Value value, const Order &order, Kind kind) {
 static Need alignedRows(Value value, const Order &order, const sym::Analyzer &facts) {
   return {Kind::Strict, order, [type = typeOf(value), &facts](const Strided &view) {
             auto isAlignedStep = [&](int64_t axis) {
-              return type.getDim(axis).is(1) || (facts.canProve(view.strides[axis] >= 0) &&
-                                                 !view.strides[axis].is(0) &&
-                                                 isAligned(view.strides[axis], type, facts));
+              return type.getDim(axis).is(1) ||
+                     (facts.canProve(view.strides[axis] >= 0) && !view.strides[axis].is(0) &&
+                      isAligned(view.strides[axis], type, facts));
             };
             return view.strides.back().is(1) && isAligned(view.offset, type, facts) &&
                    llvm::all_of(llvm::seq(type.getRank() - 1), isAlignedStep);

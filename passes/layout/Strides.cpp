@@ -23,6 +23,22 @@ Order orderOf(Value value) {
   return rowMajor(typeOf(value).getRank());
 }
 
+Exprs roomOf(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  auto room = argument ? cast<func::FuncOp>(argument.getOwner()->getParentOp())
+                             .getArgAttrOfType<ExprsAttr>(argument.getArgNumber(), kRoomAttr)
+                       : value.getDefiningOp()->getAttrOfType<ExprsAttr>(kRoomAttr);
+  return room ? room.getValue() : typeOf(value).getShape();
+}
+
+sym::Cond isNew(Value value, Exprs index) {
+  sym::Cond all;
+  if (auto from = value.getDefiningOp()->getAttrOfType<ExprsAttr>(kNewFromAttr))
+    for (auto [subscript, first] : llvm::zip_equal(index, from.getValue()))
+      all = first.is(0) ? all : all && subscript >= first;
+  return all;
+}
+
 sym::Expr Strided::at(Exprs index) const {
   sym::Expr position = offset;
   for (auto [subscript, stride] : llvm::zip_equal(index, strides))

@@ -21,11 +21,19 @@ constexpr llvm::StringLiteral kOutputAttr = "layout.output";
 constexpr llvm::StringLiteral kInPlaceAttr = "layout.in_place";
 /// The contraction that uses the result computes it while loading.
 constexpr llvm::StringLiteral kPrologueAttr = "layout.prologue";
+/// On an op or an argument: the sizes of its buffer, which it shares with another value.
+constexpr llvm::StringLiteral kRoomAttr = "layout.room";
+/// On an output in such a buffer: the index from which on it is not there already.
+constexpr llvm::StringLiteral kNewFromAttr = "layout.new_from";
 
 Order rowMajor(int64_t rank);
 /// N, the spatial axes, C.
 Order channelsLast(int64_t rank);
 Order orderOf(mlir::Value value);
+/// The sizes of the buffer that it is stored in.
+Exprs roomOf(mlir::Value value);
+/// Whether storing the element would change its buffer.
+sym::Cond isNew(mlir::Value value, Exprs index);
 
 /// In elements.
 struct Strided {

@@ -20,9 +20,11 @@ constexpr int64_t kTermsWorthFusing = 512;
 /// Whether elementwise work on this value alone follows, which no library call took.
 bool isActivated(Value value) {
   return llvm::any_of(value.getUsers(), [&](Operation *user) {
-    return isa<ElementwiseOp>(user) && !changesFloatType(user) && user->getOperand(0).getType() == value.getType() &&
+    return isa<ElementwiseOp>(user) && !changesFloatType(user) &&
+           user->getOperand(0).getType() == value.getType() &&
            llvm::count(user->getOperands(), value) == 1 &&
-           llvm::all_of(user->getOperands(), [&](Value other) { return other == value || splatOf(other); });
+           llvm::all_of(user->getOperands(),
+                        [&](Value other) { return other == value || splatOf(other); });
   });
 }
 
@@ -47,7 +49,8 @@ struct Chooser {
 
   bool hasFastKernels() const {
     Type element = typeOf(result).getElementType();
-    return options.target.hasWarpgroupMma() && (isNarrowFloat(element) || (element.isF32() && options.allowTf32));
+    return options.target.hasWarpgroupMma() &&
+           (isNarrowFloat(element) || (element.isF32() && options.allowTf32));
   }
 
   Preference choose(MatmulOp op) const {
@@ -57,7 +60,8 @@ struct Chooser {
       return {};
     if (isActivated(result) && isAtMost(typeOf(op.getLhs()).getDim(-1), kTermsWorthFusing))
       return {"a generated kernel also computes the activation after it"};
-    return {"it has too few results to keep cuBLASLt's tiles busy", typeOf(op).getNumElements() <= kSmallMatmulResults};
+    return {"it has too few results to keep cuBLASLt's tiles busy",
+            typeOf(op).getNumElements() <= kSmallMatmulResults};
   }
 
   Preference choose(ConvOp op) const {
@@ -68,7 +72,8 @@ struct Chooser {
       return {"a single channel cannot use tensor cores"};
     if (isAtMost(shape[0] * sym::product(shape.drop_front(2)), kMaxGemvRows))
       return {"so few positions make a matrix-vector product"};
-    if (llvm::any_of(typeOf(op.getInput()).getShape().drop_front(2), [&](const sym::Expr &size) { return variesFreely(size); }))
+    if (llvm::any_of(typeOf(op.getInput()).getShape().drop_front(2),
+                     [&](const sym::Expr &size) { return variesFreely(size); }))
       return {"its size varies freely, and each new size would need a new plan"};
     if (!hasFastKernels() || op.getGroups() > 1)
       return {};
@@ -95,13 +100,15 @@ struct Chooser {
 
 } // namespace
 
-Preference preferGenerated(Operation *op, Value result, const LibraryOptions &options, const sym::Analyzer &facts) {
+Preference preferGenerated(Operation *op, Value result, const LibraryOptions &options,
+                           const sym::Analyzer &facts) {
   Chooser chooser{options, facts, Sizes::of(op->getParentOfType<func::FuncOp>()).typical, result};
   Preference preference;
   if (!options.preferLibraries)
     preference = llvm::TypeSwitch<Operation *, Preference>(op).Case<MatmulOp, ConvOp, AttentionOp>(
         [&](auto typed) { return chooser.choose(typed); });
-  preference.where = preference.reason.empty() ? sym::Cond::constant(false) : facts.simplify(preference.where);
+  preference.where =
+      preference.reason.empty() ? sym::Cond::constant(false) : facts.simplify(preference.where);
   return preference;
 }
 

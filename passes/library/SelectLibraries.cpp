@@ -81,7 +81,8 @@ static void select(Operation *op, const LibraryOptions &options, Rewriter &r) {
       break;
     }
     if (!preference.where.isFalse()) {
-      notes.push_back(fmt::format("{} is passed over if {}: {}", kind, preference.where, preference.reason));
+      notes.push_back(
+          fmt::format("{} is passed over if {}: {}", kind, preference.where, preference.reason));
       call->setAttr(kWorthCallingAttr, CondAttr::get(op->getContext(), !preference.where));
     }
     if (epilogue.approximatesErf)

@@ -12,13 +12,15 @@ namespace onnxc::plan {
 namespace {
 
 constexpr size_t kStreams = 4;
-/// In microseconds. A wait for another stream cannot overlap the kernel's start, as one in its own can.
+/// In microseconds. A wait for another stream cannot overlap the kernel's start, as one in its own
+/// can.
 constexpr double kLaunchTime = 2, kWaitTime = 1, kFillingTime = 12;
 constexpr double kFlopsPerMicrosecond = 4e8, kBytesPerMicrosecond = 2.5e6;
 
 double durationOf(StepOp step, const Estimates &estimates) {
-  return kLaunchTime + std::max(static_cast<double>(estimates.of(step.getFlops())) / kFlopsPerMicrosecond,
-                                static_cast<double>(estimates.of(step.getBytes())) / kBytesPerMicrosecond);
+  return kLaunchTime +
+         std::max(static_cast<double>(estimates.of(step.getFlops())) / kFlopsPerMicrosecond,
+                  static_cast<double>(estimates.of(step.getBytes())) / kBytesPerMicrosecond);
 }
 
 void assignStreams(func::FuncOp function) {
@@ -35,7 +37,8 @@ void assignStreams(func::FuncOp function) {
     auto startOn = [&](size_t stream) {
       double start = freeAt[stream];
       for (int64_t earlier : needed)
-        start = std::max(start, ends[earlier] + (steps[earlier].getStream() == stream ? 0 : kWaitTime));
+        start =
+            std::max(start, ends[earlier] + (steps[earlier].getStream() == stream ? 0 : kWaitTime));
       return start;
     };
     double duration = durationOf(step, estimates);

@@ -1,8 +1,8 @@
 // Packs the temporaries into one arena. Two share bytes only if all uses of one are over before the
 // other is first written, by the order of streams and waits.
 //
-// The largest go first, each as low as it fits at the typical sizes. What is kept of that packing is
-// only which lies above which, so it holds at all sizes.
+// The largest go first, each as low as it fits at the typical sizes. What is kept of that packing
+// is only which lies above which, so it holds at all sizes.
 #include "passes/layout/Estimates.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/Timeline.h"
@@ -21,11 +21,11 @@ struct Slot {
 };
 
 bool endsBefore(const Slot &earlier, const Slot &later, const Timeline &timeline) {
-  return llvm::all_of(llvm::concat<const int64_t>(earlier.uses.readers, earlier.uses.writers),
-                      [&](int64_t use) {
-                        return llvm::all_of(later.uses.writers,
-                                            [&](int64_t write) { return timeline.isBefore(use, write); });
-                      });
+  return llvm::all_of(
+      llvm::concat<const int64_t>(earlier.uses.readers, earlier.uses.writers), [&](int64_t use) {
+        return llvm::all_of(later.uses.writers,
+                            [&](int64_t write) { return timeline.isBefore(use, write); });
+      });
 }
 
 /// The slots are in the order of their first writes.
@@ -67,7 +67,8 @@ void planMemory(func::FuncOp function) {
     int64_t bytes = std::max<int64_t>(estimates.of(bytesOf(op)), 1);
     slots.push_back({op, uses[op], static_cast<int64_t>(llvm::alignTo(bytes, kArenaAlignment))});
   }
-  llvm::stable_sort(slots, [](const Slot &a, const Slot &b) { return a.uses.writers < b.uses.writers; });
+  llvm::stable_sort(slots,
+                    [](const Slot &a, const Slot &b) { return a.uses.writers < b.uses.writers; });
   findRivals(slots, timeline);
   auto order = llvm::to_vector(llvm::make_pointer_range(slots));
   pack(order);

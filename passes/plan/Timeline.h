@@ -19,7 +19,8 @@ llvm::DenseMap<mlir::Value, Uses> usesOf(llvm::ArrayRef<StepOp> steps);
 /// The order that streams and waits put on steps.
 class Timeline {
 public:
-  /// Adds the next step. Returns those of `needed` that it must wait for: the rest are over by then.
+  /// Adds the next step. Returns those of `needed` that it must wait for: the rest are over by
+  /// then.
   llvm::SmallVector<int64_t> append(int64_t stream, llvm::ArrayRef<int64_t> needed);
   bool isBefore(int64_t earlier, int64_t later) const;
 

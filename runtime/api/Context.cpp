@@ -15,7 +15,7 @@ Context::Context(std::shared_ptr<const LoadedModel> loaded)
     : model(std::move(loaded)), executor(model->backend().createExecutor()),
       options{.useGraphs = !isTurnedOff("ONNXC_GRAPHS"),
               .dependentLaunch = !isTurnedOff("ONNXC_DEPENDENT_LAUNCH"),
- .branches = !isTurnedOff("ONNXC_BRANCHES")} {
+              .branches = !isTurnedOff("ONNXC_BRANCHES")} {
   executor->configure(options);
   request.pointers.inputs.resize(model->info().num_inputs);
   request.pointers.outputs.resize(model->info().num_outputs);
@@ -49,7 +49,7 @@ void Context::set(onnxc_option option, int64_t value) {
 
 void Context::bind(Tensors inputs) {
   checkSignature(model->metadata().inputs, inputs, "input");
-  if (!request.binding || !request.binding->hasShapesOf(inputs))
+  if (!request.binding || !request.binding->hasShapesOf(model->metadata(), inputs))
     request.binding = std::make_shared<const Binding>(model->bind(inputs));
 }
 
@@ -65,6 +65,14 @@ const Request &Context::check(Tensors inputs, Tensors outputs) {
   for (size_t i = 0; i < outputs.size(); ++i)
     request.pointers.outputs[i] =
         checkedData(*metadata.outputs[i], outputs[i], sizes, device, "output");
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const format::SharingT *sharing = metadata.inputs[i]->sharing.get();
+    std::byte *start = request.pointers.inputs[i];
+    if (sharing && start && start != request.pointers.outputs[sharing->other])
+      fail(ONNXC_INVALID_ARGUMENT,
+           "output \"{}\" appends to input \"{}\", so they must start at the same address",
+           metadata.outputs[sharing->other]->name, metadata.inputs[i]->name);
+  }
   return request;
 }
 

@@ -77,12 +77,15 @@ void LoadedModel::describeTensors() {
         dims.shape.push_back(varies[size] ? -1 : typical[size]);
         dims.typicalShape.push_back(typical[size]);
       }
-      tensors.push_back({.name = tensor->name.c_str(),
-                         .dtype = dlpackType(tensor->type),
-                         .ndim = static_cast<int32_t>(dims.shape.size()),
-                         .shape = dims.shape.data(),
-                         .typical_shape = dims.typicalShape.data(),
-                         .dim_names = dims.names.data()});
+      tensors.push_back(
+          {.name = tensor->name.c_str(),
+           .dtype = dlpackType(tensor->type),
+           .ndim = static_cast<int32_t>(dims.shape.size()),
+           .shape = dims.shape.data(),
+           .typical_shape = dims.typicalShape.data(),
+           .dim_names = dims.names.data(),
+           .shared_with = tensor->sharing ? static_cast<int32_t>(tensor->sharing->other) : -1,
+           .shared_axis = tensor->sharing ? static_cast<int32_t>(tensor->sharing->axis) : -1});
     }
 }
 

@@ -162,7 +162,8 @@ public:
 
   std::vector<cublasLtMatmulHeuristicResult_t> suggestions(int most, uint64_t limit) const {
     auto wishes = make(api().cublasLtMatmulPreferenceCreate, api().cublasLtMatmulPreferenceDestroy);
-    set(wishes.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::min(limit, kMaxWorkspaceBytes));
+    set(wishes.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+        std::min(limit, kMaxWorkspaceBytes));
     // The other schemes round partial sums to the result's type.
     set(wishes.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
@@ -176,7 +177,8 @@ public:
     std::vector<cublasLtMatmulHeuristicResult_t> results(most);
     int count = 0;
     check(api().cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), a.get(), b.get(), c.get(),
-                                               d.get(), wishes.get(), most, results.data(), &count));
+                                               d.get(), wishes.get(), most, results.data(),
+                                               &count));
     results.resize(count);
     return results;
   }
@@ -197,7 +199,8 @@ public:
     std::ranges::copy(wanted, chosen.data);
     // The check below does not look at pointers.
     const Operand &bias = matmul.epilogue.bias ? *matmul.epilogue.bias : matmul.y;
-    for (const Operand *operand : std::initializer_list<const Operand *>{&matmul.a, &matmul.b, &matmul.y, &addendOf(matmul), &bias})
+    for (const Operand *operand : std::initializer_list<const Operand *>{
+             &matmul.a, &matmul.b, &matmul.y, &addendOf(matmul), &bias})
       require(operand->alignment == kTensorAlignment, "aligned operands for a tuned algorithm");
     cublasLtMatmulHeuristicResult_t result{};
     check(api().cublasLtMatmulAlgoCheck(handle, operation.get(), a.get(), b.get(), c.get(), d.get(),

@@ -15,8 +15,9 @@ struct Frontier {
     const CUgraphNode *nodes = nullptr;
     const CUgraphEdgeData *edges = nullptr;
     size_t count = 0;
-    check(driver().cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
-          "inspect a stream capture");
+    check(
+        driver().cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
+        "inspect a stream capture");
     Frontier frontier{{nodes, nodes + count}, std::vector<CUgraphEdgeData>(count)};
     if (edges)
       std::copy_n(edges, count, frontier.edges.begin());

@@ -32,9 +32,10 @@ CUfunction loadFunction(CUmodule module, const format::KernelCallT &kernel) {
   CUfunction function = nullptr;
   check(driver().cuModuleGetFunction(&function, module, kernel.name.c_str()), action);
   if (kernel.shared_bytes > kSharedBytesWithoutOptIn)
-    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                      static_cast<int>(kernel.shared_bytes)),
-          fmt::format("give kernel {} {} bytes of shared memory", kernel.name, kernel.shared_bytes));
+    check(
+        driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    static_cast<int>(kernel.shared_bytes)),
+        fmt::format("give kernel {} {} bytes of shared memory", kernel.name, kernel.shared_bytes));
   const std::vector<uint32_t> &cluster = kernel.cluster;
   if (!cluster.empty() && cluster[0] * cluster[1] * cluster[2] > kPortableClusterBlocks)
     check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,

@@ -22,8 +22,8 @@ Library &PlanCache::libraryFor(const Problem &problem) {
     if (!slot.library && slot.failure.empty())
       slot.library = isMatmul ? cublas::open() : cudnn::open();
   } catch (const Failure &failure) {
-    slot.failure = fmt::format("{} is not available: {}", isMatmul ? "cuBLASLt" : "cuDNN",
-                               reasonFor(failure));
+    slot.failure =
+        fmt::format("{} is not available: {}", isMatmul ? "cuBLASLt" : "cuDNN", reasonFor(failure));
   }
   if (!slot.library)
     fail(ONNXC_FAILED, "{}", slot.failure);

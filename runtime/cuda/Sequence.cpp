@@ -27,7 +27,8 @@ void launch(CUfunction function, const format::KernelCallT &kernel, Arguments &a
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }
-  if (const auto &cluster = kernel.cluster; !cluster.empty() && cluster != std::vector{1U, 1U, 1U}) {
+  if (const auto &cluster = kernel.cluster;
+      !cluster.empty() && cluster != std::vector{1U, 1U, 1U}) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     attributes[count++].value.clusterDim = {cluster[0], cluster[1], cluster[2]};
   }

@@ -17,7 +17,8 @@ static constexpr int64_t kMaxSampledElements = 1 << 20;
 static bool isFloat(format::ElementType type) { return type >= format::ElementType::F16; }
 
 Trials::Trials(const format::Reader &file, const Gpu &gpu)
-    : scope(gpu), backend(file, 0, gpu), program(backend.program), storage(gpu), plans(program.workspace_limit) {}
+    : scope(gpu), backend(file, 0, gpu), program(backend.program), storage(gpu),
+      plans(program.workspace_limit) {}
 
 /// Zeros would run faster than real data. Integers are 1, which is a valid index and an open mask.
 static std::vector<std::byte> madeUp(format::ElementType type, int64_t count) {
@@ -39,11 +40,12 @@ void Trials::makeTensors() {
   const format::ModelT &model = backend.file.model();
   tensors.clear();
   pointers = {};
-  for (auto [declared, addresses] : {std::pair(&model.inputs, &pointers.inputs), std::pair(&model.outputs, &pointers.outputs)}) {
+  for (auto [declared, addresses] :
+       {std::pair(&model.inputs, &pointers.inputs), std::pair(&model.outputs, &pointers.outputs)}) {
     for (const auto &tensor : *declared) {
       int64_t count = 1;
-      for (uint32_t size : tensor->dims)
-        count *= binding->sizes[size];
+      for (int64_t size : format::roomOf(*tensor, binding->sizes))
+        count *= size;
       std::vector<std::byte> bytes = madeUp(tensor->type, count);
       addresses->push_back(tensors.emplace_back(allocate(bytes.size(), "tuning")).get());
       if (count > 0)
@@ -52,15 +54,23 @@ void Trials::makeTensors() {
   }
 }
 
-void Trials::bind(const std::vector<format::Shape> &shapes) {
-  binding = std::make_shared<Binding>(shapes, format::evaluateSizes(backend.file.model(), shapes));
+void Trials::bind(std::vector<format::Shape> shapes) {
+  const format::ModelT &model = backend.file.model();
+  for (format::Shape &shape : shapes)
+    shape.push_back(0);
+  std::vector<int64_t> sizes = format::evaluateSizes(model, shapes);
+  for (size_t i = 0; i < shapes.size(); ++i)
+    if (const format::SharingT *sharing = model.inputs[i]->sharing.get())
+      shapes[i].back() = sizes[model.outputs[sharing->other]->dims[sharing->axis]];
+  binding = std::make_shared<Binding>(shapes, format::evaluateSizes(model, shapes));
   makeTensors();
   std::vector<Choice> choices(program.steps.size());
   for (size_t step = 0; step < choices.size(); ++step) {
-    choices[step].alternative = chooseAlternative(*program.steps[step], binding->sizes, [&](size_t alternative) {
-      choices[step] = choiceFor(step, {alternative});
-      return !choices[step].isEmpty();
-    });
+    choices[step].alternative =
+        chooseAlternative(*program.steps[step], binding->sizes, [&](size_t alternative) {
+          choices[step] = choiceFor(step, {alternative});
+          return !choices[step].isEmpty();
+        });
   }
   sequence.emplace(program, binding, std::move(choices));
   storage.growFor(*sequence, stream.get());
@@ -113,14 +123,17 @@ Sequence Trials::excerpt(size_t first, size_t end) {
 std::unique_ptr<Graph> Trials::captureAround(size_t step) {
   size_t first = step, end = step + 1;
   for (double ms = stepMs[step]; ms < kExcerptMs && end - first < stepMs.size();)
-    ms += first > 0 && (end == stepMs.size() || step - first < end - step) ? stepMs[--first] : stepMs[end++];
+    ms += first > 0 && (end == stepMs.size() || step - first < end - step) ? stepMs[--first]
+                                                                           : stepMs[end++];
   Sequence part = excerpt(first, end);
-  return std::make_unique<Graph>(Launcher(backend, storage, part, pointers), stream.get(), Options());
+  return std::make_unique<Graph>(Launcher(backend, storage, part, pointers), stream.get(),
+                                 Options());
 }
 
 double Trials::microsecondsOf(const Graph &graph) {
   constexpr double kMicrosecondsPerMs = 1e3;
-  return median(timeSeries(stream.get(), kRunsPerSample, kSamples, [&] { graph.launch(stream.get()); })) /
+  return median(timeSeries(stream.get(), kRunsPerSample, kSamples,
+                           [&] { graph.launch(stream.get()); })) /
          kRunsPerSample * kMicrosecondsPerMs;
 }
 
@@ -128,12 +141,16 @@ std::vector<double> Trials::resultsOf(size_t step, std::span<const Result> resul
   Sequence part = excerpt(0, step + 1);
   Launcher launcher(backend, storage, part, pointers);
   Frame frame{program, binding->sizes, pointers, backend.weights(), storage.arena.data()};
-  auto bytesOf = [&](const Result &result) { return binding->sizes[program.buffers[result.buffer]->bytes]; };
+  auto bytesOf = [&](const Result &result) {
+    return binding->sizes[program.buffers[result.buffer]->bytes];
+  };
   for (size_t earlier = 0; earlier < step; ++earlier)
     launcher.enqueue(earlier, stream.get(), /*overlap=*/false);
   // Otherwise what an earlier trial wrote would stand in for what this one leaves out.
   for (const Result &result : results)
-    check(driver().cuMemsetD8Async(toDevice(frame.address(result.buffer)), 0, bytesOf(result), stream.get()), "clear a buffer");
+    check(driver().cuMemsetD8Async(toDevice(frame.address(result.buffer)), 0, bytesOf(result),
+                                   stream.get()),
+          "clear a buffer");
   launcher.enqueue(step, stream.get(), /*overlap=*/false);
 
   std::vector<double> numbers;

@@ -23,7 +23,7 @@ public:
   Trials(const format::Reader &file, const Gpu &gpu);
 
   /// Makes up inputs of these shapes, and gives each step the first alternative that runs.
-  void bind(const std::vector<format::Shape> &shapes);
+  void bind(std::vector<format::Shape> shapes);
   Option optionOf(size_t step) const { return {sequence->choices[step].alternative, {}}; }
 
   /// For the step's first alternative, which calls a library.

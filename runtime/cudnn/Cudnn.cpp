@@ -26,8 +26,13 @@ public:
   }
 
   void enqueue(const Addresses &at, std::byte *workspace, CUstream stream) const override {
-    const void *all[] = {at.inputs[0], at.inputs[1], at.inputs[2],           at.bias,
-                         at.residual,  at.y,         scale ? &*scale : nullptr};
+    const void *all[] = {at.inputs[0],
+                         at.inputs[1],
+                         at.inputs[2],
+                         at.bias,
+                         at.residual,
+                         at.y,
+                         scale ? &*scale : nullptr};
     std::vector<int64_t> ids;
     std::vector<const void *> pointers;
     for (int64_t id = Input0; id < FirstVirtual; ++id)
@@ -93,7 +98,8 @@ std::vector<Descriptor> suggestions(const Descriptor &graph, cudnnBackendHeurMod
   heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
       .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
       .finalize();
-  return heuristics.getDescriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+  return heuristics.getDescriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                   CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
                                    heuristics.countDescriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS));
 } catch (const Failure &) {
   return {}; // This mode does not know the graph, and another may.

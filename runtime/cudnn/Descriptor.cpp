@@ -67,8 +67,8 @@ std::vector<Descriptor> Descriptor::getDescriptors(Name name, cudnnBackendDescri
   std::vector<Descriptor> values;
   while (values.size() < most)
     values.emplace_back(type).state->related.push_back(*this);
-  size_t count = getRaw(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most,
-                        static_cast<void *>(rawOf(values).data()));
+  size_t count =
+      getRaw(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, static_cast<void *>(rawOf(values).data()));
   while (values.size() > count)
     values.pop_back();
   return values;

@@ -207,9 +207,8 @@ std::vector<Descriptor> convolution(ConvProblem conv) {
     dropOutputPadding(conv);
   for (const Dims &pads : {conv.padsLow, conv.padsHigh})
     require(std::ranges::min(pads) >= 0, "pads that are not negative");
-  bool channelsLast =
-      isChannelsLast(conv.y).value_or(isChannelsLast(conv.x).value_or(
-          isChannelsLast(conv.w).value_or(true)));
+  bool channelsLast = isChannelsLast(conv.y).value_or(
+      isChannelsLast(conv.x).value_or(isChannelsLast(conv.w).value_or(true)));
   GraphBuilder graph(conv.y.type);
   auto tensor = [&](const Operand &operand, TensorId id) {
     return graph.tensor(withUnitStrides(operand, isChannelsLast(operand).value_or(channelsLast)),
@@ -225,7 +224,8 @@ std::vector<Descriptor> convolution(ConvProblem conv) {
   };
   Descriptor value = graph.convolve(conv, tensor(conv.x, Input0), tensor(conv.w, Input1), next());
   if (epilogue.residual)
-    value = graph.pointwise(CUDNN_POINTWISE_ADD, value, tensor(*epilogue.residual, Residual), next());
+    value =
+        graph.pointwise(CUDNN_POINTWISE_ADD, value, tensor(*epilogue.residual, Residual), next());
   if (epilogue.bias) {
     Operand bias = *epilogue.bias;
     bias.dims = bias.strides = Dims(conv.y.dims.size(), 1);
@@ -272,7 +272,8 @@ std::vector<Descriptor> attention(const AttentionProblem &attention) {
   x = graph.pointwise(CUDNN_POINTWISE_EXP, x, std::nullopt, scores());
   Descriptor sum = graph.reduce(CUDNN_REDUCE_TENSOR_ADD, x, rows());
   // The fused engines know softmax only with its statistics, even where nothing keeps them.
-  graph.pointwise(CUDNN_POINTWISE_ADD, largest, graph.pointwise(CUDNN_POINTWISE_LOG, sum, std::nullopt, rows()), rows());
+  graph.pointwise(CUDNN_POINTWISE_ADD, largest,
+                  graph.pointwise(CUDNN_POINTWISE_LOG, sum, std::nullopt, rows()), rows());
   x = graph.pointwise(CUDNN_POINTWISE_DIV, x, sum,
                       graph.intermediate(dense(attention.q.type, scoreDims)));
   graph.matmul(x, tensor(attention.v, Input2), tensor(attention.y, Result));

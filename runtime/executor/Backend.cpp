@@ -10,8 +10,7 @@ size_t chooseAlternative(const format::StepT &step, Sizes sizes,
                          const std::function<bool(size_t alternative)> &builds) {
   for (size_t i = 0; i < step.alternatives.size(); ++i) {
     const format::AlternativeT &alternative = *step.alternatives[i];
-    if (sizes[alternative.guard] != 0 &&
-        (isEmpty(alternative.call, sizes) || builds(i)))
+    if (sizes[alternative.guard] != 0 && (isEmpty(alternative.call, sizes) || builds(i)))
       return i;
   }
   fail(ONNXC_FAILED, "no alternative can run {}", describe(step));

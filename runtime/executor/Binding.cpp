@@ -63,26 +63,46 @@ void checkRequirement(const format::RequirementT &requirement, Sizes sizes) {
 /// -1 if a dimension is negative or the product overflows.
 int64_t bytesOf(const format::TensorT &tensor, Sizes sizes) {
   int64_t bytes = format::bytesOf(tensor.type);
-  for (uint32_t dim : tensor.dims)
-    if (sizes[dim] < 0 || __builtin_mul_overflow(bytes, sizes[dim], &bytes))
+  for (int64_t dim : format::roomOf(tensor, sizes))
+    if (dim < 0 || __builtin_mul_overflow(bytes, dim, &bytes))
       return -1;
   return bytes;
 }
 
-bool isDense(const onnxc_tensor &tensor) {
+bool isDense(const onnxc_tensor &tensor, const format::Shape &room) {
+  if (!tensor.strides)
+    return std::ranges::equal(room, shapeOf(tensor));
   int64_t expected = 1;
-  for (int i = tensor.ndim - 1; tensor.strides && i >= 0; expected *= tensor.shape[i--])
-    if (tensor.shape[i] != 1 && tensor.strides[i] != expected)
+  for (int i = tensor.ndim - 1; i >= 0; expected *= room[i--])
+    if (tensor.shape[i] > 1 && tensor.strides[i] != expected)
       return false;
   return true;
 }
 
+/// Of a buffer that the input shares, along the axis that grows.
+int64_t capacityOf(const format::TensorT &declared, const onnxc_tensor &input) {
+  uint32_t axis = declared.sharing->axis;
+  int64_t inner = 1;
+  for (int64_t dim : shapeOf(input).subspan(axis + 1))
+    if (__builtin_mul_overflow(inner, dim, &inner))
+      return 0;
+  // An axis of size 1 may have any stride, so the nearest longer one decides.
+  int before = static_cast<int>(axis) - 1;
+  for (int longer = before; longer >= 0 && input.shape[before] == 1; --longer)
+    before = input.shape[longer] == 1 ? before : longer;
+  return input.strides && before >= 0 && inner > 0 ? input.strides[before] / inner
+                                                   : input.shape[axis];
+}
+
 } // namespace
 
-bool Binding::hasShapesOf(Tensors inputs) const {
-  return std::ranges::equal(inputShapes, inputs, [](const auto &shape, const onnxc_tensor &input) {
-    return std::ranges::equal(shape, shapeOf(input));
-  });
+bool Binding::hasShapesOf(const format::ModelT &model, Tensors inputs) const {
+  for (size_t i = 0; i < inputs.size(); ++i)
+    if (!std::ranges::equal(std::span(inputShapes[i]).first(inputs[i].ndim), shapeOf(inputs[i])) ||
+        (model.inputs[i]->sharing &&
+         inputShapes[i].back() != capacityOf(*model.inputs[i], inputs[i])))
+      return false;
+  return true;
 }
 
 DLDataType dlpackType(ElementType type) {
@@ -124,6 +144,8 @@ Binding bindSizes(const format::ModelT &model, Tensors inputs) {
       fail(ONNXC_INVALID_ARGUMENT, "input \"{}\" has shape [{}], with a negative dimension",
            model.inputs[i]->name, fmt::join(shape, ", "));
     binding.inputShapes.emplace_back(shape.begin(), shape.end());
+    if (model.inputs[i]->sharing)
+      binding.inputShapes.back().push_back(capacityOf(*model.inputs[i], inputs[i]));
   }
   try {
     binding.sizes = format::evaluateSizes(model, binding.inputShapes);
@@ -149,7 +171,15 @@ std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &give
   checkShape(declared, given, sizes, role);
   if (bytesOf(declared, sizes) == 0)
     return nullptr;
-  if (!isDense(given))
+  format::Shape room = format::roomOf(declared, sizes);
+  if (const format::SharingT *sharing = declared.sharing.get();
+      sharing && (room[sharing->axis] < given.shape[sharing->axis] || !isDense(given, room)))
+    fail(
+        ONNXC_INVALID_ARGUMENT,
+        "{} \"{}\" of shape [{}] must lie at the start of a row-major buffer of shape [{}], as the "
+        "strides of the shared inputs say",
+        role, declared.name, fmt::join(shapeOf(given), ", "), fmt::join(room, ", "));
+  if (!isDense(given, room))
     fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is not dense and row-major", role, declared.name);
   if (given.device.device_type != device.device_type || given.device.device_id != device.device_id)
     fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is on {}, but the model is on {}", role, declared.name,

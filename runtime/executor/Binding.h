@@ -15,7 +15,8 @@ struct Binding {
   std::vector<format::Shape> inputShapes;
   std::vector<int64_t> sizes;
 
-  bool hasShapesOf(Tensors inputs) const;
+  /// The inputs have passed `checkSignature`.
+  bool hasShapesOf(const format::ModelT &model, Tensors inputs) const;
 };
 
 DLDataType dlpackType(format::ElementType type);

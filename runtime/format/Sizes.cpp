@@ -101,6 +101,15 @@ int operandCount(SizeOp op) {
   }
 }
 
+Shape roomOf(const TensorT &tensor, std::span<const int64_t> sizes) {
+  Shape room;
+  for (uint32_t dim : tensor.dims)
+    room.push_back(sizes[dim]);
+  if (tensor.sharing)
+    room[tensor.sharing->axis] = sizes[tensor.sharing->capacity];
+  return room;
+}
+
 std::vector<int64_t> evaluateSizes(const ModelT &model, std::span<const Shape> inputShapes) {
   return evaluate(model,
                   [&](size_t i) { return inputShapes[model.sizes[i].a()][model.sizes[i].b()]; });

@@ -12,7 +12,11 @@ using Shape = std::vector<int64_t>;
 /// How many of `a`, `b` and `c` name earlier instructions.
 int operandCount(SizeOp op);
 
-/// Each shape has its input's rank. Throws Error if a size overflows 64 bits.
+/// The dimensions of the buffer that a tensor lies in.
+Shape roomOf(const TensorT &tensor, std::span<const int64_t> sizes);
+
+/// Each shape has its input's rank, and then the capacity of a buffer that it shares.
+/// Throws Error if a size overflows 64 bits.
 std::vector<int64_t> evaluateSizes(const ModelT &model, std::span<const Shape> inputShapes);
 
 /// With every symbol at its typical size.

@@ -20,6 +20,8 @@ public:
       check(model.sizes[i], i);
     checkAll(model.inputs);
     checkAll(model.outputs);
+    checkSharing(model.inputs, model.outputs);
+    checkSharing(model.outputs, model.inputs);
     checkAll(model.symbols);
     checkAll(model.requirements);
     require(!model.programs.empty(), "it has no program");
@@ -46,7 +48,8 @@ private:
     require(instruction.op() <= SizeOp::MAX, "unknown size instruction");
     if (instruction.op() == SizeOp::InputDim)
       require(instruction.a() < model.inputs.size() &&
-                  instruction.b() < model.inputs[instruction.a()]->dims.size(),
+                  instruction.b() < model.inputs[instruction.a()]->dims.size() +
+                                        (model.inputs[instruction.a()]->sharing != nullptr),
               "a size reads a dimension that no input has");
     uint32_t operands[] = {instruction.a(), instruction.b(), instruction.c()};
     for (int i = 0; i < operandCount(instruction.op()); ++i)
@@ -57,6 +60,19 @@ private:
     check(tensor.type);
     checkSizes(tensor.dims);
     require(tensor.dim_names.size() == tensor.dims.size(), "a tensor lacks its dimensions' names");
+  }
+
+  void checkSharing(const std::vector<std::unique_ptr<TensorT>> &tensors,
+                    const std::vector<std::unique_ptr<TensorT>> &others) {
+    for (const auto &tensor : tensors) {
+      if (const SharingT *sharing = tensor->sharing.get()) {
+        require(sharing->other < others.size() && others[sharing->other]->sharing &&
+                    sharing->axis < tensor->dims.size() &&
+                    others[sharing->other]->dims.size() == tensor->dims.size(),
+                "a tensor shares its buffer with none that fits");
+        checkSize(sharing->capacity);
+      }
+    }
   }
 
   void check(const NamedSizeT &size) { checkSize(size.size); }

@@ -38,10 +38,11 @@ void Elements::load(int64_t first, int64_t stride, int64_t count, T *to) const {
   auto same = [](auto value) { return value; };
   switch (type) {
   case format::ElementType::F16:
-    return read(reinterpret_cast<uint16_t *>(data), 
-        [table = halfValues().data()](uint16_t bits) { return table[bits]; });
+    return read(reinterpret_cast<uint16_t *>(data),
+                [table = halfValues().data()](uint16_t bits) { return table[bits]; });
   case format::ElementType::BF16:
-    return read(reinterpret_cast<BFloat16 *>(data), [](BFloat16 x) { return static_cast<float>(x); });
+    return read(reinterpret_cast<BFloat16 *>(data),
+                [](BFloat16 x) { return static_cast<float>(x); });
   case format::ElementType::F32:
     return read(reinterpret_cast<float *>(data), same);
   default:

@@ -150,7 +150,8 @@ Tile Evaluator::buildLoad(kernel::LoadOp load) {
 
 Element Evaluator::locate(kernel::LoadOp load) {
   Dims none;
-  return spread({load.getOffset(), load.getMask()}, validity(axes().of(load.getResult())), {}, none)[0];
+  return spread({load.getOffset(), load.getMask()}, validity(axes().of(load.getResult())), {},
+                none)[0];
 }
 
 std::vector<Element> Evaluator::spread(const Element &element, const sym::Cond &guard,

@@ -15,7 +15,8 @@ Decision scheduleAttention(Schedule &s) {
     return decline("the kernel has no kernel.attend");
   auto attend = cast<kernel::AttendOp>(*found);
   AxisSet keys = s.axes().loopedBy(attend);
-  AxisSet features = (s.axes().of(attend.getValue()) - s.axes().of(attend.getScore())) & s.axes().parallel();
+  AxisSet features =
+      (s.axes().of(attend.getValue()) - s.axes().of(attend.getScore())) & s.axes().parallel();
   if (keys.empty() || features.empty())
     return decline("no score serves several results");
 
@@ -36,7 +37,8 @@ Decision scheduleAttention(Schedule &s) {
       attempt(s, [&](Schedule &trial) {
         shareAmong(trial, packGroup(trial, group), {1, LaunchUnit::ThreadX, kMaxDotSteps, 2});
       });
-  spreadOverGrid(s, queries, kBlock / threads, threads == 1 ? LaunchUnit::ThreadX : LaunchUnit::ThreadY);
+  spreadOverGrid(s, queries, kBlock / threads,
+                 threads == 1 ? LaunchUnit::ThreadX : LaunchUnit::ThreadY);
   return accept();
 }
 

@@ -39,7 +39,8 @@ Decision scheduleContraction(Schedule &s) {
   auto dot = reductions.size() == 1 ? dyn_cast<kernel::DotOp>(reductions.front()) : nullptr;
   if (!dot)
     return decline("the kernel's reductions are not one kernel.dot");
-  AxisSet terms = s.axes().loopedBy(dot), lhs = s.axes().of(dot.getLhs()), rhs = s.axes().of(dot.getRhs());
+  AxisSet terms = s.axes().loopedBy(dot), lhs = s.axes().of(dot.getLhs()),
+          rhs = s.axes().of(dot.getRhs());
   if (s.kernel().innerGroups().size() != 1 || !lhs.intersects(terms) || !rhs.intersects(terms))
     return decline("the factors do not both run over the kernel's inner axes");
   Side rows = {dot.getLhs(), lhs - rhs - terms}, columns = {dot.getRhs(), rhs - lhs - terms};
@@ -67,7 +68,8 @@ Decision scheduleContraction(Schedule &s) {
   Loops blocks = Schedule::loopsOf(batch);
   blocks.append({rows.tiles, columns.tiles});
   s.bind(s.fuse(blocks, "block"), LaunchUnit::BlockX);
-  auto [slab, term] = s.split(s.fuse(Schedule::loopsOf(terms), "terms"), kDepth, Tail::Guard, "slab", "term");
+  auto [slab, term] =
+      s.split(s.fuse(Schedule::loopsOf(terms), "terms"), kDepth, Tail::Guard, "slab", "term");
   s.unroll(term).occupy(2);
   for (const Side &side : {rows, columns})
     s.place({side.factor, Placement::Kind::Shared, slab, side.tile, /*padding=*/kRun});

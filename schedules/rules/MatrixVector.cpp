@@ -21,11 +21,13 @@ std::optional<MatrixVector> MatrixVector::match(Schedule &s) {
     return refuse("the kernel is an attention");
   AxisSet rows = matrix->load.axes & s.axes().parallel();
   for (kernel::StoreOp store : s.kernel().stores())
-    if (s.axes().loopedBy(store).intersects(matrix->group) && s.axes().of(store.getValue()).intersects(rows))
+    if (s.axes().loopedBy(store).intersects(matrix->group) &&
+        s.axes().of(store.getValue()).intersects(rows))
       return refuse("the rows are stored, not only reduced");
 
   auto isVector = [&](const MemoryAccess &load) {
-    bool followsColumns = matrix->runsAcrossResults(s) && load.axes.contains(*matrix->contiguousAxis);
+    bool followsColumns =
+        matrix->runsAcrossResults(s) && load.axes.contains(*matrix->contiguousAxis);
     return load.axes.intersects(matrix->group) && !load.axes.contains(rows) && !followsColumns;
   };
   auto isProduct = [&](Operation *reduction) {
@@ -50,12 +52,15 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
   Loop rows = s.fuse(Schedule::loopsOf(matrix.load.axes & s.axes().parallel()), "row");
   Loop packs = packGroup(s, matrix.group);
 
-  // A warp needs no barrier. Longer rows take more threads, since each holds its part of the vector.
+  // A warp needs no barrier. Longer rows take more threads, since each holds its part of the
+  // vector.
   int64_t length = s.typical(packs), maxSteps = std::max<int64_t>(kMaxWarpSteps / batch, 1);
-  int64_t threads = length <= Target::kWarpSize * maxSteps
-                        ? powerOfTwoWithin(length, 1, Target::kWarpSize)
-                        : std::min(threadsAlongRow(length, std::min<int64_t>(maxSteps, 2)), kMostThreads);
-  threads = s.choose(threads, {threadsAlongRow(length, 1), threadsAlongRow(length, 2), threadsAlongRow(length, 4), threadsAlongRow(length, 8)});
+  int64_t threads =
+      length <= Target::kWarpSize * maxSteps
+          ? powerOfTwoWithin(length, 1, Target::kWarpSize)
+          : std::min(threadsAlongRow(length, std::min<int64_t>(maxSteps, 2)), kMostThreads);
+  threads = s.choose(threads, {threadsAlongRow(length, 1), threadsAlongRow(length, 2),
+                               threadsAlongRow(length, 4), threadsAlongRow(length, 8)});
   maxSteps = std::clamp(ceilDiv(length, threads), maxSteps, 2 * maxSteps);
   Team team = {threads, LaunchUnit::ThreadX, maxSteps, maxSteps};
   shareAmong(s, packs, team);
@@ -71,11 +76,13 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
   // Where one block for each multiprocessor is enough, that starts soonest.
   int64_t share = ceilDiv(s.typical(rows) * threads, s.target().multiprocessors);
   int64_t block = share <= kMostThreads ? powerOfTwoWithin(share, 128, kMostThreads) : 128;
-  spreadOverGrid(s, rows, std::max<int64_t>(s.choose(block, {128, 256, 512}) / threads, 1), LaunchUnit::ThreadY);
+  spreadOverGrid(s, rows, std::max<int64_t>(s.choose(block, {128, 256, 512}) / threads, 1),
+                 LaunchUnit::ThreadY);
 
   for (const MemoryAccess &access : s.kernel().accesses())
     if (access.isWeight() && access.axes.intersects(s.axes().inner()))
-      attempt(s, [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
+      attempt(s,
+              [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
 }
 
 void MatrixVector::schedule(Schedule &s) const {

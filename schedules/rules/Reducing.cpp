@@ -96,7 +96,8 @@ bool reduceAlongRows(Schedule &s, const Stream &stream, Splitting splitting) {
   int64_t width = ceilDiv(length, s.typical(packs));
 
   int64_t splits = splitsFor(s, s.typical(rows), length * stream.load.elementBytes());
-  Team team = {kLoopingThreads, LaunchUnit::ThreadX, std::min<int64_t>(kMaxElementsPerThread / width, 16)};
+  Team team = {kLoopingThreads, LaunchUnit::ThreadX,
+               std::min<int64_t>(kMaxElementsPerThread / width, 16)};
   bool isSplit = splitting == Splitting::IfFaster &&
                  splitAmongBlocks(s, packs, splits, team.threads * team.stepsInFlight);
   if (!isSplit) {
@@ -109,8 +110,10 @@ bool reduceAlongRows(Schedule &s, const Stream &stream, Splitting splitting) {
     team.threads = std::max(threadsAlongRow(s.typical(packs), steps),
                             powerOfTwoWithin(s.typical(packs) / 2, 1, 8));
     bool fits = s.typical(packs) <= team.threads * team.maxSteps;
-    if (fits && isReadAgain(s, stream) && !s.facts().canProve(s.extent(packs) <= team.threads * team.maxSteps)) {
-      int64_t room = powerOfTwoWithin(2 * ceilDiv(s.typical(packs), team.threads), 1, team.maxSteps);
+    if (fits && isReadAgain(s, stream) &&
+        !s.facts().canProve(s.extent(packs) <= team.threads * team.maxSteps)) {
+      int64_t room =
+          powerOfTwoWithin(2 * ceilDiv(s.typical(packs), team.threads), 1, team.maxSteps);
       s.facts().expect(s.axes().extent(stream.group) <= team.threads * room * width);
     }
   }
@@ -134,17 +137,21 @@ bool reduceDownColumns(Schedule &s, const Stream &stream, AxisSet parallel, Spli
   // Narrow blocks are many, but what does not sit in the cache is best read in whole lines.
   int64_t packBytes = width * stream.load.elementBytes(), height = s.typical(down);
   int64_t multiprocessors = s.target().multiprocessors;
-  bool isLarge = s.typical(s.extent(packs) * s.extent(down)) * packBytes > multiprocessors * kBytesWorthSplitting;
-  int64_t columns = powerOfTwoWithin(s.typical(packs) / (4 * multiprocessors),
-                                     (isLarge ? kLineBytes : kSectorBytes) / packBytes, kUsualThreads);
-  columns = std::min(s.choose(columns, {2, 4, 8, 32}), powerOfTwoWithin(s.typical(packs), 1, kUsualThreads));
+  bool isLarge = s.typical(s.extent(packs) * s.extent(down)) * packBytes >
+                 multiprocessors * kBytesWorthSplitting;
+  int64_t columns =
+      powerOfTwoWithin(s.typical(packs) / (4 * multiprocessors),
+                       (isLarge ? kLineBytes : kSectorBytes) / packBytes, kUsualThreads);
+  columns = std::min(s.choose(columns, {2, 4, 8, 32}),
+                     powerOfTwoWithin(s.typical(packs), 1, kUsualThreads));
   int64_t blocks = ceilDiv(s.typical(packs), columns);
 
   int64_t splits = splitsFor(s, blocks, height * columns * packBytes);
   bool isSplit = splitting == Splitting::IfFaster &&
                  splitAmongBlocks(s, down, splits, kUsualThreads / columns * kSteps);
   int64_t threads = isSplit || blocks >= 2 * multiprocessors ? kUsualThreads : kMostThreads;
-  int64_t rows = powerOfTwoWithin(s.typical(down) / s.choose(kSteps, {1, 16}), 1, s.choose(threads, {128, 1024}) / columns);
+  int64_t rows = powerOfTwoWithin(s.typical(down) / s.choose(kSteps, {1, 16}), 1,
+                                  s.choose(threads, {128, 1024}) / columns);
   Team team = {rows, LaunchUnit::ThreadY, kMaxSteps, kMaxSteps};
   shareAmong(s, down, team);
   shareOtherGroups(s, stream.group, team);

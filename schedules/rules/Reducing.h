@@ -44,7 +44,8 @@ int64_t threadsAlongRow(int64_t packs, int64_t steps);
 /// Whether blocks may split the reduction among them.
 enum class Splitting { Never, IfFaster };
 
-/// thread.x runs along the inner axes, and thread.y across `rows`. Returns whether blocks split them.
+/// thread.x runs along the inner axes, and thread.y across `rows`. Returns whether blocks split
+/// them.
 bool reduceAlongRows(Schedule &s, const Stream &stream, Splitting splitting);
 /// thread.x runs across the results of `parallel`, and thread.y along the inner axes. Returns
 /// whether blocks split those.

@@ -62,7 +62,8 @@ void spreadOverGrid(Schedule &s, Loop loop, int64_t threads, LaunchUnit unit) {
   s.bind(block, LaunchUnit::BlockX).bind(thread, unit);
 }
 
-std::optional<MemoryAccess> largestLoad(const Schedule &s, llvm::function_ref<bool(const MemoryAccess &)> isCandidate) {
+std::optional<MemoryAccess>
+largestLoad(const Schedule &s, llvm::function_ref<bool(const MemoryAccess &)> isCandidate) {
   std::optional<MemoryAccess> largest;
   int64_t most = 0;
   for (const MemoryAccess &access : s.kernel().accesses()) {

@@ -25,7 +25,8 @@ int64_t threadsPerBlockFor(const Schedule &s, int64_t threads);
 void spreadOverGrid(Schedule &s, Loop loop, int64_t threads, LaunchUnit unit);
 
 /// The candidate that touches the most distinct bytes.
-std::optional<MemoryAccess> largestLoad(const Schedule &s, llvm::function_ref<bool(const MemoryAccess &)> isCandidate);
+std::optional<MemoryAccess> largestLoad(const Schedule &s,
+                                        llvm::function_ref<bool(const MemoryAccess &)> isCandidate);
 
 /// Applies the directives if all are legal, and otherwise none. Returns which it was.
 bool attempt(Schedule &s, llvm::function_ref<void(Schedule &)> directives);

@@ -1,5 +1,6 @@
-// Attention on tensor cores. With many queries, warpgroups take 64 each and walk over the keys. With
-// few, the keys are spread over warps and blocks, so that all their loads are in flight at once.
+// Attention on tensor cores. With many queries, warpgroups take 64 each and walk over the keys.
+// With few, the keys are spread over warps and blocks, so that all their loads are in flight at
+// once.
 #include "schedules/rules/Rules.h"
 #include "schedules/rules/Sizing.h"
 #include "schedules/tensorcore/Attention.h"
@@ -10,7 +11,8 @@ namespace onnxc::schedules {
 static std::vector<AttentionTiling> tilingsFor(const Schedule &s, const Attention &attention) {
   sym::Expr allKeys = s.axes().extent(attention.keys.rows);
   int64_t rows = s.typical(s.axes().extent(attention.queries.rows)), keys = s.typical(allKeys);
-  int64_t batch = s.typical(s.axes().extent(attention.batch)), multiprocessors = s.target().multiprocessors;
+  int64_t batch = s.typical(s.axes().extent(attention.batch)),
+          multiprocessors = s.target().multiprocessors;
   std::vector<AttentionTiling> tilings;
   auto add = [&](int rowWarps, int keyWarps, int warpKeys, int stages, int cluster = 1) {
     AttentionTiling t = {rowWarps, keyWarps, warpKeys, stages, cluster};

@@ -1,6 +1,5 @@
 // Matrix products and convolutions on tensor cores. Every legal tiling is priced by a model of the
 // H100, and the cheapest is the default.
-#include "schedules/Scheduler.h" // DEBUG
 #include "schedules/rules/Rules.h"
 #include "schedules/rules/Sizing.h"
 #include "schedules/tensorcore/Cost.h"
@@ -20,16 +19,19 @@ struct Priced {
 class Pricer {
 public:
   Pricer(const Schedule &s, const Product &product)
-      : s(s), product(product), cost(s, product), rows(s.typical(s.axes().extent(product.left.axes))),
+      : s(s), product(product), cost(s, product),
+        rows(s.typical(s.axes().extent(product.left.axes))),
         columns(s.typical(s.axes().extent(product.right.axes))) {}
 
   std::vector<Priced> all() {
     for (int window = 0; window <= product.window.has_value(); ++window)
       for (int tileRows : {16, 32, 48, 64, 96, 112, 128, 192, 208, 256})
         for (int tileColumns : {16, 32, 48, 64, 80, 96, 112, 128, 144, 192, 256})
-          if ((tileRows < 2 * rows || tileRows <= 64) && (tileColumns < 2 * columns || tileColumns <= 64))
+          if ((tileRows < 2 * rows || tileRows <= 64) &&
+              (tileColumns < 2 * columns || tileColumns <= 64))
             addDepths({.rows = tileRows, .columns = tileColumns, .window = window});
-    llvm::stable_sort(priced, [](const Priced &a, const Priced &b) { return a.microseconds < b.microseconds; });
+    llvm::stable_sort(
+        priced, [](const Priced &a, const Priced &b) { return a.microseconds < b.microseconds; });
     return std::move(priced);
   }
 
@@ -43,14 +45,16 @@ private:
       int64_t steps = ceilDiv(terms, t.depth);
       int64_t tiles = blocksOf(t);
       for (int split : {1, 2, 3, 4, 6, 8})
-        if (split == 1 || (tiles * split <= 2 * s.target().multiprocessors && (split - 1) * ceilDiv(steps, split) < steps))
+        if (split == 1 || (tiles * split <= 2 * s.target().multiprocessors &&
+                           (split - 1) * ceilDiv(steps, split) < steps))
           t.split = split, addGroups(t, tiles * split, ceilDiv(steps, split));
     }
   }
 
   void addGroups(Tiling t, int64_t blocks, int64_t steps) {
     int64_t mostStages = product.steps(s, t).constant() ? steps : std::max<int64_t>(steps, 2);
-    constexpr std::array<int, 3> kGroups[] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1}, {1, 1, 2}, {2, 2, 1}, {3, 1, 1}};
+    constexpr std::array<int, 3> kGroups[] = {{1, 1, 1}, {2, 1, 1}, {1, 2, 1},
+                                              {1, 1, 2}, {2, 2, 1}, {3, 1, 1}};
     for (auto [rowGroups, columnGroups, depthGroups] : kGroups) {
       t.rowGroups = rowGroups, t.columnGroups = columnGroups, t.depthGroups = depthGroups;
       int earlier = 0;
@@ -63,8 +67,8 @@ private:
   }
 
   int64_t blocksOf(const Tiling &t) const {
-    return s.typical(s.axes().extent(product.batch)) * ceilDiv(s.typical(product.rowsToCover(s, t)), t.rows) *
-           ceilDiv(columns, t.columns);
+    return s.typical(s.axes().extent(product.batch)) *
+           ceilDiv(s.typical(product.rowsToCover(s, t)), t.rows) * ceilDiv(columns, t.columns);
   }
 
   const Schedule &s;
@@ -94,15 +98,12 @@ Decision scheduleTensorMatmul(Schedule &s) {
   if (!product)
     return {s.failure()};
   for (AxisSet axes : {product->left.axes, product->right.axes, product->terms})
-    if (sym::Expr extent = s.axes().extent(axes); s.typical(extent) < kLeastExtent && extent.constant())
+    if (sym::Expr extent = s.axes().extent(axes);
+        s.typical(extent) < kLeastExtent && extent.constant())
       return decline("a side of the product is {}, too short for tensor cores", extent);
   std::vector<Tiling> tilings = shortlist(Pricer(s, *product).all());
   if (tilings.empty())
     return decline("no tiling fits the target");
-  if (getenv("ONNXC_DEBUG")) { int64_t ops = 0; for (auto *op : s.kernel().ops()) if (auto a = mlir::dyn_cast<kernel::ApplyOp>(op)) ops += a.getFn() >= ScalarFn::Sqrt && a.getFn() <= ScalarFn::Sigmoid ? 8 : 1;
-    int64_t outs = 0; for (auto &a : s.kernel().accesses()) outs += a.axes.contains(product->left.axes | product->right.axes) ? a.elementBytes() : 0;
-    Tiling w = tilings[0]; w.window = product->window.has_value(); Tiling n = w; n.window = 0; auto sh = product->shapeFor(s, w);
-    fmt::println(stderr, "PRODUCT {} {} {} {} {} {} {} {} {} {} {} {} {}", fingerprint(s.kernel().def()), s.typical(s.axes().extent(product->batch)), s.typical(product->rowsToCover(s, n)), s.typical(product->rowsToCover(s, w)), s.typical(s.axes().extent(product->right.axes)), s.typical(s.axes().extent(product->terms)), sh.taps, sh.halo, int(sh.early), int(sh.left), ops, outs, s.typical(s.axes().extent(product->terms.members().back()))); } // DEBUG
   product->tensorize(s, tilings[s.choose(tilings.size())]);
   return accept();
 }

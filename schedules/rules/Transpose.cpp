@@ -42,7 +42,8 @@ Decision scheduleTranspose(Schedule &s) {
     }
   }
 
-  bool isLarge = s.typical(s.axes().extent(s.axes().parallel())) >= s.target().multiprocessors * 64 * 64;
+  bool isLarge =
+      s.typical(s.axes().extent(s.axes().parallel())) >= s.target().multiprocessors * 64 * 64;
   int64_t side = isLarge ? 64 : 32;
   int64_t columns = powerOfTwoWithin(s.typical(Loop(written)), 16, side);
   int64_t rows = powerOfTwoWithin(s.typical(Loop(read)), 16, side * side / columns);
@@ -52,7 +53,8 @@ Decision scheduleTranspose(Schedule &s) {
   Loops blocks = Schedule::loopsOf(s.axes().parallel());
   Loop row, column;
   std::tie(blocks[read], row) = s.split(Loop(read), rows, Tail::Guard, "row_tile", "row");
-  std::tie(blocks[written], column) = s.split(Loop(written), columns, Tail::Guard, "column_tile", "column");
+  std::tie(blocks[written], column) =
+      s.split(Loop(written), columns, Tail::Guard, "column_tile", "column");
   s.bind(s.fuse(blocks, "block"), LaunchUnit::BlockX);
   s.bind(splitOffVector(s, column, width), LaunchUnit::ThreadX);
   int64_t rowsPerThread = std::max<int64_t>(rows * columns / width / kThreads, 1);
@@ -60,7 +62,9 @@ Decision scheduleTranspose(Schedule &s) {
 
   for (const MemoryAccess &load : s.kernel().accesses())
     if (crosses(load) && s.kernel().contiguousAxis(load) == read)
-      s.place({.value = load.result(), .kind = Placement::Kind::Shared, .padding = ceilDiv(kBankBytes, load.elementBytes())});
+      s.place({.value = load.result(),
+               .kind = Placement::Kind::Shared,
+               .padding = ceilDiv(kBankBytes, load.elementBytes())});
   return accept();
 }
 

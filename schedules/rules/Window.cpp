@@ -33,7 +33,8 @@ std::optional<unsigned> slidingAxis(const Schedule &s) {
 /// A tail would keep positions from sharing loads, so a divisor of the extent is preferred.
 int64_t positionsPerThread(Schedule &s, Loop loop, int64_t most) {
   for (int64_t count : {most, most - 1, most + 1, most + 2, most + 3, most - 2, most - 3, most - 4})
-    if (count > 1 && 2 * count >= most && count < 2 * most && count <= kMaxPositions && s.facts().canProve(eq(s.extent(loop) % count, 0)))
+    if (count > 1 && 2 * count >= most && count < 2 * most && count <= kMaxPositions &&
+        s.facts().canProve(eq(s.extent(loop) % count, 0)))
       return count;
   return s.typical(loop) < 4 * most ? 1 : most;
 }
@@ -66,22 +67,28 @@ Decision scheduleWindow(Schedule &s) {
   unsigned last = s.axes().parallel().members().back();
   int64_t spare = s.typical(s.axes().extent(s.axes().parallel())) /
                   (s.target().multiprocessors * kEnoughThreads);
-  int64_t results = s.choose(std::clamp<int64_t>(spare, 2, kMaxResultsPerThread), {2, 4, 8, 16, 32, 64});
+  int64_t results =
+      s.choose(std::clamp<int64_t>(spare, 2, kMaxResultsPerThread), {2, 4, 8, 16, 32, 64});
   // A thread holds the weights of each of its channels.
   bool hasManyTaps = s.typical(s.axes().extent(s.axes().inner())) > 9;
-  int64_t widest = powerOfTwoWithin(results / 2 + 1, 1, std::min<int64_t>(fullPack(s, last), hasManyTaps ? 2 : 4));
-  int64_t width = packWidth(s, s.extent(Loop(last)), s.choose(widest, {std::min(2 * widest, fullPack(s, last)), std::max<int64_t>(widest / 2, 1)}));
+  int64_t widest = powerOfTwoWithin(results / 2 + 1, 1,
+                                    std::min<int64_t>(fullPack(s, last), hasManyTaps ? 2 : 4));
+  int64_t width = packWidth(s, s.extent(Loop(last)),
+                            s.choose(widest, {std::min(2 * widest, fullPack(s, last)),
+                                              std::max<int64_t>(widest / 2, 1)}));
 
   Loops points = Schedule::loopsOf(s.axes().parallel());
   points[last] = splitOffVector(s, points[last], width);
   int64_t positions = 1;
   if (*sliding != last || width == 1)
-    positions = positionsPerThread(s, points[*sliding], std::clamp<int64_t>(results / width, 1, kMaxPositions));
+    positions = positionsPerThread(s, points[*sliding],
+                                   std::clamp<int64_t>(results / width, 1, kMaxPositions));
   points[*sliding] = splitOffUnrolled(s, points[*sliding], positions, "position");
   unrollTaps(s, width * positions);
 
   Loop threads = s.fuse(points, "points");
-  spreadOverGrid(s, threads, std::min<int64_t>(threadsPerBlockFor(s, s.typical(threads)), 128), LaunchUnit::ThreadX);
+  spreadOverGrid(s, threads, std::min<int64_t>(threadsPerBlockFor(s, s.typical(threads)), 128),
+                 LaunchUnit::ThreadX);
   return accept();
 }
 

@@ -9,8 +9,11 @@ namespace onnxc::schedules {
 static constexpr int64_t kMaxFeatures = 256;
 
 static SmallVector<Parameter> parametersOf(AttentionTiling &t) {
-  return {{"row-warps", &t.rowWarps}, {"key-warps", &t.keyWarps}, {"warp-keys", &t.warpKeys},
-          {"stages", &t.stages},      {"cluster", &t.cluster}};
+  return {{"row-warps", &t.rowWarps},
+          {"key-warps", &t.keyWarps},
+          {"warp-keys", &t.warpKeys},
+          {"stages", &t.stages},
+          {"cluster", &t.cluster}};
 }
 
 std::string AttentionTiling::text() const {
@@ -28,7 +31,8 @@ static kernel::ApplyOp applied(Value value, ScalarFn fn) {
   return apply && apply.getFn() == fn ? apply : nullptr;
 }
 
-static Attention::Operand describeOperand(Schedule &s, Factors factors, Value value, AxisSet rows, AxisSet features) {
+static Attention::Operand describeOperand(Schedule &s, Factors factors, Value value, AxisSet rows,
+                                          AxisSet features) {
   Attention::Operand computed = {value, rows, features, nullptr, 0, value};
   if (kernel::LoadOp load = Kernel::loadOf(value))
     return load.getMask().isTrue() && loadsPacks(s, load, factors, features)
@@ -42,20 +46,24 @@ static Attention::Operand describeOperand(Schedule &s, Factors factors, Value va
   if (!test || !load || rows.size() != 1 || test.getCond().kind() != sym::Cond::Kind::NonNegative)
     return computed;
   sym::Expr count = test.getCond().expr() + s.axes().symbol(rows.members().front()) + 1;
-  if (!s.axes().in(count).empty() || !test.getSubscripts().empty() || load.getMask() != test.getCond() ||
-      !s.facts().canProve(count >= 0 && count <= s.axes().extent(rows)) || !loadsPacks(s, load, factors, features))
+  if (!s.axes().in(count).empty() || !test.getSubscripts().empty() ||
+      load.getMask() != test.getCond() ||
+      !s.facts().canProve(count >= 0 && count <= s.axes().extent(rows)) ||
+      !loadsPacks(s, load, factors, features))
     return computed;
   return {value, rows, features, load, count, select.getOperand(2)};
 }
 
 static void describeScore(Attention &attention) {
   Value score = attention.attend.getScore();
-  if (kernel::ApplyOp sum = applied(score, ScalarFn::Add); sum && Kernel::reductionsBehind(sum.getOperand(1)).empty())
+  if (kernel::ApplyOp sum = applied(score, ScalarFn::Add);
+      sum && Kernel::reductionsBehind(sum.getOperand(1)).empty())
     attention.bias = sum.getOperand(1);
   kernel::ApplyOp scaled = applied(score, ScalarFn::Mul);
   auto factor = scaled ? scaled.getOperand(1).getDefiningOp<kernel::ConstantOp>() : nullptr;
   if (factor && scaled.getOperand(0) == attention.dot)
-    if (double scale = cast<FloatAttr>(factor.getValue()).getValueAsDouble(); scale > 0 && std::isfinite(scale))
+    if (double scale = cast<FloatAttr>(factor.getValue()).getValueAsDouble();
+        scale > 0 && std::isfinite(scale))
       attention.scale = scale;
 }
 
@@ -75,7 +83,8 @@ std::optional<Attention> Attention::match(Schedule &s) {
     return std::nullopt;
   };
   ArrayRef<Operation *> reductions = s.kernel().reductions();
-  if (reductions.size() != 2 || !isa<kernel::DotOp>(reductions[0]) || !isa<kernel::AttendOp>(reductions[1]))
+  if (reductions.size() != 2 || !isa<kernel::DotOp>(reductions[0]) ||
+      !isa<kernel::AttendOp>(reductions[1]))
     return refuse("the kernel's reductions are not a kernel.dot and a kernel.attend");
   Attention found = {cast<kernel::AttendOp>(reductions[1]), cast<kernel::DotOp>(reductions[0])};
   Factors factors = found.dot.getFactors();
@@ -93,12 +102,15 @@ std::optional<Attention> Attention::match(Schedule &s) {
       axes.of(found.attend.getScore()).intersects(features) || !Kernel::reductionsBehind(v).empty())
     return refuse("the score is not a product of a query and a key");
   for (AxisSet group : {features, outputs})
-    if (int64_t count = axes.extent(group).constant().value_or(0); count == 0 || count % 8 != 0 || count > kMaxFeatures)
-      return refuse(fmt::format("cannot prove that {} features are a multiple of 8 up to {}", axes.extent(group), kMaxFeatures));
+    if (int64_t count = axes.extent(group).constant().value_or(0);
+        count == 0 || count % 8 != 0 || count > kMaxFeatures)
+      return refuse(fmt::format("cannot prove that {} features are a multiple of 8 up to {}",
+                                axes.extent(group), kMaxFeatures));
 
   for (kernel::StoreOp store : s.kernel().stores()) {
     bool isOutput = store.getAxes().empty();
-    if (!isOutput && (!Kernel::reductionsBehind(store.getValue()).empty() || !isStoredOnce(s, store)))
+    if (!isOutput &&
+        (!Kernel::reductionsBehind(store.getValue()).empty() || !isStoredOnce(s, store)))
       return refuse("a store needs the scores");
     (isOutput ? found.outputs : found.copies).push_back(store);
   }
@@ -112,16 +124,20 @@ std::optional<Attention> Attention::match(Schedule &s) {
 
 int64_t Attention::sharedBytes(const Schedule &s, const AttentionTiling &t) const {
   constexpr int64_t kPanelFeatures = 64, kPanelRowBytes = 128, kPartPadding = 8;
-  auto featuresOf = [&](const Operand &operand) { return *s.axes().extent(operand.features).constant(); };
+  auto featuresOf = [&](const Operand &operand) {
+    return *s.axes().extent(operand.features).constant();
+  };
   auto rowBytes = [&](const Operand &operand) {
     return llvm::divideCeilSigned(featuresOf(operand), kPanelFeatures) * kPanelRowBytes;
   };
-  int64_t tiles = t.rows() * rowBytes(queries) + int64_t{t.stages} * t.stepKeys() * (rowBytes(keys) + rowBytes(values));
+  int64_t tiles = t.rows() * rowBytes(queries) +
+                  int64_t{t.stages} * t.stepKeys() * (rowBytes(keys) + rowBytes(values));
   int64_t parts = int64_t{t.keyWarps} * t.rows() * (featuresOf(values) + kPartPadding) * 4;
   return std::max(tiles, parts);
 }
 
-std::optional<std::string> Attention::obstacleTo(const Schedule &s, const AttentionTiling &t) const {
+std::optional<std::string> Attention::obstacleTo(const Schedule &s,
+                                                 const AttentionTiling &t) const {
   constexpr int kMaxWarps = 16, kMaxWarpKeys = 256, kMaxCluster = 8;
   if (std::min({t.rowWarps, t.keyWarps, t.warpKeys, t.stages, t.cluster}) < 1)
     return "no parameter may be 0";
@@ -140,7 +156,8 @@ std::optional<std::string> Attention::obstacleTo(const Schedule &s, const Attent
 namespace {
 
 struct TiledAttention : Intrinsic {
-  TiledAttention(const Attention &attention, const AttentionTiling &tiling) : attention(attention), tiling(tiling) {}
+  TiledAttention(const Attention &attention, const AttentionTiling &tiling)
+      : attention(attention), tiling(tiling) {}
   std::string text() const override { return tiling.text(); }
   void lower(KernelBuilder &builder) const override { lowerAttention(builder, attention, tiling); }
 

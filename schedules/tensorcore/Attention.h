@@ -49,6 +49,7 @@ struct Attention {
   void tensorize(Schedule &s, const AttentionTiling &tiling) const;
 };
 
-void lowerAttention(KernelBuilder &builder, const Attention &attention, const AttentionTiling &tiling);
+void lowerAttention(KernelBuilder &builder, const Attention &attention,
+                    const AttentionTiling &tiling);
 
 } // namespace onnxc::schedules

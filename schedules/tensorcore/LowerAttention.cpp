@@ -25,7 +25,9 @@ public:
     SmallVector<Expr> counts = {axes.extent(a.batch), ceilDiv(rows, tiling.rows()), tiling.cluster};
     Expr attending = b.indices.simplify(sym::product(counts)), copying = 0;
     for (kernel::StoreOp store : a.copies)
-      copying = max(copying, ceilDiv(axes.extent(axesOf(store)), kRun * tiling.threads() * tiling.cluster) * tiling.cluster);
+      copying = max(copying,
+                    ceilDiv(axes.extent(axesOf(store)), kRun * tiling.threads() * tiling.cluster) *
+                        tiling.cluster);
     b.setLaunch({attending + copying, 1, 1}, {tiling.threads(), 1, 1});
     if (tiling.cluster > 1)
       b.op.setCluster(ArrayRef<int64_t>{tiling.cluster, 1, 1});
@@ -47,7 +49,9 @@ public:
   }
 
 private:
-  Value number(const Expr &expr) { return b.scalars.cast(b.indices.value(b.indices.simplify(expr)), i32); }
+  Value number(const Expr &expr) {
+    return b.scalars.cast(b.indices.value(b.indices.simplify(expr)), i32);
+  }
   Expr named(const Expr &expr, const Expr &limit) {
     return b.indices.name(b.indices.value(b.indices.simplify(expr)), limit);
   }
@@ -60,11 +64,14 @@ private:
     });
   }
 
-  int64_t featuresOf(const Attention::Operand &operand) const { return *axes.extent(operand.features).constant(); }
+  int64_t featuresOf(const Attention::Operand &operand) const {
+    return *axes.extent(operand.features).constant();
+  }
 
   /// Few rows are spread over many threads.
   int64_t width() const {
-    int64_t results = std::min<int64_t>(b.schedule.typical(rows), tiling.rows()) * featuresOf(a.values);
+    int64_t results =
+        std::min<int64_t>(b.schedule.typical(rows), tiling.rows()) * featuresOf(a.values);
     return std::clamp<int64_t>(std::bit_floor<uint64_t>(results / tiling.threads()), 2, kRun);
   }
 
@@ -72,32 +79,39 @@ private:
     auto isEarly = [&](const Attention::Operand &operand) {
       return operand.load && readsOnlyWeights(b.kernel, kernel::LoadOp(operand.load));
     };
-    return fmt::format("attention::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", featuresOf(a.keys),
-                       featuresOf(a.values), tiling.rowWarps, tiling.keyWarps, tiling.warpKeys, tiling.stages,
-                       tiling.cluster, width(), b.op.getExactSm(), isEarly(a.keys) && isEarly(a.values),
-                       !a.scale.has_value(), kernel::AttendOp(attend).getNanIsZero());
+    return fmt::format("attention::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
+                       featuresOf(a.keys), featuresOf(a.values), tiling.rowWarps, tiling.keyWarps,
+                       tiling.warpKeys, tiling.stages, tiling.cluster, width(), b.op.getExactSm(),
+                       isEarly(a.keys) && isEarly(a.values), !a.scale.has_value(),
+                       kernel::AttendOp(attend).getNanIsZero());
   }
 
   void callAttend(const Expr &firstRow) {
-    Values inputs = {number(firstRow), number(rows), number(keys), b.scalars.real(f32, a.scale.value_or(1))};
+    Values inputs = {number(firstRow), number(rows), number(keys),
+                     b.scalars.real(f32, a.scale.value_or(1))};
     SmallVector<Lambda, 0> lambdas;
     for (const Attention::Operand *operand : {&a.queries, &a.keys, &a.values}) {
       kernel::LoadOp load = operand->load;
-      inputs.append({load ? b.bufferFor(load.getBuffer()) : b.op.getBody()->getArgument(0), number(operand->copied)});
-      lambdas.push_back({{i32, i32}, [this, operand](ValueRange at) { return offsetOf(*operand, at); }});
-      lambdas.push_back({{i32, i32}, [this, operand](ValueRange at) { return compute(*operand, at); }});
+      inputs.append({load ? b.bufferFor(load.getBuffer()) : b.op.getBody()->getArgument(0),
+                     number(operand->copied)});
+      lambdas.push_back(
+          {{i32, i32}, [this, operand](ValueRange at) { return offsetOf(*operand, at); }});
+      lambdas.push_back(
+          {{i32, i32}, [this, operand](ValueRange at) { return compute(*operand, at); }});
     }
     lambdas.push_back({{i32, i32}, [this](ValueRange at) { return biasesAt(at); }});
     lambdas.push_back({{i32, i32, f32, f32}, [this](ValueRange at) { return scoreAt(at); }});
     lambdas.push_back({{i32, i32}, [this](ValueRange at) { return output(at); }});
     lambdas.back().parameters.append(width(), f32);
-    callTemplate(b, "Attention.cuh",
-                 fmt::format("attention::attend<{}, {}>", templateTypeOf(attend.getFactors()), spellShape()),
-                 inputs, {}, lambdas);
+    callTemplate(
+        b, "Attention.cuh",
+        fmt::format("attention::attend<{}, {}>", templateTypeOf(attend.getFactors()), spellShape()),
+        inputs, {}, lambdas);
   }
 
   /// At a row and a run of features, given as a lambda's first two arguments.
-  Evaluator placed(AxisSet rowAxes, AxisSet features, ValueRange at, int64_t run, const Expr &lane) {
+  Evaluator placed(AxisSet rowAxes, AxisSet features, ValueRange at, int64_t run,
+                   const Expr &lane) {
     Evaluator values = inBatch;
     bindPoint(values, rowAxes, b.indices.name(at[0], axes.extent(rowAxes)));
     bindRun(values, features, b.indices.name(at[1], axes.extent(features), run) / run, run, lane);
@@ -116,7 +130,9 @@ private:
     if (!operand.rest)
       return Values(width(), b.scalars.zero(f32));
     Dim lane = b.addDim(width());
-    return placed(operand.rows, operand.features, at, width(), lane.symbol).evaluate(operand.rest).over({lane});
+    return placed(operand.rows, operand.features, at, width(), lane.symbol)
+        .evaluate(operand.rest)
+        .over({lane});
   }
 
   Values biasesAt(ValueRange at) {
@@ -151,7 +167,9 @@ private:
     return {};
   }
 
-  AxisSet axesOf(kernel::StoreOp store) const { return axes.in(store.getOffset()) | axes.loopedBy(store); }
+  AxisSet axesOf(kernel::StoreOp store) const {
+    return axes.in(store.getOffset()) | axes.loopedBy(store);
+  }
 
   void copy(const Expr &block) {
     Dim lane = b.addDim(kRun);
@@ -164,7 +182,12 @@ private:
       // Features are innermost in memory, though those of values are parallel axes.
       AxisSet features = own & (a.keys.features | a.values.features);
       Expr runs = ceilDiv(axes.extent(features), kRun);
-      bindRun(values, features, run % runs, kRun, lane.symbol, bindPoint(values, own - features, run / runs));
+      auto bind = [&](const sym::Cond &valid) {
+        bindRun(values, features, run % runs, kRun, lane.symbol,
+                bindPoint(values, own - features, run / runs, valid));
+      };
+      bind({});
+      bind(values.maskOf(store));
       for (const MemoryAccess &load : b.kernel.loadsBehind(kernel::StoreOp(store).getValue()))
         if (readsOnlyWeights(b.kernel, load.result()))
           values.evaluate(load.result());
@@ -188,7 +211,8 @@ private:
 
 } // namespace
 
-void lowerAttention(KernelBuilder &builder, const Attention &attention, const AttentionTiling &tiling) {
+void lowerAttention(KernelBuilder &builder, const Attention &attention,
+                    const AttentionTiling &tiling) {
   Lowering(builder, attention, tiling).run();
 }
 

@@ -20,8 +20,8 @@ std::string spell(const matmul::Shape &s) {
   return fmt::format("matmul::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, "
                      "matmul::Fill({}), matmul::Fill({}), {}}}",
                      s.rows, s.columns, s.rowBytes, s.taps, s.halo, s.stages, s.split, s.rowGroups,
-                     s.columnGroups, s.depthGroups, s.swapped, s.warpgroups, static_cast<int>(s.left),
-                     static_cast<int>(s.right), s.early);
+                     s.columnGroups, s.depthGroups, s.swapped, s.warpgroups,
+                     static_cast<int>(s.left), static_cast<int>(s.right), s.early);
 }
 
 class Lowering {
@@ -35,7 +35,8 @@ public:
     launch();
     Expr all = product.steps(b.schedule, tiling), share = ceilDiv(all, shape.split);
     Value first = number(rank * share), steps = number(max(min(all - rank * share, share), 0));
-    Lambda left = filler(product.left, /*rewrites=*/false), right = filler(product.right, /*rewrites=*/false);
+    Lambda left = filler(product.left, /*rewrites=*/false),
+           right = filler(product.right, /*rewrites=*/false);
     callTemplate(b, kHeader, fmt::format("matmul::prepare<{}>", spell(shape)),
                  {first, steps, number(rowTile), number(rowTiles)}, {}, {left, right});
 
@@ -52,8 +53,10 @@ public:
     Lambda skippedBy = {{i32}, [&](ValueRange tap) -> Values {
                           return {number(skipOf(b.indices.name(tap[0], shape.taps)))};
                         }};
-    callTemplate(b, kHeader, fmt::format("matmul::multiply<{}, {}>", type, spell(shape)), {first, steps}, {},
-                 {left, right, filler(product.left, /*rewrites=*/true), filler(product.right, /*rewrites=*/true), skippedBy});
+    callTemplate(b, kHeader, fmt::format("matmul::multiply<{}, {}>", type, spell(shape)),
+                 {first, steps}, {},
+                 {left, right, filler(product.left, /*rewrites=*/true),
+                  filler(product.right, /*rewrites=*/true), skippedBy});
     if (isUnrolled)
       return finish(output, pass, 0, isOwn);
     b.repeat(sym::ceilDiv(passes, pass.extent), {}, [&](const Expr &round, ValueRange) {
@@ -65,13 +68,16 @@ public:
   }
 
 private:
-  Value number(const Expr &expr) { return b.scalars.cast(b.indices.value(b.indices.simplify(expr)), i32); }
+  Value number(const Expr &expr) {
+    return b.scalars.cast(b.indices.value(b.indices.simplify(expr)), i32);
+  }
 
   /// Blocks with the same rows are neighbours, so the left factor leaves memory once.
   void launch() {
     rowTiles = b.indices.simplify(ceilDiv(product.rowsToCover(b.schedule, tiling), shape.rows));
     SmallVector<Expr> counts = {axes.extent(product.batch), rowTiles,
-                                ceilDiv(axes.extent(product.right.axes), shape.columns), shape.split};
+                                ceilDiv(axes.extent(product.right.axes), shape.columns),
+                                shape.split};
     b.setLaunch({sym::product(counts), 1, 1}, {shape.threads(), 1, 1});
     if (shape.split > 1)
       b.op.setCluster(ArrayRef<int64_t>{shape.split, 1, 1});
@@ -82,7 +88,8 @@ private:
     SmallVector<Expr> place = delinearize(b.id(LaunchUnit::BlockX), counts);
     // As names of their own, they have ranges that the analyzer need not derive.
     for (auto [position, count] : llvm::zip(place, counts))
-      position = count.is(1) ? 0 : b.indices.name(b.indices.value(b.indices.simplify(position)), count);
+      position =
+          count.is(1) ? 0 : b.indices.name(b.indices.value(b.indices.simplify(position)), count);
     bindPoint(inBatch, product.batch, place[0]);
     rowTile = place[1], columnTile = place[2], rank = place[3];
   }
@@ -104,7 +111,8 @@ private:
     else
       bindPoint(values, product.right.axes, columnTile * shape.columns + row);
     if (tiling.window)
-      values.bind(product.window->tap, isLeft ? product.window->firstTap() : b.indices.name(arguments[4], shape.taps));
+      values.bind(product.window->tap,
+                  isLeft ? product.window->firstTap() : b.indices.name(arguments[4], shape.taps));
     AxisSet terms = product.steppedTerms(tiling);
     if (b.indices.canProve(eq(axes.extent(terms.members().back()) % tiling.depth, 0)))
       return bindRun(values, terms, step, tiling.depth, pack * width + lane);
@@ -138,14 +146,16 @@ private:
     Dim lane = b.addDim(kPackBytes / product.elementBytes());
     sym::Cond exists = bindPack(values, &factor == &product.left, arguments, lane.symbol);
     if (kernel::LoadOp load = factor.load) {
-      Values copied = callTemplate(b, kHeader, fmt::format("matmul::readPack<{}>", type == "tf32" ? "f32" : type),
-                                   arguments[1], SmallVector<Type>(lane.extent, f32));
+      Values copied = callTemplate(
+          b, kHeader, fmt::format("matmul::readPack<{}>", type == "tf32" ? "f32" : type),
+          arguments[1], SmallVector<Type>(lane.extent, f32));
       values.set(load, {{lane}, {copied.begin(), copied.end()}});
     }
     Values inputs = {arguments[1]};
     for (auto [position, value] : llvm::enumerate(values.evaluate(factor.value).over({lane}))) {
       sym::Cond here = exists.substitute({{lane.symbol.name(), static_cast<int64_t>(position)}});
-      inputs.push_back(b.scalars.select(b.indices.mask(b.indices.simplify(here)), value, b.scalars.zero(f32)));
+      inputs.push_back(
+          b.scalars.select(b.indices.mask(b.indices.simplify(here)), value, b.scalars.zero(f32)));
     }
     callTemplate(b, kHeader, fmt::format("matmul::writePack<{}>", type), inputs);
   }
@@ -165,7 +175,8 @@ private:
   }
 
   void bindColumns(Evaluator &values) {
-    bindRun(values, product.right.axes, columnTile * (shape.columns / lane.extent) + ownRun, lane.extent, lane.symbol);
+    bindRun(values, product.right.axes, columnTile * (shape.columns / lane.extent) + ownRun,
+            lane.extent, lane.symbol);
   }
 
   sym::Cond bindRows(Evaluator &values, const Expr &pass) {
@@ -179,13 +190,15 @@ private:
   }
 
   Values storedValues() const {
-    return llvm::map_to_vector(b.kernel.stores(), [](kernel::StoreOp store) { return store.getValue(); });
+    return llvm::map_to_vector(b.kernel.stores(),
+                               [](kernel::StoreOp store) { return store.getValue(); });
   }
 
   void loadEarly(Evaluator &values, bool onlyWeights) {
     for (Operation *op : Kernel::cone(storedValues(), [&](Operation *op) { return op == dot; })) {
       auto load = dyn_cast<kernel::LoadOp>(op);
-      if (!load || values.has(load) || !load.getSubscripts().empty() || !values.bound().contains(axes.of(op)) ||
+      if (!load || values.has(load) || !load.getSubscripts().empty() ||
+          !values.bound().contains(axes.of(op)) ||
           (onlyWeights && !readsOnlyWeights(b.kernel, load)))
         continue;
       int64_t bytes = graph::byteWidth(load.getBuffer().getType().getElementType());
@@ -203,8 +216,9 @@ private:
     std::vector<Values> rows;
     for (int64_t each = 0; each < pass.extent; ++each) {
       Expr row = min((done + each) * rowsPerPass + ownRow, shape.ownRows() - 1);
-      rows.push_back(callTemplate(b, kHeader, fmt::format("matmul::sumsAt<{}, {}>", spell(shape), lane.extent),
-                                  {number(row), number(ownRun * lane.extent)}, SmallVector<Type>(lane.extent, f32)));
+      rows.push_back(callTemplate(
+          b, kHeader, fmt::format("matmul::sumsAt<{}, {}>", spell(shape), lane.extent),
+          {number(row), number(ownRun * lane.extent)}, SmallVector<Type>(lane.extent, f32)));
     }
     for (const Point &point : pointsOf(sums.dims))
       sums.values.push_back(rows[point[pass]][point[lane]]);

@@ -18,7 +18,9 @@ bool loadsPacks(Schedule &s, kernel::LoadOp load, Factors factors, AxisSet axes)
   if (!load || !load.getSubscripts().empty() || axes.empty())
     return false;
   Type element = load.getBuffer().getType().getElementType();
-  if (!(factors == Factors::F16 ? element.isF16() : factors == Factors::BF16 ? element.isBF16() : element.isF32()))
+  if (!(factors == Factors::F16    ? element.isF16()
+        : factors == Factors::BF16 ? element.isBF16()
+                                   : element.isF32()))
     return false;
   int64_t width = kPackBytes / graph::byteWidth(element);
   const sym::Expr &axis = s.axes().symbol(axes.members().back());
@@ -30,7 +32,8 @@ bool loadsPacks(Schedule &s, kernel::LoadOp load, Factors factors, AxisSet axes)
   sym::Analyzer facts = s.facts().analyzer();
   facts.assumeIndex(lane, width);
   return facts.canProve(eq(load.getOffset().substitute({{axis.name(), 0}}) % width, 0)) &&
-         !facts.simplify(load.getMask().substitute({{axis.name(), pack * width + lane}})).uses(lane.name());
+         !facts.simplify(load.getMask().substitute({{axis.name(), pack * width + lane}}))
+              .uses(lane.name());
 }
 
 bool readsOnlyWeights(const Kernel &kernel, Value value) {
@@ -38,10 +41,12 @@ bool readsOnlyWeights(const Kernel &kernel, Value value) {
 }
 
 static SmallVector<sym::Expr> extentsOf(Evaluator &values, AxisSet axes) {
-  return llvm::map_to_vector(axes.members(), [&](unsigned axis) { return values.axes().extent(axis); });
+  return llvm::map_to_vector(axes.members(),
+                             [&](unsigned axis) { return values.axes().extent(axis); });
 }
 
-sym::Cond bindPoint(Evaluator &values, AxisSet axes, const sym::Expr &point, const sym::Cond &valid, int64_t extra) {
+sym::Cond bindPoint(Evaluator &values, AxisSet axes, const sym::Expr &point, const sym::Cond &valid,
+                    int64_t extra) {
   SmallVector<sym::Expr> extents = extentsOf(values, axes);
   if (extra != 0)
     extents.back() = extents.back() + extra;
@@ -78,7 +83,8 @@ bool parseParameters(Schedule &s, ArrayRef<std::string> words, ArrayRef<Paramete
   std::set<std::string_view> given;
   for (StringRef word : words) {
     auto [name, number] = word.split('=');
-    const Parameter *found = llvm::find_if(parameters, [&](const Parameter &p) { return name == StringRef(p.name); });
+    const Parameter *found =
+        llvm::find_if(parameters, [&](const Parameter &p) { return name == StringRef(p.name); });
     if (found == parameters.end())
       return s.fail("`{}` is no parameter; they are {}", name.str(),
                     fmt::join(llvm::map_range(parameters, std::mem_fn(&Parameter::name)), ", "));

@@ -31,8 +31,9 @@ struct Lambda {
   std::function<KernelBuilder::Values(mlir::ValueRange)> body;
 };
 
-KernelBuilder::Values callTemplate(KernelBuilder &b, llvm::StringRef header, const std::string &callee,
-                                   mlir::ValueRange inputs, mlir::TypeRange results = {},
+KernelBuilder::Values callTemplate(KernelBuilder &b, llvm::StringRef header,
+                                   const std::string &callee, mlir::ValueRange inputs,
+                                   mlir::TypeRange results = {},
                                    llvm::ArrayRef<Lambda> lambdas = {});
 
 /// The words after a template's name, each `name=number`.
@@ -41,7 +42,8 @@ struct Parameter {
   int *value;
 };
 /// Each must be given. Fails the schedule otherwise.
-bool parseParameters(Schedule &s, llvm::ArrayRef<std::string> words, llvm::ArrayRef<Parameter> parameters);
+bool parseParameters(Schedule &s, llvm::ArrayRef<std::string> words,
+                     llvm::ArrayRef<Parameter> parameters);
 std::string printParameters(llvm::ArrayRef<Parameter> parameters);
 
 } // namespace onnxc::schedules

@@ -8,10 +8,14 @@ namespace onnxc::schedules {
 using matmul::Fill;
 
 static SmallVector<Parameter> parametersOf(Tiling &t) {
-  return {{"rows", &t.rows},           {"columns", &t.columns},
-          {"depth", &t.depth},         {"stages", &t.stages},
-          {"split", &t.split},         {"row-groups", &t.rowGroups},
-          {"column-groups", &t.columnGroups}, {"depth-groups", &t.depthGroups},
+  return {{"rows", &t.rows},
+          {"columns", &t.columns},
+          {"depth", &t.depth},
+          {"stages", &t.stages},
+          {"split", &t.split},
+          {"row-groups", &t.rowGroups},
+          {"column-groups", &t.columnGroups},
+          {"depth-groups", &t.depthGroups},
           {"window", &t.window}};
 }
 
@@ -49,18 +53,24 @@ static std::optional<Product::Window> findWindow(Schedule &s, const Product &pro
   const sym::Expr &t = s.axes().symbol(tap), &p = s.axes().symbol(row);
   kernel::LoadOp load = product.left.load;
   auto strideOf = [&](const sym::Expr &axis) {
-    return (load.getOffset().substitute({{axis.name(), axis + 1}}) - load.getOffset()).constant().value_or(0);
+    return (load.getOffset().substitute({{axis.name(), axis + 1}}) - load.getOffset())
+        .constant()
+        .value_or(0);
   };
   if (strideOf(p) <= 0)
     return std::nullopt;
-  Product::Window window = {tap, s.axes().extent(tap).constant().value_or(0), strideOf(t) / strideOf(p)};
+  Product::Window window = {tap, s.axes().extent(tap).constant().value_or(0),
+                            strideOf(t) / strideOf(p)};
   if (window.taps < 2 || window.taps > kMaxTaps || window.shift == 0 || window.halo() > kMaxHalo)
     return std::nullopt;
-  sym::Substitution slid = {{p.name(), p + (t - window.firstTap()) * window.shift}, {t.name(), window.firstTap()}};
-  if (load.getOffset().substitute(slid) != load.getOffset() || load.getMask().substitute(slid) != load.getMask())
+  sym::Substitution slid = {{p.name(), p + (t - window.firstTap()) * window.shift},
+                            {t.name(), window.firstTap()}};
+  if (load.getOffset().substitute(slid) != load.getOffset() ||
+      load.getMask().substitute(slid) != load.getMask())
     return std::nullopt;
   // With fewer rows than the shift, the tile would have rows that no tap reads, and no mask guards.
-  if (std::abs(window.shift) > 1 && !s.facts().expect(s.axes().extent(row) >= std::abs(window.shift)))
+  if (std::abs(window.shift) > 1 &&
+      !s.facts().expect(s.axes().extent(row) >= std::abs(window.shift)))
     return std::nullopt;
   return window;
 }
@@ -78,7 +88,8 @@ std::optional<Product> Product::match(Schedule &s) {
     return std::nullopt;
   AxisSet terms = s.axes().loopedBy(dot);
   if (terms.empty() || terms != s.axes().inner() ||
-      llvm::any_of(s.kernel().stores(), [](kernel::StoreOp store) { return !store.getAxes().empty(); }))
+      llvm::any_of(s.kernel().stores(),
+                   [](kernel::StoreOp store) { return !store.getAxes().empty(); }))
     return refuse("the kernel has loops besides the product's");
 
   Product product = {dot, describeFactor(s, dot, dot.getLhs(), dot.getRhs()),
@@ -90,11 +101,14 @@ std::optional<Product> Product::match(Schedule &s) {
     std::swap(product.left, product.right);
   product.batch = s.axes().parallel() - product.left.axes - product.right.axes;
   product.window = findWindow(s, product);
-  product.isEarly = s.target().hasDependentLaunch() && readsOnlyWeights(s.kernel(), product.right.value);
+  product.isEarly =
+      s.target().hasDependentLaunch() && readsOnlyWeights(s.kernel(), product.right.value);
   return product;
 }
 
-int Product::elementBytes() const { return kernel::DotOp(dot).getFactors() == Factors::TF32 ? 4 : 2; }
+int Product::elementBytes() const {
+  return kernel::DotOp(dot).getFactors() == Factors::TF32 ? 4 : 2;
+}
 
 AxisSet Product::steppedTerms(const Tiling &tiling) const {
   return tiling.window ? terms - AxisSet::of(window->tap) : terms;
@@ -130,17 +144,21 @@ matmul::Shape Product::shapeFor(const Schedule &s, const Tiling &t) const {
 }
 
 std::optional<std::string> Product::obstacleTo(const Schedule &s, const Tiling &t) const {
-  constexpr int kMaxGroups = 4, kMaxSplit = 8, kMaxWidth = 256, kMaxSums = 256 * 128, kMaxStages = 32;
-  if (std::min({t.rows, t.columns, t.depth, t.stages, t.split, t.rowGroups, t.columnGroups, t.depthGroups}) < 1)
+  constexpr int kMaxGroups = 4, kMaxSplit = 8, kMaxWidth = 256, kMaxSums = 256 * 128,
+                kMaxStages = 32;
+  if (std::min({t.rows, t.columns, t.depth, t.stages, t.split, t.rowGroups, t.columnGroups,
+                t.depthGroups}) < 1)
     return "only `window` may be 0";
   if (t.window > (window ? 1 : 0))
     return window ? "`window` is 0 or 1" : "the left factor is not read through a sliding window";
   if (int64_t groups = int64_t{t.rowGroups} * t.columnGroups * t.depthGroups; groups > kMaxGroups)
     return fmt::format("{} warpgroups are more than {}", groups, kMaxGroups);
   matmul::Shape shape = shapeFor(s, t);
-  if (!llvm::is_contained({32, 64, 128}, shape.rowBytes) || shape.rowBytes % (32 * t.depthGroups) != 0)
+  if (!llvm::is_contained({32, 64, 128}, shape.rowBytes) ||
+      shape.rowBytes % (32 * t.depthGroups) != 0)
     return "a step must be 32, 64 or 128 bytes deep, and a multiple of 32 for each depth group";
-  if (t.rows % (16 * t.rowGroups) != 0 || t.columns % ((shape.swapped ? 64 : 16) * t.columnGroups) != 0)
+  if (t.rows % (16 * t.rowGroups) != 0 ||
+      t.columns % ((shape.swapped ? 64 : 16) * t.columnGroups) != 0)
     return "a warpgroup's rows and columns must be multiples of 16, and one of them of 64";
   if ((shape.swapped ? t.rows / t.rowGroups : t.columns / t.columnGroups) > kMaxWidth ||
       t.rows * t.columns * t.depthGroups > std::min(kMaxSums, shape.threads() * 128))
@@ -148,7 +166,8 @@ std::optional<std::string> Product::obstacleTo(const Schedule &s, const Tiling &
   if (t.split > (s.target().hasClusters() ? kMaxSplit : 1))
     return fmt::format("{} has no clusters of {} blocks", s.target().name, t.split);
   if (t.stages > kMaxStages || (t.stages == 1 && !s.facts().canProve(steps(s, t) <= t.split)))
-    return fmt::format("there must be 2 to {} stages, unless a block has only one step", kMaxStages);
+    return fmt::format("there must be 2 to {} stages, unless a block has only one step",
+                       kMaxStages);
   if (shape.sharedBytes() > s.target().sharedBytesPerBlock)
     return fmt::format("{} bytes of shared memory are more than {}'s {}", shape.sharedBytes(),
                        s.target().name, s.target().sharedBytesPerBlock);

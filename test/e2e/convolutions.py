@@ -29,7 +29,11 @@ class Convolution:
         def values(*shape):
             return rng.standard_normal(shape).astype(np.float32).astype(dtype)
 
-        rank, transposed, groups = pick(1, 2, 2, 3), pick(False, False, True), pick(1, 1, 1, 2, 3, 8)
+        rank, transposed, groups = (
+            pick(1, 2, 2, 3),
+            pick(False, False, True),
+            pick(1, 1, 1, 2, 3, 8),
+        )
         channels = (1, 1, 2, 8) if groups > 2 else (1, 3, 8, 16, 24, 64)
         inputs, outputs = pick(*channels), pick(*channels)
         kernel = [pick(1, 1, 2, 3, 3, 5 if rank < 3 else 2) for _ in range(rank)]
@@ -47,7 +51,9 @@ class Convolution:
             attributes["output_padding"] = [int(rng.integers(stride)) for stride in strides]
         sizes = rng.integers(1, [70, 18, 8][rank - 1], rank)
         x = values(pick(1, 1, 2, 3, pick(0, 5)), groups * inputs, *sizes)
-        w = values(*((groups * inputs, outputs) if transposed else (groups * outputs, inputs)), *kernel)
+        w = values(
+            *((groups * inputs, outputs) if transposed else (groups * outputs, inputs)), *kernel
+        )
         conv = cls(transposed, x, w, pick(None, values(groups * outputs)), attributes)
         if transposed and attributes["auto_pad"] != "VALID" and pick(False, False, True):
             attributes.pop("pads", None)
@@ -66,7 +72,9 @@ class Convolution:
             full = (size - 1) * stride + reach + extra[axis]
             if "output_shape" in a or a["auto_pad"].startswith("SAME"):
                 if self.transposed:
-                    total = full - (a["output_shape"][axis] if "output_shape" in a else size * stride)
+                    total = full - (
+                        a["output_shape"][axis] if "output_shape" in a else size * stride
+                    )
                 else:
                     total = max((-(-size // stride) - 1) * stride + reach - size, 0)
                 low = max(total // 2 if a["auto_pad"] == "SAME_UPPER" else total - total // 2, 0)
@@ -78,7 +86,9 @@ class Convolution:
         """In float64, one tap at a time."""
         sizes, lows = self.geometry()
         groups, batch = self.attributes["group"], len(self.x)
-        x = self.x.astype(np.float64).reshape(batch, groups, self.x.shape[1] // groups, *self.x.shape[2:])
+        x = self.x.astype(np.float64).reshape(
+            batch, groups, self.x.shape[1] // groups, *self.x.shape[2:]
+        )
         w = self.w.astype(np.float64).reshape(groups, -1, *self.w.shape[1:])
         w = w.swapaxes(1, 2) if self.transposed else w
         y = np.zeros((batch, groups, w.shape[1], *sizes))
@@ -96,4 +106,8 @@ class Convolution:
             products = np.einsum("ngc...,gkc->ngk...", x[(..., *np.ix_(*read))], w[(..., *tap)])
             y[(..., *np.ix_(*written))] += products
         y = y.reshape(batch, groups * w.shape[1], *sizes)
-        return y if self.bias is None else y + self.bias.astype(np.float64).reshape(-1, *[1] * len(sizes))
+        return (
+            y
+            if self.bias is None
+            else y + self.bias.astype(np.float64).reshape(-1, *[1] * len(sizes))
+        )

@@ -86,7 +86,9 @@ class RandomGraph:
         return self.pick(*x.fixed_axes()) if x.fixed_axes() else None
 
     def make_unary(self, x):
-        op = self.pick("Relu", "Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Gelu", "LeakyRelu", "HardSwish")
+        op = self.pick(
+            "Relu", "Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Gelu", "LeakyRelu", "HardSwish"
+        )
         return self.add(x.shape, op, x.name)
 
     def make_binary(self, x):
@@ -99,7 +101,11 @@ class RandomGraph:
 
     def make_transpose(self, x):
         perm = self.rng.permutation(len(x.shape)).tolist()
-        return self.add([x.shape[axis] for axis in perm], "Transpose", x.name, perm=perm) if perm else None
+        return (
+            self.add([x.shape[axis] for axis in perm], "Transpose", x.name, perm=perm)
+            if perm
+            else None
+        )
 
     def make_reshape(self, x):
         axis, shape = self.fixed_axis(x), list(x.shape)
@@ -112,7 +118,12 @@ class RandomGraph:
         before = self.graph.node("Shape", x.name, end=axis)
         after = self.graph.node("Shape", x.name, start=axis + count)
         shape[axis : axis + count] = middle
-        return self.add(shape, "Reshape", x.name, self.graph.node("Concat", before, np.array(middle), after, axis=0))
+        return self.add(
+            shape,
+            "Reshape",
+            x.name,
+            self.graph.node("Concat", before, np.array(middle), after, axis=0),
+        )
 
     def make_slice(self, x):
         if (axis := self.fixed_axis(x)) is None:
@@ -180,7 +191,12 @@ class RandomGraph:
             return None
         columns, batch = self.pick(*SIZES), self.pick([], [], x.shape[:-2])
         scale = largest(x.shape[-1:]) ** -0.5
-        return self.add([*x.shape[:-1], columns], "MatMul", x.name, self.operand([*batch, x.shape[-1], columns], scale))
+        return self.add(
+            [*x.shape[:-1], columns],
+            "MatMul",
+            x.name,
+            self.operand([*batch, x.shape[-1], columns], scale),
+        )
 
     def make_attention(self, x):
         if len(x.shape) < 3 or x.shape[-1] not in (8, 16, 24, 64):
@@ -199,7 +215,11 @@ class RandomGraph:
         kernel = [self.pick(1, 3) for _ in x.shape[2:]]
         strides = [1 if size in DYNAMIC else self.pick(1, 1, 2) for size in x.shape[2:]]
         sizes = [n if s == 1 else (n + 1) // 2 for n, s in zip(x.shape[2:], strides, strict=True)]
-        return {"kernel_shape": kernel, "strides": strides, "pads": [k // 2 for k in kernel] * 2}, sizes
+        return {
+            "kernel_shape": kernel,
+            "strides": strides,
+            "pads": [k // 2 for k in kernel] * 2,
+        }, sizes
 
     def make_conv(self, x):
         if len(x.shape) < 3 or 1 not in x.fixed_axes():
@@ -209,14 +229,26 @@ class RandomGraph:
         channels = groups if groups > 1 else self.pick(*SIZES)
         shape = [channels, x.shape[1] // groups, *attributes["kernel_shape"]]
         weights = [self.normal(shape, np.prod(shape[1:]) ** -0.5), self.normal([channels])]
-        y = self.add([x.shape[0], channels, *sizes], "Conv", x.name, *weights[: self.pick(1, 2)], group=groups, **attributes)
+        y = self.add(
+            [x.shape[0], channels, *sizes],
+            "Conv",
+            x.name,
+            *weights[: self.pick(1, 2)],
+            group=groups,
+            **attributes,
+        )
         if self.rng.random() < 0.7:
             return y
-        statistics = [*(self.normal([channels]) for _ in range(3)), np.abs(self.normal([channels])) + 0.5]
+        statistics = [
+            *(self.normal([channels]) for _ in range(3)),
+            np.abs(self.normal([channels])) + 0.5,
+        ]
         return self.add(y.shape, "BatchNormalization", y.name, *statistics)
 
     def make_pool(self, x):
         if len(x.shape) < 3:
             return None
         attributes, sizes = self.window(x)
-        return self.add([*x.shape[:2], *sizes], self.pick("MaxPool", "AveragePool"), x.name, **attributes)
+        return self.add(
+            [*x.shape[:2], *sizes], self.pick("MaxPool", "AveragePool"), x.name, **attributes
+        )

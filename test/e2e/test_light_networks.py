@@ -39,20 +39,29 @@ def with_seeded_weights(model):
         is_reshaped_matrix = user.op_type == "Gemm" and len(shape) > 2
         weight = draw_weight(rng, shape[-2:] if is_reshaped_matrix else shape, user, position)
         graph.initializer.append(numpy_helper.from_array(weight.reshape(shape), node.output[0]))
-        graph.input.append(helper.make_tensor_value_info(node.output[0], onnx.TensorProto.FLOAT, weight.reshape(shape).shape))
+        graph.input.append(
+            helper.make_tensor_value_info(
+                node.output[0], onnx.TensorProto.FLOAT, weight.reshape(shape).shape
+            )
+        )
         graph.node.remove(node)
     if graph.node[-1].op_type == "Softmax":
-        graph.node[-1].CopyFrom(helper.make_node("Identity", graph.node[-1].input, graph.node[-1].output))
+        graph.node[-1].CopyFrom(
+            helper.make_node("Identity", graph.node[-1].input, graph.node[-1].output)
+        )
     return model
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_compiles_for_sm_90(name, tmp_path):
-    assert compile_model(FOLDER / f"light_{name}.onnx", tmp_path / "m.bin", "--target", "sm_90").exists()
+    assert compile_model(
+        FOLDER / f"light_{name}.onnx", tmp_path / "m.bin", "--target", "sm_90"
+    ).exists()
 
 
 @pytest.mark.parametrize(
-    "name", [name if name in SMALL else pytest.param(name, marks=pytest.mark.large) for name in NAMES]
+    "name",
+    [name if name in SMALL else pytest.param(name, marks=pytest.mark.large) for name in NAMES],
 )
 def test_logits_match(name, target, tmp_path):
     model = with_seeded_weights(onnx.load(FOLDER / f"light_{name}.onnx"))

@@ -7,7 +7,12 @@ from random_graphs import RandomGraph
 from support import F16, GENERATED, check_folder, folder_with_reference
 
 SEEDS = range(*map(int, os.environ.get("ONNXC_RANDOM_GRAPHS", "0:200").split(":")))
-VARIANTS = [([], 1e-4), (GENERATED, 1e-4), ([*F16, "--prefer-libraries"], 2e-2), ([*F16, *GENERATED], 2e-2)]
+VARIANTS = [
+    ([], 1e-4),
+    (GENERATED, 1e-4),
+    ([*F16, "--prefer-libraries"], 2e-2),
+    ([*F16, *GENERATED], 2e-2),
+]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -109,7 +109,12 @@ class Benchmark:
         command = [self.options.onnxc, folder / "model.onnx", "-o", binary, *target, *flags]
         stem = self.options.out / f"{row.model}.{row.variant}"
         if "--tune" in flags:
-            command += ["--gpu-lock", self.options.gpu_lock, "--timing-cache", f"{stem}.timings.json"]
+            command += [
+                "--gpu-lock",
+                self.options.gpu_lock,
+                "--timing-cache",
+                f"{stem}.timings.json",
+            ]
         started = time.monotonic()
         processes.run("compile", command, self.deadline, log=Path(f"{stem}.log"))
         row.compile_s = time.monotonic() - started

@@ -46,7 +46,9 @@ def stage(build: Path, folder: Path) -> None:
         subprocess.run(["llvm-strip", "--strip-unneeded", source, "-o", folder / name], check=True)
     for name in SOURCES:
         if (ROOT / name).is_dir():
-            shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(
+                ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
+            )
         else:
             shutil.copy(ROOT / name, folder)
 

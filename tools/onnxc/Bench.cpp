@@ -34,7 +34,8 @@ Latency measureLatency(Session &session, double seconds) {
 double millisecondsOf(llvm::function_ref<void()> work) {
   auto start = std::chrono::steady_clock::now();
   work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
 }
 
 } // namespace

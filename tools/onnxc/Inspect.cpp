@@ -99,8 +99,8 @@ private:
     std::vector<std::vector<std::string>> rows;
     for (const auto &tensor : tensors)
       rows.push_back(
-          {fmt::format("{:?}", tensor->name),
-           fmt::format("{}[{}]", format::nameOf(tensor->type), fmt::join(tensor->dim_names, ", "))});
+          {fmt::format("{:?}", tensor->name), fmt::format("{}[{}]", format::nameOf(tensor->type),
+                                                          fmt::join(tensor->dim_names, ", "))});
     printTable(rows);
   }
 

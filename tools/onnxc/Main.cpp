@@ -56,6 +56,8 @@ void addCompileFlags(CLI::App &app, CompileCommand &command) {
       ->check([](const std::string &value) {
         return llvm::is_contained(value, '=') ? "" : "expected INPUT=FILE";
       });
+  addRepeated(app, "--alias", options.aliases, "OUTPUT=INPUT",
+              "Append to an input in place, as to a decoder's cache: 'present.*=past.*'");
   addRepeated(app, "--disable", options.disable, "PATH",
               "Switch off all, cudnn, cublas, or a path such as cudnn.conv:rank=3,sm=75");
   app.add_flag("--prefer-libraries", options.preferLibraries,
@@ -66,15 +68,19 @@ void addCompileFlags(CLI::App &app, CompileCommand &command) {
       ->type_name("BYTES");
   app.add_option("--schedule", options.schedule, "An edited copy of what --emit schedule prints")
       ->type_name("FILE");
-  CLI::Option *tune = app.add_flag("--tune", options.tune, "Time the ways to make each call on this GPU");
-  app.add_option("--tune-budget", options.tuneSeconds, "About the longest to tune for. Default: 300")
+  CLI::Option *tune =
+      app.add_flag("--tune", options.tune, "Time the ways to make each call on this GPU");
+  app.add_option("--tune-budget", options.tuneSeconds,
+                 "About the longest to tune for. Default: 300")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.0, 1e6).description(""))
       ->needs(tune);
-  app.add_option("--gpu-lock", options.gpuLock, "A file to hold with flock while timing, to share the GPU")
+  app.add_option("--gpu-lock", options.gpuLock,
+                 "A file to hold with flock while timing, to share the GPU")
       ->type_name("FILE")
       ->needs(tune);
-  app.add_option("--timing-cache", options.timingCache, "Keeps what --tune finds, and is used without it too")
+  app.add_option("--timing-cache", options.timingCache,
+                 "Keeps what --tune finds, and is used without it too")
       ->type_name("FILE");
   app.add_option("-j,--threads", options.threads, "Default: one a core")->type_name("N");
   app.add_flag("-q,--quiet", command.quiet, "Print only warnings and errors");
@@ -166,7 +172,8 @@ public:
     define(add("verify", "Compare its results with an ONNX test folder's", verify), verify);
     define(add("bench", "Time it, on the given inputs or on random ones", bench), bench);
     define(add("inspect", "List its inputs, outputs and calls", inspect), inspect);
-    addCompileFlags(add("explain", "Say how each ONNX node is compiled, and why", explain), explain);
+    addCompileFlags(add("explain", "Say how each ONNX node is compiled, and why", explain),
+                    explain);
     app.footer([&] { return app.get_subcommand("compile")->help("onnxc") + "\n" + kExamples; });
   }
 
@@ -186,7 +193,8 @@ public:
   }
 
 private:
-  template <typename Command> CLI::App &add(const char *name, const char *help, Command &command) {
+  template <typename Command>
+  CLI::App &add(const char *name, const char *help, Command &command) {
     actions[name] = [&] { return command.execute(); };
     return *app.add_subcommand(name, help);
   }
@@ -208,7 +216,8 @@ private:
       throw CLI::CallForHelp();
     if (!llvm::all_of(word, llvm::isAlpha) || llvm::sys::fs::exists(word))
       return;
-    std::string hint = suggest(word, llvm::to_vector_of<std::string>(llvm::make_first_range(actions)));
+    std::string hint =
+        suggest(word, llvm::to_vector_of<std::string>(llvm::make_first_range(actions)));
     if (!hint.empty())
       throw CLI::ValidationError(fmt::format("there is no command or file {:?}{}", word, hint));
   }
@@ -230,7 +239,8 @@ private:
                : error.what();
   }
 
-  CLI::App app{"Compiles an ONNX model into one file for NVIDIA GPUs, and runs that file.", "onnxc"};
+  CLI::App app{"Compiles an ONNX model into one file for NVIDIA GPUs, and runs that file.",
+               "onnxc"};
   std::map<std::string, std::function<ExitStatus()>> actions;
   CompileCommand compile, explain{.stage = Stage::Explanation};
   RunCommand run;

@@ -11,8 +11,8 @@ static void check(onnxc_status status) {
 
 Session::Session(const ModelChoice &choice) {
   onnxc_model *loaded = nullptr;
-  check(onnxc_model_load(choice.path.c_str(), choice.device.value_or(ONNXC_DEFAULT_DEVICE),
-                         &loaded));
+  check(
+      onnxc_model_load(choice.path.c_str(), choice.device.value_or(ONNXC_DEFAULT_DEVICE), &loaded));
   model.reset(loaded);
   onnxc_context *created = nullptr;
   check(onnxc_context_create(loaded, &created));
@@ -22,8 +22,8 @@ Session::Session(const ModelChoice &choice) {
 Session::~Session() { release(); }
 
 void Session::release() {
-  for (const onnxc_tensor &tensor : llvm::concat<onnxc_tensor>(in, out))
-    onnxc_free(model.get(), tensor.data);
+  for (void *data : std::exchange(allocations, {}))
+    onnxc_free(model.get(), data);
   in.clear();
   out.clear();
 }
@@ -64,15 +64,42 @@ void Session::bind(std::span<const Tensor> tensors) {
   }
   check(onnxc_output_shapes(model.get(), in.data(), in.size(), extents.data(), extents.size()));
 
-  for (auto [tensor, device] : llvm::zip_equal(tensors, in)) {
-    check(onnxc_allocate(model.get(), tensor.bytes.size(), &device.data));
-    if (!tensor.bytes.empty())
-      check(onnxc_copy_to_device(model.get(), device.data, tensor.bytes.data(),
-                                 tensor.bytes.size()));
-  }
   for (auto [shape, device] : llvm::zip_equal(outputShapes, out))
-    check(onnxc_allocate(model.get(), Tensor::bytesFor(ElementType::of(device.dtype), shape),
-                         &device.data));
+    device.data = allocate(Tensor::bytesFor(ElementType::of(device.dtype), shape));
+  inputStrides.assign(tensors.size(), {});
+  for (auto [index, tensor, device] : llvm::enumerate(tensors, in)) {
+    if (inputs()[index].shared_with >= 0) {
+      uploadIntoOutput(index, tensor);
+    } else if (!tensor.bytes.empty()) {
+      device.data = allocate(tensor.bytes.size());
+      check(
+          onnxc_copy_to_device(model.get(), device.data, tensor.bytes.data(), tensor.bytes.size()));
+    }
+  }
+}
+
+void *Session::allocate(size_t bytes) {
+  check(onnxc_allocate(model.get(), bytes, &allocations.emplace_back()));
+  return allocations.back();
+}
+
+void Session::uploadIntoOutput(size_t input, const Tensor &tensor) {
+  const onnxc_tensor_info &declared = inputs()[input];
+  const Shape &room = outputShapes[declared.shared_with];
+  Shape &strides = inputStrides[input] = Shape(room.size());
+  std::exclusive_scan(room.rbegin(), room.rend(), strides.rbegin(), int64_t{1}, std::multiplies());
+  in[input].strides = strides.data();
+  in[input].data = out[declared.shared_with].data;
+
+  Tensor whole = Tensor::zeros(*tensor.type, room);
+  size_t rows =
+      std::reduce(room.begin(), room.begin() + declared.shared_axis, int64_t{1}, std::multiplies());
+  for (size_t row = 0; row < rows; ++row)
+    std::copy_n(tensor.bytes.data() + tensor.bytes.size() / rows * row, tensor.bytes.size() / rows,
+                whole.bytes.data() + whole.bytes.size() / rows * row);
+  if (!whole.bytes.empty())
+    check(
+        onnxc_copy_to_device(model.get(), in[input].data, whole.bytes.data(), whole.bytes.size()));
 }
 
 void Session::run() {

@@ -37,13 +37,16 @@ public:
 
 private:
   onnxc_tensor describe(const ElementType &type, Shape &shape) const;
+  void *allocate(size_t bytes);
+  void uploadIntoOutput(size_t input, const Tensor &tensor);
   void release();
   void reportWarnings();
 
   std::unique_ptr<onnxc_model, decltype(&onnxc_model_destroy)> model{nullptr, onnxc_model_destroy};
   std::unique_ptr<onnxc_context, decltype(&onnxc_context_destroy)> context{nullptr,
                                                                            onnxc_context_destroy};
-  std::vector<Shape> inputShapes, outputShapes;
+  std::vector<Shape> inputShapes, inputStrides, outputShapes;
+  std::vector<void *> allocations;
   std::vector<onnxc_tensor> in, out;
 };
 

@@ -13,8 +13,8 @@ std::string printable(std::string_view text) {
   for (const auto *end = next + text.size(); next < end;) {
     const auto *start = next;
     llvm::UTF32 code = 0;
-    bool valid = llvm::convertUTF8Sequence(&next, end, &code, llvm::strictConversion) ==
-                 llvm::conversionOK;
+    bool valid =
+        llvm::convertUTF8Sequence(&next, end, &code, llvm::strictConversion) == llvm::conversionOK;
     if (valid &&
         (code == '\n' || code == '\t' || llvm::sys::unicode::isPrintable(static_cast<int>(code)))) {
       result.append(start, next);

@@ -13,12 +13,14 @@ namespace onnxc::cli {
 std::string printable(std::string_view text);
 
 /// A line on standard output.
-template <typename... Args> void printLine(fmt::format_string<Args...> format, Args &&...args) {
+template <typename... Args>
+void printLine(fmt::format_string<Args...> format, Args &&...args) {
   fmt::println("{}", printable(fmt::format(format, std::forward<Args>(args)...)));
 }
 
 /// A line on standard error.
-template <typename... Args> void message(fmt::format_string<Args...> format, Args &&...args) {
+template <typename... Args>
+void message(fmt::format_string<Args...> format, Args &&...args) {
   fmt::println(stderr, "onnxc: {}", printable(fmt::format(format, std::forward<Args>(args)...)));
 }
 

@@ -60,8 +60,8 @@ void checkDataSet(Session &session, const fs::path &dataSet, const Tolerance &to
   session.bind(readTestInputs(session.inputs(), dataSet));
   session.run();
   for (auto [index, got, want] : llvm::enumerate(session.downloadOutputs(), expected)) {
-    Comparison comparison = {.problem = fmt::format("its type is {} and should be {}",
-                                                    got.type->name, want.type->name)};
+    Comparison comparison = {
+        .problem = fmt::format("its type is {} and should be {}", got.type->name, want.type->name)};
     if (typesAgree(got, want))
       comparison = compare(got, want, tolerance);
     outcomes.push_back({dataSet.string(), index, got.name, comparison});
@@ -81,7 +81,8 @@ llvm::json::Value toJson(const Outcome &outcome) {
 }
 
 std::string describe(const Outcome &outcome) {
-  std::string text = fmt::format("{}: output {} {:?}", outcome.dataSet, outcome.index, outcome.name);
+  std::string text =
+      fmt::format("{}: output {} {:?}", outcome.dataSet, outcome.index, outcome.name);
   if (auto error = outcome.comparison.relativeError)
     text += fmt::format(": relative error {:.2g}", *error);
   return outcome.passed() ? text : text + ": " + outcome.comparison.problem;
@@ -99,8 +100,9 @@ ExitStatus VerifyCommand::execute() const {
 
   size_t passed = llvm::count_if(outcomes, std::mem_fn(&Outcome::passed));
   if (json)
-    printJson(llvm::json::Object{{"passed", passed == outcomes.size()},
-                                 {"outputs", llvm::json::Array(llvm::map_range(outcomes, toJson))}});
+    printJson(
+        llvm::json::Object{{"passed", passed == outcomes.size()},
+                           {"outputs", llvm::json::Array(llvm::map_range(outcomes, toJson))}});
   for (const Outcome &outcome : outcomes) {
     if (!outcome.passed())
       message("error: {}", describe(outcome));

@@ -234,7 +234,8 @@ ONNXC_DEVICE void attend(int firstRow, int rows, int keys, f32 scale, const void
   Operand<decltype(qOffset), decltype(qCompute)> queries{q, qCopied, qOffset, qCompute};
   Operand<decltype(kOffset), decltype(kCompute)> keyRows{k, kCopied, kOffset, kCompute};
   Operand<decltype(vOffset), decltype(vCompute)> values{v, vCopied, vOffset, vCompute};
-  Block<T, S> block{firstRow, rows, keys, scale * fast::kLog2E, qCopied < rows || kCopied < keys || vCopied < keys};
+  Block<T, S> block{firstRow, rows, keys, scale * fast::kLog2E,
+                    qCopied < rows || kCopied < keys || vCopied < keys};
   if (block.isAlone() && block.rank != 0)
     return wait();
 

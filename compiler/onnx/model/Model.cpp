@@ -35,7 +35,8 @@ int64_t byteWidth(DataType type) {
 void checkByteCount(const TensorDef &tensor) {
   int64_t needed = byteWidth(tensor.type);
   if (std::ssize(tensor.shape) > kMaxRank)
-    fail("tensor {:?} has rank {}, and the limit is {}", tensor.name, tensor.shape.size(), kMaxRank);
+    fail("tensor {:?} has rank {}, and the limit is {}", tensor.name, tensor.shape.size(),
+         kMaxRank);
   for (int64_t size : tensor.shape)
     if (size < 0 || llvm::MulOverflow(needed, size, needed))
       fail("tensor {:?} has the shape {}, whose size is negative or overflows 64 bits", tensor.name,

@@ -52,10 +52,9 @@ struct AttributeReference {
 };
 
 /// The first alternative stands for the kinds that no operator of ours takes.
-using AttributeDef =
-    std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>,
-                 std::vector<float>, std::vector<std::string>, TensorDef,
-                 std::shared_ptr<const GraphDef>, AttributeReference>;
+using AttributeDef = std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>,
+                                  std::vector<float>, std::vector<std::string>, TensorDef,
+                                  std::shared_ptr<const GraphDef>, AttributeReference>;
 using Attributes = std::map<std::string, AttributeDef, std::less<>>;
 
 struct NodeDef {

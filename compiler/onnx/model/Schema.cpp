@@ -67,7 +67,8 @@ void Schema::check(std::span<const DataType> inputs, size_t outputs) const {
     std::string spelled = fmt::format("tensor({})", type == DataType::Float32   ? "float"
                                                     : type == DataType::Float64 ? "double"
                                                                                 : nameOf(type));
-    if (std::ranges::none_of(formal.GetTypes(), [&](const std::string *allowed) { return *allowed == spelled; }))
+    if (std::ranges::none_of(formal.GetTypes(),
+                             [&](const std::string *allowed) { return *allowed == spelled; }))
       fail("its input {} cannot be of type {}", formal.GetName(), nameOf(type));
     DataType first = chosen.try_emplace(formal.GetTypeStr(), type).first->second;
     if (formal.GetIsHomogeneous() && first != type)

@@ -33,7 +33,8 @@ static Tensor lowerElu(Node &node, Builder &b) {
 }
 
 static Tensor lowerHardSigmoid(Node &node, Builder &b) {
-  return b.clamp(node.input(0) * node.floatAttr("alpha", 0.2f) + node.floatAttr("beta", 0.5f), 0, 1);
+  return b.clamp(node.input(0) * node.floatAttr("alpha", 0.2f) + node.floatAttr("beta", 0.5f), 0,
+                 1);
 }
 
 static Tensor lowerSoftplus(Node &node, Builder &b) {
@@ -43,9 +44,8 @@ static Tensor lowerSoftplus(Node &node, Builder &b) {
 
 static Tensor gelu(Tensor x, bool approximate) {
   Builder &b = x.builder();
-  Tensor step = approximate
-                    ? b.tanh((x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi))
-                    : b.apply(ScalarFn::Erf, x * (1 / std::numbers::sqrt2));
+  Tensor step = approximate ? b.tanh((x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi))
+                            : b.apply(ScalarFn::Erf, x * (1 / std::numbers::sqrt2));
   return x * 0.5 * (step + 1);
 }
 

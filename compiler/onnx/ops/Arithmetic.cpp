@@ -49,12 +49,14 @@ static Tensor lowerPow(Node &node, Builder &b) {
 }
 
 static Tensor lowerBitShift(Node &node, Builder &b) {
-  return b.apply(node.choiceAttr("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Shl : Shr, node.inputs());
+  return b.apply(node.choiceAttr("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Shl : Shr,
+                 node.inputs());
 }
 
 static Tensor lowerIsInf(Node &node, Builder &b) {
   Tensor x = node.input(0);
-  bool negative = node.boolAttr("detect_negative", true), positive = node.boolAttr("detect_positive", true);
+  bool negative = node.boolAttr("detect_negative", true),
+       positive = node.boolAttr("detect_positive", true);
   if (negative == positive)
     return negative ? b.apply(IsInf, x) : b.broadcast(b.scalar(0, b.ops().getI1Type()), x.shape());
   return b.equal(x, positive ? HUGE_VAL : -HUGE_VAL);
@@ -63,7 +65,8 @@ static Tensor lowerIsInf(Node &node, Builder &b) {
 /// Both attributes concern only the 8-bit floats.
 static Tensor lowerCast(Node &node, Builder &b) {
   node.ignoreAttrs({"saturate", "round_mode"});
-  return b.cast(node.input(0), node.hasInput(1) ? node.input(1).elementType() : node.typeAttr("to"));
+  return b.cast(node.input(0),
+                node.hasInput(1) ? node.input(1).elementType() : node.typeAttr("to"));
 }
 
 llvm::ArrayRef<OpLowering> arithmeticOps() {

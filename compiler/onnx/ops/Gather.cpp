@@ -10,7 +10,8 @@ static Tensor lowerGather(Node &node, Builder &b) {
   const Expr &size = x.dim(axis);
   for (const Expr &index : known.value_or(Shape()))
     b.require(index >= -size && index < size, [&] {
-      return fmt::format("the index {} must be in range for axis {}, of size {}", index, axis, size);
+      return fmt::format("the index {} must be in range for axis {}, of size {}", index, axis,
+                         size);
     });
   if (!known || known->size() != 1)
     return b.take(x, indices, axis);
@@ -27,8 +28,8 @@ static Tensor lowerGatherElements(Node &node, Builder &b) {
   for (int64_t axis : axes)
     if (axis >= 0)
       b.require(indices.dim(axis) <= x.dim(axis), [&] {
-        return fmt::format("the indices {} must fit in the data {}", graph::toString(indices.shape()),
-                           graph::toString(x.shape()));
+        return fmt::format("the indices {} must fit in the data {}",
+                           graph::toString(indices.shape()), graph::toString(x.shape()));
       });
   return b.gather(x, indices, axes, indices.shape());
 }
@@ -41,7 +42,8 @@ static Tensor lowerGatherND(Node &node, Builder &b) {
     fail("the indices {} with batch_dims={} cannot index the data {}",
          graph::toString(indices.shape()), batch, graph::toString(x.shape()));
   for (int64_t axis : llvm::seq(batch))
-    b.require(eq(indices.dim(axis), x.dim(axis)), [&] { return "the indices and the data must have one batch size"; });
+    b.require(eq(indices.dim(axis), x.dim(axis)),
+              [&] { return "the indices and the data must have one batch size"; });
 
   Shape shape(indices.shape().drop_back());
   llvm::append_range(shape, x.shape().drop_front(batch + depth));
@@ -50,13 +52,15 @@ static Tensor lowerGatherND(Node &node, Builder &b) {
   axes.append(axisRange(outer, std::ssize(shape)));
   Tensors columns;
   for (int64_t column : llvm::seq(depth))
-    columns.push_back(b.regroup(b.slice(indices, outer, column, 1), outer, outer + 1, Shape(shape.size() - outer, 1)));
+    columns.push_back(b.regroup(b.slice(indices, outer, column, 1), outer, outer + 1,
+                                Shape(shape.size() - outer, 1)));
   return b.gather(x, columns, axes, shape);
 }
 
 static Tensor lowerOneHot(Node &node, Builder &b) {
   Tensor indices = b.cast(node.input(0), b.ops().getI64Type());
-  Expr depth = node.input(1).isFloat() ? Expr(static_cast<int64_t>(node.floatsInput(1).at(0))) : node.sizeInput(1);
+  Expr depth = node.input(1).isFloat() ? Expr(static_cast<int64_t>(node.floatsInput(1).at(0)))
+                                       : node.sizeInput(1);
   b.require(depth >= 1, [&] { return fmt::format("its depth, {}, must be positive", depth); });
   Tensor values = b.reshape(node.input(2), {2});
   int64_t axis = node.axisAttr("axis", indices.rank() + 1, -1);

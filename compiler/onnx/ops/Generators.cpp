@@ -26,8 +26,11 @@ static Tensor lowerConstant(Node &node, Builder &b) {
 static Tensor lowerConstantOfShape(Node &node, Builder &b) {
   Shape shape = node.sizesInput(0);
   for (const Expr &size : shape)
-    b.require(size >= 0, [&] { return fmt::format("its sizes {} must not be negative", graph::toString(shape)); });
-  Tensor value = node.hasAttr("value") ? b.constant(node.tensorAttr("value")) : b.scalar(0, b.ops().getF32Type());
+    b.require(size >= 0, [&] {
+      return fmt::format("its sizes {} must not be negative", graph::toString(shape));
+    });
+  Tensor value = node.hasAttr("value") ? b.constant(node.tensorAttr("value"))
+                                       : b.scalar(0, b.ops().getF32Type());
   return b.broadcast(b.reshape(value, {}), shape);
 }
 
@@ -63,7 +66,8 @@ static Expr rangeLength(Node &node, Builder &b) {
 
 static Tensor lowerRange(Node &node, Builder &b) {
   node.ignoreAttrs({"stash_type"});
-  Tensor start = b.atLeastF32(b.reshape(node.input(0), {})), delta = b.atLeastF32(b.reshape(node.input(2), {}));
+  Tensor start = b.atLeastF32(b.reshape(node.input(0), {})),
+         delta = b.atLeastF32(b.reshape(node.input(2), {}));
   Tensor steps = b.cast(b.iota(rangeLength(node, b)), start.elementType());
   return b.cast(steps * delta + start, node.input(0).elementType());
 }

@@ -18,7 +18,9 @@ Tensor multiplyMatrices(Tensor lhs, Tensor rhs) {
   return b.squeeze(y, added);
 }
 
-static Tensor lowerMatMul(Node &node, Builder &) { return multiplyMatrices(node.input(0), node.input(1)); }
+static Tensor lowerMatMul(Node &node, Builder &) {
+  return multiplyMatrices(node.input(0), node.input(1));
+}
 
 static Tensor transposeIf(bool swaps, Tensor x) {
   return swaps && x.rank() > 1 ? x.builder().swapAxes(x, x.rank() - 2, x.rank() - 1) : x;
@@ -28,7 +30,8 @@ static Tensor scaled(Tensor x, float factor) {
   Builder &b = x.builder();
   if (factor == 1)
     return x;
-  return x.isFloat() ? x * factor : b.cast(b.cast(x, b.ops().getF64Type()) * factor, x.elementType());
+  return x.isFloat() ? x * factor
+                     : b.cast(b.cast(x, b.ops().getF64Type()) * factor, x.elementType());
 }
 
 static Tensor scaledProduct(Node &node, Tensor lhs, Tensor rhs) {
@@ -40,7 +43,8 @@ static Tensor scaledProduct(Node &node, Tensor lhs, Tensor rhs) {
 static Tensor lowerGemm(Node &node, Builder &b) {
   Tensor y = scaledProduct(node, node.inputOfRank(0, 2, 2), node.inputOfRank(1, 2, 2));
   float beta = node.floatAttr("beta", 1);
-  return node.hasInput(2) && beta != 0 ? y + b.broadcast(scaled(node.input(2), beta), y.shape()) : y;
+  return node.hasInput(2) && beta != 0 ? y + b.broadcast(scaled(node.input(2), beta), y.shape())
+                                       : y;
 }
 
 static Tensor lowerFusedMatMul(Node &node, Builder &b) {

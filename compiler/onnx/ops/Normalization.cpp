@@ -26,7 +26,9 @@ float epsilonOf(Node &node) { return node.floatAttr("epsilon", 1e-5f); }
 /// The result has the type of `like`. `shift` may be null.
 Tensor scaleAndShift(Tensor values, Tensor scale, Tensor shift, Tensor like) {
   Builder &b = values.builder();
-  auto fitted = [&](Tensor x) { return b.broadcast(b.convert(x, values.elementType()), values.shape()); };
+  auto fitted = [&](Tensor x) {
+    return b.broadcast(b.convert(x, values.elementType()), values.shape());
+  };
   values = values * fitted(scale);
   return b.convert(shift ? values + fitted(shift) : values, like.elementType());
 }
@@ -47,14 +49,16 @@ Tensor lowerBatchNormalization(Node &node, Builder &b) {
   if (!node.boolAttr("training_mode", false)) {
     Tensor scale = parameter(1) / b.sqrt(parameter(4) + epsilonOf(node));
     Tensor shift = parameter(2) - parameter(3) * scale;
-    return b.reshape(x * b.convert(scale, x.elementType()) + b.convert(shift, x.elementType()), input.shape());
+    return b.reshape(x * b.convert(scale, x.elementType()) + b.convert(shift, x.elementType()),
+                     input.shape());
   }
   Ints axes = axisRange(1, x.rank());
   axes[0] = 0;
   Standardized batch(x, axes, epsilonOf(node));
   for (auto [index, current] : {std::pair(3, batch.mean), std::pair(4, batch.variance)}) {
     Tensor running = parameter(index) * momentum + current * (1 - momentum);
-    node.setOutput(index - 2, b.convert(b.reshape(running, node.input(index).shape()), node.input(index).elementType()));
+    node.setOutput(index - 2, b.convert(b.reshape(running, node.input(index).shape()),
+                                        node.input(index).elementType()));
   }
   return b.reshape(scaleAndShift(batch.values, parameter(1), parameter(2), x), input.shape());
 }
@@ -74,7 +78,9 @@ Tensor lowerGroupNormalization(Node &node, Builder &b) {
   // Version 18 has a scale for each group, not each channel.
   if (node.version() >= 21)
     values = b.reshape(values, x.shape());
-  return b.reshape(scaleAndShift(values, channelInput(node, 1, values), channelInput(node, 2, values), x), x.shape());
+  return b.reshape(
+      scaleAndShift(values, channelInput(node, 1, values), channelInput(node, 2, values), x),
+      x.shape());
 }
 
 Ints trailingAxes(Node &node, Tensor x) {
@@ -111,7 +117,8 @@ Tensor lowerSkipLayerNormalization(Node &node, Builder &) {
   node.setOutput(3, sum);
   float epsilon = node.floatAttr("epsilon", 1e-12f);
   int64_t last = sum.rank() - 1;
-  return scaleAndShift(Centres ? Standardized(sum, last, epsilon).values : divideByRms(sum, last, epsilon),
+  return scaleAndShift(Centres ? Standardized(sum, last, epsilon).values
+                               : divideByRms(sum, last, epsilon),
                        node.input(2), Centres ? node.optionalInput(3) : Tensor(), sum);
 }
 
@@ -132,8 +139,10 @@ Tensor lowerLrn(Node &node, Builder &b) {
   neighbours.window[1] = size;
   neighbours.low[1] = (size - 1) / 2;
   Tensor squares = b.pool(Combiner::Add, x * x, neighbours, x.shape());
-  Tensor base = squares * (node.floatAttr("alpha", 1e-4f) / static_cast<double>(size)) + node.floatAttr("bias", 1);
-  return b.convert(x * b.binary(ScalarFn::Pow, base, -node.floatAttr("beta", 0.75f)), node.input(0).elementType());
+  Tensor base = squares * (node.floatAttr("alpha", 1e-4f) / static_cast<double>(size)) +
+                node.floatAttr("bias", 1);
+  return b.convert(x * b.binary(ScalarFn::Pow, base, -node.floatAttr("beta", 0.75f)),
+                   node.input(0).elementType());
 }
 
 /// Before version 13, these run over all axes from `axis` on, not over that one alone.
@@ -157,7 +166,8 @@ Tensor lowerHardmax(Node &node, Builder &b) {
   Ints axes = softmaxAxes(node);
   Tensor x = node.input(0);
   int64_t axis = axes.front();
-  Tensor rows = b.regroup(x, axis, axes.back() + 1, {sym::product(x.shape().slice(axis, axes.size()))});
+  Tensor rows =
+      b.regroup(x, axis, axes.back() + 1, {sym::product(x.shape().slice(axis, axes.size()))});
   Tensor isFirst = b.equal(b.positions(rows.dim(axis), axis, rows.rank()),
                            positionOfExtreme(Combiner::Max, rows, axis, /*last=*/false));
   return b.reshape(b.cast(isFirst, x.elementType()), x.shape());

@@ -7,9 +7,11 @@ namespace {
 class Pool {
 public:
   explicit Pool(Node &node)
-      : x(node.inputOfRank(0, 3)), b(x.builder()), window(node, kernelOf(node, x)), shape(x.shape()) {
+      : x(node.inputOfRank(0, 3)), b(x.builder()), window(node, kernelOf(node, x)),
+        shape(x.shape()) {
     window.padFor(x.shape().drop_front(2), b.facts());
-    bool roundsUp = node.boolAttr("ceil_mode", false) && !window.isSame() && window.autoPad != "VALID";
+    bool roundsUp =
+        node.boolAttr("ceil_mode", false) && !window.isSame() && window.autoPad != "VALID";
     geometry = {{1, 1}, {1, 1}, {1, 1}, {0, 0}};
     for (size_t axis : llvm::seq(window.kernel.size())) {
       geometry.window.push_back(*window.kernel[axis].constant());
@@ -20,7 +22,9 @@ public:
     }
   }
 
-  Tensor of(Combiner combiner, Tensor values) const { return b.pool(combiner, values, geometry, shape); }
+  Tensor of(Combiner combiner, Tensor values) const {
+    return b.pool(combiner, values, geometry, shape);
+  }
 
   /// How many taps of each window lie in the input, or in the input and its pads.
   Tensor count(bool withPads, mlir::Type element) const {
@@ -57,7 +61,8 @@ public:
       along[axis + 2 + spatial] = window.kernel[axis];
       Tensor position = positions.emplace_back(b.reshape(tapPositions(axis), along));
       inside = inside & (position >= 0) & (position < x.dim(axis + 2));
-      tapNumber = tapNumber * window.kernel[axis] + b.positions(window.kernel[axis], axis + 2 + spatial, rank);
+      tapNumber = tapNumber * window.kernel[axis] +
+                  b.positions(window.kernel[axis], axis + 2 + spatial, rank);
     }
     Ints axes(x.rank(), -1), tapAxes = axisRange(x.rank(), rank);
     axes[0] = 0, axes[1] = 1;
@@ -86,10 +91,12 @@ private:
     int64_t stride = window.strides[axis];
     Expr room = size + low + window.high[axis] - window.reach(axis);
     // No window starts in the trailing pad.
-    Expr count = roundsUp ? min(ceilDiv(room, stride), (size + low - 1) / stride) + 1 : room / stride + 1;
+    Expr count =
+        roundsUp ? min(ceilDiv(room, stride), (size + low - 1) / stride) + 1 : room / stride + 1;
     b.require(count >= 1, [&] {
-      return fmt::format("on axis {}, the kernel ({}) must fit in the input ({} with pads {} and {})",
-                         axis + 2, window.reach(axis), size, low, window.high[axis]);
+      return fmt::format(
+          "on axis {}, the kernel ({}) must fit in the input ({} with pads {} and {})", axis + 2,
+          window.reach(axis), size, low, window.high[axis]);
     });
     return count;
   }

@@ -17,7 +17,9 @@ static Tensor lowerReduce(Node &node, Builder &b) {
   return node.boolAttr("keepdims", true) ? y : b.squeeze(y, axes);
 }
 
-static Tensor asFloat(Builder &b, Tensor x) { return x.isFloat() ? x : b.cast(x, b.ops().getF64Type()); }
+static Tensor asFloat(Builder &b, Tensor x) {
+  return x.isFloat() ? x : b.cast(x, b.ops().getF64Type());
+}
 
 template <Combiner How>
 static Tensor plain(Builder &b, Tensor x, Axes axes) {
@@ -26,7 +28,9 @@ static Tensor plain(Builder &b, Tensor x, Axes axes) {
 static Tensor mean(Builder &b, Tensor x, Axes axes) { return b.mean(x, axes); }
 static Tensor l1(Builder &b, Tensor x, Axes axes) { return b.sum(b.abs(x), axes); }
 static Tensor sumSquare(Builder &b, Tensor x, Axes axes) { return b.sum(x * x, axes); }
-static Tensor l2(Builder &b, Tensor x, Axes axes) { return b.sqrt(sumSquare(b, asFloat(b, x), axes)); }
+static Tensor l2(Builder &b, Tensor x, Axes axes) {
+  return b.sqrt(sumSquare(b, asFloat(b, x), axes));
+}
 static Tensor logSum(Builder &b, Tensor x, Axes axes) { return b.log(b.sum(asFloat(b, x), axes)); }
 
 static Tensor logSumExp(Builder &b, Tensor input, Axes axes) {
@@ -40,7 +44,8 @@ Tensor positionOfExtreme(Combiner extreme, Tensor x, int64_t axis, bool last) {
   Tensor wins = b.equal(x, b.reduce(extreme, x, axis));
   if (x.isFloat())
     wins = wins | b.apply(ScalarFn::IsNan, x);
-  Tensor candidates = b.select(wins, b.positions(x.dim(axis), axis, x.rank()), last ? 0 : x.dim(axis) - 1);
+  Tensor candidates =
+      b.select(wins, b.positions(x.dim(axis), axis, x.rank()), last ? 0 : x.dim(axis) - 1);
   return b.reduce(last ? Combiner::Max : Combiner::Min, candidates, axis);
 }
 

@@ -7,16 +7,20 @@ static Tensor lowerIdentity(Node &node, Builder &) { return node.input(0); }
 
 static void requireSizes(Builder &b, llvm::ArrayRef<Expr> sizes, llvm::StringRef what) {
   for (const Expr &size : sizes)
-    b.require(size >= 0, [&] { return fmt::format("its {} {} must not be negative", what.str(), graph::toString(sizes)); });
+    b.require(size >= 0, [&] {
+      return fmt::format("its {} {} must not be negative", what.str(), graph::toString(sizes));
+    });
 }
 
 /// The size that makes `count` elements together with `others`.
 static Expr inferSize(Builder &b, const Expr &count, const Expr &others) {
   Expr size = b.facts().assuming(others >= 1).simplify(count / others);
-  if (b.facts().canProveEqual(size * others, count) && b.facts().canProve(size >= 0) && !others.is(0))
+  if (b.facts().canProveEqual(size * others, count) && b.facts().canProve(size >= 0) &&
+      !others.is(0))
     return size;
   b.require(others >= 1 && eq(count % others, 0), [&] {
-    return fmt::format("its {} elements must divide by {}, for the size given as -1", count, others);
+    return fmt::format("its {} elements must divide by {}, for the size given as -1", count,
+                       others);
   });
   return count / others;
 }
@@ -33,13 +37,16 @@ static Tensor lowerReshape(Node &node, Builder &b) {
       *(inferred = &size) = 1;
     } else if (copiesZeros && size.is(0)) {
       if (axis >= x.shape().size())
-        fail("a 0 copies axis {} of the shape {}, which has none", axis, graph::toString(x.shape()));
+        fail("a 0 copies axis {} of the shape {}, which has none", axis,
+             graph::toString(x.shape()));
       size = x.shape()[axis];
     } else if (copiesZeros && axis < x.shape().size() &&
                !b.facts().assuming(eq(size, 0)).canProve(eq(x.shape()[axis], 0)) &&
                !b.facts().canProve(ne(size, 0))) {
       // A choice at run time here would make every later size one.
-      b.require(size > 0, [&] { return fmt::format("the size {} must not be 0, which would copy an axis", size); });
+      b.require(size > 0, [&] {
+        return fmt::format("the size {} must not be 0, which would copy an axis", size);
+      });
     }
   }
   requireSizes(b, shape, "sizes");
@@ -52,7 +59,8 @@ static Tensor lowerFlatten(Node &node, Builder &b) {
   Tensor x = node.input(0);
   int64_t axis = node.intAttr("axis", 1);
   axis = axis == x.rank() ? axis : normalizeAxis(axis, x.rank());
-  return b.reshape(x, {sym::product(x.shape().take_front(axis)), sym::product(x.shape().drop_front(axis))});
+  return b.reshape(
+      x, {sym::product(x.shape().take_front(axis)), sym::product(x.shape().drop_front(axis))});
 }
 
 static Tensor lowerSqueeze(Node &node, Builder &b) {
@@ -65,7 +73,8 @@ static Tensor lowerSqueeze(Node &node, Builder &b) {
       ones.push_back(axis);
     else
       b.require(ne(x.dim(axis), 1), [&] {
-        return fmt::format("it names no axes, so {} must not be 1; fix it with --dim to squeeze it", x.dim(axis));
+        return fmt::format("it names no axes, so {} must not be 1; fix it with --dim to squeeze it",
+                           x.dim(axis));
       });
   }
   return b.squeeze(x, ones);
@@ -108,16 +117,18 @@ static Tensor lowerTile(Node &node, Builder &b) {
 static Tensor lowerDepthToSpace(Node &node, Builder &b) {
   Tensor x = node.inputOfRank(0, 4, 4);
   Expr block = node.positiveAttr("blocksize"), channels = x.dim(1) / (block * block);
-  Tensor spread = node.choiceAttr("mode", {"DCR", "CRD"}) == "DCR"
-                      ? b.transpose(b.regroup(x, 1, 2, {block, block, channels}), {0, 3, 4, 1, 5, 2})
-                      : b.transpose(b.regroup(x, 1, 2, {channels, block, block}), {0, 1, 4, 2, 5, 3});
+  Tensor spread =
+      node.choiceAttr("mode", {"DCR", "CRD"}) == "DCR"
+          ? b.transpose(b.regroup(x, 1, 2, {block, block, channels}), {0, 3, 4, 1, 5, 2})
+          : b.transpose(b.regroup(x, 1, 2, {channels, block, block}), {0, 1, 4, 2, 5, 3});
   return b.reshape(spread, {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block});
 }
 
 static Tensor lowerSpaceToDepth(Node &node, Builder &b) {
   Tensor x = node.inputOfRank(0, 4, 4);
   Expr block = node.positiveAttr("blocksize"), height = x.dim(2) / block, width = x.dim(3) / block;
-  Tensor blocks = b.transpose(b.regroup(x, 2, 4, {height, block, width, block}), {0, 3, 5, 1, 2, 4});
+  Tensor blocks =
+      b.transpose(b.regroup(x, 2, 4, {height, block, width, block}), {0, 3, 5, 1, 2, 4});
   return b.reshape(blocks, {x.dim(0), x.dim(1) * block * block, height, width});
 }
 

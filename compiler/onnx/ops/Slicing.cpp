@@ -7,9 +7,10 @@ namespace onnxc::importer {
 static constexpr int64_t kFarAway = int64_t{1} << 60;
 
 /// Counts a negative position from the end, and keeps it within the bounds.
-static Expr clampPosition(const Expr &position, const Expr &size, const Expr &least, const Expr &most,
-                          const sym::Analyzer &facts) {
-  if (std::optional<int64_t> number = position.constant(); number && (*number >= kFarAway || *number <= -kFarAway))
+static Expr clampPosition(const Expr &position, const Expr &size, const Expr &least,
+                          const Expr &most, const sym::Analyzer &facts) {
+  if (std::optional<int64_t> number = position.constant();
+      number && (*number >= kFarAway || *number <= -kFarAway))
     return *number > 0 ? most : min(least, most);
   Expr absolute = sym::select(facts.simplify(position < 0), position + size, position);
   return facts.simplify(min(max(absolute, least), most));
@@ -17,10 +18,12 @@ static Expr clampPosition(const Expr &position, const Expr &size, const Expr &le
 
 static Tensor lowerSlice(Node &node, Builder &b) {
   Tensor x = node.input(0);
-  std::optional<Shape> starts = node.sizesAttrOrInput("starts", 10, 1), ends = node.sizesAttrOrInput("ends", 10, 2);
+  std::optional<Shape> starts = node.sizesAttrOrInput("starts", 10, 1),
+                       ends = node.sizesAttrOrInput("ends", 10, 2);
   if (!starts || !ends)
     fail("its starts or ends are missing");
-  Ints axes = normalizeAxes(node.intsAttrOrInput("axes", 10, 3).value_or(axisRange(0, std::ssize(*starts))), x.rank());
+  Ints axes = normalizeAxes(
+      node.intsAttrOrInput("axes", 10, 3).value_or(axisRange(0, std::ssize(*starts))), x.rank());
   Ints steps = node.hasInput(4) ? node.intsInput(4) : Ints(axes.size(), 1);
   checkLength("starts", starts->size(), axes.size());
   checkLength("ends", ends->size(), axes.size());
@@ -56,7 +59,8 @@ static Tensor lowerSplit(Node &node, Builder &b) {
   }
   checkLength("split", sizes.size(), count);
   auto what = [&] {
-    return fmt::format("the parts {} must add up to the axis's size, {}", graph::toString(sizes), x.dim(axis));
+    return fmt::format("the parts {} must add up to the axis's size, {}", graph::toString(sizes),
+                       x.dim(axis));
   };
   b.require(eq(std::accumulate(sizes.begin(), sizes.end(), Expr(0)), x.dim(axis)), what);
   Tensors parts;
@@ -75,9 +79,11 @@ static Tensor lowerConcat(Node &node, Builder &b) {
 
 static Tensor lowerPad(Node &node, Builder &b) {
   Tensor x = node.input(0);
-  PadMode mode = *symbolizePadMode(node.choiceAttr("mode", {"constant", "reflect", "edge", "wrap"}));
+  PadMode mode =
+      *symbolizePadMode(node.choiceAttr("mode", {"constant", "reflect", "edge", "wrap"}));
   Shape pads = node.sizesAttrOrInput("pads", 11, 1).value_or(Shape());
-  Ints axes = node.hasInput(3) ? normalizeAxes(node.intsInput(3), x.rank()) : axisRange(0, x.rank());
+  Ints axes =
+      node.hasInput(3) ? normalizeAxes(node.intsInput(3), x.rank()) : axisRange(0, x.rank());
   checkLength("pads", pads.size(), 2 * axes.size());
   Shape low(x.rank(), 0), high(x.rank(), 0);
   for (auto [position, axis] : llvm::enumerate(axes)) {
@@ -85,15 +91,17 @@ static Tensor lowerPad(Node &node, Builder &b) {
     high[axis] = pads[position + axes.size()];
   }
   bool hasFill = node.hasInput(2) && !node.input(2).type().getNumElements().is(0);
-  Tensor fill = hasFill ? b.reshape(node.input(2), {})
-                        : b.scalar(node.version() < 11 ? node.floatAttr("value", 0) : 0, x.elementType());
+  Tensor fill =
+      hasFill ? b.reshape(node.input(2), {})
+              : b.scalar(node.version() < 11 ? node.floatAttr("value", 0) : 0, x.elementType());
   if (mode == PadMode::Constant)
     return b.pad(x, mode, fill, low, high);
 
   // What is cropped is not reflected or wrapped back in.
   for (int64_t axis : axes) {
     Expr front = max(-low[axis], 0), kept = x.dim(axis) - front - max(-high[axis], 0);
-    b.require(kept >= 0, [&] { return fmt::format("the pads remove more than all of axis {}", axis); });
+    b.require(kept >= 0,
+              [&] { return fmt::format("the pads remove more than all of axis {}", axis); });
     x = b.slice(x, axis, front, kept);
     low[axis] = b.facts().simplify(max(low[axis], 0));
     high[axis] = b.facts().simplify(max(high[axis], 0));

@@ -38,10 +38,11 @@ void Window::padFor(llvm::ArrayRef<Expr> sizes, const sym::Analyzer &facts) {
 
 Tensor perChannel(Tensor values, const Expr &channels, int64_t rank) {
   Builder &b = values.builder();
-  b.require(sym::Cond::constant(values.rank() == 1) && eq(values.type().getNumElements(), channels), [&] {
-    return fmt::format("a tensor of shape {} must have one value for each of the {} channels",
-                       graph::toString(values.shape()), channels);
-  });
+  b.require(
+      sym::Cond::constant(values.rank() == 1) && eq(values.type().getNumElements(), channels), [&] {
+        return fmt::format("a tensor of shape {} must have one value for each of the {} channels",
+                           graph::toString(values.shape()), channels);
+      });
   Shape shape(rank, 1);
   shape[1] = channels;
   return b.reshape(values, shape);

@@ -39,6 +39,9 @@ typedef struct onnxc_context onnxc_context;
 typedef void *onnxc_stream;
 
 /// Dense and row-major (`strides` may be null), starting at a multiple of 16 bytes.
+///
+/// An input and an output joined by --alias start at the same address instead, and both have the
+/// strides of a row-major buffer that is at least as long as the output along `shared_axis`.
 typedef DLTensor onnxc_tensor;
 
 /// The ONNXC_API_VERSION that the library was built with.
@@ -71,6 +74,8 @@ typedef struct onnxc_tensor_info {
   const int64_t *typical_shape;
   /// Each dimension as text, such as "3", "batch" or "past + 1".
   const char *const *dim_names;
+  /// For an input, the output that appends to it along `shared_axis`, and the reverse. Else -1.
+  int32_t shared_with, shared_axis;
 } onnxc_tensor_info;
 
 /// Its pointers belong to the model.
@@ -125,8 +130,8 @@ onnxc_status onnxc_context_set(onnxc_context *context, onnxc_option option, int6
 ///
 /// `inputs` and `outputs` describe memory on the model's device, in the model's order. The arrays
 /// are read only during the call; the memory stays yours and must remain valid until the run has
-/// finished. An output must not overlap any other tensor. A context owns one arena, so its runs
-/// must not overlap: use one context per stream.
+/// finished. An output must not overlap any other tensor, --alias aside. A context owns one arena,
+/// so its runs must not overlap: use one context per stream.
 ///
 /// While `stream` is being captured, the run joins your graph if its shapes are warm. Otherwise it
 /// returns ONNXC_COLD_SHAPE and leaves the capture valid.

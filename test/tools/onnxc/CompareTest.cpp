@@ -27,7 +27,8 @@ TEST_CASE("a large tensor does not hide one wrong element") {
 
 TEST_CASE("NaNs and infinities must be where they are expected") {
   CHECK(compareFloats({NAN, -INFINITY, 1}, {NAN, -INFINITY, 1}).problem.empty());
-  for (auto [got, expected] : {std::pair(NAN, 1.F), {1, NAN}, {1, INFINITY}, {-INFINITY, INFINITY}}) {
+  for (auto [got, expected] :
+       {std::pair(NAN, 1.F), {1, NAN}, {1, INFINITY}, {-INFINITY, INFINITY}}) {
     Comparison result = compareFloats({got, 1}, {expected, 1});
     CHECK_THAT(result.problem, ContainsSubstring("1 of 2 elements differ"));
     CHECK_FALSE(result.relativeError);

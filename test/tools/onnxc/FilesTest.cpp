@@ -48,7 +48,8 @@ TEST_CASE("a true boolean is 1") {
 
 TEST_CASE("bad .npy files are refused with the cause") {
   auto parse = [](const std::string &type, const std::string &shape) {
-    parseNpy(npy("{'descr': " + type + ", 'fortran_order': False, 'shape': " + shape + "}", "1234"));
+    parseNpy(
+        npy("{'descr': " + type + ", 'fortran_order': False, 'shape': " + shape + "}", "1234"));
   };
   CHECK_THROWS_WITH(parse("'<f4'", "(2,)"), ContainsSubstring("needs 8 bytes"));
   CHECK_THROWS_WITH(parse("'<f4'", "(-1,)"), ContainsSubstring("negative"));
@@ -69,7 +70,8 @@ TEST_CASE("every truncation of a file is refused") {
 
 TEST_CASE("a TensorProto may hold float16 bits in int32_data") {
   // dims: 2, data_type: FLOAT16, int32_data: [0x3c00, 0xc000]
-  CHECK(valuesOf(parseTensorProto("\x08\x02\x10\x0a\x2a\x05\x80\x78\x80\x80\x03")) == Numbers{1, -2});
+  CHECK(valuesOf(parseTensorProto("\x08\x02\x10\x0a\x2a\x05\x80\x78\x80\x80\x03")) ==
+        Numbers{1, -2});
 }
 
 TEST_CASE("conversions round floats and keep integers") {

@@ -25,7 +25,8 @@ struct BFloat16 {
   uint16_t bits;
 };
 
-template <typename T> Number load(const std::byte *from) {
+template <typename T>
+Number load(const std::byte *from) {
   T value;
   std::memcpy(&value, from, sizeof(T));
   if constexpr (std::is_integral_v<T>)
@@ -36,7 +37,8 @@ template <typename T> Number load(const std::byte *from) {
 
 Number loadBool(const std::byte *from) { return *from == std::byte{0} ? 0 : 1; }
 
-template <typename T> bool storeInteger(Number value, std::byte *to) {
+template <typename T>
+bool storeInteger(Number value, std::byte *to) {
   if (!(value >= std::numeric_limits<T>::min() && value <= std::numeric_limits<T>::max()))
     return false;
   auto stored = static_cast<T>(value);
@@ -44,7 +46,8 @@ template <typename T> bool storeInteger(Number value, std::byte *to) {
   return true;
 }
 
-template <typename T> bool storeFloat(Number value, std::byte *to) {
+template <typename T>
+bool storeFloat(Number value, std::byte *to) {
   auto stored = static_cast<T>(static_cast<double>(value));
   std::memcpy(to, &stored, sizeof(T));
   return !std::isinf(static_cast<double>(stored)) || std::isinf(value);

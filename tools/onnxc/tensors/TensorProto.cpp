@@ -16,7 +16,8 @@ static const ElementType &typeOf(const TensorProto &proto) {
 }
 
 /// Each value holds an element's bits in its low bytes, as int32_data does for float16.
-template <typename Values> static std::string pack(const Values &values, size_t width) {
+template <typename Values>
+static std::string pack(const Values &values, size_t width) {
   std::string bytes;
   bytes.reserve(values.size() * width);
   for (auto value : values)

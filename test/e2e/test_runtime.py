@@ -1,0 +1,144 @@
+"""The C API over many runs: new shapes, moving buffers, shared caches and stream capture."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from capi import COLD_SHAPE, MAX_GRAPHS, MAX_PLANS, Context, Model, RuntimeFailure
+from layers import decode_step
+from support import compile_model, normal, onnxc, parse, reference
+
+WEIGHT = normal(32, 48)
+LAYER = parse("g (float[n, 32] x) => (y) { z = MatMul (x, w) y = Tanh (z) }", w=WEIGHT)
+
+
+def load(model, scratch, *flags):
+    onnx.save(model, scratch / "m.onnx")
+    return Model(compile_model(scratch / "m.onnx", scratch / "m.bin", *flags))
+
+
+def check_run(model, context, rows, seed=0):
+    x, y = normal(rows, 32, seed=seed), model.empty((rows, 48), np.float32)
+    context.run([model.upload(x)], [y])
+    model.synchronize()
+    np.testing.assert_allclose(y.read(), np.tanh(x @ WEIGHT), atol=2e-5)
+
+
+def test_new_shapes_and_moved_buffers_are_never_stale(target, tmp_path):
+    model = load(LAYER, tmp_path, *target)
+    context = Context(model)
+    context.set(MAX_GRAPHS, 2)
+    context.set(MAX_PLANS, 3)
+    check_run(model, context, 5)
+    queries = context.statistics().property_queries
+    for seed, rows in enumerate([5, 5, 0, 300, 300, 7, 5, 5, 300, *range(20, 40), 1, 1]):
+        check_run(model, context, rows, seed)
+    assert context.statistics().property_queries == queries
+    assert context.statistics().graphs <= 2
+    assert context.statistics().plans <= 2 + 3
+
+
+@pytest.mark.gpu
+def test_new_sizes_reuse_a_graph(tmp_path):
+    model = load(LAYER, tmp_path, "--disable", "all")
+    context = Context(model)
+    for rows in range(100, 140):
+        check_run(model, context, rows)
+    assert context.statistics().graphs_built == 1
+
+
+def test_a_context_works_after_a_refusal(target, tmp_path):
+    model = load(LAYER, tmp_path, *target)
+    context, x, y = Context(model), model.upload(normal(2, 32)), model.empty((4, 48), np.float32)
+    misaligned, absent = y.start(2, 48), y.start(2, 48)
+    misaligned.address += 4
+    absent.address = 0
+    for inputs, outputs, cause in [
+        ([], [y], "1 input"),
+        ([model.empty((2, 32), np.int32)], [y], "int32"),
+        ([x], [y], "dimension 0 must be n = 2"),
+        ([x], [misaligned], "misaligned"),
+        ([x], [absent], "null pointer"),
+    ]:
+        with pytest.raises(RuntimeFailure, match=cause):
+            context.run(inputs, outputs)
+        check_run(model, context, 2)
+
+
+def test_threads_share_a_model(target, tmp_path):
+    model = load(LAYER, tmp_path, *target)
+
+    def serve(thread):
+        context = Context(model)
+        for run in range(25):
+            check_run(model, context, 1 + (thread + run) % 9, seed=thread)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(serve, range(8)))
+
+
+def test_a_decoder_appends_to_its_cache_in_place(target, tmp_path):
+    step = decode_step()
+    model = load(step, tmp_path, *target, "--alias", "present_*=past_*")
+    context, y = Context(model), model.empty((1, 2, 2, 32), np.float32)
+    caches = [model.upload(np.full((1, 2, 9, 32), 7, np.float32)) for _ in range(2)]
+    expected = [None, normal(1, 2, 0, 32), normal(1, 2, 0, 32)]
+
+    def at(length):
+        return [cache.corner(1, 2, length, 32) for cache in caches]
+
+    for length in range(6):
+        x = normal(1, 256, seed=length)
+        context.run([model.upload(x), *at(length)], [y, *at(length + 1)])
+        model.synchronize()
+        expected = reference(step, [x, *expected[1:]])
+        np.testing.assert_allclose(y.read(), expected[0], atol=1e-5)
+    np.testing.assert_allclose(caches[0].read()[:, :, :6], expected[1], atol=1e-5)
+    assert (caches[1].read()[:, :, 6:] == 7).all()
+
+    x = model.upload(x)
+    with pytest.raises(RuntimeFailure, match="must start at the same address"):
+        context.run([x, *at(3)], [y, *reversed(at(4))])
+    with pytest.raises(RuntimeFailure, match=r"present_key.*buffer of shape \[1, 2, 9, 32\]"):
+        context.run([x, *at(9)], [y, *at(10)])
+
+
+@pytest.mark.parametrize(
+    ("alias", "cause"),
+    [
+        ("y=x", "not a Concat"),
+        ("present_key=absent", 'no input "absent"'),
+        ("absent=x", "no such output"),
+    ],
+)
+def test_an_alias_that_would_change_the_result_is_refused(alias, cause, tmp_path):
+    onnx.save(decode_step(), tmp_path / "m.onnx")
+    assert cause in onnxc(tmp_path / "m.onnx", "--emit", "calls", "--alias", alias, status=1).stderr
+
+
+@pytest.mark.gpu
+def test_a_warm_run_joins_a_capture_and_a_cold_one_leaves_it_valid(tmp_path):
+    model = load(LAYER, tmp_path)
+    context, x, y = Context(model), model.upload(normal(64, 32)), model.empty((64, 48), np.float32)
+    context.warm([x.start(16, 32)])
+    cuda = ctypes.CDLL("libcuda.so.1")
+    primary, stream, graph, executable = (ctypes.c_void_p() for _ in range(4))
+    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(primary), 0) == 0
+    assert cuda.cuCtxSetCurrent(primary) == 0
+    assert cuda.cuStreamCreate(ctypes.byref(stream), 1) == 0
+    assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
+    with pytest.raises(RuntimeFailure, match="not warm") as refusal:
+        context.run([x], [y], stream.value)
+    assert refusal.value.status == COLD_SHAPE
+    context.run([x.start(16, 32)], [y.start(16, 48)], stream.value)
+    assert cuda.cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
+    assert (
+        cuda.cuGraphInstantiateWithFlags(ctypes.byref(executable), graph, ctypes.c_uint64(0)) == 0
+    )
+    later = normal(64, 32, seed=1)
+    x.write(later)
+    assert cuda.cuGraphLaunch(executable, stream) == 0
+    model.synchronize(stream.value)
+    np.testing.assert_allclose(y.read()[:16], np.tanh(later[:16] @ WEIGHT), atol=2e-5)

@@ -1,0 +1,111 @@
+"""Schedule files, `explain`, and the examples in docs/scheduling.md."""
+
+import re
+
+import onnx
+import pytest
+from layers import gated_unit
+from support import F16, HOST, ROOT, check_folder, folder_with_reference, normal, onnxc, parse
+
+SOFTMAX = "g (float[50, 96] x) => (y) { [soft] y = Softmax (x) }"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return folder_with_reference(tmp_path, parse(SOFTMAX), [normal(50, 96)])
+
+
+def emit(folder, stage, *flags, **options):
+    return onnxc(folder / "model.onnx", "--emit", stage, *HOST, *flags, **options)
+
+
+def edited(folder, *directives, flags=()):
+    (heading,) = re.findall(r"^kernel \w+", emit(folder, "schedule", *flags).stdout, re.MULTILINE)
+    (folder / "edited.txt").write_text("\n".join([heading, *directives]) + "\n")
+    return ["--schedule", folder / "edited.txt"]
+
+
+def test_an_edited_schedule_changes_the_kernel_but_not_the_result(folder, target):
+    flags = edited(
+        folder, "bind i0 block.x", "split i1 7 guard -> steps lane", "reduce lane across thread.x"
+    )
+    assert emit(folder, "cuda", *flags).stdout != emit(folder, "cuda").stdout
+    check_folder(folder, folder, *target, *flags)
+
+
+def test_the_printed_schedule_gives_the_same_code_however_it_is_saved(folder):
+    text = emit(folder, "schedule").stdout.replace("\n", "  # a remark\r\n\r\n")
+    (folder / "saved.txt").write_bytes(b"\xef\xbb\xbf" + text.encode())
+    again = emit(folder, "cuda", "--schedule", folder / "saved.txt")
+    assert again.stdout == emit(folder, "cuda").stdout
+    assert again.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("directive", "reason"),
+    [
+        ("splitt i0 2 guard -> a b", "`splitt` is no directive"),
+        ("split i0 7 exact -> a b", "cannot prove"),
+        ("bind nothing thread.x", "nothing"),
+        ("tensorize matmul rows=64", "the parameter `columns` is missing"),
+    ],
+)
+def test_a_wrong_directive_gets_its_file_line_and_reason(folder, directive, reason):
+    error = emit(folder, "cuda", *edited(folder, "", directive), status=1).stderr
+    assert "edited.txt:3: " in error
+    assert reason in error
+
+
+def test_an_entry_that_matches_nothing_is_reported(folder):
+    (folder / "old.txt").write_text("kernel 0123456789abcdef\n")
+    assert "old.txt:1: " in emit(folder, "calls", "--schedule", folder / "old.txt").stderr
+
+
+@pytest.mark.parametrize(
+    "tiling",
+    [
+        "rows=64 columns=32 depth=16 stages=3 split=1 row-groups=1 column-groups=1 depth-groups=1 window=1",
+        "rows=48 columns=64 depth=64 stages=2 split=3 row-groups=1 column-groups=1 depth-groups=2 window=0",
+        "rows=128 columns=48 depth=32 stages=4 split=2 row-groups=2 column-groups=1 depth-groups=1 window=1",
+        "rows=256 columns=128 depth=64 stages=2 split=1 row-groups=2 column-groups=1 depth-groups=1 window=0",
+    ],
+)
+def test_any_legal_tiling_is_right(tiling, target, tmp_path):
+    text = """g (float[2, 11, 13, 24] x) => (y) {
+      planes = Transpose <perm = [0, 3, 1, 2]> (x)
+      features = Conv <pads = [1, 2, 1, 2], dilations = [1, 2]> (planes, weight)
+      y = Transpose <perm = [0, 2, 3, 1]> (features)
+    }"""
+    folder_with_reference(
+        tmp_path, parse(text, weight=normal(40, 24, 3, 3)), [normal(2, 11, 13, 24)]
+    )
+    flags = [*F16, "--io", "f16"]
+    check_folder(
+        tmp_path,
+        tmp_path,
+        *target,
+        *flags,
+        *edited(tmp_path, f"tensorize matmul {tiling}", flags=flags),
+    )
+
+
+def test_explain_names_the_nodes_the_rule_and_what_declined(tmp_path):
+    onnx.save(gated_unit(rows="n"), tmp_path / "m.onnx")
+    text = onnxc("explain", tmp_path / "m.onnx", *HOST, "--dim", "n=1..8:3").stdout
+    assert re.search(r'"gate" \(MatMul\)\n  call 0: kernel \w+, by the rule gemv if n', text)
+    assert "gemv declined: cannot prove that n is 1" in text
+    assert "cublas.matmul was passed over" in text
+
+
+MANUAL = ROOT / "docs/scheduling.md"
+EXAMPLES = re.findall(r"```schedule\n(.*?)```\s*```nest\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(("schedule", "nest"), EXAMPLES, ids=lambda text: text.split()[0])
+def test_the_manual_shows_the_nest_that_a_schedule_yields(schedule, nest, tmp_path):
+    (text,) = re.findall(r"```onnx\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    folder_with_reference(tmp_path, parse(text), [normal(6, 64), normal(64)])
+    flags = edited(tmp_path, schedule)
+    lines = emit(tmp_path, "schedule", *flags).stdout.splitlines()
+    assert "".join(line.split("#| ")[1] + "\n" for line in lines if "#| " in line) == nest
+    check_folder(tmp_path, tmp_path, *HOST, *flags)
