@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(onnxc VERSION 0.1.0 LANGUAGES C CXX)
 
 option(ONNXC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ONNXC_BUILD_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Settings)

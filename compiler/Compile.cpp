@@ -5,7 +5,6 @@
 #include "compiler/Reports.h"
 #include "compiler/Settings.h"
 #include "compiler/artifact/Artifact.h"
-#include "compiler/codegen/Codegen.h"
 #include "compiler/onnx/Import.h"
 #include "compiler/tune/Tuner.h"
 
@@ -75,25 +74,34 @@ public:
   }
 
   void write(const std::filesystem::path &output) {
-    std::vector<Program> programs = buildPrograms();
-    for (Program &program : programs)
-      program.buildCode(options.threads);
-    artifact::write(output, programs, options);
+    Compiled compiled = buildPrograms();
+    for (std::vector<Program> &programs : compiled.parts)
+      for (Program &program : programs)
+        program.buildCode(options.threads);
+    artifact::write(output, compiled, options);
   }
 
   void emit(Stage stage) {
     if (stage == Stage::Graph || stage == Stage::Kernels) {
-      OwningOpRef<ModuleOp> graph = optimize();
+      ImportedModel imported = optimize();
       for (const Target &target : settings.targets)
-        addText(target, stage, print(*specialize(*graph, target, stage)));
+        addText(target, stage,
+                llvm::join(llvm::map_to_vector(imported.parts,
+                                               [&](const auto &graph) {
+                                                 return print(*specialize(*graph, target, stage));
+                                               }),
+                           "// -----\n"));
       return;
     }
-    for (const Program &program : buildPrograms())
-      addText(program.target, stage,
-              stage == Stage::Schedule ? printSchedules(program)
-              : stage == Stage::Cuda   ? codegen::emitCuda(program.kernels())
-              : stage == Stage::Calls  ? printCalls(program)
-                                       : printExplanation(program));
+    Compiled compiled = buildPrograms();
+    for (auto [number, target] : llvm::enumerate(settings.targets)) {
+      Report report(compiled, number);
+      addText(target, stage,
+              stage == Stage::Schedule ? report.schedules()
+              : stage == Stage::Cuda   ? report.cuda()
+              : stage == Stage::Calls  ? report.calls()
+                                       : report.explanation());
+    }
   }
 
 private:
@@ -124,14 +132,21 @@ private:
     scheduleFile = std::move(*file);
   }
 
-  OwningOpRef<ModuleOp> optimize() {
-    OwningOpRef<ModuleOp> module = importModel(model, options, context);
-    check(success(static_cast<bool>(module)));
-    declareAliases(*module->getOps<func::FuncOp>().begin(), options.aliases);
+  ImportedModel optimize() {
+    std::optional<ImportedModel> imported = importModel(model, options, context);
+    check(success(imported.has_value()));
+    if (imported->flow && !options.aliases.empty())
+      throw std::runtime_error("--alias needs a model without branches, loops, random numbers or "
+                               "sizes that depend on data");
+    if (imported->flow)
+      settings.graph.io = Narrowing::None;
     PassManager passes(&context);
     buildGraphPipeline(passes.nest<func::FuncOp>(), settings.graph);
-    check(passes.run(*module));
-    return module;
+    for (const OwningOpRef<ModuleOp> &part : imported->parts) {
+      declareAliases(*part.get().getOps<func::FuncOp>().begin(), options.aliases);
+      check(passes.run(*part));
+    }
+    return std::move(*imported);
   }
 
   OwningOpRef<ModuleOp> specialize(ModuleOp graph, const Target &target, Stage last) {
@@ -148,17 +163,25 @@ private:
 
   void warn(const std::string &message) { report(Severity::Warning, message); }
 
-  void runTuner(ModuleOp graph, tune::TimingCache &cache) {
+  void runTuner(ArrayRef<OwningOpRef<ModuleOp>> graphs, tune::TimingCache &cache) {
     std::string local = tune::localTarget();
     auto target =
         llvm::find_if(settings.targets, [&](const Target &each) { return each.name == local; });
     if (target == settings.targets.end())
       throw std::runtime_error(
           fmt::format("this machine's GPU can tune only for {}, which is no target", local));
-    Program program(*target, specialize(graph, *target, Stage::Calls));
-    check(program.schedule(scheduleFile ? &*scheduleFile : nullptr));
-    tune::Buckets buckets(program.plan, warner);
-    tune::tune(std::move(program), buckets, cache, options, warner);
+    CompileOptions left = options;
+    for (const OwningOpRef<ModuleOp> &graph : graphs) {
+      auto start = std::chrono::steady_clock::now();
+      Program program(*target, specialize(*graph, *target, Stage::Calls));
+      check(program.schedule(scheduleFile ? &*scheduleFile : nullptr));
+      tune::Buckets buckets(program.plan, warner);
+      tune::tune(std::move(program), buckets, cache, left, warner);
+      left.tuneSeconds -=
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      if (left.tuneSeconds <= 0)
+        return;
+    }
   }
 
   /// Takes the entries that it uses out of `unused`.
@@ -177,25 +200,28 @@ private:
     return tuned;
   }
 
-  std::vector<Program> buildPrograms() {
+  Compiled buildPrograms() {
     auto cache =
         options.timingCache ? tune::TimingCache::read(*options.timingCache) : tune::TimingCache();
-    OwningOpRef<ModuleOp> graph = optimize();
+    ImportedModel imported = optimize();
     if (options.tune)
-      runTuner(*graph, cache);
+      runTuner(imported.parts, cache);
     else if (options.timingCache && cache.entries.empty())
       warn(fmt::format("the timing cache {} is missing or empty; --tune fills it",
                        options.timingCache->string()));
 
     tune::TimingCache unused = cache;
-    std::vector<Program> programs;
+    Compiled compiled{std::move(imported.flow), settings.targets};
     std::vector<std::string> fingerprints;
-    for (const Target &target : settings.targets) {
-      Program &program = programs.emplace_back(target, specialize(*graph, target, Stage::Calls));
-      schedules::ScheduleFile tuned = applyTimings(program, cache, unused);
-      check(program.schedule({scheduleFile ? &*scheduleFile : nullptr, &tuned}));
-      for (const auto &[name, alternatives] : program.alternatives)
-        fingerprints.push_back(alternatives.front().fingerprint);
+    for (const OwningOpRef<ModuleOp> &graph : imported.parts) {
+      std::vector<Program> &programs = compiled.parts.emplace_back();
+      for (const Target &target : settings.targets) {
+        Program &program = programs.emplace_back(target, specialize(*graph, target, Stage::Calls));
+        schedules::ScheduleFile tuned = applyTimings(program, cache, unused);
+        check(program.schedule({scheduleFile ? &*scheduleFile : nullptr, &tuned}));
+        for (const auto &[name, alternatives] : program.alternatives)
+          fingerprints.push_back(alternatives.front().fingerprint);
+      }
     }
     if (scheduleFile)
       llvm::for_each(scheduleFile->unmatched(fingerprints), warner);
@@ -204,7 +230,7 @@ private:
                        "kernel {} for {}",
                        unused.entries.size(), cache.entries.size(),
                        unused.entries.begin()->first.kernel, unused.entries.begin()->first.target));
-    return programs;
+    return compiled;
   }
 
   const std::filesystem::path &model;

@@ -2,6 +2,7 @@
 
 #include "ir/library/LibraryOps.h"
 #include "passes/Passes.h"
+#include "runtime/format/Model.h"
 
 using namespace mlir;
 
@@ -36,30 +37,6 @@ static std::string describe(plan::StepOp step, const Program &program) {
   return call.empty() ? describe(program.alternativesOf(step).front()) : call;
 }
 
-std::string printSchedules(const Program &program) {
-  llvm::StringMap<std::vector<std::string>> firstNodes;
-  for (plan::StepOp step : program.steps())
-    firstNodes.try_emplace(step.getLaunch().getKernel(), nodesOf(step));
-  std::string text;
-  for (const auto &[name, alternatives] : program.alternatives) {
-    text += fmt::format("# {}\n", firstNodes[name]);
-    for (const schedules::Scheduled &alternative : alternatives)
-      text += alternative.text;
-    text += "\n";
-  }
-  return text;
-}
-
-std::string printCalls(const Program &program) {
-  std::string text;
-  for (auto [position, step] : llvm::enumerate(program.steps()))
-    text += fmt::format(
-        "{}: {}, on stream {}{}: {}\n", position, describe(step, program), step.getStream(),
-        step.getAfter().empty() ? "" : fmt::format(" after {}", fmt::join(step.getAfter(), ", ")),
-        nodesOf(step));
-  return text;
-}
-
 static std::string explain(plan::StepOp step, const Program &program) {
   std::string text;
   if (auto notes = step->getAttrOfType<ArrayAttr>(kNotesAttr))
@@ -76,25 +53,96 @@ static std::string explain(plan::StepOp step, const Program &program) {
   return text;
 }
 
-std::string printExplanation(const Program &program) {
-  SmallVector<plan::StepOp> steps = program.steps();
+/// What the instruction means for the user, if anything.
+static StringRef describe(const Flow::Instruction &instruction) {
+  using format::FlowOp;
+  if (instruction.op == FlowOp::Read || instruction.op == FlowOp::ReadSigned)
+    return "the CPU waits for the GPU, to read a size or a condition";
+  if (instruction.op == FlowOp::JumpUnless && !instruction.sizes.front().is(0))
+    return "the CPU decides what runs next";
+  return "";
+}
+
+Report::Report(const Compiled &model, size_t target) : flow(model.flow) {
+  for (const std::vector<Program> &part : model.parts)
+    for (plan::StepOp step : programs.emplace_back(&part[target])->steps())
+      steps.emplace_back(step, programs.back());
+}
+
+std::string Report::schedules() const {
+  std::string text;
+  std::set<std::string> printed;
+  for (auto [step, program] : steps) {
+    if (!printed.insert(program->alternativesOf(step).front().fingerprint).second)
+      continue;
+    text += fmt::format("# {}\n", nodesOf(step));
+    for (const schedules::Scheduled &alternative : program->alternativesOf(step))
+      text += alternative.text;
+    text += "\n";
+  }
+  return text;
+}
+
+std::string Report::cuda() const {
+  return llvm::join(
+      llvm::map_to_vector(
+          programs, [](const Program *program) { return codegen::emitCuda(program->kernels()); }),
+      "// -----\n");
+}
+
+std::string Report::calls() const {
+  std::string text;
+  size_t first = 0;
+  auto addCalls = [&](const Program &program) {
+    for (auto [position, step] : llvm::enumerate(program.steps())) {
+      auto after =
+          llvm::map_to_vector(step.getAfter(), [&](int64_t earlier) { return first + earlier; });
+      text += fmt::format("{}: {}, on stream {}{}: {}\n", first + position, describe(step, program),
+                          step.getStream(),
+                          after.empty() ? "" : fmt::format(" after {}", fmt::join(after, ", ")),
+                          nodesOf(step));
+    }
+    first += program.steps().size();
+  };
+  if (!flow) {
+    addCalls(*programs.front());
+    return text;
+  }
+  for (const Flow::Instruction &instruction : flow->instructions) {
+    if (instruction.op == format::FlowOp::Call)
+      addCalls(*programs[instruction.number]);
+    else if (StringRef meaning = describe(instruction); !meaning.empty())
+      text += fmt::format("{}: [{:?}]\n", meaning.str(), instruction.node);
+  }
+  return text;
+}
+
+std::string Report::explanation() const {
   llvm::StringMap<SmallVector<size_t>> stepsOfNode;
   for (auto [position, step] : llvm::enumerate(steps))
-    for (StringRef node : graph::nodeNames(step.getLoc()))
+    for (StringRef node : graph::nodeNames(step.first->getLoc()))
       stepsOfNode[node].push_back(position);
+  llvm::StringMap<std::string> onCpu;
+  for (const Flow::Instruction &instruction :
+       flow ? ArrayRef(flow->instructions) : ArrayRef<Flow::Instruction>())
+    if (StringRef meaning = describe(instruction); !meaning.empty())
+      onCpu[instruction.node] += fmt::format("  {}\n", meaning.str());
+  if (programs.empty())
+    return "the model needs no call\n";
 
   std::string text;
   llvm::DenseSet<size_t> explained;
-  auto nodes = program.module.get()->getAttrOfType<ArrayAttr>(graph::kNodesAttr);
+  auto nodes = programs.front()->module.get()->getAttrOfType<ArrayAttr>(graph::kNodesAttr);
   for (auto node : nodes.getAsRange<ArrayAttr>()) {
     auto name = cast<StringAttr>(node[0]);
-    text += fmt::format("{:?} ({})\n", name.str(), cast<StringAttr>(node[1]).str());
+    text += fmt::format("{:?} ({})\n{}", name.str(), cast<StringAttr>(node[1]).str(), onCpu[name]);
     if (stepsOfNode[name].empty())
       text += "  needs no call: it is folded into constants or sizes, or unused\n";
     for (size_t position : stepsOfNode[name]) {
-      text += fmt::format("  call {}: {}\n", position, describe(steps[position], program));
+      auto [step, program] = steps[position];
+      text += fmt::format("  call {}: {}\n", position, describe(step, *program));
       if (explained.insert(position).second)
-        text += explain(steps[position], program);
+        text += explain(step, *program);
     }
   }
   return text;

@@ -1,17 +1,27 @@
-// A program as text for people.
+// A model's programs for one target, as text for people.
 #pragma once
 
-#include "compiler/Program.h"
+#include "compiler/Compiled.h"
 
 namespace onnxc {
 
-/// A schedule file with an entry for each kernel.
-std::string printSchedules(const Program &program);
+class Report {
+public:
+  Report(const Compiled &model, size_t target);
 
-/// A line for each step: what it calls, and for which ONNX nodes.
-std::string printCalls(const Program &program);
+  /// A schedule file with an entry for each kernel.
+  std::string schedules() const;
+  std::string cuda() const;
+  /// A line for each step: what it calls, and for which ONNX nodes.
+  std::string calls() const;
+  /// For each ONNX node: the call that it ended in, what took it, and what declined and why.
+  std::string explanation() const;
 
-/// For each ONNX node: the call that it ended in, what took it, and what declined and why.
-std::string printExplanation(const Program &program);
+private:
+  const std::optional<Flow> &flow;
+  std::vector<const Program *> programs;
+  /// Numbered through all segments.
+  std::vector<std::pair<plan::StepOp, const Program *>> steps;
+};
 
 } // namespace onnxc

@@ -25,7 +25,7 @@ find_path(ONNXC_CUDA_INCLUDE_DIR cuda.h HINTS ${toolkit} REQUIRED
 find_path(ONNXC_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDNN_ROOT} ${toolkit} PATH_SUFFIXES include REQUIRED)
 
 # All that is behind the C API. The tuner and the tests use it directly.
-onnxc_add_library(onnxc_executor executor host cuda cudnn cublas)
+onnxc_add_library(onnxc_executor executor flow host cuda cudnn cublas)
 target_include_directories(onnxc_executor PUBLIC include)
 target_include_directories(onnxc_executor SYSTEM PUBLIC ${ONNXC_CUDA_INCLUDE_DIR} ${ONNXC_CUDNN_INCLUDE_DIR})
 target_link_libraries(onnxc_executor

@@ -9,8 +9,7 @@ namespace onnxc::schedules {
 Kernel::Kernel(kernel::DefOp def, sym::Valuation typical)
     : definition(def), allAxes(def), usualSizes(std::move(typical)) {
   llvm::append_range(allStores, def.getOps<kernel::StoreOp>());
-  liveOps =
-      cone(llvm::map_to_vector(allStores, [](auto store) -> Value { return store.getValue(); }));
+  liveOps = cone(valuesOf(allStores));
   llvm::append_range(liveOps, allStores);
 
   for (Operation *op : liveOps) {
@@ -26,6 +25,15 @@ Kernel::Kernel(kernel::DefOp def, sym::Valuation typical)
     });
   }
   groupInnerAxes();
+}
+
+SmallVector<Value> Kernel::valuesOf(ArrayRef<kernel::StoreOp> stores) {
+  SmallVector<Value> values;
+  for (kernel::StoreOp store : stores) {
+    values.push_back(store.getValue());
+    llvm::append_range(values, store.getSubscripts());
+  }
+  return values;
 }
 
 void Kernel::groupInnerAxes() {

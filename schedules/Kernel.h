@@ -39,6 +39,8 @@ public:
   llvm::ArrayRef<mlir::Operation *> reductions() const { return allReductions; }
   llvm::ArrayRef<kernel::StoreOp> stores() const { return allStores; }
 
+  /// What the stores write, and their subscripts.
+  static llvm::SmallVector<mlir::Value> valuesOf(llvm::ArrayRef<kernel::StoreOp> stores);
   /// The ops that `roots` need, and those that define them, in program order. The walk neither
   /// takes nor passes an op for which `isKnown` holds.
   static llvm::SmallVector<mlir::Operation *>

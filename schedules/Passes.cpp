@@ -3,6 +3,7 @@
 // Only for looking at schedules and testing them: a compilation calls scheduleKernel itself.
 #include "schedules/Passes.h"
 
+#include "schedules/Rule.h"
 #include "schedules/Scheduler.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -42,10 +43,15 @@ private:
       if (llvm::Error error = ScheduleFile::read(path.getValue()).moveInto(file))
         return emitError(nowhere, toString(std::move(error)));
 
+    RuleSet standard = RuleSet::standard(), rules;
+    for (const Rule &rule : standard.rules())
+      if (ruleNames.empty() || llvm::is_contained(ruleNames, rule.name))
+        rules.append(rule);
+
     std::vector<std::string> fingerprints;
     for (auto def : llvm::make_early_inc_range(getOperation().getOps<kernel::DefOp>())) {
       OpBuilder builder(def);
-      auto alternatives = scheduleKernel(def, *target, file ? &*file : nullptr, builder);
+      auto alternatives = scheduleKernel(def, *target, file ? &*file : nullptr, builder, &rules);
       if (failed(alternatives))
         return failure();
       if (print)
@@ -68,6 +74,7 @@ private:
 
   Option<std::string> targetName{*this, "target", llvm::cl::init("sm_90")};
   Option<std::string> path{*this, "file", llvm::cl::desc("A schedule file to follow")};
+  ListOption<std::string> ruleNames{*this, "rules", llvm::cl::desc("Try only these")};
   Option<bool> print{*this, "print", llvm::cl::desc("Print the schedules, and who declined")};
 };
 

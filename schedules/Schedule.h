@@ -181,6 +181,9 @@ private:
 /// "block.x" to "thread.z".
 std::string_view nameOf(LaunchUnit unit);
 
+/// Indented lines; none for a tensorized kernel.
+std::vector<std::string> describeNest(const Schedule &schedule);
+
 /// Applies one line of a schedule file.
 void applyDirective(Schedule &schedule, llvm::ArrayRef<std::string> words);
 /// Applies the words after `tensorize`.

@@ -189,6 +189,8 @@ private:
              << kernel.axes().extent(axis).str() << (axis + 1 == kernel.axes().size() ? "\n" : "");
     for (const std::string &line : schedule.text())
       stream << "  " << line << '\n';
+    for (const std::string &line : describeNest(schedule))
+      stream << "  #| " << line << '\n';
     return text;
   }
 

@@ -1,8 +1,8 @@
 #include "compiler/artifact/Artifact.h"
 
+#include "compiler/artifact/Interface.h"
 #include "compiler/artifact/LibraryCalls.h"
 #include "compiler/codegen/Codegen.h"
-#include "ir/graph/Sizes.h"
 #include "runtime/format/Container.h"
 
 using namespace mlir;
@@ -11,82 +11,43 @@ namespace onnxc::artifact {
 namespace {
 using format::SizeOp;
 
-template <typename T>
-T &addTo(std::vector<std::unique_ptr<T>> &list) {
-  return *list.emplace_back(std::make_unique<T>());
-}
+/// What a model's segments share.
+struct File {
+  File(const std::filesystem::path &path, const CompileOptions &options)
+      : options(options), writer(path) {
+    model.producer = "onnxc " ONNXC_VERSION;
+    model.precision = options.precision;
+  }
+
+  const CompileOptions &options;
+  format::Writer writer;
+  format::ModelT model;
+  DenseMap<Attribute, int64_t> weights;
+};
 
 class ModelWriter {
 public:
-  ModelWriter(const std::filesystem::path &path, func::FuncOp plan, const CompileOptions &options)
-      : options(options), file(path), sizes(plan, model.sizes), typical(graph::typicalSizes(plan)) {
-    model.producer = "onnxc " ONNXC_VERSION;
-    model.precision = options.precision;
-    addSignature(plan);
+  ModelWriter(File &shared, const Flow &flow, format::ModelT &model)
+      : options(shared.options), file(shared.writer), model(model), sizes(describe(flow, model)),
+        weights(shared.weights) {}
+
+  void addTarget(const Target &target) {
+    program = &addTo(model.programs);
+    program->target = target.name;
+    program->sm = target.sm;
+    program->workspace_limit = options.workspaceBytes;
+    program->arena_bytes = sizes.add(sym::Expr(0));
   }
 
   void addProgram(const Program &source) {
-    program = &addTo(model.programs);
-    program->target = source.target.name;
-    program->sm = source.target.sm;
-    program->workspace_limit = options.workspaceBytes;
+    addTarget(source.target);
     addCode(source);
     addBuffers(source.plan);
     for (plan::StepOp step : source.steps())
       addStep(step, source);
   }
 
-  void commit() { file.commit(model); }
-
 private:
-  void addTensor(format::TensorT &tensor, Attribute name, Type type) {
-    auto shaped = cast<graph::TensorType>(type);
-    tensor.name = cast<StringAttr>(name).str();
-    tensor.type = elementTypeOf(shaped.getElementType());
-    tensor.dims = sizes.add(shaped.getShape());
-    for (const sym::Expr &size : shaped.getShape())
-      tensor.dim_names.push_back(size.kind() == sym::Expr::Kind::Symbol ? size.name() : size.str());
-  }
-
-  void nameSize(format::NamedSizeT &size, const std::string &symbol) {
-    size.name = symbol;
-    size.size = sizes.add(sym::Expr::symbol(symbol));
-    size.typical = typical.at(symbol);
-  }
-
-  void addSignature(func::FuncOp plan) {
-    sym::SymbolSet symbols;
-    for (BlockArgument input : plan.getArguments()) {
-      addTensor(addTo(model.inputs), plan.getArgAttr(input.getArgNumber(), graph::kNameAttr),
-                input.getType());
-      for (const sym::Expr &size : graph::typeOf(input).getShape())
-        symbols.merge(size.symbols());
-    }
-    for (auto output : plan->getAttrOfType<ArrayAttr>(plan::kOutputsAttr).getAsRange<ArrayAttr>())
-      addTensor(addTo(model.outputs), output[0], cast<TypeAttr>(output[1]).getValue());
-    for (const graph::Alias &alias : graph::Sizes::of(plan).aliases) {
-      auto share = [&](format::TensorT &tensor, int64_t other) {
-        tensor.sharing = std::make_unique<format::SharingT>();
-        tensor.sharing->other = other;
-        tensor.sharing->axis = alias.axis;
-        tensor.sharing->capacity =
-            alias.capacity.is(0) ? tensor.dims[alias.axis] : sizes.add(alias.capacity);
-      };
-      share(*model.inputs[alias.input], alias.output);
-      share(*model.outputs[alias.output], alias.input);
-      symbols.merge(alias.capacity.symbols());
-    }
-    for (const std::string &symbol : symbols)
-      nameSize(addTo(model.symbols), symbol);
-    for (const graph::Requirement &stated : graph::Sizes::of(plan).requirements) {
-      format::RequirementT &requirement = addTo(model.requirements);
-      requirement.condition = sizes.add(stated.condition);
-      requirement.message = stated.message;
-      for (const std::string &symbol : stated.condition.symbols())
-        nameSize(addTo(requirement.mentions), symbol);
-    }
-  }
-
   void addCode(const Program &source) {
     using codegen::CodeKind;
     for (const std::string &object : source.objects) {
@@ -115,7 +76,6 @@ private:
 
   void addBuffers(func::FuncOp plan) {
     DenseMap<Value, uint32_t> ends;
-    program->arena_bytes = sizes.add(sym::Expr(0));
     buffers = numberBuffers(plan);
     for (Operation &op : plan.front()) {
       Value value = op.getNumResults() == 1 ? op.getResult(0) : Value();
@@ -201,23 +161,40 @@ private:
   }
 
   const CompileOptions &options;
-  format::Writer file;
-  format::ModelT model;
+  format::Writer &file;
+  format::ModelT &model;
   SizeProgram sizes;
-  sym::Valuation typical;
   format::ProgramT *program = nullptr;
   BufferNumbers buffers;
-  DenseMap<Attribute, int64_t> weights;
+  DenseMap<Attribute, int64_t> &weights;
 };
+
+void addPart(File &file, ArrayRef<Program> programs, format::ModelT &model) {
+  ModelWriter writer(file, interfaceOf(programs.front().plan), model);
+  for (const Program &program : programs)
+    writer.addProgram(program);
+}
 
 } // namespace
 
-void write(const std::filesystem::path &path, ArrayRef<Program> programs,
+void write(const std::filesystem::path &path, const Compiled &model,
            const CompileOptions &options) {
-  ModelWriter writer(path, programs.front().plan, options);
-  for (const Program &program : programs)
-    writer.addProgram(program);
-  writer.commit();
+  File file(path, options);
+  if (model.flow) {
+    ModelWriter whole(file, *model.flow, file.model);
+    for (const Target &target : model.targets)
+      whole.addTarget(target);
+  }
+  for (const std::vector<Program> &programs : model.parts)
+    addPart(file, programs, model.flow ? addTo(file.model.segments) : file.model);
+  file.writer.commit(file.model);
+}
+
+void write(const std::filesystem::path &path, const Program &program,
+           const CompileOptions &options) {
+  File file(path, options);
+  addPart(file, program, file.model);
+  file.writer.commit(file.model);
 }
 
 } // namespace onnxc::artifact

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "compiler/Compile.h"
-#include "compiler/Program.h"
+#include "compiler/Compiled.h"
 
 namespace onnxc::artifact {
 
 /// Throws format::Error, after which an earlier file at `path` is as it was.
-void write(const std::filesystem::path &path, llvm::ArrayRef<Program> programs,
+void write(const std::filesystem::path &path, const Compiled &model, const CompileOptions &options);
+void write(const std::filesystem::path &path, const Program &program,
            const CompileOptions &options);
 
 } // namespace onnxc::artifact

@@ -1,22 +1,22 @@
 #include "compiler/artifact/SizeProgram.h"
 
-#include "ir/graph/Sizes.h"
-
 namespace onnxc::artifact {
 using format::SizeOp;
 
-SizeProgram::SizeProgram(mlir::func::FuncOp function,
+SizeProgram::SizeProgram(llvm::ArrayRef<graph::Shape> inputs, llvm::ArrayRef<sym::Expr> variables,
+                         const graph::Sizes &known,
                          std::vector<format::SizeInstruction> &instructions)
     : instructions(instructions) {
-  for (mlir::BlockArgument input : function.getArguments())
-    for (auto [axis, size] : llvm::enumerate(graph::typeOf(input).getShape()))
+  for (auto [input, shape] : llvm::enumerate(inputs))
+    for (auto [axis, size] : llvm::enumerate(shape))
       if (size.kind() == sym::Expr::Kind::Symbol && !exprs.contains(size))
-        exprs[size] = append(SizeOp::InputDim, input.getArgNumber(), axis);
-  for (const graph::Alias &alias : graph::Sizes::of(function).aliases)
+        exprs[size] = append(SizeOp::InputDim, input, axis);
+  for (const graph::Alias &alias : known.aliases)
     if (!alias.capacity.is(0) && !exprs.contains(alias.capacity))
-      exprs[alias.capacity] = append(SizeOp::InputDim, alias.input,
-                                     graph::typeOf(function.getArgument(alias.input)).getRank());
-  for (const graph::Definition &definition : graph::Sizes::of(function).definitions)
+      exprs[alias.capacity] = append(SizeOp::InputDim, alias.input, inputs[alias.input].size());
+  for (auto [number, variable] : llvm::enumerate(variables))
+    exprs[variable] = append(SizeOp::Variable, number);
+  for (const graph::Definition &definition : known.definitions)
     exprs[sym::Expr::symbol(definition.symbol)] = add(definition.value);
 }
 

@@ -2,14 +2,16 @@
 #pragma once
 
 #include "ir/graph/GraphOps.h"
+#include "ir/graph/Sizes.h"
 #include "runtime/format/Model.h"
 
 namespace onnxc::artifact {
 
 class SizeProgram {
 public:
-  /// The function's arguments and definitions give the symbols their values.
-  SizeProgram(mlir::func::FuncOp function, std::vector<format::SizeInstruction> &instructions);
+  /// The inputs' dimensions, a flow's variables and the definitions give the symbols their values.
+  SizeProgram(llvm::ArrayRef<graph::Shape> inputs, llvm::ArrayRef<sym::Expr> variables,
+              const graph::Sizes &known, std::vector<format::SizeInstruction> &instructions);
 
   /// Each gives the index of the instruction that computes it.
   uint32_t add(const sym::Expr &expr);

@@ -24,6 +24,10 @@ std::optional<Shape> Folder::sizesOf(Value value) {
   return llvm::map_to_vector<4>(*elements, [](const Fraction &x) { return x.numerator; });
 }
 
+void Folder::learn(Value value, ArrayRef<Expr> elements) {
+  known[value] = llvm::map_to_vector<4>(elements, [](const Expr &size) { return Fraction{size}; });
+}
+
 Tensor Folder::simplify(Tensor value) {
   Operation *op = Value(value).getDefiningOp();
   if (!op || isa<ConstantOp, SizesOp>(op))

@@ -19,14 +19,20 @@ public:
   /// The same value, as one op if `sizesOf` knows it.
   graph::Tensor simplify(graph::Tensor value);
 
-private:
+  /// Whether it knows the elements, which may also be floats.
+  bool follows(mlir::Value value) { return elementsOf(value).has_value(); }
+  void learn(mlir::Value value, llvm::ArrayRef<sym::Expr> elements);
+
   /// Exporters divide sizes as floats. Integers and bools have a denominator of 1.
   struct Fraction {
     sym::Expr numerator;
     int64_t denominator = 1;
   };
   using Elements = std::optional<llvm::SmallVector<Fraction, 4>>;
+  using Known = llvm::DenseMap<mlir::Value, Elements>;
+  Known known;
 
+private:
   Elements elementsOf(mlir::Value value);
   Elements derive(mlir::Operation *op);
   static Elements read(const graph::Constant &constant);
@@ -38,7 +44,6 @@ private:
 
   graph::Builder &b;
   graph::KnownValues constants;
-  llvm::DenseMap<mlir::Value, Elements> known;
 };
 
 } // namespace onnxc::importer

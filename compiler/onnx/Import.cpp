@@ -1,7 +1,7 @@
 // Walks the model's nodes in order, and lowers or expands each.
 #include "compiler/onnx/Import.h"
 
-#include "compiler/onnx/Folder.h"
+#include "compiler/onnx/Codes.h"
 #include "compiler/onnx/Resolution.h"
 #include "compiler/onnx/Signature.h"
 #include "compiler/onnx/Types.h"
@@ -31,9 +31,10 @@ public:
   Importer(const ModelDef &model, func::FuncOp function)
       : model(model), function(function), facts(graph::analyzerFor(function)),
         ops(OpBuilder::atBlockEnd(&function.front())), location(ops.getUnknownLoc()),
-        b(ops, location, facts), folder(b) {}
+        b(ops, location, facts), folder(b), flow(function, b, facts, folder) {}
 
-  void run(const Signature &signature);
+  /// Without a flow, it completes the function and gives no parts.
+  ImportedModel run(const Signature &signature, mlir::Type io);
 
 private:
   Tensor lookUp(Scope &scope, const std::string &name);
@@ -42,7 +43,9 @@ private:
   Tensors lower(const NodeDef &def, const Resolution &found, Scope &scope);
   Tensors call(const FunctionDef &callee, const NodeDef &def, ArrayRef<Tensor> inputs);
   void attribute(Value value);
-  void tidy();
+  Tensor receive(const InputDef &input, Tensor argument, Flow::Port &port);
+  Tensor deliver(Tensor output, Flow::Port &port);
+  void narrowPorts(Flow &whole, Tensors &outputs, Type io);
 
   const ModelDef &model;
   func::FuncOp function;
@@ -52,6 +55,7 @@ private:
   Location location;
   Builder b;
   Folder folder;
+  FlowBuilder flow;
   size_t depth = 0;
   size_t nodeCount = 0;
   /// For an op, the later nodes that only passed its result on.
@@ -66,11 +70,8 @@ Tensor Importer::lookUp(Scope &scope, const std::string &name) {
   for (Scope *at = &scope; at; at = at->parent) {
     if (auto found = at->values.find(name); found != at->values.end())
       return found->second;
-    if (const TensorDef *tensor = at->initializers.lookup(name)) {
-      Tensor constant = b.constant(toConstant(*tensor, ops.getContext()));
-      Value(constant).setLoc(ops.getUnknownLoc());
-      return at->values[name] = constant;
-    }
+    if (const TensorDef *tensor = at->initializers.lookup(name))
+      return at->values[name] = constantOf(*tensor, b, flow);
   }
   fail("no input, initializer or node defines the value {:?}", name);
 }
@@ -100,6 +101,7 @@ Tensors Importer::importGraph(const GraphDef &graph, Scope &scope, ArrayRef<std:
     if (depth == 1) {
       location = NameLoc::get(ops.getStringAttr(node->name));
       b.setLocation(location);
+      flow.node = node->name;
     }
     importNode(scope.callAttributes ? bindAttributes(*node, *scope.callAttributes) : *node, scope);
   }
@@ -122,7 +124,9 @@ void Importer::importNode(const NodeDef &def, Scope &scope) {
       if (value.rank() > kMaxRank)
         fail("its result has rank {}, and the limit is {}", value.rank(), kMaxRank);
       attribute(value);
-      if (!scope.values.try_emplace(name, folder.simplify(value)).second)
+      if (!scope.values
+               .try_emplace(name, isCoded(flow.typeOf(value)) ? value : folder.simplify(value))
+               .second)
         fail("its output {:?} has the name of an input", name);
     }
   } catch (const std::runtime_error &error) {
@@ -156,11 +160,16 @@ Tensors Importer::lower(const NodeDef &def, const Resolution &found, Scope &scop
   SmallVector<DataType> types;
   for (const std::string &name : def.inputs) {
     inputs.push_back(lookUp(scope, name));
-    types.push_back(inputs.back() ? toDataType(inputs.back().elementType()) : DataType::Undefined);
+    types.push_back(inputs.back() ? flow.typeOf(inputs.back()) : DataType::Undefined);
   }
   if (found.function)
     return call(*found.function, def, inputs);
-  if (found.schema)
+  bool hasList =
+      llvm::any_of(inputs, [&](Tensor input) { return input && flow.formOf(input).isList(); });
+  bool takesLists = found.row && found.row->takesLists;
+  if (hasList && !takesLists)
+    fail("an input is a sequence or an optional, but must be a tensor");
+  if (found.schema && !takesLists)
     found.schema->check(types, def.outputs.size());
   if (!found.row)
     return call(found.schema->expand(def, llvm::map_to_vector(inputs, describeInput)), def, inputs);
@@ -174,9 +183,15 @@ Tensors Importer::lower(const NodeDef &def, const Resolution &found, Scope &scop
       fail("an output of its subgraph is missing");
     return outputs;
   };
-  Node node(def, found.version(), inputs, b, folder, inlineSubgraph);
+  Node node(def, found.version(), inputs, b, folder, flow, inlineSubgraph);
   node.setOutput(0, found.row->lower(node, b));
-  return node.finish();
+  Tensors outputs = node.finish();
+  // Operators that only move elements do so with the codes.
+  for (auto [index, output] : llvm::enumerate(outputs))
+    if (output && !hasList && !types.empty() && isCoded(types[0]) && found.schema &&
+        found.schema->keepsType(index))
+      output = flow.retype(output, types[0]);
+  return outputs;
 }
 
 Tensors Importer::call(const FunctionDef &callee, const NodeDef &def, ArrayRef<Tensor> inputs) {
@@ -203,56 +218,93 @@ void Importer::attribute(Value value) {
     passedOn[op].push_back(location);
 }
 
-/// Drops what folding left unused, and states each size in terms of all that is now known.
-void Importer::tidy() {
-  for (auto &[op, later] : passedOn) {
-    later.insert(later.begin(), op->getLoc());
-    op->setLoc(ops.getFusedLoc(later));
+Tensor Importer::receive(const InputDef &input, Tensor argument, Flow::Port &port) {
+  port = {input.name, input.type, Shape(argument.shape()), input.isSequence, input.isOptional};
+  if (input.isSequence || input.isOptional) {
+    if (bitWidth(input.type) < 8)
+      fail("input {:?} is a sequence or optional of {}, which is not supported", input.name,
+           nameOf(input.type));
+    flow.declare(argument, Form::of(input));
+    return argument;
   }
-  std::unordered_map<Expr, Expr> simplest;
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front()))) {
-    if (op.use_empty()) {
-      if (!isa<func::ReturnOp>(op))
-        op.erase();
+  if (bitWidth(input.type) < 8)
+    argument = unpack(flow.reinterpret(argument, packedLength(input.type, port.shape)), input.type,
+                      port.shape);
+  return flow.retype(argument, input.type);
+}
+
+Tensor Importer::deliver(Tensor output, Flow::Port &port) {
+  if (!output)
+    fail("the output {:?} has no value", port.name);
+  Form form = flow.formOf(output);
+  port = {port.name, form.type, {}, form.isSequence, form.isOptional};
+  if (bitWidth(form.type) >= 8)
+    return output;
+  if (form.isList())
+    fail("the output {:?} is a sequence or optional of {}, which is not supported", port.name,
+         nameOf(form.type));
+  return flow.reinterpret(pack(output, form.type), output.shape());
+}
+
+/// Segments pass float32 among themselves, so `--io` applies only here.
+void Importer::narrowPorts(Flow &whole, Tensors &outputs, Type io) {
+  auto narrows = [&](Flow::Port &port) {
+    bool isFloat = port.type == DataType::Float32 && !port.isSequence && !port.isOptional;
+    port.type = isFloat ? toDataType(io) : port.type;
+    return isFloat;
+  };
+  for (auto [port, output] : llvm::zip(whole.outputs, outputs))
+    if (narrows(port))
+      output = b.convert(output, io);
+  for (auto [port, argument] : llvm::zip(whole.inputs, function.getArguments())) {
+    if (!narrows(port))
       continue;
-    }
-    graph::TensorType type = graph::typeOf(op.getResult(0));
-    Shape shape(type.getShape());
-    for (Expr &size : shape) {
-      auto [entry, isNew] = simplest.try_emplace(size);
-      if (isNew)
-        entry->second = facts.simplify(size);
-      size = entry->second;
-    }
-    op.getResult(0).setType(graph::TensorType::get(shape, type.getElementType()));
+    argument.setType(graph::TensorType::get(port.shape, io));
+    ops.setInsertionPointToStart(&function.front());
+    flow.replace(argument, b.convert(b.tensor(argument), ops.getF32Type()));
   }
 }
 
-void Importer::run(const Signature &signature) {
+ImportedModel Importer::run(const Signature &signature, Type io) {
   Scope scope{&model.opsets};
-  for (auto [name, argument] : llvm::zip_equal(signature.names, function.getArguments()))
-    scope.values[name] = b.tensor(argument);
+  Flow whole;
+  for (auto [index, input] : llvm::enumerate(signature.inputs))
+    scope.values[input->name] =
+        receive(*input, b.tensor(function.getArgument(index)), whole.inputs.emplace_back());
   for (const TensorDef &tensor : signature.bound)
     scope.initializers[tensor.name] = &tensor;
 
   const std::vector<std::string> &names = model.graph.outputs;
   if (names.empty() || llvm::is_contained(names, ""))
     fail("the model has no outputs, or one without a name");
-  SmallVector<Value> outputs;
-  for (auto [name, output] : llvm::zip_equal(names, importGraph(model.graph, scope, names))) {
-    if (!output)
-      fail("the output {:?} has no value", name);
-    outputs.push_back(output);
+  Tensors outputs = importGraph(model.graph, scope, names);
+  for (auto [name, output] : llvm::zip_equal(names, outputs))
+    output = deliver(output, whole.outputs.emplace_back(Flow::Port{name}));
+  for (auto &[op, later] : passedOn) {
+    later.insert(later.begin(), op->getLoc());
+    op->setLoc(ops.getFusedLoc(later));
   }
-  ops.create<func::ReturnOp>(ops.getUnknownLoc(), outputs);
-  tidy();
-  function.setType(ops.getFunctionType(signature.types, ValueRange(outputs).getTypes()));
+
+  auto isSpecial = [](const Flow::Port &port) {
+    return port.isSequence || port.isOptional || isCoded(port.type);
+  };
+  if (flow.isNeeded() || llvm::any_of(whole.inputs, isSpecial) ||
+      llvm::any_of(whole.outputs, isSpecial)) {
+    if (io)
+      narrowPorts(whole, outputs, io);
+    std::vector<OwningOpRef<ModuleOp>> segments = flow.outline(outputs, whole);
+    return {std::move(segments), std::move(whole)};
+  }
+  ops.create<func::ReturnOp>(ops.getUnknownLoc(),
+                             SmallVector<Value>(outputs.begin(), outputs.end()));
+  flow.finishAlone();
   for (auto [index, name] : llvm::enumerate(names))
     function.setResultAttr(index, graph::kNameAttr, ops.getStringAttr(name));
+  return {};
 }
 
-static OwningOpRef<ModuleOp> buildModule(const ModelDef &model, const CompileOptions &options,
-                                         MLIRContext &context) {
+static ImportedModel buildModel(const ModelDef &model, const CompileOptions &options,
+                                MLIRContext &context) {
   checkSupport(model);
   Signature signature = resolveSignature(model.graph, options, &context);
 
@@ -272,19 +324,25 @@ static OwningOpRef<ModuleOp> buildModule(const ModelDef &model, const CompileOpt
     names.push_back(ops.getDictionaryAttr({{graph::kNameAttr, ops.getStringAttr(name)}}));
   function.setAllArgAttrs(names);
   signature.sizes.store(function);
-  Importer(model, function).run(signature);
-  return module;
+  Type io = options.io.empty()    ? Type()
+            : options.io == "f16" ? Type(ops.getF16Type())
+                                  : ops.getBF16Type();
+  ImportedModel imported = Importer(model, function).run(signature, io);
+  if (!imported.flow)
+    imported.parts.push_back(std::move(module));
+  return imported;
 }
 
 } // namespace onnxc::importer
 
-OwningOpRef<ModuleOp> onnxc::importModel(const std::filesystem::path &path,
-                                         const CompileOptions &options, MLIRContext &context) {
+std::optional<onnxc::ImportedModel> onnxc::importModel(const std::filesystem::path &path,
+                                                       const CompileOptions &options,
+                                                       MLIRContext &context) {
   context.loadDialect<graph::GraphDialect>();
   try {
-    return importer::buildModule(importer::readModel(path), options, context);
-  } catch (const importer::ImportError &error) {
+    return importer::buildModel(importer::readModel(path), options, context);
+  } catch (const std::runtime_error &error) {
     emitError(UnknownLoc::get(&context), error.what());
-    return nullptr;
+    return std::nullopt;
   }
 }

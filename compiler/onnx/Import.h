@@ -2,18 +2,24 @@
 #pragma once
 
 #include "compiler/Compile.h"
+#include "compiler/onnx/flow/Flow.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 
 namespace onnxc {
 
-/// Gives a module with one function, @main, or null after an error. Of the options it applies
-/// `dims`, `shapes` and `bindings`. Problems are reported through `context` at an unknown location;
+struct ImportedModel {
+  /// Each has one function, @main. They are the flow's segments, or else there is one.
+  std::vector<mlir::OwningOpRef<mlir::ModuleOp>> parts;
+  std::optional<Flow> flow;
+};
+
+/// Gives nothing after an error. Of the options it applies `dims`, `shapes` and `bindings`, and
+/// `io` if there is a flow. Problems are reported through `context` at an unknown location;
 /// their text is whole but for the file's name, with any notes on further lines.
-mlir::OwningOpRef<mlir::ModuleOp> importModel(const std::filesystem::path &path,
-                                              const CompileOptions &options,
-                                              mlir::MLIRContext &context);
+std::optional<ImportedModel> importModel(const std::filesystem::path &path,
+                                         const CompileOptions &options, mlir::MLIRContext &context);
 
 /// What is wrong with the syntax of `options.dims` or `options.shapes`, if anything.
 std::optional<std::string> checkShapeOptions(const CompileOptions &options);

@@ -1,6 +1,6 @@
 #include "compiler/onnx/Node.h"
 
-#include "compiler/onnx/Folder.h"
+#include "compiler/onnx/Codes.h"
 #include "compiler/onnx/Types.h"
 
 using llvm::ArrayRef;
@@ -68,9 +68,10 @@ static std::vector<std::string> sourcesOf(mlir::Value value) {
     }
     auto argument = mlir::cast<mlir::BlockArgument>(reached[i]);
     auto function = mlir::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
-    names.push_back(
-        function.getArgAttrOfType<mlir::StringAttr>(argument.getArgNumber(), graph::kNameAttr)
-            .str());
+    if (argument.getArgNumber() < function.getArgumentTypes().size())
+      names.push_back(
+          function.getArgAttrOfType<mlir::StringAttr>(argument.getArgNumber(), graph::kNameAttr)
+              .str());
   }
   return names;
 }
@@ -93,22 +94,20 @@ std::optional<graph::Constant> Node::knownConstant(size_t index) const {
   return folder.constantOf(input(index));
 }
 
-Shape Node::sizesInput(size_t index) const {
-  std::optional<Shape> sizes = knownSizes(index);
-  if (!sizes)
-    refuseUnknownInput(index);
-  return *sizes;
-}
+Shape Node::sizesInput(size_t index, Sign sign) const { return flow.sizesOf(input(index), sign); }
 
-Expr Node::sizeInput(size_t index) const {
-  Shape sizes = sizesInput(index);
+Expr Node::sizeInput(size_t index, Sign sign) const {
+  Shape sizes = sizesInput(index, sign);
   checkLength(fmt::format("its input {:?}", def.inputs[index]), sizes.size(), 1);
   return sizes.front();
 }
 
 Ints Node::intsInput(size_t index) const {
+  std::optional<Shape> sizes = knownSizes(index);
+  if (!sizes)
+    refuseUnknownInput(index);
   Ints values;
-  for (const Expr &size : sizesInput(index)) {
+  for (const Expr &size : *sizes) {
     std::optional<int64_t> value = size.constant();
     if (!value)
       refuseUnknownInput(index);
@@ -124,9 +123,9 @@ std::vector<double> Node::floatsInput(size_t index) const {
   return constant->floats();
 }
 
-std::optional<Shape> Node::sizesAttrOrInput(StringRef name, int since, size_t index) {
+std::optional<Shape> Node::sizesAttrOrInput(StringRef name, int since, size_t index, Sign sign) {
   if (version() >= since)
-    return hasInput(index) ? std::optional(sizesInput(index)) : std::nullopt;
+    return hasInput(index) ? std::optional(sizesInput(index, sign)) : std::nullopt;
   return hasAttr(name) ? std::optional(Shape(ArrayRef(intsAttr(name)))) : std::nullopt;
 }
 
@@ -194,19 +193,32 @@ std::vector<std::string> Node::stringsAttr(StringRef name, std::vector<std::stri
   return attr(name, std::optional(std::move(ifAbsent)), "a list of strings");
 }
 
-graph::Constant Node::tensorAttr(StringRef name) {
-  return toConstant(attr<TensorDef>(name, {}, "a tensor"), builder.ops().getContext());
+Tensor Node::tensorAttr(StringRef name) {
+  return constantOf(attr<TensorDef>(name, {}, "a tensor"), builder, flow);
+}
+
+Form Node::formAttr(StringRef name) {
+  Form form = Form::of(attr<InputDef>(name, {}, "a type"));
+  if (bitWidth(form.type) == 0)
+    fail("its attribute {} names a type that is not supported", name.str());
+  return form;
+}
+
+DataType Node::dataTypeAttr(StringRef name, DataType ifAbsent) {
+  int64_t number =
+      intAttr(name, ifAbsent != DataType::Undefined ? std::optional<int64_t>(0) : std::nullopt);
+  auto type =
+      number == 0 ? ifAbsent : static_cast<DataType>(std::clamp<int64_t>(number, -1, INT32_MAX));
+  if (bitWidth(type) == 0)
+    fail("its attribute {} names {}, which is not supported", name.str(), nameOf(type));
+  return type;
 }
 
 mlir::Type Node::typeAttr(StringRef name, mlir::Type ifAbsent) {
-  int64_t number = intAttr(name, ifAbsent ? std::optional<int64_t>(0) : std::nullopt);
-  if (number == 0 && ifAbsent)
-    return ifAbsent;
-  auto type = static_cast<DataType>(std::clamp<int64_t>(number, -1, INT32_MAX));
-  mlir::Type element = toElementType(type, builder.ops().getContext());
-  if (!element)
-    fail("its attribute {} names {}, which is not supported", name.str(), nameOf(type));
-  return element;
+  DataType type = dataTypeAttr(name, ifAbsent ? toDataType(ifAbsent) : DataType::Undefined);
+  if (isCoded(type))
+    fail("its attribute {} cannot name {}", name.str(), nameOf(type));
+  return toElementType(type, builder.ops().getContext());
 }
 
 int64_t Node::axisAttr(StringRef name, int64_t rank, std::optional<int64_t> ifAbsent) {

@@ -2,20 +2,13 @@
 // the importer adds the node's name, operator and opset.
 #pragma once
 
+#include "compiler/onnx/flow/FlowBuilder.h"
 #include "compiler/onnx/model/Error.h"
-#include "compiler/onnx/model/Model.h"
-#include "ir/graph/Builder.h"
 
 namespace onnxc::importer {
 
 using graph::Builder;
-using graph::Shape;
-using graph::Tensor;
-using sym::Expr;
 using Ints = llvm::SmallVector<int64_t>;
-using Tensors = llvm::SmallVector<Tensor, 4>;
-
-class Folder;
 
 class Node {
 public:
@@ -24,16 +17,20 @@ public:
 
   /// An input that is left out is null.
   Node(const NodeDef &def, int version, Tensors inputs, Builder &builder, Folder &folder,
-       Inliner inliner)
-      : def(def), schemaVersion(version), operands(std::move(inputs)), results(def.outputs.size()),
-        builder(builder), folder(folder), inliner(inliner) {}
+       FlowBuilder &flow, Inliner inliner)
+      : flow(flow), def(def), schemaVersion(version), operands(std::move(inputs)),
+        results(def.outputs.size()), builder(builder), folder(folder), inliner(inliner) {}
 
   /// Of the operator's schema, which may be older than the model's opset.
   int version() const { return schemaVersion; }
+  const std::string &name() const { return def.name; }
+
+  FlowBuilder &flow;
 
   //===- Inputs
   //--------------------------------------------------------------------------------===//
 
+  size_t numInputs() const { return operands.size(); }
   bool hasInput(size_t index) const { return index < operands.size() && operands[index]; }
   Tensor input(size_t index) const;
   /// Refuses a rank outside the bounds. Without a second one, there is no upper bound.
@@ -45,13 +42,15 @@ public:
   /// The elements of an integer input, if they follow from the inputs' shapes and constants.
   std::optional<Shape> knownSizes(size_t index) const;
   std::optional<graph::Constant> knownConstant(size_t index) const;
+  // These have the runtime read what is not known.
+  Shape sizesInput(size_t index, Sign sign = Sign::NotNegative) const;
+  Expr sizeInput(size_t index, Sign sign = Sign::NotNegative) const;
   // These refuse an input whose values are not known.
-  Shape sizesInput(size_t index) const;
-  Expr sizeInput(size_t index) const;
   Ints intsInput(size_t index) const;
   std::vector<double> floatsInput(size_t index) const;
   /// A list that moved from an attribute to an input in version `since`.
-  std::optional<Shape> sizesAttrOrInput(llvm::StringRef name, int since, size_t index);
+  std::optional<Shape> sizesAttrOrInput(llvm::StringRef name, int since, size_t index,
+                                        Sign sign = Sign::NotNegative);
   std::optional<Ints> intsAttrOrInput(llvm::StringRef name, int since, size_t index);
 
   //===- Attributes: one without a default is required, and one that is never read is an error
@@ -68,9 +67,12 @@ public:
   Ints intsAttr(llvm::StringRef name, std::optional<Ints> ifAbsent = {});
   std::vector<float> floatsAttr(llvm::StringRef name, std::optional<std::vector<float>> = {});
   std::vector<std::string> stringsAttr(llvm::StringRef name, std::vector<std::string> ifAbsent);
-  graph::Constant tensorAttr(llvm::StringRef name);
+  Tensor tensorAttr(llvm::StringRef name);
+  Form formAttr(llvm::StringRef name);
   /// From a TensorProto.DataType, where 0 counts as absent.
   mlir::Type typeAttr(llvm::StringRef name, mlir::Type ifAbsent = {});
+  /// Likewise, but it may also be a coded type.
+  DataType dataTypeAttr(llvm::StringRef name, DataType ifAbsent = DataType::Undefined);
   /// Not negative.
   int64_t axisAttr(llvm::StringRef name, int64_t rank, std::optional<int64_t> ifAbsent = {});
   Tensors inlineGraph(llvm::StringRef name, llvm::ArrayRef<Tensor> arguments = {});

@@ -9,8 +9,11 @@ static const std::map<llvm::StringRef, const OpLowering *> &table() {
   static const auto rows = [] {
     std::map<llvm::StringRef, const OpLowering *> byName;
     for (auto *family :
-         {activationOps, arithmeticOps, convolutionOps, gatherOps, generatorOps, matmulOps,
-          normalizationOps, poolingOps, reductionOps, reshapingOps, slicingOps})
+         {activationOps, arithmeticOps, attentionOps,    controlOps,  convolutionOps,
+          einsumOps,     gatherOps,     generatorOps,    matmulOps,   normalizationOps,
+          orderingOps,   poolingOps,    quantizationOps, randomOps,   recurrentOps,
+          reductionOps,  reshapingOps,  resizeOps,       samplingOps, scatterOps,
+          sequenceOps,   signalOps,     slicingOps})
       for (const OpLowering &row : family()) {
         [[maybe_unused]] bool isNew = byName.emplace(row.op, &row).second;
         assert(isNew && "an operator has two rows");

@@ -14,6 +14,8 @@ struct OpLowering {
   Tensor (*lower)(Node &, Builder &);
   /// For the manual: what `lower` refuses.
   llvm::StringLiteral limits = "";
+  /// Its inputs may be sequences or optionals, so `lower` must check their types itself.
+  bool takesLists = false;
 };
 
 const OpLowering *findLowering(llvm::StringRef op);
@@ -21,14 +23,26 @@ const OpLowering *findLowering(llvm::StringRef op);
 // Each file in ops/ holds one of these.
 llvm::ArrayRef<OpLowering> activationOps();
 llvm::ArrayRef<OpLowering> arithmeticOps();
+llvm::ArrayRef<OpLowering> attentionOps();
+llvm::ArrayRef<OpLowering> controlOps();
 llvm::ArrayRef<OpLowering> convolutionOps();
+llvm::ArrayRef<OpLowering> einsumOps();
 llvm::ArrayRef<OpLowering> gatherOps();
 llvm::ArrayRef<OpLowering> generatorOps();
 llvm::ArrayRef<OpLowering> matmulOps();
 llvm::ArrayRef<OpLowering> normalizationOps();
+llvm::ArrayRef<OpLowering> orderingOps();
 llvm::ArrayRef<OpLowering> poolingOps();
+llvm::ArrayRef<OpLowering> quantizationOps();
+llvm::ArrayRef<OpLowering> randomOps();
+llvm::ArrayRef<OpLowering> recurrentOps();
 llvm::ArrayRef<OpLowering> reductionOps();
 llvm::ArrayRef<OpLowering> reshapingOps();
+llvm::ArrayRef<OpLowering> resizeOps();
+llvm::ArrayRef<OpLowering> samplingOps();
+llvm::ArrayRef<OpLowering> scatterOps();
+llvm::ArrayRef<OpLowering> sequenceOps();
+llvm::ArrayRef<OpLowering> signalOps();
 llvm::ArrayRef<OpLowering> slicingOps();
 
 } // namespace onnxc::importer

@@ -213,7 +213,7 @@ static TensorDef bind(const InputDef &input, const CompileOptions::Binding &bind
 
 static mlir::Type elementTypeOf(const InputDef &input, mlir::MLIRContext *context) {
   if (input.type == DataType::Undefined)
-    fail("input {:?} is not a tensor; sequences, optionals and maps are not supported", input.name);
+    fail("input {:?} is no tensor, or sequence or optional of tensors", input.name);
   mlir::Type element = toElementType(input.type, context);
   if (!element)
     fail("input {:?} is of type {}, which is not supported", input.name, nameOf(input.type));
@@ -245,8 +245,12 @@ Signature resolveSignature(const GraphDef &graph, const CompileOptions &options,
     mlir::Type element = elementTypeOf(input, context);
     auto given = flags.shapes.find(input.name);
     signature.names.push_back(input.name);
+    signature.inputs.push_back(&input);
     inputs.emplace_back(
-        dimensions.shapeOf(input, given == flags.shapes.end() ? nullptr : &given->second), element);
+        input.isSequence || input.isOptional
+            ? graph::Shape()
+            : dimensions.shapeOf(input, given == flags.shapes.end() ? nullptr : &given->second),
+        element);
   }
   for (const auto &[name, bounds] : flags.dims)
     dimensions.constrain(name, bounds);

@@ -12,6 +12,8 @@ struct Signature {
   /// What the compiled model takes: neither initializers nor bound inputs.
   std::vector<std::string> names;
   llvm::SmallVector<mlir::Type> types;
+  /// A sequence or optional has a scalar in `types`, which stands for nothing.
+  std::vector<const InputDef *> inputs;
   graph::Sizes sizes;
   std::vector<TensorDef> bound;
 };

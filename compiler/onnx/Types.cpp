@@ -8,7 +8,7 @@ namespace onnxc::importer {
 
 mlir::Type toElementType(DataType type, mlir::MLIRContext *context) {
   mlir::Builder b(context);
-  auto bits = static_cast<unsigned>(8 * byteWidth(type));
+  auto bits = static_cast<unsigned>(bitWidth(type));
   switch (type) {
     using enum DataType;
   case Bool:
@@ -32,7 +32,7 @@ mlir::Type toElementType(DataType type, mlir::MLIRContext *context) {
   case Float64:
     return b.getF64Type();
   default:
-    return {};
+    return isCoded(type) ? b.getIntegerType(8, /*isSigned=*/false) : mlir::Type();
   }
 }
 
@@ -47,6 +47,8 @@ graph::Constant toConstant(const TensorDef &tensor, mlir::MLIRContext *context) 
   mlir::Type element = toElementType(tensor.type, context);
   if (!element)
     fail("tensor {:?} is of type {}, which is not supported", tensor.name, nameOf(tensor.type));
+  if (bitWidth(tensor.type) < 8)
+    return graph::Constant::view(element, {std::ssize(tensor.bytes)}, tensor.bytes, tensor.owner);
   return graph::Constant::view(element, tensor.shape, tensor.bytes, tensor.owner);
 }
 

@@ -18,13 +18,30 @@ static std::vector<int64_t> bucketsAround(int64_t typical, const sym::Range &ran
   return {buckets.begin(), buckets.end()};
 }
 
+/// A segment's other dimensions follow from these.
+static bool isFree(const sym::Expr &size, func::FuncOp function) {
+  return size.kind() == sym::Expr::Kind::Symbol &&
+         llvm::none_of(graph::Sizes::of(function).definitions,
+                       [&](const graph::Definition &each) { return each.symbol == size.name(); });
+}
+
+static Shapes shapesAt(func::FuncOp function, const sym::Valuation &sizes) {
+  Shapes shapes;
+  for (Value argument : function.getArguments()) {
+    std::vector<int64_t> &shape = shapes.emplace_back();
+    for (const sym::Expr &size : graph::typeOf(argument).getShape())
+      shape.push_back(size.evaluate(sizes).value_or(0));
+  }
+  return shapes;
+}
+
 static TuningSpec specOf(func::FuncOp function, const sym::Valuation &typical) {
   sym::Analyzer facts = graph::analyzerFor(function);
   TuningSpec spec;
   std::map<std::string, TuningSpec::Dynamic> first;
   for (BlockArgument argument : function.getArguments()) {
     for (auto [axis, size] : llvm::enumerate(graph::typeOf(argument).getShape())) {
-      if (size.constant())
+      if (!isFree(size, function))
         continue;
       TuningSpec::Dynamic entry = {
           argument.getArgNumber(), static_cast<int64_t>(axis), {typical.at(size.name())}};
@@ -47,7 +64,7 @@ static std::optional<sym::Valuation> sizesFor(func::FuncOp function, const Shape
   sym::Valuation sizes = graph::typicalSizes(function);
   for (auto [argument, shape] : llvm::zip_equal(function.getArguments(), shapes))
     for (auto [size, value] : llvm::zip_equal(graph::typeOf(argument).getShape(), shape))
-      if (!size.constant())
+      if (isFree(size, function))
         sizes[size.name()] = value;
   graph::Sizes known = graph::Sizes::of(function);
   for (const graph::Definition &definition : known.definitions)
@@ -60,17 +77,12 @@ static std::optional<sym::Valuation> sizesFor(func::FuncOp function, const Shape
 
 Buckets::Buckets(func::FuncOp function, const Warn &warn) {
   sym::Valuation typical = graph::typicalSizes(function);
-  Shapes usual;
-  for (Value argument : function.getArguments()) {
-    std::vector<int64_t> &shape = usual.emplace_back();
-    for (const sym::Expr &size : graph::typeOf(argument).getShape())
-      shape.push_back(size.evaluate(typical).value_or(0));
-  }
+  Shapes usual = shapesAt(function, typical);
   TuningSpec spec = specOf(function, typical);
   Shapes nearest = nearestProfile(spec, usual, warn);
   for (const Shapes &shapes : generateProfiles(spec, usual, warn))
     if (std::optional<sym::Valuation> sizes = sizesFor(function, shapes))
-      all.insert(shapes == nearest ? all.begin() : all.end(), {shapes, *sizes});
+      all.insert(shapes == nearest ? all.begin() : all.end(), {shapesAt(function, *sizes), *sizes});
 
   for (const Profile &profile : all)
     for (const auto &[symbol, value] : profile.sizes)

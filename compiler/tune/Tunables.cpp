@@ -19,7 +19,8 @@ std::vector<Tunable> findTunables(const Program &program, const Buckets &buckets
                   std::map<std::pair<StringRef, std::string>, unsigned>>
       alike;
   for (auto [position, step] : llvm::enumerate(program.steps()))
-    alike[{step.getLaunch().getKernel(), callOf(step)}].push_back(position);
+    if (!step->hasAttr(plan::kUpdatesAttr)) // Running it again would change its result.
+      alike[{step.getLaunch().getKernel(), callOf(step)}].push_back(position);
 
   std::vector<Tunable> tunables;
   std::set<TimingCache::Key> seen;

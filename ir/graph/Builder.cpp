@@ -66,8 +66,10 @@ Expr Builder::define(const Expr &value) {
   Sizes known = Sizes::of(function());
   sym::SymbolSet taken;
   for (const Definition &definition : known.definitions) {
-    if (definition.value == value)
+    if (definition.value == value) {
+      definition.teach(analyzer); // It may have been made under facts that have been dropped.
       return Expr::symbol(definition.symbol);
+    }
     taken.insert(definition.symbol);
   }
   for (Value argument : function().getArguments())

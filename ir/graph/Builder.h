@@ -186,6 +186,8 @@ public:
   Tensor mean(Tensor x, Axes axes);
   /// exp(x - max) / sum, in f32 if `x` is narrower.
   Tensor softmax(Tensor x, Axes axes);
+  /// `offsets` and `updates` are broadcast together.
+  Tensor scatter(Combiner combiner, Tensor x, Tensor offsets, Tensor updates);
   Tensor pool(Combiner combiner, Tensor x, const PoolGeometry &geometry, Exprs shape);
   /// Operands have rank 2 or more, and their batch axes are broadcast.
   Tensor matmul(Tensor lhs, Tensor rhs);

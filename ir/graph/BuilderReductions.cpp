@@ -52,6 +52,18 @@ Tensor Builder::softmax(Tensor x, Axes axes) {
   return convert(powers / sum(powers, axes), x.elementType());
 }
 
+Tensor Builder::scatter(Combiner combiner, Tensor x, Tensor offsets, Tensor updates) {
+  Shape shape = broadcastShapes(offsets.shape(), updates.shape());
+  // Atomic operations take whole words.
+  Type own = x.elementType(), word = byteWidth(own) >= 4 ? own
+                                     : x.isFloat()       ? Type(builder.getF32Type())
+                                                         : builder.getI32Type();
+  Tensor wide = cast(x, word);
+  updates = broadcast(cast(updates, word), shape);
+  return cast(
+      create<ScatterOp>(x.shape(), word, combiner, wide, broadcast(offsets, shape), updates), own);
+}
+
 Tensor Builder::pool(Combiner combiner, Tensor x, const PoolGeometry &geometry, Exprs shape) {
   return create<PoolOp>(shape, x.elementType(), combiner, x, Axes(geometry.window),
                         Axes(geometry.strides), Axes(geometry.dilations), Exprs(geometry.low));

@@ -92,6 +92,16 @@ def Graph_ReduceOp : Graph_Op<"reduce"> {
   let assemblyFormat = "$combiner $input $axes" # signature;
 }
 
+def Graph_ScatterOp : Graph_Op<"scatter"> {
+  let summary = "The input, with each update combined into the element at its row-major offset";
+  let description = [{
+    Elements have 32 or 64 bits. `offsets` is i64, of the updates' shape; one that is out of range
+    is skipped. Updates of one element are combined in any order.
+  }];
+  let arguments = (ins Combiner:$combiner, Graph_Tensor:$input, Graph_Tensor:$offsets, Graph_Tensor:$updates);
+  let assemblyFormat = "$combiner $input `[` $offsets `]` `,` $updates" # signature;
+}
+
 def Graph_PoolOp : Graph_Op<"pool"> {
   let summary = "Combines input[i * strides + w * dilations - low] over the in-bounds w < window";
   let description = [{ Every list has an entry for each axis. The result's type sets its sizes. }];

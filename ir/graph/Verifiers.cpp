@@ -172,6 +172,16 @@ LogicalResult GatherOp::verify() {
   return verifyElement(*this, getInput(), getType().getElementType());
 }
 
+LogicalResult ScatterOp::verify() {
+  Type element = getType().getElementType();
+  if (byteWidth(element) < 4)
+    return emitOpError("expects elements of 32 or 64 bits");
+  return failure(failed(verifyElement(*this, {getInput(), getUpdates()}, element)) ||
+                 failed(verifyElement(*this, getOffsets(), IntegerType::get(getContext(), 64))) ||
+                 failed(verifyShape(*this, getOffsets(), typeOf(getUpdates()).getShape())) ||
+                 failed(verifyShape(*this, getInput(), getType().getShape())));
+}
+
 LogicalResult ReduceOp::verify() {
   Shape shape(typeOf(getInput()).getShape());
   int64_t previous = -1;

@@ -212,20 +212,29 @@ ParseResult StoreOp::parse(OpAsmParser &parser, OperationState &result) {
   auto &properties = result.getOrAddProperties<Properties>();
   properties.axes = graph::ExprsAttr::get(parser.getContext(), {});
   OpAsmParser::UnresolvedOperand value, buffer;
+  SmallVector<OpAsmParser::UnresolvedOperand> subscripts;
   BufferType type;
+  if (StringRef word; succeeded(parser.parseOptionalKeyword(&word, {"add", "mul", "max", "min"})))
+    properties.combiner = CombinerAttr::get(parser.getContext(), *symbolizeCombiner(word));
   return failure(
       parser.parseOperand(value) || parser.parseKeyword("to") ||
       parseElement(parser, buffer, properties) ||
+      (succeeded(parser.parseOptionalKeyword("using")) && parser.parseOperandList(subscripts)) ||
       (succeeded(parser.parseOptionalKeyword("over")) &&
        parser.parseCustomAttributeWithFallback(properties.axes)) ||
       parseBufferType(parser, result, type) ||
       parser.resolveOperand(value, scalarTypeOf(type.getElementType()), result.operands) ||
-      parser.resolveOperand(buffer, type, result.operands));
+      parser.resolveOperand(buffer, type, result.operands) ||
+      parser.resolveOperands(subscripts, parser.getBuilder().getI64Type(), result.operands));
 }
 
 void StoreOp::print(OpAsmPrinter &printer) {
+  if (std::optional<Combiner> combiner = getCombiner())
+    printer << ' ' << stringifyCombiner(*combiner);
   printer << ' ' << getValue() << " to ";
   printElement(printer, *this);
+  if (!getSubscripts().empty())
+    printer << " using " << getSubscripts();
   if (!getAxes().empty()) {
     printer << " over ";
     printer.printStrippedAttrOrType(getAxesAttr());

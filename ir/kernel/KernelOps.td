@@ -120,9 +120,13 @@ def Kernel_AttendOp : Kernel_Op<"attend", [Pure, SameOperandsAndResultType]> {
 
 def Kernel_StoreOp : Kernel_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "buffer[offset] = value at each point of the parallel axes and `axes` where `mask` holds";
-  let description = [{ No element is written twice. }];
+  let description = [{
+    No element is written twice, unless there is a `combiner`: then each value is combined with the
+    element atomically, and the position may use subscripts.
+  }];
   let arguments = (ins AnyType:$value, Kernel_Buffer:$buffer, Graph_ExprAttr:$offset,
-                       Graph_CondAttr:$mask, Graph_ExprsAttr:$axes);
+                       Graph_CondAttr:$mask, Graph_ExprsAttr:$axes, Variadic<I64>:$subscripts,
+                       OptionalAttr<Combiner>:$combiner);
   let hasCustomAssemblyFormat = 1;
 }
 

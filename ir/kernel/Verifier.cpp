@@ -86,7 +86,9 @@ private:
         return op->emitOpError() << "cannot give " << type << " in a kernel";
     return TypeSwitch<Operation *, LogicalResult>(op)
         .Case([&](LoadOp load) { return verifyAccess(load, load.getType(), load.getSubscripts()); })
-        .Case([&](StoreOp store) { return verifyAccess(store, store.getValue().getType(), {}); })
+        .Case([&](StoreOp store) {
+          return verifyAccess(store, store.getValue().getType(), store.getSubscripts());
+        })
         .Case([&](IndexOp index) { return verifyUses(op, index.getExpr(), index.getSubscripts()); })
         .Case([&](TestOp test) { return verifyUses(op, test.getCond(), test.getSubscripts()); })
         .Case([&](SubscriptOp subscript) -> LogicalResult {

@@ -16,4 +16,7 @@ constexpr int64_t kArenaAlignment = 256;
 
 sym::Expr bytesOf(mlir::Value buffer);
 
+/// On a step that changes what earlier steps wrote, and so must follow them.
+constexpr llvm::StringLiteral kUpdatesAttr = "plan.updates";
+
 } // namespace onnxc::plan

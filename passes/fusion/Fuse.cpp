@@ -75,6 +75,8 @@ private:
                                            ArrayRef<int64_t>());
     if (Attribute notes = group.anchor ? group.anchor->getAttr(kNotesAttr) : nullptr)
       step->setAttr(kNotesAttr, notes);
+    if (isa_and_nonnull<graph::ScatterOp>(group.anchor))
+      step->setAttr(plan::kUpdatesAttr, steps.getUnitAttr());
     steps.setInsertionPointToEnd(&step.getBodyRegion().emplaceBlock());
     if (auto call = dyn_cast_or_null<library::LibraryCall>(group.anchor))
       addCall(call);

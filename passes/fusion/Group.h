@@ -66,6 +66,8 @@ public:
     mlir::Value target;
     /// Keeps out the points that would write an element again.
     sym::Cond once;
+    /// Where a scatter's update goes.
+    Element *offset = nullptr;
   };
 
   /// The root axes walk `base`, in the order in which it is stored.
@@ -77,7 +79,8 @@ public:
   /// The base's index, and where it is in bounds.
   Shape baseIndex;
   sym::Cond baseMask;
-  /// The convolution, matmul, pool, attention or library call that the group is built around.
+  /// The convolution, matmul, pool, attention, scatter or library call that the group is built
+  /// around.
   mlir::Operation *anchor = nullptr;
   /// Once it has a reduction: the root axes that stay parallel.
   std::optional<sym::SymbolSet> rowAxes;

@@ -21,7 +21,7 @@ public:
                                          ArrayRef<int64_t>(), sym::Cond(), options.approximate);
     b.setInsertionPointToEnd(body = &result.def->getBodyRegion().emplaceBlock());
     for (const Group::Store &store : group.stores)
-      emitStore(store);
+      store.offset ? emitScatter(store) : emitStore(store);
     declareAxes();
     return std::move(result);
   }
@@ -79,7 +79,20 @@ private:
         group.simplify(element.mask && store.once && layout::isNew(store.target, element.index));
     b.create<kernel::StoreOp>(location, value, argumentFor(place.buffer, /*isWritten=*/true),
                               group.simplify(place.view.at(element.index), element.mask), mask,
-                              loopOver(axes));
+                              loopOver(axes), ValueRange(), CombinerAttr());
+  }
+
+  void emitScatter(const Group::Store &store) {
+    sym::Expr count = typeOf(store.target).getNumElements(),
+              position = sym::Expr::symbol("$scattered");
+    Value value = emit(*store.element), offset = emit(*store.offset), past = index(count);
+    offset = apply(ScalarFn::Select, {apply(ScalarFn::Lt, {offset, index(0)}), past,
+                                      apply(ScalarFn::Min, {offset, past})});
+    Value subscript = b.create<kernel::SubscriptOp>(location, offset, position, count + 1);
+    b.create<kernel::StoreOp>(
+        location, value, argumentFor(placements.of(store.target).buffer, /*isWritten=*/true),
+        position, group.simplify(store.element->mask) && position < count, Exprs(), subscript,
+        store.target.getDefiningOp<graph::ScatterOp>().getCombinerAttr());
   }
 
   //===- Scalars -===//

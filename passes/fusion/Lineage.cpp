@@ -17,7 +17,7 @@ static constexpr size_t kMaxFunnelOps = 64;
 bool isAnchor(Operation *op) { return isa<ConvOp, MatmulOp, PoolOp, AttentionOp>(op); }
 
 static bool isHeavy(Operation *op) {
-  return isAnchor(op) || isa<ReduceOp, library::LibraryCall>(op);
+  return isAnchor(op) || isa<ReduceOp, ScatterOp, library::LibraryCall>(op);
 }
 
 static double workOf(Operation *op) {

@@ -57,6 +57,8 @@ private:
       return load(needs);
     if (auto call = dyn_cast<library::LibraryCall>(op))
       return addFallback(call, needs);
+    if (auto scatter = dyn_cast<ScatterOp>(op))
+      return addScatter(scatter, needs);
     if (layout::isView(op) || op->hasAttr(layout::kPrologueAttr))
       return compute(needs);
     if (lineage.of(value).isEpilogue)
@@ -103,8 +105,10 @@ private:
     return distinct;
   }
 
-  Group &addGroup(Value base, size_t position) {
-    return *groups.emplace_back(std::make_unique<Group>(base, position, facts, estimates));
+  /// An op may have a second group, which runs after its first.
+  Group &addGroup(Value base, size_t position, bool isSecond = false) {
+    return *groups.emplace_back(
+        std::make_unique<Group>(base, 2 * position + isSecond, facts, estimates));
   }
 
   static void load(ArrayRef<Element *> needs) {
@@ -140,6 +144,23 @@ private:
     group.stores.push_back({&host, host.value, once});
     for (Element *element : needs)
       element->group == &group ? compute(element) : load(element);
+  }
+
+  /// One kernel copies the input, and the next combines the updates into the copy.
+  void addScatter(ScatterOp op, ArrayRef<Element *> needs) {
+    load(needs);
+    auto addRoot = [&](Group &group, Value value) {
+      group.ops.insert(op);
+      return pending[value].emplace_back(&group.addRoot(value, group.baseIndex));
+    };
+    Group &copy = addGroup(op, lineage.positionOf(op));
+    copy.stores.push_back({addRoot(copy, op.getInput()), op});
+    if (typeOf(op.getUpdates()).getNumElements().is(0))
+      return;
+    Group &update = addGroup(op.getUpdates(), lineage.positionOf(op), /*isSecond=*/true);
+    update.anchor = op;
+    update.stores.push_back(
+        {addRoot(update, op.getUpdates()), op, {}, addRoot(update, op.getOffsets())});
   }
 
   void addFallback(library::LibraryCall call, ArrayRef<Element *> needs) {

@@ -89,7 +89,7 @@ public:
 
 private:
   bool computesWide(Operation *op) const {
-    if (op->getNumResults() != 1 || op->getNumRegions() != 0)
+    if (op->getNumResults() != 1 || op->getNumRegions() != 0 || isa<ScatterOp>(op))
       return true;
     return !isContraction(op) &&
            (atRisk.contains(op->getResult(0)) ||

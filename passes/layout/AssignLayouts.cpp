@@ -36,6 +36,8 @@ public:
           satisfy(operand, *need);
       if (!settled.contains(op->getResult(0)))
         setOrder(op->getResult(0), naturalOrder(op));
+      if (isa<ScatterOp>(op))
+        store(op->getResult(0), orderOf(op->getResult(0)));
       if (isa<library::LibraryCall>(op))
         op->setAttr(kStoredAttr, builder.getUnitAttr());
     }

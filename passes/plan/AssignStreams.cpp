@@ -34,6 +34,8 @@ void assignStreams(func::FuncOp function) {
     SmallVector<int64_t> needed;
     for (Value buffer : readsOf(step))
       needed.append(uses[buffer].writers);
+    if (step->hasAttr(kUpdatesAttr))
+      needed.push_back(uses[step.getLaunch().getWrites().front()].writers.front());
     auto startOn = [&](size_t stream) {
       double start = freeAt[stream];
       for (int64_t earlier : needed)

@@ -88,11 +88,10 @@ onnxc_status onnxc_output_shapes(const onnxc_model *model, const onnxc_tensor *i
     const format::ModelT &metadata = notNull(model, "model")->loaded->metadata();
     Tensors given = array(inputs, num_inputs, "inputs");
     std::span shapes = array(output_shapes, num_outputs, "output_shapes");
-    checkSignature(metadata.inputs, given, "input");
+    Binding binding = model->loaded->bindForKnownOutputs(given);
     if (shapes.size() != metadata.outputs.size())
       fail(ONNXC_INVALID_ARGUMENT, "the model has {} outputs, but got room for {}",
            metadata.outputs.size(), shapes.size());
-    Binding binding = bindSizes(metadata, given);
     for (size_t i = 0; i < shapes.size(); ++i) {
       const std::vector<uint32_t> &dims = metadata.outputs[i]->dims;
       for (size_t axis = 0; axis < dims.size(); ++axis)
@@ -119,6 +118,14 @@ onnxc_status onnxc_run(onnxc_context *context, const onnxc_tensor *inputs, size_
   return guarded([&] {
     notNull(context, "context")
         ->run(array(inputs, num_inputs, "inputs"), array(outputs, num_outputs, "outputs"), stream);
+  });
+}
+
+onnxc_status onnxc_run_values(onnxc_context *context, const onnxc_value *inputs, size_t num_inputs,
+                              const onnxc_value **outputs, onnxc_stream stream) {
+  return guarded([&] {
+    *notNull(outputs, "outputs") = nullptr;
+    *outputs = notNull(context, "context")->run(array(inputs, num_inputs, "inputs"), stream);
   });
 }
 

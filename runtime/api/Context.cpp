@@ -2,6 +2,7 @@
 
 #include "runtime/executor/Failure.h"
 
+#include <chrono>
 #include <cstdlib>
 
 namespace onnxc::runtime {
@@ -11,14 +12,20 @@ static bool isTurnedOff(const char *variable) {
   return value && std::string_view(value) == "0";
 }
 
+static std::vector<onnxc_value> asValues(Tensors tensors) {
+  std::vector<onnxc_value> values;
+  for (const onnxc_tensor &tensor : tensors)
+    values.push_back({&tensor, 1});
+  return values;
+}
+
 Context::Context(std::shared_ptr<const LoadedModel> loaded)
-    : model(std::move(loaded)), executor(model->backend().createExecutor()),
+    : model(std::move(loaded)), machine(model->backend(), runners),
       options{.useGraphs = !isTurnedOff("ONNXC_GRAPHS"),
               .dependentLaunch = !isTurnedOff("ONNXC_DEPENDENT_LAUNCH"),
               .branches = !isTurnedOff("ONNXC_BRANCHES")} {
-  executor->configure(options);
-  request.pointers.inputs.resize(model->info().num_inputs);
-  request.pointers.outputs.resize(model->info().num_outputs);
+  for (const Backend *part : model->parts())
+    runners.emplace_back(*part).executor->configure(options);
 }
 
 void Context::set(onnxc_option option, int64_t value) {
@@ -41,55 +48,77 @@ void Context::set(onnxc_option option, int64_t value) {
   case ONNXC_BRANCHES:
     options.branches = value != 0;
     break;
+  case ONNXC_SEED:
+    return machine.seed(value);
   default:
     fail(ONNXC_INVALID_ARGUMENT, "there is no option {}", static_cast<int>(option));
   }
-  executor->configure(options);
-}
-
-void Context::bind(Tensors inputs) {
-  checkSignature(model->metadata().inputs, inputs, "input");
-  if (!request.binding || !request.binding->hasShapesOf(model->metadata(), inputs))
-    request.binding = std::make_shared<const Binding>(model->bind(inputs));
-}
-
-const Request &Context::check(Tensors inputs, Tensors outputs) {
-  const format::ModelT &metadata = model->metadata();
-  bind(inputs);
-  checkSignature(metadata.outputs, outputs, "output");
-  Sizes sizes = request.binding->sizes;
-  DLDevice device = model->info().device;
-  for (size_t i = 0; i < inputs.size(); ++i)
-    request.pointers.inputs[i] =
-        checkedData(*metadata.inputs[i], inputs[i], sizes, device, "input");
-  for (size_t i = 0; i < outputs.size(); ++i)
-    request.pointers.outputs[i] =
-        checkedData(*metadata.outputs[i], outputs[i], sizes, device, "output");
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const format::SharingT *sharing = metadata.inputs[i]->sharing.get();
-    std::byte *start = request.pointers.inputs[i];
-    if (sharing && start && start != request.pointers.outputs[sharing->other])
-      fail(ONNXC_INVALID_ARGUMENT,
-           "output \"{}\" appends to input \"{}\", so they must start at the same address",
-           metadata.outputs[sharing->other]->name, metadata.inputs[i]->name);
-  }
-  return request;
+  for (Runner &runner : runners)
+    runner.executor->configure(options);
 }
 
 void Context::warm(Tensors inputs) {
-  bind(inputs);
-  executor->warm(request.binding);
+  if (hasFlow())
+    fail(ONNXC_INVALID_ARGUMENT, "what this model runs depends on data, so only a run warms it");
+  runners.front().executor->warm(runners.front().bind(inputs));
 }
 
 void Context::run(Tensors inputs, Tensors outputs, onnxc_stream stream) {
-  executor->run(check(inputs, outputs), stream);
+  if (!hasFlow())
+    return runners.front().executor->run(runners.front().check(inputs, outputs), stream);
+  const format::ModelT &metadata = model->metadata();
+  Binding binding = model->bindForKnownOutputs(inputs);
+  checkSignature(metadata.outputs, outputs, "output");
+  std::vector<std::byte *> targets;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    targets.push_back(checkedData(*metadata.outputs[i], outputs[i], binding.sizes,
+                                  model->info().device, "output"));
+  std::span<Machine::Register> made = machine.run(asValues(inputs), stream);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const format::TensorT &declared = *metadata.outputs[i];
+    format::Shape shape = format::roomOf(declared, binding.sizes);
+    if (made[i].tensors.size() != 1 || made[i].tensors[0].shape != shape ||
+        std::cmp_not_equal(made[i].tensors[0].bytes, format::bytesOf(declared.type, shape)))
+      fail(ONNXC_INVALID_ARGUMENT,
+           "these inputs give output \"{}\" another shape than the model declares", declared.name);
+    if (targets[i])
+      model->backend().enqueueCopy(targets[i], 0, made[i].tensors[0].data.get(),
+                                   made[i].tensors[0].bytes, 1, stream);
+  }
+}
+
+const onnxc_value *Context::run(std::span<const onnxc_value> inputs, onnxc_stream stream) {
+  std::span<Machine::Register> made = machine.run(inputs, stream);
+  resultTensors.assign(made.size(), {});
+  results.clear();
+  for (size_t i = 0; i < made.size(); ++i) {
+    for (Machine::Slot &slot : made[i].tensors)
+      resultTensors[i].push_back(machine.describe(slot, model->metadata().outputs[i]->type));
+    results.push_back({resultTensors[i].data(), resultTensors[i].size(), made[i].isAbsent});
+  }
+  return results.data();
 }
 
 void Context::time(Tensors inputs, Tensors outputs, size_t runsPerSample,
                    std::span<double> sampleMs) {
   if (runsPerSample == 0)
     fail(ONNXC_INVALID_ARGUMENT, "a sample needs at least one run");
-  std::vector<double> ms = executor->time(check(inputs, outputs), runsPerSample, sampleMs.size());
+  auto millisecondsOf = [&](size_t runs) {
+    auto start = std::chrono::steady_clock::now();
+    for (size_t run = 0; run < runs; ++run)
+      machine.run(asValues(inputs), nullptr);
+    model->backend().synchronize(nullptr);
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+        .count();
+  };
+  std::vector<double> ms(sampleMs.size());
+  if (hasFlow()) {
+    millisecondsOf(2);
+    std::ranges::generate(ms, [&] { return millisecondsOf(runsPerSample); });
+  } else {
+    ms = runners.front().executor->time(runners.front().check(inputs, outputs), runsPerSample,
+                                        ms.size());
+  }
   for (size_t i = 0; i < ms.size(); ++i)
     sampleMs[i] = ms[i] / static_cast<double>(runsPerSample);
 }
@@ -98,17 +127,38 @@ void Context::profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_prof
   if (steps.size() != model->info().num_steps)
     fail(ONNXC_INVALID_ARGUMENT, "the model has {} steps, but got room for {}",
          model->info().num_steps, steps.size());
-  std::vector<StepTiming> timings = executor->profile(check(inputs, outputs));
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const format::StepT &step = *model->backend().program.steps[i];
+  for (size_t i = 0; i < steps.size(); ++i)
+    steps[i] = {.kind = "kernel",
+                .name = "",
+                .rule = "",
+                .num_nodes = model->nodesOf(i).size(),
+                .nodes = model->nodesOf(i).data()};
+  if (!hasFlow())
+    return profile(0, runners.front().check(inputs, outputs), steps);
+  std::vector<bool> isTimed(runners.size());
+  machine.run(asValues(inputs), nullptr, [&](size_t part, const Request &request) {
+    model->backend().synchronize(nullptr);
+    if (!isTimed[part] && !runners[part].backend.program.steps.empty())
+      profile(part, request, steps);
+    isTimed[part] = true;
+  });
+  model->backend().synchronize(nullptr);
+}
+
+void Context::profile(size_t part, const Request &request, std::span<onnxc_step_profile> steps) {
+  for (size_t earlier = 0; earlier < part; ++earlier)
+    steps = steps.subspan(runners[earlier].backend.program.steps.size());
+  std::vector<StepTiming> timings = runners[part].executor->profile(request);
+  for (size_t i = 0; i < timings.size(); ++i) {
+    const format::StepT &step = *runners[part].backend.program.steps[i];
     const format::CallUnion &call = step.alternatives[timings[i].alternative]->call;
     const format::KernelCallT *kernel = call.AsKernelCall();
     steps[i] = {.alternative = timings[i].alternative,
                 .kind = format::kindOf(call),
                 .name = kernel ? kernel->name.c_str() : "",
                 .rule = kernel ? kernel->rule.c_str() : "",
-                .num_nodes = model->nodesOf(i).size(),
-                .nodes = model->nodesOf(i).data(),
+                .num_nodes = steps[i].num_nodes,
+                .nodes = steps[i].nodes,
                 .launches = timings[i].launches,
                 .flops = request.binding->sizes[step.flops],
                 .bytes = request.binding->sizes[step.bytes],
@@ -118,17 +168,29 @@ void Context::profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_prof
 }
 
 onnxc_statistics Context::statistics() const {
-  onnxc_statistics result = executor->statistics();
-  result.weight_bytes = model->backend().file.weights().size();
-  return result;
+  using S = onnxc_statistics;
+  S total = {.weight_bytes = model->backend().file.weights().size(),
+             .arena_bytes = machine.bytesHeld()};
+  for (const Runner &runner : runners) {
+    S part = runner.executor->statistics();
+    for (auto sum : {&S::arena_bytes, &S::workspace_bytes, &S::graphs, &S::plans, &S::graphs_built,
+                     &S::graphs_updated, &S::plans_built})
+      total.*sum += part.*sum;
+    total.launches = hasFlow() ? machine.launches : part.launches;
+    total.property_queries = part.property_queries;
+  }
+  return total;
 }
 
 const char *Context::nextWarning() {
-  if (executor->warnings.empty())
-    return nullptr;
-  warning = std::move(executor->warnings.front());
-  executor->warnings.pop_front();
-  return warning.c_str();
+  for (Runner &runner : runners) {
+    if (std::deque<std::string> &warnings = runner.executor->warnings; !warnings.empty()) {
+      warning = std::move(warnings.front());
+      warnings.pop_front();
+      return warning.c_str();
+    }
+  }
+  return nullptr;
 }
 
 } // namespace onnxc::runtime

@@ -1,10 +1,11 @@
 #pragma once
 
 #include "runtime/api/LoadedModel.h"
+#include "runtime/flow/Machine.h"
 
 namespace onnxc::runtime {
 
-/// Checks a caller's arguments, and hands them to an executor.
+/// What the C API does with a context. Without a flow, tensors go straight to the one runner.
 class Context {
 public:
   explicit Context(std::shared_ptr<const LoadedModel> model);
@@ -12,20 +13,23 @@ public:
   void set(onnxc_option option, int64_t value);
   void warm(Tensors inputs);
   void run(Tensors inputs, Tensors outputs, onnxc_stream stream);
+  const onnxc_value *run(std::span<const onnxc_value> inputs, onnxc_stream stream);
   void time(Tensors inputs, Tensors outputs, size_t runsPerSample, std::span<double> sampleMs);
   void profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_profile> steps);
   onnxc_statistics statistics() const;
   const char *nextWarning();
 
 private:
-  void bind(Tensors inputs);
-  const Request &check(Tensors inputs, Tensors outputs);
+  bool hasFlow() const { return !model->metadata().flow.empty(); }
+  void profile(size_t part, const Request &request, std::span<onnxc_step_profile> steps);
 
   std::shared_ptr<const LoadedModel> model;
-  std::unique_ptr<Executor> executor;
+  /// One for each of the model's parts.
+  std::deque<Runner> runners;
+  Machine machine;
   Options options;
-  /// The latest, so that a run with the same shapes computes and allocates nothing.
-  Request request;
+  std::vector<std::vector<onnxc_tensor>> resultTensors;
+  std::vector<onnxc_value> results;
   std::string warning;
 };
 

@@ -12,8 +12,8 @@ namespace {
 
 std::string describeTargets(const format::ModelT &model) {
   std::vector<std::string> targets;
-  for (const auto &program : model.programs)
-    targets.push_back(program->target + (cuda::isPtx(*program) ? " (PTX)" : ""));
+  for (size_t i = 0; i < model.programs.size(); ++i)
+    targets.push_back(model.programs[i]->target + (cuda::isPtx(model, i) ? " (PTX)" : ""));
   return fmt::to_string(fmt::join(targets, ", "));
 }
 
@@ -55,8 +55,11 @@ std::vector<const char *> cStrings(const std::vector<std::string> &strings) {
 LoadedModel::LoadedModel(const std::filesystem::path &path, int device)
     : file(path), loaded(load(file, path, device)) {
   describeTensors();
-  for (const auto &step : loaded->program.steps)
-    stepNodes.push_back(cStrings(step->nodes));
+  for (const auto &segment : metadata().segments)
+    segments.push_back(loaded->load(*segment));
+  for (const Backend *part : parts())
+    for (const auto &step : part->program.steps)
+      stepNodes.push_back(cStrings(step->nodes));
   description = {.device = loaded->device(),
                  .target = loaded->program.target.c_str(),
                  .program = loaded->programIndex,
@@ -85,14 +88,28 @@ void LoadedModel::describeTensors() {
            .typical_shape = dims.typicalShape.data(),
            .dim_names = dims.names.data(),
            .shared_with = tensor->sharing ? static_cast<int32_t>(tensor->sharing->other) : -1,
-           .shared_axis = tensor->sharing ? static_cast<int32_t>(tensor->sharing->axis) : -1});
+           .shared_axis = tensor->sharing ? static_cast<int32_t>(tensor->sharing->axis) : -1,
+           .is_sequence = tensor->is_sequence,
+           .is_optional = tensor->is_optional,
+           .depends_on_data = format::dependsOnData(metadata(), *tensor)});
     }
 }
 
-Binding LoadedModel::bind(Tensors inputs) const {
-  Binding binding = bindSizes(metadata(), inputs);
-  checkBuffers(metadata(), loaded->program, binding.sizes, file.weights().size());
-  return binding;
+std::vector<const Backend *> LoadedModel::parts() const {
+  std::vector<const Backend *> all;
+  for (const auto &segment : segments)
+    all.push_back(segment.get());
+  return metadata().flow.empty() ? std::vector{&backend()} : all;
+}
+
+Binding LoadedModel::bindForKnownOutputs(Tensors inputs) const {
+  for (const onnxc_tensor_info &tensor : tensors)
+    if (tensor.depends_on_data)
+      fail(ONNXC_INVALID_ARGUMENT, "\"{}\" {}, so the model needs onnxc_run_values", tensor.name,
+           tensor.is_sequence || tensor.is_optional ? "is a sequence or an optional"
+                                                    : "has a shape that depends on data");
+  checkSignature(metadata().inputs, inputs, "input");
+  return bindSizes(metadata(), inputs);
 }
 
 } // namespace onnxc::runtime

@@ -14,8 +14,11 @@ public:
   const onnxc_model_info &info() const { return description; }
   std::span<const char *const> nodesOf(size_t step) const { return stepNodes[step]; }
 
-  /// The inputs have passed `checkSignature`.
-  Binding bind(Tensors inputs) const;
+  /// Those of format::partsOf.
+  std::vector<const Backend *> parts() const;
+
+  /// Refuses a model that only onnxc_run_values can run.
+  Binding bindForKnownOutputs(Tensors inputs) const;
 
 private:
   struct Dimensions {
@@ -26,6 +29,7 @@ private:
 
   format::Reader file;
   std::unique_ptr<Backend> loaded;
+  std::vector<std::unique_ptr<Backend>> segments;
 
   /// The inputs, then the outputs.
   std::vector<onnxc_tensor_info> tensors;

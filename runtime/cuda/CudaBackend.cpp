@@ -11,12 +11,17 @@ namespace {
 constexpr uint32_t kSharedBytesWithoutOptIn = 48 << 10;
 constexpr uint32_t kPortableClusterBlocks = 8;
 
+bool hasPtx(const format::ProgramT &program) {
+  return std::ranges::any_of(program.code,
+                             [](const auto &code) { return code->kind == format::CodeKind::Ptx; });
+}
+
 bool runsOn(const format::ProgramT &program, uint32_t sm) {
   if (program.target == "host" || program.sm > sm)
     return false;
   if (program.exact_sm)
     return program.sm == sm;
-  return isPtx(program) || program.code.empty() || program.sm / 10 == sm / 10;
+  return hasPtx(program) || program.code.empty() || program.sm / 10 == sm / 10;
 }
 
 Owned<CUmodule> loadModule(std::span<const std::byte> code) {
@@ -46,29 +51,47 @@ CUfunction loadFunction(CUmodule module, const format::KernelCallT &kernel) {
 
 } // namespace
 
-bool isPtx(const format::ProgramT &program) {
-  return std::ranges::any_of(program.code,
-                             [](const auto &code) { return code->kind == format::CodeKind::Ptx; });
+bool isPtx(const format::ModelT &model, size_t program) {
+  return std::ranges::any_of(format::partsOf(model),
+                             [&](const auto *part) { return hasPtx(*part->programs[program]); });
 }
 
 std::optional<size_t> bestProgram(const format::ModelT &model, int sm) {
-  auto merit = [&](size_t i) {
-    return std::pair(!isPtx(*model.programs[i]), model.programs[i]->sm);
+  auto merit = [&](size_t i) { return std::pair(!isPtx(model, i), model.programs[i]->sm); };
+  auto runs = [&](size_t i) {
+    return runsOn(*model.programs[i], sm) &&
+           std::ranges::all_of(model.segments, [&](const auto &segment) {
+             return runsOn(*segment->programs[i], sm);
+           });
   };
   std::optional<size_t> best;
   for (size_t i = 0; i < model.programs.size(); ++i)
-    if (runsOn(*model.programs[i], sm) && (!best || merit(i) > merit(*best)))
+    if (runs(i) && (!best || merit(i) > merit(*best)))
       best = i;
   return best;
 }
 
 CudaBackend::CudaBackend(const format::Reader &file, size_t programIndex, const Gpu &gpu)
-    : Backend(file, programIndex), gpu(gpu) {
+    : Backend(file, file.model(), programIndex), gpu(gpu) {
   Gpu::Scope scope(gpu);
+  Allocation weights = cuda::allocate(file.weights().size(), "the weights");
+  copyAndWait(weights.get(), file.weights().data(), file.weights().size(), createStream().get());
+  loadKernels(std::move(weights));
+}
+
+CudaBackend::CudaBackend(const CudaBackend &whole, const format::ModelT &segment)
+    : Backend(whole.file, segment, whole.programIndex), gpu(whole.gpu) {
+  Gpu::Scope scope(gpu);
+  loadKernels(whole.loaded->weights);
+}
+
+std::unique_ptr<runtime::Backend> CudaBackend::load(const format::ModelT &segment) const {
+  return std::make_unique<CudaBackend>(*this, segment);
+}
+
+void CudaBackend::loadKernels(std::shared_ptr<std::byte> weights) {
   auto parts = std::make_unique<Loaded>();
-  parts->weights = cuda::allocate(file.weights().size(), "the weights");
-  copyAndWait(parts->weights.get(), file.weights().data(), file.weights().size(),
-              createStream().get());
+  parts->weights = std::move(weights);
   for (const auto &code : program.code)
     parts->modules.push_back(loadModule(file.code(*code)));
   for (const auto &step : program.steps) {
@@ -101,6 +124,30 @@ void CudaBackend::free(void *data) const {
 void CudaBackend::copy(void *to, const void *from, size_t bytes) const {
   Gpu::Scope scope(gpu);
   copyAndWait(to, from, bytes, nullptr);
+}
+
+void CudaBackend::enqueueCopy(void *to, size_t pitch, const void *from, size_t rowBytes,
+                              size_t rows, onnxc_stream stream) const {
+  Gpu::Scope scope(gpu);
+  CUDA_MEMCPY2D copy{.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+                     .srcDevice = toDevice(from),
+                     .srcPitch = rowBytes,
+                     .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+                     .dstDevice = toDevice(to),
+                     .dstPitch = pitch,
+                     .WidthInBytes = rowBytes,
+                     .Height = rows};
+  auto *on = static_cast<CUstream>(stream);
+  check(rows == 1 ? driver().cuMemcpyAsync(toDevice(to), toDevice(from), rowBytes, on)
+                  : driver().cuMemcpy2DAsync(&copy, on),
+        "copy a tensor");
+}
+
+bool CudaBackend::isCapturing(onnxc_stream stream) const {
+  Gpu::Scope scope(gpu);
+  CUstreamCaptureStatus status{};
+  check(driver().cuStreamIsCapturing(static_cast<CUstream>(stream), &status), "use the stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 void CudaBackend::synchronize(onnxc_stream stream) const {

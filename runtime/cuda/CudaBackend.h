@@ -7,7 +7,7 @@
 
 namespace onnxc::cuda {
 
-bool isPtx(const format::ProgramT &program);
+bool isPtx(const format::ModelT &model, size_t program);
 
 /// The program for the latest SM version that runs on `sm`. Machine code goes before PTX, which
 /// the driver would have to compile.
@@ -17,6 +17,7 @@ std::optional<size_t> bestProgram(const format::ModelT &model, int sm);
 class CudaBackend : public runtime::Backend {
 public:
   CudaBackend(const format::Reader &file, size_t programIndex, const Gpu &gpu);
+  CudaBackend(const CudaBackend &whole, const format::ModelT &segment);
   ~CudaBackend() override;
 
   DLDevice device() const override { return {kDLCUDA, gpu.ordinal}; }
@@ -24,7 +25,11 @@ public:
   void free(void *data) const override;
   void copy(void *to, const void *from, size_t bytes) const override;
   void synchronize(onnxc_stream stream) const override;
+  void enqueueCopy(void *to, size_t pitch, const void *from, size_t rowBytes, size_t rows,
+                   onnxc_stream stream) const override;
+  bool isCapturing(onnxc_stream stream) const override;
   std::unique_ptr<runtime::Executor> createExecutor() const override;
+  std::unique_ptr<runtime::Backend> load(const format::ModelT &segment) const override;
 
   const std::byte *weights() const { return loaded->weights.get(); }
   /// Null for a library call.
@@ -36,10 +41,12 @@ public:
 
 private:
   struct Loaded {
-    Allocation weights;
+    std::shared_ptr<std::byte> weights;
     std::vector<Owned<CUmodule>> modules;
     std::vector<std::vector<CUfunction>> functions;
   };
+  void loadKernels(std::shared_ptr<std::byte> weights);
+
   std::unique_ptr<Loaded> loaded;
 };
 

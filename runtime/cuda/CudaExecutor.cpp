@@ -13,12 +13,6 @@ namespace {
 
 using namespace runtime;
 
-bool isCapturing(CUstream stream) {
-  CUstreamCaptureStatus status{};
-  check(driver().cuStreamIsCapturing(stream, &status), "use the stream");
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 [[noreturn]] void failAsCold(const Binding &binding) {
   fail(ONNXC_COLD_SHAPE,
        "the stream is being captured, but the context is not warm for the input shapes {}; call "
@@ -58,7 +52,7 @@ public:
       if (buffer->space == format::Space::Input || buffer->space == format::Space::Output)
         largest = std::max<uint64_t>(largest, binding->sizes[buffer->bytes]);
     Allocation standIn = allocate(largest, "warming");
-    const format::ModelT &model = backend.file.model();
+    const format::ModelT &model = backend.model;
     graphFor({std::vector(model.inputs.size(), standIn.get()),
               std::vector(model.outputs.size(), standIn.get())});
   }
@@ -66,7 +60,7 @@ public:
   void run(const Request &request, onnxc_stream callersStream) override {
     Gpu::Scope scope(backend.gpu);
     auto *on = static_cast<CUstream>(callersStream);
-    if (isCapturing(on))
+    if (backend.isCapturing(on))
       return joinCapture(request, on);
     enqueue(request, on);
     check(driver().cuEventRecordWithFlags(finished.get(), on, CU_EVENT_RECORD_DEFAULT),
@@ -189,9 +183,12 @@ private:
   }
 
   void enqueue(const Request &request, CUstream on) {
+    // An idle GPU would wait while a graph is patched for new sizes, but starts on a first launch.
+    bool isAwaited = latest && latest->binding != request.binding &&
+                     driver().cuEventQuery(finished.get()) == CUDA_SUCCESS;
     // Building a graph costs several runs, so once choices vary, only those seen again get one.
     bool mayNeverRecur = bind(request.binding) && graphsBuilt > 0;
-    if (!options.useGraphs || mayNeverRecur) {
+    if (!options.useGraphs || mayNeverRecur || isAwaited) {
       launches = launcherFor(request.pointers).enqueueAll(on, options.dependentLaunch);
       return;
     }

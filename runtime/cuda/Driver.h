@@ -38,6 +38,7 @@ struct Driver {
   ONNXC_IMPORT(cuMemRelease);
   ONNXC_IMPORT(cuMemSetAccess);
   ONNXC_IMPORT(cuMemUnmap);
+  ONNXC_IMPORT(cuMemcpy2DAsync);
   ONNXC_IMPORT(cuMemcpyAsync);
   ONNXC_IMPORT(cuMemsetD8Async);
 
@@ -50,6 +51,7 @@ struct Driver {
   ONNXC_IMPORT(cuEventCreate);
   ONNXC_IMPORT(cuEventDestroy);
   ONNXC_IMPORT(cuEventElapsedTime);
+  ONNXC_IMPORT(cuEventQuery);
   ONNXC_IMPORT(cuEventRecordWithFlags);
   ONNXC_IMPORT(cuEventSynchronize);
 

@@ -44,8 +44,10 @@ public:
 /// One program of a file, with its weights on its device. Any thread may call it.
 class Backend {
 public:
-  Backend(const format::Reader &file, size_t programIndex)
-      : file(file), programIndex(programIndex), program(*file.model().programs[programIndex]) {}
+  /// `model` is the file's, or one of its segments.
+  Backend(const format::Reader &file, const format::ModelT &model, size_t programIndex)
+      : file(file), model(model), programIndex(programIndex),
+        program(*model.programs[programIndex]) {}
   virtual ~Backend() = default;
 
   virtual DLDevice device() const = 0;
@@ -53,9 +55,16 @@ public:
   virtual void free(void *data) const = 0;
   virtual void copy(void *to, const void *from, size_t bytes) const = 0;
   virtual void synchronize(onnxc_stream stream) const = 0;
+  /// In order with the stream. The rows of `from` are dense. A single row may be the CPU's.
+  virtual void enqueueCopy(void *to, size_t pitch, const void *from, size_t rowBytes, size_t rows,
+                           onnxc_stream stream) const = 0;
+  virtual bool isCapturing(onnxc_stream stream) const = 0;
   virtual std::unique_ptr<Executor> createExecutor() const = 0;
+  /// It shares this one's weights.
+  virtual std::unique_ptr<Backend> load(const format::ModelT &segment) const = 0;
 
   const format::Reader &file;
+  const format::ModelT &model;
   const size_t programIndex;
   const format::ProgramT &program;
 };

@@ -62,11 +62,7 @@ void checkRequirement(const format::RequirementT &requirement, Sizes sizes) {
 
 /// -1 if a dimension is negative or the product overflows.
 int64_t bytesOf(const format::TensorT &tensor, Sizes sizes) {
-  int64_t bytes = format::bytesOf(tensor.type);
-  for (int64_t dim : format::roomOf(tensor, sizes))
-    if (dim < 0 || __builtin_mul_overflow(bytes, dim, &bytes))
-      return -1;
-  return bytes;
+  return format::bytesOf(tensor.type, format::roomOf(tensor, sizes));
 }
 
 bool isDense(const onnxc_tensor &tensor, const format::Shape &room) {
@@ -106,12 +102,31 @@ bool Binding::hasShapesOf(const format::ModelT &model, Tensors inputs) const {
 }
 
 DLDataType dlpackType(ElementType type) {
-  DLDataTypeCode code = type == ElementType::Bool   ? kDLBool
-                        : type <= ElementType::I64  ? kDLInt
-                        : type <= ElementType::U64  ? kDLUInt
-                        : type == ElementType::BF16 ? kDLBfloat
-                                                    : kDLFloat;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * format::bytesOf(type)), 1};
+  constexpr DLDataTypeCode kCodes[] = {kDLBool,
+                                       kDLInt,
+                                       kDLInt,
+                                       kDLInt,
+                                       kDLInt,
+                                       kDLUInt,
+                                       kDLUInt,
+                                       kDLUInt,
+                                       kDLUInt,
+                                       kDLFloat,
+                                       kDLBfloat,
+                                       kDLFloat,
+                                       kDLFloat,
+                                       kDLFloat8_e4m3fn,
+                                       kDLFloat8_e4m3fnuz,
+                                       kDLFloat8_e5m2,
+                                       kDLFloat8_e5m2fnuz,
+                                       kDLFloat8_e8m0fnu,
+                                       kDLFloat4_e2m1fn,
+                                       kDLInt,
+                                       kDLUInt,
+                                       kDLInt,
+                                       kDLUInt};
+  return {static_cast<uint8_t>(kCodes[static_cast<size_t>(type)]),
+          static_cast<uint8_t>(format::bitsOf(type)), 1};
 }
 
 void checkSignature(const std::vector<std::unique_ptr<format::TensorT>> &declared, Tensors given,
@@ -166,6 +181,38 @@ Binding bindSizes(const format::ModelT &model, Tensors inputs) {
   return binding;
 }
 
+static std::byte *checkedPointer(const format::TensorT &declared, const onnxc_tensor &given,
+                                 const format::Shape &room, DLDevice device, const char *role) {
+  if (!isDense(given, room))
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is not dense and row-major", role, declared.name);
+  if (given.device.device_type != device.device_type || given.device.device_id != device.device_id)
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is on {}, but the model is on {}", role, declared.name,
+         describe(given.device), describe(device));
+  if (!given.data)
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" has a null pointer", role, declared.name);
+  std::byte *data = static_cast<std::byte *>(given.data) + given.byte_offset;
+  if (reinterpret_cast<uintptr_t>(data) % kTensorAlignment != 0)
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is misaligned: it must start at a multiple of {} bytes",
+         role, declared.name, kTensorAlignment);
+  return data;
+}
+
+std::byte *checkedElement(const format::TensorT &declared, const onnxc_tensor &given,
+                          DLDevice device) {
+  if (given.dtype != dlpackType(declared.type))
+    fail(ONNXC_INVALID_ARGUMENT, "input \"{}\" holds a tensor of type {}, but the model needs {}",
+         declared.name, describe(given.dtype), format::nameOf(declared.type));
+  int64_t bytes = given.ndim < 0 || (given.ndim > 0 && !given.shape)
+                      ? -1
+                      : format::bytesOf(declared.type, shapeOf(given));
+  if (bytes < 0)
+    fail(ONNXC_INVALID_ARGUMENT, "input \"{}\" holds a tensor without a valid shape",
+         declared.name);
+  return bytes == 0 ? nullptr
+                    : checkedPointer(declared, given, {given.shape, given.shape + given.ndim},
+                                     device, "input");
+}
+
 std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &given, Sizes sizes,
                        DLDevice device, const char *role) {
   checkShape(declared, given, sizes, role);
@@ -179,18 +226,7 @@ std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &give
         "{} \"{}\" of shape [{}] must lie at the start of a row-major buffer of shape [{}], as the "
         "strides of the shared inputs say",
         role, declared.name, fmt::join(shapeOf(given), ", "), fmt::join(room, ", "));
-  if (!isDense(given, room))
-    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is not dense and row-major", role, declared.name);
-  if (given.device.device_type != device.device_type || given.device.device_id != device.device_id)
-    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is on {}, but the model is on {}", role, declared.name,
-         describe(given.device), describe(device));
-  if (!given.data)
-    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" has a null pointer", role, declared.name);
-  std::byte *data = static_cast<std::byte *>(given.data) + given.byte_offset;
-  if (reinterpret_cast<uintptr_t>(data) % kTensorAlignment != 0)
-    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" is misaligned: it must start at a multiple of {} bytes",
-         role, declared.name, kTensorAlignment);
-  return data;
+  return checkedPointer(declared, given, room, device, role);
 }
 
 void checkBuffers(const format::ModelT &model, const format::ProgramT &program, Sizes sizes,

@@ -33,6 +33,10 @@ Binding bindSizes(const format::ModelT &model, Tensors inputs);
 std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &given, Sizes sizes,
                        DLDevice device, const char *role);
 
+/// Likewise for a tensor of an input that is a sequence or optional, which may have any shape.
+std::byte *checkedElement(const format::TensorT &declared, const onnxc_tensor &given,
+                          DLDevice device);
+
 /// Checks that each buffer lies within its space.
 void checkBuffers(const format::ModelT &model, const format::ProgramT &program, Sizes sizes,
                   uint64_t weightBytes);

@@ -5,19 +5,54 @@ namespace {
 
 struct TypeFacts {
   const char *name;
-  int64_t bytes;
+  int64_t bits;
 };
 
 constexpr TypeFacts kTypes[] = {
-    {"bool", 1},     {"int8", 1},    {"int16", 2},   {"int32", 4},  {"int64", 8},
-    {"uint8", 1},    {"uint16", 2},  {"uint32", 4},  {"uint64", 8}, {"float16", 2},
-    {"bfloat16", 2}, {"float32", 4}, {"float64", 8},
+    {"bool", 8},
+    {"int8", 8},
+    {"int16", 16},
+    {"int32", 32},
+    {"int64", 64},
+    {"uint8", 8},
+    {"uint16", 16},
+    {"uint32", 32},
+    {"uint64", 64},
+    {"float16", 16},
+    {"bfloat16", 16},
+    {"float32", 32},
+    {"float64", 64},
+    {"float8_e4m3fn", 8},
+    {"float8_e4m3fnuz", 8},
+    {"float8_e5m2", 8},
+    {"float8_e5m2fnuz", 8},
+    {"float8_e8m0fnu", 8},
+    {"float4_e2m1fn", 4},
+    {"int4", 4},
+    {"uint4", 4},
+    {"int2", 2},
+    {"uint2", 2},
 };
 static_assert(std::size(kTypes) == static_cast<size_t>(ElementType::MAX) + 1);
 
 } // namespace
 
-int64_t bytesOf(ElementType type) { return kTypes[static_cast<size_t>(type)].bytes; }
+int64_t bitsOf(ElementType type) { return kTypes[static_cast<size_t>(type)].bits; }
+
+int64_t bytesOf(ElementType type, std::span<const int64_t> shape) {
+  int64_t bits = bitsOf(type);
+  for (int64_t dim : shape)
+    if (dim < 0 || __builtin_mul_overflow(bits, dim, &bits))
+      return -1;
+  return bits / 8 + (bits % 8 != 0);
+}
+
+std::vector<const ModelT *> partsOf(const ModelT &model) {
+  std::vector<const ModelT *> parts;
+  for (const auto &segment : model.segments)
+    parts.push_back(segment.get());
+  return model.flow.empty() ? std::vector{&model} : parts;
+}
 
 const char *nameOf(ElementType type) { return kTypes[static_cast<size_t>(type)].name; }
 

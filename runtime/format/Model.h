@@ -3,6 +3,7 @@
 
 #include "runtime/format/model_generated.h"
 
+#include <span>
 #include <stdexcept>
 
 namespace onnxc::format {
@@ -13,7 +14,12 @@ public:
   using std::runtime_error::runtime_error;
 };
 
-int64_t bytesOf(ElementType type);
+int64_t bitsOf(ElementType type);
+/// -1 if a dimension is negative or the size overflows.
+int64_t bytesOf(ElementType type, std::span<const int64_t> shape = {});
+
+/// Those that have the steps: its segments, or else the model itself.
+std::vector<const ModelT *> partsOf(const ModelT &model);
 
 /// As NumPy spells it, such as "float32".
 const char *nameOf(ElementType type);

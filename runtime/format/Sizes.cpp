@@ -59,7 +59,7 @@ int64_t apply(SizeOp op, int64_t a, int64_t b) {
   }
 }
 
-/// `inputDim(i)` is the value of instruction `i`, an InputDim.
+/// `inputDim(i)` is the value of instruction `i`, an InputDim or a Variable.
 template <typename InputDim>
 std::vector<int64_t> evaluate(const ModelT &model, InputDim inputDim) {
   std::vector<int64_t> values(model.sizes.size());
@@ -70,6 +70,7 @@ std::vector<int64_t> evaluate(const ModelT &model, InputDim inputDim) {
       values[i] = size.immediate();
       break;
     case SizeOp::InputDim:
+    case SizeOp::Variable:
       values[i] = inputDim(i);
       break;
     case SizeOp::Select:
@@ -91,6 +92,7 @@ int operandCount(SizeOp op) {
   switch (op) {
   case SizeOp::Constant:
   case SizeOp::InputDim:
+  case SizeOp::Variable:
     return 0;
   case SizeOp::Not:
     return 1;
@@ -110,9 +112,14 @@ Shape roomOf(const TensorT &tensor, std::span<const int64_t> sizes) {
   return room;
 }
 
-std::vector<int64_t> evaluateSizes(const ModelT &model, std::span<const Shape> inputShapes) {
-  return evaluate(model,
-                  [&](size_t i) { return inputShapes[model.sizes[i].a()][model.sizes[i].b()]; });
+std::vector<int64_t> evaluateSizes(const ModelT &model, std::span<const Shape> inputShapes,
+                                   std::span<const int64_t> variables) {
+  return evaluate(model, [&](size_t i) {
+    const SizeInstruction &size = model.sizes[i];
+    if (size.op() == SizeOp::InputDim)
+      return inputShapes[size.a()][size.b()];
+    return variables.empty() ? 0 : variables[size.a()];
+  });
 }
 
 std::vector<int64_t> typicalSizes(const ModelT &model) {
@@ -122,11 +129,17 @@ std::vector<int64_t> typicalSizes(const ModelT &model) {
   });
 }
 
+bool dependsOnData(const ModelT &model, const TensorT &tensor) {
+  return tensor.is_sequence || tensor.is_optional ||
+         std::ranges::any_of(
+             tensor.dims, [&](uint32_t dim) { return model.sizes[dim].op() == SizeOp::Variable; });
+}
+
 std::vector<bool> varyingSizes(const ModelT &model) {
   std::vector<bool> varies;
   for (const SizeInstruction &size : model.sizes) {
     uint32_t operands[] = {size.a(), size.b(), size.c()};
-    varies.push_back(size.op() == SizeOp::InputDim ||
+    varies.push_back(size.op() == SizeOp::InputDim || size.op() == SizeOp::Variable ||
                      std::any_of(operands, operands + operandCount(size.op()),
                                  [&](uint32_t operand) -> bool { return varies[operand]; }));
   }

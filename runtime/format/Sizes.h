@@ -17,12 +17,16 @@ Shape roomOf(const TensorT &tensor, std::span<const int64_t> sizes);
 
 /// Each shape has its input's rank, and then the capacity of a buffer that it shares.
 /// Throws Error if a size overflows 64 bits.
-std::vector<int64_t> evaluateSizes(const ModelT &model, std::span<const Shape> inputShapes);
+std::vector<int64_t> evaluateSizes(const ModelT &model, std::span<const Shape> inputShapes,
+                                   std::span<const int64_t> variables = {});
 
 /// With every symbol at its typical size.
 std::vector<int64_t> typicalSizes(const ModelT &model);
 
-/// Which sizes depend on an input's shape.
+/// Whether the inputs' shapes leave open what an output will be.
+bool dependsOnData(const ModelT &model, const TensorT &tensor);
+
+/// Which sizes are not constants.
 std::vector<bool> varyingSizes(const ModelT &model);
 
 } // namespace onnxc::format

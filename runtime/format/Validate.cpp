@@ -1,6 +1,8 @@
 #include "runtime/format/Model.h"
 #include "runtime/format/Sizes.h"
 
+#include <algorithm>
+
 namespace onnxc::format {
 namespace {
 
@@ -26,6 +28,7 @@ public:
     checkAll(model.requirements);
     require(!model.programs.empty(), "it has no program");
     checkAll(model.programs);
+    checkFlow();
   }
 
 private:
@@ -51,6 +54,8 @@ private:
                   instruction.b() < model.inputs[instruction.a()]->dims.size() +
                                         (model.inputs[instruction.a()]->sharing != nullptr),
               "a size reads a dimension that no input has");
+    require(instruction.op() != SizeOp::Variable || instruction.a() < model.num_variables,
+            "a variable is out of range");
     uint32_t operands[] = {instruction.a(), instruction.b(), instruction.c()};
     for (int i = 0; i < operandCount(instruction.op()); ++i)
       require(operands[i] < position, "a size is used before it is computed");
@@ -58,6 +63,11 @@ private:
 
   void check(const TensorT &tensor) {
     check(tensor.type);
+    bool isList = tensor.is_sequence || tensor.is_optional;
+    require(!model.flow.empty() || (!isList && tensor.type <= ElementType::F64),
+            "a tensor needs a flow");
+    require(!isList || tensor.dims.empty(), "a sequence has dimensions");
+    require(model.flow.empty() || !tensor.sharing, "a flow shares a buffer");
     checkSizes(tensor.dims);
     require(tensor.dim_names.size() == tensor.dims.size(), "a tensor lacks its dimensions' names");
   }
@@ -73,6 +83,71 @@ private:
         checkSize(sharing->capacity);
       }
     }
+  }
+
+  void checkFlow() {
+    size_t mentions = model.inputs.size() + model.sizes.size() + 1;
+    for (const auto &instruction : model.flow) {
+      check(*instruction);
+      mentions += instruction->outputs.size() + instruction->variables.size();
+    }
+    require(model.num_registers <= mentions && model.num_variables <= mentions,
+            "it has more registers than it uses");
+    require(model.flow.empty()
+                ? model.segments.empty()
+                : model.flow.back()->op == FlowOp::Return && model.num_variables > 0 &&
+                      model.num_registers >= model.inputs.size(),
+            "its flow is incomplete");
+    for (const auto &segment : model.segments) {
+      require(segment->flow.empty() && std::ranges::equal(segment->programs, model.programs,
+                                                          [](const auto &a, const auto &b) {
+                                                            return a->target == b->target;
+                                                          }),
+              "a segment does not fit the model");
+      Validator(*segment, codeBytes).run();
+    }
+  }
+
+  bool hasItsOperands(const InstructionT &x) const {
+    auto takes = [&](size_t inputs, size_t outputs) {
+      return x.inputs.size() == inputs && x.outputs.size() == outputs;
+    };
+    switch (x.op) {
+    case FlowOp::Call:
+      return x.number >= 0 && x.number < std::ssize(model.segments) && !x.sizes.empty() &&
+             takes(model.segments[x.number]->inputs.size() - 1,
+                   model.segments[x.number]->outputs.size());
+    case FlowOp::Read:
+    case FlowOp::ReadSigned:
+      return takes(1, 0) && (x.op == FlowOp::Read || x.variables.size() % 2 == 0);
+    case FlowOp::Set:
+    case FlowOp::Measure:
+      return takes(x.op == FlowOp::Measure, 0) && x.variables.size() == x.sizes.size();
+    case FlowOp::Count:
+      return takes(1, 0) && x.variables.size() == 2;
+    case FlowOp::Move:
+      return takes(x.outputs.size(), x.outputs.size());
+    case FlowOp::Clear:
+      return takes(0, 1);
+    case FlowOp::Insert:
+      return takes(2, 1);
+    case FlowOp::JumpUnless:
+      return x.sizes.size() == 1 && x.number >= 0 && x.number < std::ssize(model.flow);
+    case FlowOp::Return:
+      return takes(model.outputs.size(), 0);
+    default:
+      return x.op <= FlowOp::MAX && takes(1, 1) && x.number >= 0;
+    }
+  }
+
+  void check(const InstructionT &instruction) {
+    require(hasItsOperands(instruction), "an instruction has the wrong operands");
+    checkSizes(instruction.sizes);
+    for (const auto *registers : {&instruction.inputs, &instruction.outputs, &instruction.dead})
+      for (uint32_t index : *registers)
+        require(index < model.num_registers, "a register is out of range");
+    for (uint32_t index : instruction.variables)
+      require(index < model.num_variables, "a variable is out of range");
   }
 
   void check(const NamedSizeT &size) { checkSize(size.size); }

@@ -75,8 +75,8 @@ double millisecondsOf(Body body) {
 
 class HostBackend : public Backend {
 public:
-  HostBackend(const format::Reader &file, size_t programIndex)
-      : Backend(file, programIndex), libraries(program.code.size()) {}
+  HostBackend(const format::Reader &file, const format::ModelT &model, size_t programIndex)
+      : Backend(file, model, programIndex), libraries(program.code.size()) {}
 
   DLDevice device() const override { return {kDLCPU, 0}; }
   void *allocate(size_t bytes) const override { return allocateAligned(bytes); }
@@ -85,7 +85,17 @@ public:
     std::memcpy(to, from, bytes);
   }
   void synchronize(onnxc_stream) const override {}
+  void enqueueCopy(void *to, size_t pitch, const void *from, size_t rowBytes, size_t rows,
+                   onnxc_stream) const override {
+    for (size_t row = 0; row < rows; ++row)
+      std::memcpy(static_cast<std::byte *>(to) + row * pitch,
+                  static_cast<const std::byte *>(from) + row * rowBytes, rowBytes);
+  }
+  bool isCapturing(onnxc_stream) const override { return false; }
   std::unique_ptr<Executor> createExecutor() const override;
+  std::unique_ptr<Backend> load(const format::ModelT &segment) const override {
+    return std::make_unique<HostBackend>(file, segment, programIndex);
+  }
 
   void *symbolOf(const format::KernelCallT &kernel) const {
     std::scoped_lock lock(mutex);
@@ -195,7 +205,7 @@ std::unique_ptr<Executor> HostBackend::createExecutor() const {
 } // namespace
 
 std::unique_ptr<Backend> createBackend(const format::Reader &file, size_t programIndex) {
-  return std::make_unique<HostBackend>(file, programIndex);
+  return std::make_unique<HostBackend>(file, file.model(), programIndex);
 }
 
 } // namespace onnxc::host

@@ -182,11 +182,18 @@ std::vector<Element> Evaluator::spread(const Element &element, const sym::Cond &
 void Evaluator::store(kernel::StoreOp store, const sym::Cond &guard) {
   const kernel::Axes &axes = builder->kernel.axes();
   Tile tile = evaluate(store.getValue());
-  Dims dims = tile.dims;
-  std::vector<Element> elements =
-      spread({store.getOffset(), store.getMask()},
-             guard && validity(axes.parallel() | axes.loopedBy(store)), {}, dims);
-  builder->store(builder->bufferFor(store.getBuffer()), elements, tile.over(dims));
+  evaluateAll(store.getSubscripts());
+  AxisSet walked = axes.parallel() | axes.loopedBy(store);
+  std::optional<Combiner> combiner = store.getCombiner();
+  // Each point counts in a sum, even where neither its value nor its position differs.
+  Dims dims = combiner ? unite(tile.dims, dimsOf(walked)) : tile.dims;
+  std::vector<Element> elements = spread({store.getOffset(), store.getMask()},
+                                         guard && validity(walked), store.getSubscripts(), dims);
+  Value buffer = builder->bufferFor(store.getBuffer());
+  if (combiner)
+    builder->combine(*combiner, buffer, elements, tile.over(dims));
+  else
+    builder->store(buffer, elements, tile.over(dims));
 }
 
 } // namespace onnxc::schedules

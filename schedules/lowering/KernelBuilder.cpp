@@ -192,6 +192,17 @@ void KernelBuilder::store(Value buffer, ArrayRef<Element> elements, ValueRange v
   }
 }
 
+void KernelBuilder::combine(Combiner combiner, Value buffer, ArrayRef<Element> elements,
+                            ValueRange values) {
+  std::string callee = "scatter" + llvm::convertToCamelFromSnakeCase(stringifyCombiner(combiner),
+                                                                     /*capitalizeFirst=*/true);
+  for (auto [element, value] : llvm::zip_equal(elements, values)) {
+    Value offset = indices.value(indices.simplify(sym::select(element.mask, element.offset, -1)));
+    create<loop::IntrinsicOp>(TypeRange(), "Scatter.cuh", callee, ValueRange{buffer, offset, value},
+                              0);
+  }
+}
+
 void KernelBuilder::fillRegion(Region &region, TypeRange arguments,
                                function_ref<Values(ValueRange)> body) {
   OpBuilder::InsertionGuard guard(builder);

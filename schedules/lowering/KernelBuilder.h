@@ -49,6 +49,9 @@ public:
   llvm::SmallVector<mlir::Value> load(mlir::Value buffer, llvm::ArrayRef<Element> elements,
                                       bool coherent = false);
   void store(mlir::Value buffer, llvm::ArrayRef<Element> elements, mlir::ValueRange values);
+  /// Atomically.
+  void combine(Combiner combiner, mlir::Value buffer, llvm::ArrayRef<Element> elements,
+               mlir::ValueRange values);
 
   using Values = llvm::SmallVector<mlir::Value>;
   /// A loop.for. `body` gets the counter and the carried values, and returns the next ones.

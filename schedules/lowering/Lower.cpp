@@ -23,10 +23,6 @@ void setLaunch(KernelBuilder &builder) {
     builder.op.setMinBlocks(*blocks);
 }
 
-Scope::Values storedValues(ArrayRef<kernel::StoreOp> stores) {
-  return llvm::map_to_vector(stores, [](kernel::StoreOp store) { return store.getValue(); });
-}
-
 /// What to evaluate before any loop or barrier, so that its latency overlaps theirs.
 SmallVector<Value> earlyValues(Scope &scope) {
   const Schedule &schedule = scope.schedule;
@@ -36,7 +32,8 @@ SmallVector<Value> earlyValues(Scope &scope) {
   };
   SmallVector<Value> early;
   int64_t budget = kMaxEarlyBytes;
-  for (Operation *op : Kernel::cone(storedValues(schedule.kernel().stores()), isKeptElsewhere)) {
+  for (Operation *op :
+       Kernel::cone(Kernel::valuesOf(schedule.kernel().stores()), isKeptElsewhere)) {
     Value value = op->getResult(0);
     AxisSet axes = schedule.axes().of(op);
     if (!scope.values.bound().contains(axes) || !Kernel::reductionsBehind(value).empty())
@@ -84,7 +81,7 @@ void lowerStores(Scope &scope) {
     SmallVector<kernel::StoreOp> stores = llvm::filter_to_vector(pending, sharesLoops);
     llvm::erase_if(pending, sharesLoops);
 
-    Scope::Values stored = storedValues(stores);
+    Scope::Values stored = Kernel::valuesOf(stores);
     sym::Cond guard = scope.parallelValidity() && isFirstOfItsKind(scope, looped);
     scope.sweep(looped, stored, {}, [&](Scope &inner, ValueRange) {
       inner.values.evaluateAll(stored);

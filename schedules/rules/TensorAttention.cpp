@@ -7,8 +7,11 @@
 
 namespace onnxc::schedules {
 
+/// One block walks a cache this short sooner than a cluster of them starts.
+static constexpr int64_t kShortCache = 512;
+
 /// From the likeliest best on.
-static std::vector<AttentionTiling> tilingsFor(const Schedule &s, const Attention &attention) {
+static std::vector<AttentionTiling> tilingsFor(Schedule &s, const Attention &attention) {
   sym::Expr allKeys = s.axes().extent(attention.keys.rows);
   int64_t rows = s.typical(s.axes().extent(attention.queries.rows)), keys = s.typical(allKeys);
   int64_t batch = s.typical(s.axes().extent(attention.batch)),
@@ -22,11 +25,20 @@ static std::vector<AttentionTiling> tilingsFor(const Schedule &s, const Attentio
       tilings.push_back(t);
   };
 
+  // Sizes that usually give few blocks may give many, and get a kernel for each case.
+  sym::Expr blocks =
+      s.axes().extent(attention.batch) * ceilDiv(s.axes().extent(attention.queries.rows), 64);
+  if (rows > AttentionTiling::kWarpRows && s.typical(blocks) < multiprocessors / 2 &&
+      !s.facts().expect(blocks < multiprocessors / 2))
+    batch = 2 * multiprocessors;
+
   if (batch * ceilDiv(rows, 64) < multiprocessors / 2 || rows <= AttentionTiling::kWarpRows) {
     int warps = static_cast<int>(powerOfTwoWithin(ceilDiv(keys, 32), 1, 8));
     // A cache grows, and the blocks that a short one does not need leave at once.
     bool grows = !allKeys.constant() && rows <= AttentionTiling::kWarpRows;
-    int64_t wanted = grows ? 8 : ceilDiv(keys, int64_t{32} * warps);
+    int64_t wanted = !grows                                   ? ceilDiv(keys, int64_t{32} * warps)
+                     : s.facts().hope(allKeys <= kShortCache) ? 1
+                                                              : 8;
     int64_t room = multiprocessors / (batch * ceilDiv(rows, AttentionTiling::kWarpRows));
     int cluster = static_cast<int>(std::clamp<int64_t>(std::min(wanted, room), 1, 8));
     add(1, grows ? 8 : warps, 32, cluster > 1 ? 1 : 2, cluster);

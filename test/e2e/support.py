@@ -80,7 +80,8 @@ def folder_with_reference(folder, model, *input_lists):
 
 def parse(text, opset=20, **weights):
     """A model from ONNX's text form, with these arrays as its initializers."""
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {text}')
+    opsets = f'"" : {opset}, "com.microsoft" : 1'
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> {text}")
     model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in weights.items())
     return model
 

@@ -61,13 +61,19 @@ def test_an_entry_that_matches_nothing_is_reported(folder):
     assert "old.txt:1: " in emit(folder, "calls", "--schedule", folder / "old.txt").stderr
 
 
+TILING = (
+    "rows={} columns={} depth={} stages={} split={} "
+    "row-groups={} column-groups=1 depth-groups={} window={}"
+)
+
+
 @pytest.mark.parametrize(
     "tiling",
     [
-        "rows=64 columns=32 depth=16 stages=3 split=1 row-groups=1 column-groups=1 depth-groups=1 window=1",
-        "rows=48 columns=64 depth=64 stages=2 split=3 row-groups=1 column-groups=1 depth-groups=2 window=0",
-        "rows=128 columns=48 depth=32 stages=4 split=2 row-groups=2 column-groups=1 depth-groups=1 window=1",
-        "rows=256 columns=128 depth=64 stages=2 split=1 row-groups=2 column-groups=1 depth-groups=1 window=0",
+        TILING.format(64, 32, 16, 3, 1, 1, 1, 1),
+        TILING.format(48, 64, 64, 2, 3, 1, 2, 0),
+        TILING.format(128, 48, 32, 4, 2, 2, 1, 1),
+        TILING.format(256, 128, 64, 2, 1, 2, 1, 0),
     ],
 )
 def test_any_legal_tiling_is_right(tiling, target, tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 NAME = "onnxc-bundle"
-SOURCES = ["LICENSE", "pyproject.toml", "examples", "test/e2e", "tools/benchmark"]
+SOURCES = ["LICENSE", "pyproject.toml", "docs", "examples", "test/e2e", "tools/benchmark"]
 NVIDIA_LIBRARY = re.compile(r"lib(cublas|cuda|cudnn|nv)")
 MAX_BYTES = 40_000_000
 
@@ -31,8 +31,9 @@ def binaries(build: Path) -> dict[str, Path]:
         if any(name.startswith("libonnxc_runtime") for name in libraries_of(test))
     ]
     files = {}
-    for program in [*build.glob("bin/*"), *tests]:
-        files[f"bin/{program.name}"] = program
+    for program in [*build.glob("bin/*"), *tests, *build.glob("lib/onnxc/*.so")]:
+        folder = "lib/onnxc" if program.suffix == ".so" else "bin"
+        files[f"{folder}/{program.name}"] = program
         for name, path in libraries_of(program).items():
             ours = path.is_relative_to(build) or path.is_relative_to(Path(sys.prefix).resolve())
             if ours and not NVIDIA_LIBRARY.match(name):
@@ -44,6 +45,7 @@ def stage(build: Path, folder: Path) -> None:
     for name, source in binaries(build).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["llvm-strip", "--strip-unneeded", source, "-o", folder / name], check=True)
+    shutil.copytree(ROOT / "tools/python/onnxc", folder / "lib/onnxc", dirs_exist_ok=True)
     for name in SOURCES:
         if (ROOT / name).is_dir():
             shutil.copytree(

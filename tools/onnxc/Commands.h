@@ -22,6 +22,7 @@ struct CompileCommand {
 struct ModelChoice {
   std::filesystem::path path;
   std::optional<int> device;
+  int64_t seed = 0;
 };
 
 struct RunCommand {
@@ -54,7 +55,8 @@ struct BenchCommand {
 struct InspectCommand {
   std::filesystem::path model;
   std::string target;
-  bool json = false;
+  bool json = false, svg = false;
+  std::optional<std::filesystem::path> profile;
 
   ExitStatus execute() const;
 };

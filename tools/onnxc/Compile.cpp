@@ -27,7 +27,7 @@ static CompileOptions::Binding readBinding(const std::string &argument) {
   while (split < argument.rfind('=') && !llvm::sys::fs::exists(argument.substr(split + 1)))
     split = argument.find('=', split + 1);
   Tensor tensor = readTensor(argument.substr(split + 1));
-  return {argument.substr(0, split), tensor.type->onnx, tensor.shape, std::move(tensor.bytes)};
+  return {argument.substr(0, split), tensor.type->onnx, tensor.shape, tensor.packed()};
 }
 
 ExitStatus CompileCommand::execute() {

@@ -1,11 +1,14 @@
 // What the command line reads from a model.bin without running it.
 #include "runtime/format/Container.h"
 #include "runtime/format/Sizes.h"
+#include "tools/onnxc/Calls.h"
 #include "tools/onnxc/Commands.h"
 #include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/tensors/Tensor.h"
 
 #include <fmt/ranges.h>
+#include <llvm/ADT/Sequence.h>
+#include <llvm/Support/MemoryBuffer.h>
 #include <map>
 
 namespace onnxc::cli {
@@ -15,14 +18,6 @@ using llvm::json::Array;
 using llvm::json::Object;
 using TensorList = decltype(format::ModelT::inputs);
 
-const format::CallUnion &firstCall(const format::StepT &step) {
-  return step.alternatives.front()->call;
-}
-
-std::string ruleOf(const format::CallUnion &call) {
-  return call.AsKernelCall() ? call.AsKernelCall()->rule : "";
-}
-
 std::vector<std::string> targetsOf(const format::ModelT &model) {
   std::vector<std::string> targets;
   for (const auto &program : model.programs)
@@ -30,20 +25,50 @@ std::vector<std::string> targetsOf(const format::ModelT &model) {
   return targets;
 }
 
-std::string countCalls(const format::ProgramT &program) {
+int64_t arenaBytes(const format::ModelT &model, size_t program) {
+  int64_t bytes = 0;
+  for (const format::ModelT *part : format::partsOf(model))
+    bytes += format::typicalSizes(*part)[part->programs[program]->arena_bytes];
+  return bytes;
+}
+
+std::string countCalls(const format::ModelT &model, size_t program) {
   std::map<std::string, int> counts;
-  for (const auto &step : program.steps)
-    ++counts[format::kindOf(firstCall(*step))];
-  std::string text = countOf(program.steps.size(), "call");
+  std::vector<Call> calls = callsOf(model, program);
+  for (const Call &call : calls)
+    ++counts[format::kindOf(call.first())];
+  std::string text =
+      fmt::format("{} has {}", model.programs[program]->target, countOf(calls.size(), "call"));
+  if (!model.flow.empty())
+    text += " in " + countOf(model.segments.size(), "segment");
   for (auto [index, count] : llvm::enumerate(counts))
     text += fmt::format("{} {} {}", index == 0 ? ":" : ",", count.second, count.first);
   return text;
 }
 
-const format::ProgramT &findProgram(const format::ModelT &model, const std::string &target) {
-  for (const auto &program : model.programs)
+std::vector<double> readTimes(const std::filesystem::path &path, size_t numCalls) {
+  auto file = llvm::MemoryBuffer::getFile(path.string());
+  if (!file)
+    throw Error("cannot read {}: {}", path.string(), file.getError().message());
+  llvm::StringRef text = (*file)->getBuffer();
+  text.consume_front("\xEF\xBB\xBF");
+  llvm::json::Value report = llvm::expectedToOptional(llvm::json::parse(text)).value_or(nullptr);
+  const Array *calls = report.getAsObject() ? report.getAsObject()->getArray("profile") : nullptr;
+  std::vector<double> microseconds;
+  for (const llvm::json::Value &call : calls ? *calls : Array())
+    if (std::optional<double> ms =
+            call.getAsObject() ? call.getAsObject()->getNumber("ms") : std::nullopt)
+      microseconds.push_back(*ms * 1e3);
+  if (microseconds.size() != numCalls)
+    throw Error("{} is not what `onnxc bench --profile --json` prints for this model's {}",
+                path.string(), countOf(numCalls, "call"));
+  return microseconds;
+}
+
+size_t findProgram(const format::ModelT &model, const std::string &target) {
+  for (auto [number, program] : llvm::enumerate(model.programs))
     if (target.empty() || program->target == target)
-      return *program;
+      return number;
   throw Error("there is no program for {}, only for {}", target, fmt::join(targetsOf(model), ", "));
 }
 
@@ -55,8 +80,8 @@ public:
 
   Object toJson() const {
     Array programs;
-    for (const auto &each : model.programs)
-      programs.push_back(toJson(*each));
+    for (size_t each : llvm::seq(model.programs.size()))
+      programs.push_back(toJson(each));
     Object symbols;
     for (const auto &symbol : model.symbols)
       symbols[jsonText(symbol->name).getAsString()->str()] = symbol->typical;
@@ -80,17 +105,23 @@ public:
               fmt::join(targetsOf(model), ", "),
               model.precision.empty() ? "the model's own" : model.precision);
     printLine("{} of weights, {} of code, {} of arena", formatBytes(file.weights().size()),
-              formatBytes(file.codeBytes()), formatBytes(sizes[program.arena_bytes]));
+              formatBytes(file.codeBytes()), formatBytes(arenaBytes(model, program)));
     for (const auto &symbol : model.symbols)
       printLine("{:?} is typically {}", symbol->name, symbol->typical);
     print("inputs", model.inputs);
     print("outputs", model.outputs);
-    printLine("{} has {}", program.target, countCalls(program));
+    printLine("{}", countCalls(model, program));
     std::vector<std::vector<std::string>> rows;
-    for (auto [index, step] : llvm::enumerate(program.steps))
-      rows.push_back({std::to_string(index), format::kindOf(firstCall(*step)),
-                      ruleOf(firstCall(*step)), formatNames(step->nodes)});
+    for (const Call &call : callsOf(model, program))
+      rows.push_back({std::to_string(rows.size()), format::kindOf(call.first()), call.rule(),
+                      formatNames(call.step.nodes)});
     printTable(rows);
+  }
+
+  void draw(const std::optional<std::filesystem::path> &profile) const {
+    std::vector<Call> calls = callsOf(model, program);
+    fmt::print("{}", drawCalls(calls, profile ? readTimes(*profile, calls.size())
+                                              : std::vector<double>()));
   }
 
 private:
@@ -98,9 +129,13 @@ private:
     printLine("{}:", title);
     std::vector<std::vector<std::string>> rows;
     for (const auto &tensor : tensors)
-      rows.push_back(
-          {fmt::format("{:?}", tensor->name), fmt::format("{}[{}]", format::nameOf(tensor->type),
-                                                          fmt::join(tensor->dim_names, ", "))});
+      rows.push_back({fmt::format("{:?}", tensor->name),
+                      fmt::format("{}{}", format::nameOf(tensor->type),
+                                  tensor->is_sequence ? " sequence"
+                                  : tensor->is_optional
+                                      ? ""
+                                      : fmt::format("[{}]", fmt::join(tensor->dim_names, ", "))) +
+                          (tensor->is_optional ? ", optional" : "")});
     printTable(rows);
   }
 
@@ -112,12 +147,14 @@ private:
         shape.push_back(varies[size] ? jsonText(name) : sizes[size]);
       array.push_back(Object{{"name", jsonText(tensor->name)},
                              {"type", format::nameOf(tensor->type)},
-                             {"shape", std::move(shape)}});
+                             {"shape", std::move(shape)},
+                             {"sequence", tensor->is_sequence},
+                             {"optional", tensor->is_optional}});
     }
     return array;
   }
 
-  Object toJson(const format::CallUnion &call) const {
+  static Object toJson(const format::CallUnion &call, std::span<const int64_t> sizes) {
     Object object{{"kind", format::kindOf(call)}};
     if (const format::KernelCallT *kernel = call.AsKernelCall()) {
       object["name"] = jsonText(kernel->name);
@@ -129,28 +166,28 @@ private:
     return object;
   }
 
-  Object toJson(const format::ProgramT &described) const {
+  Object toJson(size_t described) const {
     Array calls;
-    for (const auto &step : described.steps) {
+    for (const Call &call : callsOf(model, described)) {
       Array fallbacks;
-      for (const auto &alternative : llvm::drop_begin(step->alternatives))
-        fallbacks.push_back(toJson(alternative->call));
-      Object call = toJson(firstCall(*step));
-      call["nodes"] = jsonTexts(step->nodes);
-      call["fallbacks"] = std::move(fallbacks);
-      call["stream"] = step->stream;
-      call["flops"] = sizes[step->flops];
-      call["bytes"] = sizes[step->bytes];
-      calls.push_back(std::move(call));
+      for (const auto &alternative : llvm::drop_begin(call.step.alternatives))
+        fallbacks.push_back(toJson(alternative->call, *call.sizes));
+      Object entry = toJson(call.first(), *call.sizes);
+      entry["nodes"] = jsonTexts(call.step.nodes);
+      entry["fallbacks"] = std::move(fallbacks);
+      entry["stream"] = call.step.stream;
+      entry["flops"] = (*call.sizes)[call.step.flops];
+      entry["bytes"] = (*call.sizes)[call.step.bytes];
+      calls.push_back(std::move(entry));
     }
-    return Object{{"target", jsonText(described.target)},
-                  {"arena_bytes", sizes[described.arena_bytes]},
+    return Object{{"target", jsonText(model.programs[described]->target)},
+                  {"arena_bytes", arenaBytes(model, described)},
                   {"calls", std::move(calls)}};
   }
 
   format::Reader file;
   const format::ModelT &model;
-  const format::ProgramT &program;
+  size_t program;
   std::vector<int64_t> sizes;
   std::vector<bool> varies;
 };
@@ -161,6 +198,8 @@ ExitStatus InspectCommand::execute() const {
   Inspector inspector(model, target);
   if (json)
     printJson(inspector.toJson());
+  else if (svg)
+    inspector.draw(profile);
   else
     inspector.print();
   return Success;
@@ -169,8 +208,9 @@ ExitStatus InspectCommand::execute() const {
 std::string summarize(const std::filesystem::path &model) {
   format::Reader file(model);
   std::string text = formatBytes(file.fileBytes());
-  for (const auto &program : file.model().programs)
-    text += fmt::format("; {} has {}", program->target, countCalls(*program));
+  text += fmt::format(", and {} of arena to run", formatBytes(arenaBytes(file.model(), 0)));
+  for (size_t program : llvm::seq(file.model().programs.size()))
+    text += "; " + countCalls(file.model(), program);
   return text;
 }
 

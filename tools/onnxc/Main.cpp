@@ -91,6 +91,9 @@ void addModel(CLI::App &app, ModelChoice &model) {
   app.add_option("--device", model.device, "The GPU's number")
       ->check(CLI::NonNegativeNumber)
       ->type_name("N");
+  app.add_option("--seed", model.seed, "For random operators. Default: 0")
+      ->check(CLI::NonNegativeNumber)
+      ->type_name("N");
 }
 
 void addInputs(CLI::App &app, std::vector<std::string> &inputs) {
@@ -158,6 +161,11 @@ void define(CLI::App &app, InspectCommand &command) {
   app.add_option("model", command.model, "The compiled model")->type_name("MODEL.bin")->required();
   app.add_option("--target", command.target, "Whose calls to list. Default: the first");
   addJson(app, command.json);
+  CLI::Option *svg =
+      app.add_flag("--svg", command.svg, "Print the call graph as SVG")->excludes("--json");
+  app.add_option("--profile", command.profile, "Times to draw, from bench --profile --json")
+      ->type_name("FILE")
+      ->needs(svg);
 }
 
 class CommandLine {

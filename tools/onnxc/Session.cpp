@@ -2,6 +2,9 @@
 
 #include "tools/onnxc/Terminal.h"
 
+#include <llvm/ADT/SmallVectorExtras.h>
+#include <numeric>
+
 namespace onnxc::cli {
 
 static void check(onnxc_status status) {
@@ -17,6 +20,12 @@ Session::Session(const ModelChoice &choice) {
   onnxc_context *created = nullptr;
   check(onnxc_context_create(loaded, &created));
   context.reset(created);
+  for (const onnxc_tensor_info &tensor : llvm::concat<const onnxc_tensor_info>(
+           inputs(), std::span(info().outputs, info().num_outputs)))
+    if (tensor.is_sequence || tensor.is_optional)
+      throw Error("{:?} is a sequence or an optional, which only the C and Python APIs pass",
+                  tensor.name);
+  check(onnxc_context_set(created, ONNXC_SEED, choice.seed));
 }
 
 Session::~Session() { release(); }
@@ -55,6 +64,8 @@ void Session::bind(std::span<const Tensor> tensors) {
     shape = tensor.shape;
     in.push_back(describe(*tensor.type, shape));
   }
+  if (dependsOnData())
+    return upload(tensors);
   std::vector<int64_t *> extents;
   outputShapes.assign(info().num_outputs, {});
   for (auto [index, shape] : llvm::enumerate(outputShapes)) {
@@ -65,15 +76,24 @@ void Session::bind(std::span<const Tensor> tensors) {
   check(onnxc_output_shapes(model.get(), in.data(), in.size(), extents.data(), extents.size()));
 
   for (auto [shape, device] : llvm::zip_equal(outputShapes, out))
-    device.data = allocate(Tensor::bytesFor(ElementType::of(device.dtype), shape));
+    device.data = allocate(Tensor::packedBytesFor(ElementType::of(device.dtype), shape));
+  upload(tensors);
+}
+
+bool Session::dependsOnData() const {
+  return llvm::any_of(std::span(info().outputs, info().num_outputs),
+                      std::mem_fn(&onnxc_tensor_info::depends_on_data));
+}
+
+void Session::upload(std::span<const Tensor> tensors) {
   inputStrides.assign(tensors.size(), {});
   for (auto [index, tensor, device] : llvm::enumerate(tensors, in)) {
     if (inputs()[index].shared_with >= 0) {
       uploadIntoOutput(index, tensor);
     } else if (!tensor.bytes.empty()) {
-      device.data = allocate(tensor.bytes.size());
-      check(
-          onnxc_copy_to_device(model.get(), device.data, tensor.bytes.data(), tensor.bytes.size()));
+      std::vector<std::byte> packed = tensor.packed();
+      device.data = allocate(packed.size());
+      check(onnxc_copy_to_device(model.get(), device.data, packed.data(), packed.size()));
     }
   }
 }
@@ -103,18 +123,29 @@ void Session::uploadIntoOutput(size_t input, const Tensor &tensor) {
 }
 
 void Session::run() {
-  check(onnxc_run(context.get(), in.data(), in.size(), out.data(), out.size(), nullptr));
+  if (dependsOnData()) {
+    auto values =
+        llvm::map_to_vector(in, [](const onnxc_tensor &tensor) { return onnxc_value{&tensor, 1}; });
+    const onnxc_value *results = nullptr;
+    check(onnxc_run_values(context.get(), values.data(), values.size(), &results, nullptr));
+    out.clear();
+    for (const onnxc_value &result : std::span(results, info().num_outputs))
+      out.push_back(*result.tensors);
+  } else {
+    check(onnxc_run(context.get(), in.data(), in.size(), out.data(), out.size(), nullptr));
+  }
   reportWarnings();
   check(onnxc_synchronize(model.get(), nullptr));
 }
 
 std::vector<Tensor> Session::downloadOutputs() const {
   std::vector<Tensor> tensors;
-  for (auto [index, shape, device] : llvm::enumerate(outputShapes, out)) {
-    Tensor &tensor = tensors.emplace_back(Tensor::zeros(ElementType::of(device.dtype), shape));
-    tensor.name = info().outputs[index].name;
-    if (!tensor.bytes.empty())
-      check(onnxc_copy_to_host(model.get(), tensor.bytes.data(), device.data, tensor.bytes.size()));
+  for (auto [index, device] : llvm::enumerate(out)) {
+    const ElementType &type = ElementType::of(device.dtype);
+    Shape shape(device.shape, device.shape + device.ndim);
+    std::vector<std::byte> packed(Tensor::packedBytesFor(type, shape));
+    check(onnxc_copy_to_host(model.get(), packed.data(), device.data, packed.size()));
+    tensors.emplace_back(Tensor::unpack(type, shape, packed)).name = info().outputs[index].name;
   }
   return tensors;
 }

@@ -37,6 +37,8 @@ public:
 
 private:
   onnxc_tensor describe(const ElementType &type, Shape &shape) const;
+  bool dependsOnData() const;
+  void upload(std::span<const Tensor> tensors);
   void *allocate(size_t bytes);
   void uploadIntoOutput(size_t input, const Tensor &tensor);
   void release();

@@ -46,11 +46,11 @@ void ExternalData::attach(TensorDef &tensor, const std::map<std::string, std::st
   std::shared_ptr<const llvm::MemoryBuffer> file = map(location, tensor.name);
   auto whole = std::as_bytes(std::span(file->getBufferStart(), file->getBufferSize()));
 
-  uint64_t implied = byteWidth(tensor.type);
+  uint64_t implied = bitWidth(tensor.type);
   for (int64_t size : tensor.shape)
     implied = llvm::SaturatingMultiply(implied, static_cast<uint64_t>(size));
   uint64_t offset = number("offset", 0);
-  uint64_t length = number("length", implied);
+  uint64_t length = number("length", llvm::divideCeil(implied, 8));
   if (offset > whole.size() || length > whole.size() - offset)
     fail("tensor {:?} has {} bytes at offset {} of {:?}, but that file has only {}\n"
          "  note: it may be truncated, or belong to another export",

@@ -7,33 +7,40 @@
 
 namespace onnxc::importer {
 
-int64_t byteWidth(DataType type) {
+int64_t bitWidth(DataType type) {
   switch (type) {
     using enum DataType;
   case Bool:
   case Int8:
   case UInt8:
-    return 1;
+    return 8;
   case Int16:
   case UInt16:
   case Float16:
   case BFloat16:
-    return 2;
+    return 16;
   case Int32:
   case UInt32:
   case Float32:
-    return 4;
+    return 32;
   case Int64:
   case UInt64:
   case Float64:
-    return 8;
+    return 64;
+  case UInt4:
+  case Int4:
+  case Float4E2M1:
+    return 4;
+  case UInt2:
+  case Int2:
+    return 2;
   default:
-    return 0;
+    return isCoded(type) ? 8 : 0;
   }
 }
 
 void checkByteCount(const TensorDef &tensor) {
-  int64_t needed = byteWidth(tensor.type);
+  int64_t needed = bitWidth(tensor.type);
   if (std::ssize(tensor.shape) > kMaxRank)
     fail("tensor {:?} has rank {}, and the limit is {}", tensor.name, tensor.shape.size(),
          kMaxRank);
@@ -41,7 +48,8 @@ void checkByteCount(const TensorDef &tensor) {
     if (size < 0 || llvm::MulOverflow(needed, size, needed))
       fail("tensor {:?} has the shape {}, whose size is negative or overflows 64 bits", tensor.name,
            tensor.shape);
-  if (byteWidth(tensor.type) != 0 && needed != std::ssize(tensor.bytes))
+  needed = llvm::divideCeilSigned(needed, 8);
+  if (bitWidth(tensor.type) != 0 && needed != std::ssize(tensor.bytes))
     fail("tensor {:?}, of type {}{}, needs {} bytes but has {}", tensor.name, nameOf(tensor.type),
          tensor.shape, needed, tensor.bytes.size());
 }

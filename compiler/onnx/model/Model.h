@@ -29,11 +29,27 @@ enum class DataType : int32_t {
   UInt32 = 12,
   UInt64 = 13,
   BFloat16 = 16,
+  // Kernels do not compute in these. A tensor of one holds a uint8 code for each element.
+  Float8E4M3FN = 17,
+  Float8E4M3FNUZ = 18,
+  Float8E5M2 = 19,
+  Float8E5M2FNUZ = 20,
+  UInt4 = 21,
+  Int4 = 22,
+  Float4E2M1 = 23,
+  Float8E8M0 = 24,
+  UInt2 = 25,
+  Int2 = 26,
 };
+inline bool isCoded(DataType type) { return type > DataType::BFloat16 && type <= DataType::Int2; }
 /// In lower case, as ONNX's specification spells it.
 std::string nameOf(DataType type);
 /// 0 for a type that is not supported.
-int64_t byteWidth(DataType type);
+int64_t bitWidth(DataType type);
+/// Of that many elements, packed.
+inline int64_t bytesOf(DataType type, int64_t count = 1) {
+  return (bitWidth(type) * count + 7) / 8;
+}
 
 struct TensorDef {
   std::string name;
@@ -42,6 +58,17 @@ struct TensorDef {
   /// Little-endian. The reader has checked their number, if the type is supported.
   std::span<const std::byte> bytes;
   std::shared_ptr<const void> owner;
+};
+
+struct InputDef {
+  /// Unknown, fixed or named.
+  using Dimension = std::variant<std::monostate, int64_t, std::string>;
+
+  std::string name;
+  /// Of a sequence or an optional, these describe its tensors. Undefined if it holds none.
+  DataType type = DataType::Undefined;
+  std::optional<std::vector<Dimension>> shape;
+  bool isSequence = false, isOptional = false;
 };
 
 struct GraphDef;
@@ -54,7 +81,7 @@ struct AttributeReference {
 /// The first alternative stands for the kinds that no operator of ours takes.
 using AttributeDef = std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>,
                                   std::vector<float>, std::vector<std::string>, TensorDef,
-                                  std::shared_ptr<const GraphDef>, AttributeReference>;
+                                  std::shared_ptr<const GraphDef>, InputDef, AttributeReference>;
 using Attributes = std::map<std::string, AttributeDef, std::less<>>;
 
 struct NodeDef {
@@ -68,16 +95,6 @@ struct NodeDef {
 
   /// Such as "Conv" or "com.microsoft.Gelu".
   std::string qualifiedOp() const { return domain.empty() ? op : domain + "." + op; }
-};
-
-struct InputDef {
-  /// Unknown, fixed or named.
-  using Dimension = std::variant<std::monostate, int64_t, std::string>;
-
-  std::string name;
-  /// Undefined if the input is no tensor.
-  DataType type = DataType::Undefined;
-  std::optional<std::vector<Dimension>> shape;
 };
 
 /// The types that a file gives its outputs and inner values are often stale, and are not read.

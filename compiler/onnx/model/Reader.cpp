@@ -14,7 +14,7 @@ std::string nameOf(DataType type) {
   if (!onnx::TensorProto::DataType_IsValid(number))
     return fmt::format("type {}", number);
   if (type == DataType::Float32 || type == DataType::Float64)
-    return fmt::format("float{}", 8 * byteWidth(type));
+    return fmt::format("float{}", bitWidth(type));
   return llvm::StringRef(onnx::TensorProto::DataType_Name(number)).lower();
 }
 
@@ -51,22 +51,28 @@ static std::string pack(const google::protobuf::RepeatedField<T> &values, int64_
 static std::string packTypedData(const onnx::TensorProto &proto, DataType type) {
   switch (type) {
   case DataType::Float32:
-    return pack(proto.float_data(), byteWidth(type));
+    return pack(proto.float_data(), bytesOf(type));
   case DataType::Float64:
-    return pack(proto.double_data(), byteWidth(type));
+    return pack(proto.double_data(), bytesOf(type));
   case DataType::Int64:
-    return pack(proto.int64_data(), byteWidth(type));
+    return pack(proto.int64_data(), bytesOf(type));
   case DataType::UInt32:
   case DataType::UInt64:
-    return pack(proto.uint64_data(), byteWidth(type));
+    return pack(proto.uint64_data(), bytesOf(type));
   default:
-    return pack(proto.int32_data(), byteWidth(type));
+    return pack(proto.int32_data(), bytesOf(type));
   }
 }
 
-static InputDef convertInput(const onnx::ValueInfoProto &proto) {
-  const onnx::TypeProto::Tensor &type = proto.type().tensor_type();
-  InputDef input{.name = proto.name(), .type = static_cast<DataType>(type.elem_type())};
+static InputDef convertType(const onnx::TypeProto &proto, const std::string &name = {}) {
+  const onnx::TypeProto &present =
+      proto.has_optional_type() ? proto.optional_type().elem_type() : proto;
+  const onnx::TypeProto::Tensor &type =
+      (present.has_sequence_type() ? present.sequence_type().elem_type() : present).tensor_type();
+  InputDef input{.name = name,
+                 .type = static_cast<DataType>(type.elem_type()),
+                 .isSequence = present.has_sequence_type(),
+                 .isOptional = proto.has_optional_type()};
   if (!type.has_shape())
     return input;
   input.shape.emplace();
@@ -126,6 +132,8 @@ public:
       return convert(*proto.mutable_t());
     case onnx::AttributeProto::GRAPH:
       return std::make_shared<const GraphDef>(convert(*proto.mutable_g()));
+    case onnx::AttributeProto::TYPE_PROTO:
+      return convertType(proto.tp());
     default:
       return {};
     }
@@ -152,7 +160,7 @@ public:
            proto.sparse_initializer(0).values().name());
     GraphDef graph;
     for (const onnx::ValueInfoProto &input : proto.input())
-      graph.inputs.push_back(convertInput(input));
+      graph.inputs.push_back(convertType(input.type(), input.name()));
     for (const onnx::ValueInfoProto &output : proto.output())
       graph.outputs.push_back(output.name());
     for (onnx::TensorProto &tensor : *proto.mutable_initializer())

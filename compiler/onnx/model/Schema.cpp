@@ -77,6 +77,12 @@ void Schema::check(std::span<const DataType> inputs, size_t outputs) const {
   }
 }
 
+bool Schema::keepsType(size_t output) const {
+  const auto &formal = schema->outputs()[std::min(output, schema->outputs().size() - 1)];
+  return !schema->inputs().empty() && formal.GetIsHomogeneous() &&
+         formal.GetTypeStr() == schema->inputs().front().GetTypeStr();
+}
+
 /// The attributes that choose among bodies are all numbers, strings or lists of them.
 static onnx::NodeProto toProto(const NodeDef &node) {
   onnx::NodeProto proto;

@@ -28,6 +28,9 @@ public:
   /// An input that is left out has the type Undefined.
   void check(std::span<const DataType> inputs, size_t outputs) const;
 
+  /// Whether the output always has the type of the first input.
+  bool keepsType(size_t output) const;
+
   /// The operator in terms of others. `node` holds the attributes' values, not references.
   FunctionDef expand(const NodeDef &node, std::span<const InputDef> inputs) const;
 

@@ -62,21 +62,9 @@ static Tensor lowerQuickGelu(Node &node, Builder &b) {
   return node.input(0) * b.sigmoid(node.input(0) * node.floatAttr("alpha", 1.702f));
 }
 
-static Tensor lowerDropout(Node &node, Builder &b) {
-  node.ignoreAttrs({"ratio", "seed"});
-  Tensor x = node.input(0);
-  if (node.hasInput(2) && node.intsInput(2) != Ints{0} &&
-      (!node.hasInput(1) || node.floatsInput(1) != std::vector{0.0}))
-    fail("it drops elements at random, as in training, which is not supported");
-  mlir::Type maskType = node.version() < 10 ? x.elementType() : b.ops().getI1Type();
-  node.setOutput(1, b.broadcast(b.scalar(1, maskType), x.shape()));
-  return x;
-}
-
 llvm::ArrayRef<OpLowering> activationOps() {
   static const OpLowering rows[] = {
       {"Clip", {6, 11, 12, 13}, lowerClip},
-      {"Dropout", {7, 10, 12, 13, 22}, lowerDropout, "not in training mode"},
       {"Elu", {6, 22}, lowerElu},
       {"Gelu", {20}, lowerGelu},
       {"HardSigmoid", {6, 22}, lowerHardSigmoid},

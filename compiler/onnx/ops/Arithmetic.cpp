@@ -1,4 +1,5 @@
 // Operators that are one scalar function, or nearly.
+#include "compiler/onnx/Codes.h"
 #include "compiler/onnx/OpTable.h"
 
 namespace onnxc::importer {
@@ -54,7 +55,7 @@ static Tensor lowerBitShift(Node &node, Builder &b) {
 }
 
 static Tensor lowerIsInf(Node &node, Builder &b) {
-  Tensor x = node.input(0);
+  Tensor x = decode(node.input(0), node.flow);
   bool negative = node.boolAttr("detect_negative", true),
        positive = node.boolAttr("detect_positive", true);
   if (negative == positive)
@@ -62,11 +63,20 @@ static Tensor lowerIsInf(Node &node, Builder &b) {
   return b.equal(x, positive ? HUGE_VAL : -HUGE_VAL);
 }
 
-/// Both attributes concern only the 8-bit floats.
-static Tensor lowerCast(Node &node, Builder &b) {
-  node.ignoreAttrs({"saturate", "round_mode"});
-  return b.cast(node.input(0),
-                node.hasInput(1) ? node.input(1).elementType() : node.typeAttr("to"));
+static Tensor lowerCast(Node &node, Builder &) {
+  return castTo(
+      node.input(0), node.hasInput(1) ? node.flow.typeOf(node.input(1)) : node.dataTypeAttr("to"),
+      node.flow,
+      {node.boolAttr("saturate", true), node.choiceAttr("round_mode", {"up", "down", "nearest"})});
+}
+
+static Tensor lowerBitCast(Node &node, Builder &) {
+  return bitCastTo(node.input(0), node.dataTypeAttr("to"), node.flow);
+}
+
+template <ScalarFn Fn>
+static Tensor onValues(Node &node, Builder &b) {
+  return b.apply(Fn, decode(node.input(0), node.flow));
 }
 
 llvm::ArrayRef<OpLowering> arithmeticOps() {
@@ -80,6 +90,7 @@ llvm::ArrayRef<OpLowering> arithmeticOps() {
       {"Asinh", {9, 22}, direct<Asinh>},
       {"Atan", {7, 22}, direct<Atan>},
       {"Atanh", {9, 22}, direct<Atanh>},
+      {"BitCast", {26}, lowerBitCast, "a NaN's payload is lost"},
       {"BitShift", {11}, lowerBitShift},
       {"BitwiseAnd", {18}, direct<And>},
       {"BitwiseNot", {18}, direct<Not>},
@@ -98,7 +109,7 @@ llvm::ArrayRef<OpLowering> arithmeticOps() {
       {"Greater", {7, 9, 13}, swapped<Lt>},
       {"GreaterOrEqual", {12, 16}, swapped<Le>},
       {"IsInf", {10, 20}, lowerIsInf},
-      {"IsNaN", {9, 13, 20}, direct<IsNan>},
+      {"IsNaN", {9, 13, 20}, onValues<IsNan>},
       {"Less", {7, 9, 13}, direct<Lt>},
       {"LessOrEqual", {12, 16}, direct<Le>},
       {"Log", {6, 13}, direct<Log>},

@@ -59,8 +59,10 @@ static Tensor lowerGatherND(Node &node, Builder &b) {
 
 static Tensor lowerOneHot(Node &node, Builder &b) {
   Tensor indices = b.cast(node.input(0), b.ops().getI64Type());
-  Expr depth = node.input(1).isFloat() ? Expr(static_cast<int64_t>(node.floatsInput(1).at(0)))
-                                       : node.sizeInput(1);
+  Expr depth =
+      node.flow
+          .sizesOf(b.cast(b.reshape(node.input(1), {}), indices.elementType()), Sign::NotNegative)
+          .front();
   b.require(depth >= 1, [&] { return fmt::format("its depth, {}, must be positive", depth); });
   Tensor values = b.reshape(node.input(2), {2});
   int64_t axis = node.axisAttr("axis", indices.rank() + 1, -1);

@@ -20,7 +20,7 @@ static Tensor lowerConstant(Node &node, Builder &b) {
     Ints values = node.intsAttr("value_ints");
     return b.constant(Constant::ofInts(i64, {std::ssize(values)}, values));
   }
-  return b.constant(node.tensorAttr("value"));
+  return node.tensorAttr("value");
 }
 
 static Tensor lowerConstantOfShape(Node &node, Builder &b) {
@@ -29,9 +29,9 @@ static Tensor lowerConstantOfShape(Node &node, Builder &b) {
     b.require(size >= 0, [&] {
       return fmt::format("its sizes {} must not be negative", graph::toString(shape));
     });
-  Tensor value = node.hasAttr("value") ? b.constant(node.tensorAttr("value"))
-                                       : b.scalar(0, b.ops().getF32Type());
-  return b.broadcast(b.reshape(value, {}), shape);
+  Tensor value =
+      node.hasAttr("value") ? node.tensorAttr("value") : b.scalar(0, b.ops().getF32Type());
+  return node.flow.retype(b.broadcast(b.reshape(value, {}), shape), node.flow.typeOf(value));
 }
 
 static Tensor lowerShape(Node &node, Builder &b) {
@@ -49,6 +49,15 @@ static Tensor lowerSize(Node &node, Builder &b) {
 }
 
 static Expr rangeLength(Node &node, Builder &b) {
+  if (node.input(0).isFloat() &&
+      !(node.knownConstant(0) && node.knownConstant(1) && node.knownConstant(2))) {
+    auto number = [&](size_t index) {
+      return b.cast(b.reshape(node.input(index), {}), b.ops().getF64Type());
+    };
+    Tensor count =
+        b.cast(b.apply(ScalarFn::Ceil, (number(1) - number(0)) / number(2)), b.ops().getI64Type());
+    return max(node.flow.sizesOf(count, Sign::Any).front(), 0);
+  }
   if (node.input(0).isFloat()) {
     auto number = [&](size_t index) {
       b.reshape(node.input(index), {});
@@ -59,7 +68,8 @@ static Expr rangeLength(Node &node, Builder &b) {
       fail("it would have {} elements", count);
     return static_cast<int64_t>(std::max(count, 0.0));
   }
-  Expr span = node.sizeInput(1) - node.sizeInput(0), delta = node.sizeInput(2);
+  Expr span = node.sizeInput(1, Sign::Any) - node.sizeInput(0, Sign::Any),
+       delta = node.sizeInput(2, Sign::Any);
   b.require(ne(delta, 0), [] { return "its delta must not be 0"; });
   return max(-(-span / delta), 0);
 }

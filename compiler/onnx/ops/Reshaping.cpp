@@ -25,10 +25,31 @@ static Expr inferSize(Builder &b, const Expr &count, const Expr &others) {
   return count / others;
 }
 
+/// For sizes that are data, and may be 0 or -1. Choosing between their meanings in expressions
+/// would burden every later proof.
+static Shape resolveOnDevice(Node &node, Shape shape, bool copiesZeros) {
+  Tensor x = node.input(0), given = node.inputOfRank(1, 1, 1);
+  Builder &b = x.builder();
+  Shape own(x.shape());
+  own.resize(shape.size(), 0);
+  if (copiesZeros)
+    given = b.select(b.equal(given, 0), b.sizes(own, std::ssize(own), given.elementType()), given);
+  Tensor others = b.reduce(Combiner::Mul, b.abs(given), {0});
+  given = b.select(b.equal(given, -1), b.binary(ScalarFn::Div, x.type().getNumElements(), others),
+                   given);
+  for (auto [size, resolved] : llvm::zip(shape, node.flow.sizesOf(given, Sign::NotNegative)))
+    size = b.facts().canProve(size > 0) ? size : resolved;
+  return shape;
+}
+
 static Tensor lowerReshape(Node &node, Builder &b) {
   Tensor x = node.input(0);
-  Shape shape = node.sizesInput(1);
-  bool copiesZeros = !node.boolAttr("allowzero", false);
+  bool isData = !node.knownSizes(1), copiesZeros = !node.boolAttr("allowzero", false);
+  Shape shape = node.sizesInput(1, Sign::Any);
+  if (isData && !llvm::all_of(shape, [&](const Expr &size) {
+        return size.is(-1) || b.facts().canProve(size >= 0);
+      }))
+    return b.reshape(x, resolveOnDevice(node, shape, copiesZeros));
   if (llvm::count(shape, Expr(-1)) > 1)
     fail("the shape {} has more than one -1", graph::toString(shape));
   Expr *inferred = nullptr;
@@ -137,7 +158,7 @@ llvm::ArrayRef<OpLowering> reshapingOps() {
       {"DepthToSpace", {1, 11, 13}, lowerDepthToSpace},
       {"Expand", {8, 13}, lowerExpand},
       {"Flatten", {1, 9, 11, 13, 21, 23, 24, 25}, lowerFlatten},
-      {"Identity", {1, 13, 14, 16, 19, 21, 23, 24, 25}, lowerIdentity},
+      {"Identity", {1, 13, 14, 16, 19, 21, 23, 24, 25}, lowerIdentity, "", true},
       {"Reshape", {5, 13, 14, 19, 21, 23, 24, 25}, lowerReshape},
       {"SpaceToDepth", {1, 13}, lowerSpaceToDepth},
       {"Squeeze", {1, 11, 13, 21, 23, 24, 25}, lowerSqueeze},

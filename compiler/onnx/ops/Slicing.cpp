@@ -1,5 +1,6 @@
 // Operators that cut, join or pad along axes.
 #include "compiler/onnx/OpTable.h"
+#include "compiler/onnx/ops/Composites.h"
 
 namespace onnxc::importer {
 
@@ -16,8 +17,37 @@ static Expr clampPosition(const Expr &position, const Expr &size, const Expr &le
   return facts.simplify(min(max(absolute, least), most));
 }
 
+/// Where bounds are data, the device clamps them and only the lengths are read.
+static Tensor sliceByData(Node &node, Builder &b) {
+  Tensor x = node.input(0), starts = asInt64(node.inputOfRank(1, 1, 1));
+  Ints axes = node.hasInput(3)
+                  ? node.intsInput(3)
+                  : axisRange(0, std::min(starts.dim(0).constant().value_or(0), kMaxRank));
+  axes = normalizeAxes(axes, x.rank());
+  int64_t count = std::ssize(axes);
+  Tensor sizes = b.sizes(llvm::map_to_vector(axes, [&](int64_t axis) { return x.dim(axis); }),
+                         count, starts.elementType());
+  Tensor steps = node.hasInput(4) ? b.clamp(asInt64(node.input(4)), -kFarAway, kFarAway)
+                                  : b.scalar(1, starts.elementType());
+  steps = b.broadcast(steps, Expr(count));
+  Tensor backwards = asInt64(steps < 0);
+  auto clamp = [&](Tensor given, const graph::Operand &least) {
+    Tensor position = b.reshape(asInt64(given), Expr(count));
+    return b.clamp(b.select(position < 0, position + sizes, position), least, sizes - backwards);
+  };
+  Tensor first = clamp(starts, 0), span = clamp(node.input(2), -backwards) - first;
+  Shape lengths =
+      node.flow.sizesOf(b.max(-b.binary(ScalarFn::FloorDiv, -span, steps), 0), Sign::NotNegative);
+  for (auto [entry, axis, length] : llvm::enumerate(axes, lengths))
+    x = b.take(x, b.slice(first, 0, entry, 1) + b.iota(length) * b.slice(steps, 0, entry, 1), axis);
+  return x;
+}
+
 static Tensor lowerSlice(Node &node, Builder &b) {
   Tensor x = node.input(0);
+  if (node.version() >= 10 &&
+      (!node.knownSizes(1) || !node.knownSizes(2) || (node.hasInput(4) && !node.knownConstant(4))))
+    return sliceByData(node, b);
   std::optional<Shape> starts = node.sizesAttrOrInput("starts", 10, 1),
                        ends = node.sizesAttrOrInput("ends", 10, 2);
   if (!starts || !ends)
@@ -81,7 +111,7 @@ static Tensor lowerPad(Node &node, Builder &b) {
   Tensor x = node.input(0);
   PadMode mode =
       *symbolizePadMode(node.choiceAttr("mode", {"constant", "reflect", "edge", "wrap"}));
-  Shape pads = node.sizesAttrOrInput("pads", 11, 1).value_or(Shape());
+  Shape pads = node.sizesAttrOrInput("pads", 11, 1, Sign::Any).value_or(Shape());
   Ints axes =
       node.hasInput(3) ? normalizeAxes(node.intsInput(3), x.rank()) : axisRange(0, x.rank());
   checkLength("pads", pads.size(), 2 * axes.size());

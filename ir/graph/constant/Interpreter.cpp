@@ -5,6 +5,7 @@
 #include "ir/graph/constant/Evaluation.h"
 #include "ir/graph/constant/Storage.h"
 
+#include "llvm/ADT/APSInt.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <fmt/ranges.h>
@@ -131,13 +132,41 @@ static Constant evaluateOp(GatherOp op, const Evaluation &run) {
   });
 }
 
+static Constant evaluateOp(ScatterOp op, const Evaluation &run) {
+  auto combineAll = [&](auto values, const auto &updates) {
+    for (auto [offset, update] : llvm::zip_equal(run.operands[1].ints(), updates)) {
+      if (offset < 0 || offset >= std::ssize(values))
+        continue;
+      auto &old = values[offset];
+      if constexpr (std::is_integral_v<std::remove_cvref_t<decltype(old)>>) {
+        bool isSigned = !op.getType().getElementType().isUnsignedInteger();
+        APSInt a(APInt(64, old), !isSigned), b(APInt(64, update), !isSigned);
+        old = std::array{a + b, a * b, std::max(a, b),
+                         std::min(a, b)}[static_cast<size_t>(op.getCombiner())]
+                  .getSExtValue();
+      } else {
+        old = std::isnan(update)
+                  ? update
+                  : std::array{old + update, old * update, std::max(old, update),
+                               std::min(old, update)}[static_cast<size_t>(op.getCombiner())];
+      }
+    }
+    return values;
+  };
+  Type element = op.getType().getElementType();
+  const Constant &x = run.operands[0], &updates = run.operands[2];
+  return isa<FloatType>(element)
+             ? Constant::ofFloats(element, run.shape, combineAll(x.floats(), updates.floats()))
+             : Constant::ofInts(element, run.shape, combineAll(x.ints(), updates.ints()));
+}
+
 Constant evaluate(Operation *op, ArrayRef<Constant> operands, const sym::Valuation &sizes) {
   Evaluation run{operands, sizes};
   run.shape = run.numbers(typeOf(op->getResult(0)).getShape());
   return TypeSwitch<Operation *, Constant>(op)
       .Case<ConstantOp, SizesOp, IotaOp, ElementwiseOp, BroadcastOp, ReshapeOp, TransposeOp,
-            SliceOp, PadOp, ConcatOp, GatherOp, ReduceOp, PoolOp, MatmulOp, ConvOp, AttentionOp>(
-          [&](auto typed) { return evaluateOp(typed, run); })
+            SliceOp, PadOp, ConcatOp, GatherOp, ScatterOp, ReduceOp, PoolOp, MatmulOp, ConvOp,
+            AttentionOp>([&](auto typed) { return evaluateOp(typed, run); })
       .Default([](Operation *other) -> Constant {
         throw InvalidOperands(other->getName().getStringRef().str() + " is no graph primitive");
       });

@@ -76,6 +76,10 @@ typedef struct onnxc_tensor_info {
   const char *const *dim_names;
   /// For an input, the output that appends to it along `shared_axis`, and the reverse. Else -1.
   int32_t shared_with, shared_axis;
+  /// Either has an `ndim` of 0, and `dtype` is that of its tensors.
+  int32_t is_sequence, is_optional;
+  /// It is one of those, or its shape is known only after a run. Use onnxc_run_values.
+  int32_t depends_on_data;
 } onnxc_tensor_info;
 
 /// Its pointers belong to the model.
@@ -121,6 +125,8 @@ typedef enum onnxc_option {
   ONNXC_DEPENDENT_LAUNCH = 3,
   /// 0 runs independent branches one after another. Default: 1, unless ONNXC_BRANCHES=0.
   ONNXC_BRANCHES = 4,
+  /// Random operators start their sequences anew, from this number and their own seeds. Default: 0.
+  ONNXC_SEED = 5,
 } onnxc_option;
 
 onnxc_status onnxc_context_set(onnxc_context *context, onnxc_option option, int64_t value);
@@ -140,6 +146,23 @@ onnxc_status onnxc_context_set(onnxc_context *context, onnxc_option option, int6
 /// wrong; onnxc_last_error() names the tensor. Device faults surface when you synchronize `stream`.
 onnxc_status onnxc_run(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs,
                        const onnxc_tensor *outputs, size_t num_outputs, onnxc_stream stream);
+
+/// A tensor, a sequence of any number of them, or an optional without a value.
+typedef struct onnxc_value {
+  const onnxc_tensor *tensors;
+  size_t count;
+  int32_t is_absent;
+} onnxc_value;
+
+/// Like onnxc_run, but for any model: `*outputs` is set to an array of the model's `num_outputs`
+/// values. They and their memory belong to the context. They last until its next run, whose inputs
+/// they may be.
+///
+/// A model with branches, loops, random numbers or sizes that depend on data needs the CPU between
+/// its calls, here and in onnxc_run. It may then wait for the stream, cannot be captured, and may
+/// be refused for its data after some of it has been enqueued.
+onnxc_status onnxc_run_values(onnxc_context *context, const onnxc_value *inputs, size_t num_inputs,
+                              const onnxc_value **outputs, onnxc_stream stream);
 
 /// Builds the plans, memory and graph for inputs of these shapes. Their data and device are
 /// ignored.
@@ -193,7 +216,8 @@ typedef struct onnxc_statistics {
 onnxc_status onnxc_context_statistics(const onnxc_context *context, onnxc_statistics *statistics);
 
 /// Warms up, then runs `num_samples * runs_per_sample` times back to back, and waits. Each of
-/// `sample_ms` is the mean time of a run in that sample, by the device's clock.
+/// `sample_ms` is the mean time of a run in that sample, by the device's clock. A model that
+/// needs the CPU between its calls is timed by the CPU's, and `outputs` is ignored.
 onnxc_status onnxc_time(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs,
                         const onnxc_tensor *outputs, size_t num_outputs, size_t runs_per_sample,
                         double *sample_ms, size_t num_samples);

@@ -1,4 +1,4 @@
-#include "test/compiler/codegen/Harness.h"
+#include "test/harness/Harness.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

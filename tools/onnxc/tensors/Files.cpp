@@ -53,12 +53,11 @@ void writeTensor(const std::filesystem::path &path, const Tensor &tensor) {
 }
 
 Tensor tensorFromBytes(const ElementType &type, Shape shape, std::string_view bytes) {
-  size_t needed = Tensor::bytesFor(type, shape);
+  size_t needed = Tensor::packedBytesFor(type, shape);
   if (bytes.size() != needed)
     throw Error("{}{} needs {} bytes of data, but there are {}{}", type.name, shape, needed,
                 bytes.size(), bytes.size() < needed ? "; the file may be truncated" : "");
-  std::span data = std::as_bytes(std::span(bytes));
-  Tensor tensor = {&type, std::move(shape), {data.begin(), data.end()}};
+  Tensor tensor = Tensor::unpack(type, std::move(shape), std::as_bytes(std::span(bytes)));
   // Kernels take a boolean to be 0 or 1, and NumPy does not.
   if (type.dlpack.code == kDLBool)
     for (size_t i = 0; i < needed; ++i)

@@ -20,7 +20,7 @@ Tensor parseNpy(std::string_view bytes);
 std::vector<Tensor> parseNpz(std::string_view bytes);
 Tensor parseTensorProto(std::string_view bytes);
 
-/// NumPy has no bfloat16, so that is written as float32.
+/// Types that NumPy lacks are written as float32 or int8.
 std::string formatNpy(const Tensor &tensor);
 std::string formatTensorProto(const Tensor &tensor);
 

@@ -89,7 +89,8 @@ Tensor parseNpy(std::string_view bytes) {
 
 std::string formatNpy(const Tensor &tensor) {
   if (tensor.type->npy.empty())
-    return formatNpy(convert(tensor, ElementType::named("float32")));
+    return formatNpy(
+        convert(tensor, ElementType::named(tensor.type->isFloat() ? "float32" : "int8")));
   constexpr size_t kPrefixBytes = 10, kAlignment = 64;
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",

@@ -59,6 +59,40 @@ constexpr ElementType integer(std::string_view name, std::string_view npy, int32
   return {name, dlpack, npy, onnx, load<T>, storeInteger<T>};
 }
 
+template <int Bits, bool IsSigned>
+constexpr ElementType shortInteger(std::string_view name, int32_t onnx) {
+  auto load = [](const std::byte *from) -> Number {
+    auto code = static_cast<uint64_t>(*from);
+    return IsSigned ? llvm::SignExtend64<Bits>(code) : static_cast<int64_t>(code);
+  };
+  auto store = [](Number value, std::byte *to) {
+    constexpr int kLeast = IsSigned ? -(1 << (Bits - 1)) : 0;
+    bool fits = value >= kLeast && value < kLeast + (1 << Bits);
+    *to = static_cast<std::byte>(fits ? static_cast<int>(value) & ((1 << Bits) - 1) : 0);
+    return fits;
+  };
+  return {name, {IsSigned ? kDLInt : kDLUInt, Bits, 1}, "", onnx, load, store};
+}
+
+template <auto &Semantics, int Bits = 8>
+constexpr ElementType shortFloat(std::string_view name, DLDataTypeCode code, int32_t onnx) {
+  auto load = [](const std::byte *from) -> Number {
+    return llvm::APFloat(Semantics(), llvm::APInt(Bits, static_cast<uint64_t>(*from)))
+        .convertToDouble();
+  };
+  auto store = [](Number value, std::byte *to) {
+    if ((std::isnan(value) && !llvm::APFloat::semanticsHasNaN(Semantics())) ||
+        (std::signbit(value) && !llvm::APFloat::semanticsHasSignedRepr(Semantics())))
+      return false;
+    llvm::APFloat rounded(static_cast<double>(value));
+    bool inexact = false;
+    auto status = rounded.convert(Semantics(), llvm::APFloat::rmNearestTiesToEven, &inexact);
+    *to = static_cast<std::byte>(rounded.bitcastToAPInt().getZExtValue());
+    return (status & llvm::APFloat::opOverflow) == 0;
+  };
+  return {name, {static_cast<uint8_t>(code), Bits, 1}, "", onnx, load, store};
+}
+
 constexpr ElementType kElementTypes[] = {
     {"bool", {kDLBool, 8, 1}, "b1", 9, loadBool, storeInteger<bool>},
     integer<int8_t>("int8", "i1", 3),
@@ -73,6 +107,16 @@ constexpr ElementType kElementTypes[] = {
     {"bfloat16", {kDLBfloat, 16, 1}, "", 16, load<BFloat16>, storeFloat<BFloat16>},
     {"float32", {kDLFloat, 32, 1}, "f4", 1, load<float>, storeFloat<float>},
     {"float64", {kDLFloat, 64, 1}, "f8", 11, load<double>, storeFloat<double>},
+    shortFloat<llvm::APFloat::Float8E4M3FN>("float8_e4m3fn", kDLFloat8_e4m3fn, 17),
+    shortFloat<llvm::APFloat::Float8E4M3FNUZ>("float8_e4m3fnuz", kDLFloat8_e4m3fnuz, 18),
+    shortFloat<llvm::APFloat::Float8E5M2>("float8_e5m2", kDLFloat8_e5m2, 19),
+    shortFloat<llvm::APFloat::Float8E5M2FNUZ>("float8_e5m2fnuz", kDLFloat8_e5m2fnuz, 20),
+    shortFloat<llvm::APFloat::Float8E8M0FNU>("float8_e8m0fnu", kDLFloat8_e8m0fnu, 24),
+    shortFloat<llvm::APFloat::Float4E2M1FN, 4>("float4_e2m1fn", kDLFloat4_e2m1fn, 23),
+    shortInteger<4, false>("uint4", 21),
+    shortInteger<4, true>("int4", 22),
+    shortInteger<2, false>("uint2", 25),
+    shortInteger<2, true>("int2", 26),
 };
 
 } // namespace
@@ -106,6 +150,31 @@ size_t Tensor::bytesFor(const ElementType &type, const Shape &shape) {
 Tensor Tensor::zeros(const ElementType &type, Shape shape) {
   std::vector<std::byte> bytes(bytesFor(type, shape));
   return {&type, std::move(shape), std::move(bytes)};
+}
+
+size_t Tensor::packedBytesFor(const ElementType &type, const Shape &shape) {
+  return llvm::divideCeil(bytesFor(type, shape), std::max(8 / type.dlpack.bits, 1));
+}
+
+std::vector<std::byte> Tensor::packed() const {
+  size_t bits = type->dlpack.bits;
+  if (bits >= 8)
+    return bytes;
+  std::vector<std::byte> dense(packedBytesFor(*type, shape));
+  for (size_t i = 0; i < bytes.size(); ++i)
+    dense[i * bits / 8] |= bytes[i] << (i * bits % 8);
+  return dense;
+}
+
+Tensor Tensor::unpack(const ElementType &type, Shape shape, std::span<const std::byte> packed) {
+  size_t bits = type.dlpack.bits;
+  if (bits >= 8)
+    return {&type, std::move(shape), {packed.begin(), packed.end()}};
+  Tensor tensor = zeros(type, std::move(shape));
+  for (size_t i = 0; i < tensor.bytes.size(); ++i)
+    tensor.bytes[i] =
+        packed[i * bits / 8] >> (i * bits % 8) & static_cast<std::byte>((1 << bits) - 1);
+  return tensor;
 }
 
 void Tensor::set(size_t index, Number value) {

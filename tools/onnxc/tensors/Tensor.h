@@ -35,8 +35,11 @@ struct ElementType {
   /// Floats round to nearest. Returns false if the value is out of the type's range.
   bool (*store)(Number value, std::byte *to);
 
-  size_t bytes() const { return dlpack.bits / 8; }
-  bool isFloat() const { return dlpack.code == kDLFloat || dlpack.code == kDLBfloat; }
+  /// In a Tensor, an element of less than a byte has a whole one.
+  size_t bytes() const { return (dlpack.bits + 7) / 8; }
+  bool isFloat() const {
+    return dlpack.code != kDLInt && dlpack.code != kDLUInt && dlpack.code != kDLBool;
+  }
 
   static std::span<const ElementType> all();
   static const ElementType &named(std::string_view name);
@@ -55,6 +58,11 @@ struct Tensor {
   Number at(size_t index) const { return type->load(&bytes[index * type->bytes()]); }
   /// Throws if the value is out of the type's range.
   void set(size_t index, Number value);
+
+  /// As TensorProto and the runtime store it.
+  static size_t packedBytesFor(const ElementType &type, const Shape &shape);
+  std::vector<std::byte> packed() const;
+  static Tensor unpack(const ElementType &type, Shape shape, std::span<const std::byte> packed);
 
   /// Such as "float32[2, 3]".
   std::string describe() const;

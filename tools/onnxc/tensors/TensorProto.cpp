@@ -63,7 +63,8 @@ std::string formatTensorProto(const Tensor &tensor) {
   proto.set_name(tensor.name);
   proto.set_data_type(tensor.type->onnx);
   proto.mutable_dims()->Assign(tensor.shape.begin(), tensor.shape.end());
-  proto.set_raw_data(tensor.bytes.data(), tensor.bytes.size());
+  std::vector<std::byte> packed = tensor.packed();
+  proto.set_raw_data(packed.data(), packed.size());
   if (proto.ByteSizeLong() > INT_MAX)
     throw Error("{} is too large for a TensorProto; use --format npy", tensor.describe());
   return proto.SerializeAsString();

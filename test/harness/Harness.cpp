@@ -1,4 +1,4 @@
-#include "test/compiler/codegen/Harness.h"
+#include "test/harness/Harness.h"
 
 #include "runtime/host/Grid.h"
 

@@ -100,7 +100,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             rate = moved / our_ms(kernel, Path(folder)) / 1e9
         print(
-            f"| {kernel.name} | {moved / 1e6:.0f} | {rate:.2f} | {rate / copy_rate:.0%} | {peer_rate:.2f} |",
+            f"| {kernel.name} | {moved / 1e6:.0f} | {rate:.2f} | {rate / copy_rate:.0%} |",
+            f"{peer_rate:.2f} |",
             flush=True,
         )
 

@@ -19,6 +19,11 @@ struct Buffer {
   std::span<std::byte> bytes;
 };
 
+/// Of a kernel's accesses to its buffers, scratch memory aside.
+struct Trace {
+  int64_t accessesOutOfBounds, elementsStored;
+};
+
 class Program {
 public:
   explicit Program(const std::string &ir);
@@ -32,6 +37,10 @@ public:
                                     const sym::Valuation &sizes = {});
   void run(Device device, unsigned kernel, llvm::ArrayRef<Buffer> buffers,
            const sym::Valuation &sizes = {});
+
+  /// Makes every kernel count its accesses, in one more buffer. Then `runTraced` runs them.
+  void traceAccesses();
+  Trace runTraced(unsigned kernel, llvm::ArrayRef<Buffer> buffers, const sym::Valuation &sizes);
 
 private:
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};

@@ -1,0 +1,16 @@
+// A model on its way to model.bin.
+#pragma once
+
+#include "compiler/Program.h"
+#include "compiler/onnx/flow/Flow.h"
+
+namespace onnxc {
+
+struct Compiled {
+  std::optional<Flow> flow;
+  std::vector<Target> targets;
+  /// The flow's segments, or else the whole model. Each has a program for each target.
+  std::vector<std::vector<Program>> parts;
+};
+
+} // namespace onnxc

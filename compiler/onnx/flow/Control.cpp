@@ -1,0 +1,193 @@
+// Branches and loops. Their bodies are imported again until the forms of their results are settled.
+#include "compiler/onnx/flow/FlowBuilder.h"
+
+#include "compiler/onnx/Types.h"
+#include "compiler/onnx/model/Error.h"
+#include "runtime/format/Model.h"
+
+using namespace mlir;
+
+namespace onnxc::importer {
+using format::FlowOp;
+
+/// A loop of this many rounds is written out, so that it needs no CPU and fuses.
+static constexpr int64_t kMaxUnrolledRounds = 4;
+/// Exporters write a count like INT64_MAX for "no limit".
+static constexpr int64_t kEndless = int64_t{1} << 62;
+
+Form FlowBuilder::unite(Form a, const Form &other, const sym::SymbolSet &visible) const {
+  using Rank = Form::Rank;
+  if (a.type != other.type || a.isSequence != other.isSequence)
+    fail("a value is {}{} in one place and {}{} in another", a.isSequence ? "a sequence of " : "",
+         nameOf(a.type), other.isSequence ? "a sequence of " : "", nameOf(other.type));
+  a.isOptional |= other.isOptional;
+  if (a.rank == Rank::NotYet) {
+    a.rank = other.rank;
+    a.shape = other.shape;
+  } else if (other.rank != Rank::NotYet &&
+             (a.rank != other.rank || a.shape.size() != other.shape.size())) {
+    a.rank = Rank::Unknown;
+    a.shape.clear();
+  }
+  for (auto [axis, size] : llvm::enumerate(a.shape)) {
+    const std::optional<Expr> &second = other.rank == Rank::NotYet ? size : other.shape[axis];
+    if (size && (!second || !std::ranges::includes(visible, size->symbols()) ||
+                 !facts.canProveEqual(*size, *second)))
+      size.reset();
+  }
+  return a;
+}
+
+void FlowBuilder::enter(const sym::Cond &condition) {
+  scope = numScopes++;
+  bool wasChecked = checked == graph::Sizes::of(function).requirements.size();
+  b.require(condition, [] { return "its condition must hold"; });
+  if (wasChecked)
+    checked = graph::Sizes::of(function).requirements.size();
+}
+
+Tensors FlowBuilder::branch(const sym::Cond &condition, Branch ifTrue, Branch ifFalse) {
+  if (facts.canProve(condition) || facts.canProve(!condition))
+    return facts.canProve(condition) ? ifTrue() : ifFalse();
+  Knowledge before = save();
+  cut();
+  Knowledge outside = save();
+  std::array<size_t, 2> jumps = {}, moves = {};
+  std::array<SmallVector<Form>, 2> results;
+  for (size_t side : {0, 1}) {
+    jumps[side] = recorded.size();
+    record(FlowOp::JumpUnless, {}, {}, side == 0 ? sym::select(condition, 1, 0) : 0);
+    enter(side == 0 ? condition : !condition);
+    Tensors values = side == 0 ? ifTrue() : ifFalse();
+    cut();
+    record(FlowOp::Move, values);
+    moves[side] = recorded.size() - 1;
+    results[side] = llvm::map_to_vector(values, [&](Tensor value) { return formOf(value); });
+    restore(outside);
+  }
+  recorded[jumps[0]].number = static_cast<int64_t>(jumps[1]) + 1;
+  recorded[jumps[1]].number = std::ssize(recorded);
+  if (results[0].size() != results[1].size())
+    fail("its branches give {} and {} results", results[0].size(), results[1].size());
+
+  auto forms = llvm::map_to_vector(llvm::zip(results[0], results[1]), [&](auto pair) {
+    return unite(std::get<0>(pair), std::get<1>(pair), outside.symbols);
+  });
+  if (llvm::any_of(forms, [](const Form &form) {
+        return !form.isList() && form.rank != Form::Rank::Known;
+      })) {
+    // PyTorch exports a squeeze of a dynamic axis so.
+    bool usual = condition.evaluate(graph::typicalSizes(function)).value_or(true);
+    rewind(before);
+    b.require(usual ? condition : !condition, [&] {
+      return fmt::format("its branches differ in rank, and only the {} one is compiled; --dim or "
+                         "--bind chooses the other",
+                         usual ? "then" : "else");
+    });
+    return usual ? ifTrue() : ifFalse();
+  }
+  Tensors merged;
+  for (const Form &form : forms) {
+    measure(merged.emplace_back(addRegister(form)), form);
+    for (size_t move : moves)
+      recorded[move].writes.push_back(merged.back());
+  }
+  return merged;
+}
+
+SmallVector<DataType> FlowBuilder::typesOf(Branch make) {
+  Knowledge before = save();
+  auto types = llvm::map_to_vector(make(), [&](Tensor value) { return typeOf(value); });
+  rewind(before);
+  return types;
+}
+
+Tensors FlowBuilder::unroll(int64_t count, Tensors carried, Body body) {
+  SmallVector<Tensors> stacks;
+  for (int64_t round : llvm::seq(count)) {
+    Round result = body(round, carried);
+    carried = result.carried;
+    stacks.resize(result.stacked.size());
+    for (auto [stack, value] : llvm::zip_equal(stacks, result.stacked))
+      stack.push_back(b.unsqueeze(value, {0}));
+  }
+  for (const Tensors &stack : stacks)
+    carried.push_back(b.concat(stack, 0));
+  return carried;
+}
+
+Tensors FlowBuilder::loop(const std::optional<Expr> &limit, const sym::Cond &starts,
+                          ArrayRef<Tensor> initial, Body body) {
+  std::optional<Expr> count = limit && limit->constant() < kEndless
+                                  ? std::optional(facts.simplify(max(*limit, 0)))
+                                  : std::nullopt;
+  Knowledge before = save();
+  auto forms = llvm::map_to_vector(initial, [&](Tensor value) { return formOf(value); });
+  for (size_t numStacked = 0;; rewind(before)) {
+    Expr round = addVariable("round", 1), goesOn = addVariable("more", 1);
+    Tensors carried, stacks;
+    for (const Form &form : forms)
+      carried.push_back(addRegister(form));
+    while (stacks.size() < numStacked)
+      stacks.push_back(nothing({.type = DataType::UInt8, .isSequence = true}));
+    cut();
+    record(FlowOp::Move, initial, carried);
+    record(FlowOp::Set, {}, {}, {0, sym::select(starts, 1, 0)}, {round, goesOn});
+    size_t head = recorded.size();
+    for (auto [value, form] : llvm::zip(carried, forms))
+      measure(value, form);
+    size_t exit = recorded.size();
+    sym::Cond isBelowCount = count ? round < *count : sym::Cond();
+    record(FlowOp::JumpUnless, {}, {}, sym::select(isBelowCount && ne(goesOn, 0), 1, 0));
+
+    Knowledge outside = save();
+    enter(facts.canProve(!isBelowCount) ? sym::Cond() : isBelowCount);
+    Round result = body(round, carried);
+    if (result.carried.size() != carried.size())
+      fail("its body gives {} carried values, but takes {}", result.carried.size(), carried.size());
+    // One segment computes all that the round gives.
+    Tensors given = result.carried;
+    given.append(result.stacked);
+    Tensors kept =
+        llvm::map_to_vector<4>(given, [&](Tensor) { return addRegister({DataType::UInt8}); });
+    cut();
+    record(FlowOp::Move, given, kept);
+    sym::Cond next = result.goesOn ? conditionOf(result.goesOn) : sym::Cond();
+    for (auto [stack, value] : llvm::zip(stacks, ArrayRef(kept).drop_front(carried.size())))
+      record(FlowOp::Insert, {stack, value}, stack);
+    record(FlowOp::Move, ArrayRef(kept).take_front(carried.size()), carried);
+    record(FlowOp::Set, {}, {}, {round + 1, sym::select(next, 1, 0)}, {round, goesOn});
+    record(FlowOp::JumpUnless, {}, {}, Expr(0)).number = static_cast<int64_t>(head);
+    recorded[exit].number = std::ssize(recorded);
+
+    bool isCounted = count && next.isTrue() && starts.isTrue();
+    if (int64_t rounds = isCounted ? count->constant().value_or(0) : 0;
+        rounds > 0 && rounds <= kMaxUnrolledRounds) {
+      rewind(before);
+      return unroll(rounds, Tensors(initial), body);
+    }
+    bool isSettled = std::exchange(numStacked, result.stacked.size()) == result.stacked.size();
+    for (auto [form, value] : llvm::zip(forms, result.carried)) {
+      Form united = unite(form, formOf(value), before.symbols);
+      if (!united.isList() && united.rank != Form::Rank::Known)
+        fail("a value that it carries changes its rank");
+      isSettled &= std::exchange(form, united) == united;
+    }
+    if (!isSettled)
+      continue;
+
+    restore(outside);
+    for (auto [stack, value] : llvm::zip(stacks, result.stacked)) {
+      Form form = unite(formOf(value), formOf(value), before.symbols);
+      if (form.isList())
+        fail("a scan output must be a tensor");
+      form.shape.insert(form.shape.begin(), isCounted ? *count : round);
+      auto ifEmpty = llvm::map_to_vector(
+          form.shape, [](const std::optional<Expr> &size) { return size.value_or(0); });
+      carried.push_back(produce(FlowOp::Stack, stack, form, ifEmpty));
+    }
+    return carried;
+  }
+}
+
+} // namespace onnxc::importer

@@ -1,0 +1,217 @@
+#include "compiler/onnx/flow/FlowBuilder.h"
+
+#include "compiler/onnx/Types.h"
+#include "compiler/onnx/model/Error.h"
+#include "runtime/format/Model.h"
+
+using namespace mlir;
+
+namespace onnxc::importer {
+using format::FlowOp;
+
+static constexpr int64_t kTypicalSize = 256;
+
+Form Form::of(const InputDef &declared) {
+  Form form{.type = declared.type,
+            .rank = declared.shape ? Rank::Known : Rank::Unknown,
+            .isSequence = declared.isSequence,
+            .isOptional = declared.isOptional};
+  for (const InputDef::Dimension &dimension :
+       declared.shape.value_or(std::vector<InputDef::Dimension>())) {
+    const auto *size = std::get_if<int64_t>(&dimension);
+    form.shape.push_back(size ? std::optional<Expr>(*size) : std::nullopt);
+  }
+  return form;
+}
+
+FlowBuilder::FlowBuilder(func::FuncOp function, graph::Builder &builder, sym::Analyzer &facts,
+                         Folder &folder)
+    : function(function), b(builder), facts(facts), folder(folder) {
+  b.ops().setListener(this);
+}
+
+Form FlowBuilder::formOf(Tensor value) const {
+  auto found = forms.find(value);
+  if (found != forms.end() && found->second.isList())
+    return found->second;
+  return {found == forms.end() ? toDataType(value.elementType()) : found->second.type,
+          {value.shape().begin(), value.shape().end()}};
+}
+
+Tensor FlowBuilder::retype(Tensor codes, DataType type) {
+  if (typeOf(codes) == type)
+    return codes;
+  Value same = b.ops().create<graph::ElementwiseOp>(Value(codes).getLoc(), codes.type(),
+                                                    ScalarFn::Cast, Value(codes));
+  if (isCoded(type))
+    forms[same] = {type};
+  return b.tensor(same);
+}
+
+Tensor FlowBuilder::reinterpret(Tensor bytes, ArrayRef<Expr> shape) {
+  return produce(FlowOp::Reshape, bytes, {DataType::UInt8, {shape.begin(), shape.end()}}, shape);
+}
+
+FlowBuilder::Recorded &FlowBuilder::record(FlowOp op, ArrayRef<Tensor> reads,
+                                           ArrayRef<Tensor> writes, ArrayRef<Expr> sizes,
+                                           ArrayRef<Expr> assigned) {
+  if (llvm::any_of(reads, [](Value value) { return value.getDefiningOp(); }))
+    cut();
+  return recorded.emplace_back(
+      Recorded{{.op = op, .sizes = Shape(sizes), .variables = Shape(assigned), .node = node},
+               {reads.begin(), reads.end()},
+               {writes.begin(), writes.end()},
+               scope});
+}
+
+void FlowBuilder::cut() {
+  if (recorded.empty() || recorded.back().op != FlowOp::Call || recorded.back().scope != scope)
+    record(FlowOp::Call).checked = checked;
+  recorded.back().requirements = graph::Sizes::of(function).requirements;
+  checked = recorded.back().requirements.size();
+}
+
+Expr FlowBuilder::addVariable(StringRef stem, int64_t typical) {
+  if (variables.empty() && stem != "seed")
+    addVariable("seed", 0);
+  std::string name = fmt::format("{}{}", stem.str(), variables.size());
+  for (sym::SymbolSet taken = save().symbols; taken.contains(name);)
+    name += '_';
+  graph::Sizes sizes = graph::Sizes::of(function);
+  sizes.typical[name] = typical;
+  sizes.store(function);
+  facts.assume(variables.emplace_back(Expr::symbol(name)) >= 0);
+  return variables.back();
+}
+
+Tensor FlowBuilder::addRegister(const Form &form) {
+  Shape shape;
+  if (!form.isList()) {
+    if (form.rank != Form::Rank::Known)
+      fail("the rank of a tensor in a sequence or optional is not known when compiling\n"
+           "  note: the model must declare its shape, and all tensors of one sequence must have "
+           "one rank");
+    for (const std::optional<Expr> &size : form.shape)
+      shape.push_back(size ? *size : addVariable("length", shape.empty() ? 1 : kTypicalSize));
+  }
+  Value value = function.front().addArgument(
+      graph::TensorType::get(shape, toElementType(form.type, function.getContext())),
+      b.ops().getUnknownLoc());
+  if (form.isList() || isCoded(form.type))
+    forms[value] = form;
+  return b.tensor(value);
+}
+
+void FlowBuilder::measure(Tensor value, const Form &form) {
+  Shape axes, assigned;
+  for (auto [axis, size, known] :
+       llvm::enumerate(value.shape(), ArrayRef(form.shape).take_front(value.rank()))) {
+    if (!known) {
+      axes.push_back(static_cast<int64_t>(axis));
+      assigned.push_back(size);
+    }
+  }
+  if (!axes.empty())
+    record(FlowOp::Measure, value, {}, axes, assigned);
+}
+
+Tensor FlowBuilder::produce(FlowOp op, ArrayRef<Tensor> reads, const Form &form,
+                            ArrayRef<Expr> sizes, int64_t number) {
+  Tensor result = addRegister(form);
+  record(op, reads, result, sizes).number = number;
+  measure(result, form);
+  return result;
+}
+
+std::pair<Expr, Expr> FlowBuilder::draw() {
+  Expr draws = addVariable("draw", 1);
+  record(FlowOp::Set, {}, {}, draws + 1, draws);
+  facts.assume(variables.front() >= 0);
+  return {variables.front(), draws};
+}
+
+FlowBuilder::Knowledge FlowBuilder::save() const {
+  graph::Sizes sizes = graph::Sizes::of(function);
+  Knowledge now{facts, folder.known, sizes.requirements, checked, scope, {}, recorded.size()};
+  for (Type type : func::FuncOp(function).getArgumentTypes())
+    for (const Expr &size : cast<graph::TensorType>(type).getShape())
+      now.symbols.merge(size.symbols());
+  for (const Expr &variable : variables)
+    now.symbols.insert(variable.name());
+  for (const graph::Definition &definition : sizes.definitions)
+    now.symbols.insert(definition.symbol);
+  return now;
+}
+
+void FlowBuilder::restore(const Knowledge &knowledge) {
+  facts = knowledge.facts;
+  folder.known = knowledge.values;
+  checked = knowledge.checked;
+  scope = knowledge.scope;
+  graph::Sizes sizes = graph::Sizes::of(function);
+  sizes.requirements = knowledge.requirements;
+  sizes.store(function);
+  for (const Expr &variable : variables)
+    if (!knowledge.symbols.contains(variable.name()))
+      facts.assume(variable >= 0);
+}
+
+void FlowBuilder::rewind(const Knowledge &knowledge) {
+  recorded.resize(knowledge.numRecorded);
+  restore(knowledge);
+}
+
+void FlowBuilder::replace(Value input, Value value) {
+  input.replaceAllUsesExcept(value, value.getDefiningOp());
+  for (size_t position = 0; position < recorded.size(); ++position) {
+    if (!llvm::is_contained(recorded[position].reads, input))
+      continue;
+    llvm::replace(recorded[position].reads, input, value);
+    if (position == 0 || recorded[position - 1].op != FlowOp::Call)
+      fail("--io cannot narrow an input that goes straight into a sequence or an optional");
+  }
+}
+
+void FlowBuilder::finishAlone() {
+  // Loops that were unrolled after all leave registers, and sizes defined from variables.
+  graph::Sizes sizes = graph::Sizes::of(function);
+  sym::SymbolSet gone;
+  for (const Expr &variable : variables)
+    gone.insert(variable.name());
+  std::erase_if(sizes.definitions, [&](const graph::Definition &definition) {
+    return llvm::any_of(definition.value.symbols(),
+                        [&](const std::string &name) { return gone.contains(name); }) &&
+           gone.insert(definition.symbol).second;
+  });
+  std::erase_if(sizes.typical, [&](const auto &entry) { return gone.contains(entry.first); });
+  sizes.store(function);
+  size_t numInputs = function.getArgumentTypes().size();
+  tidy(function, facts);
+  function.front().eraseArguments(numInputs, function.front().getNumArguments() - numInputs);
+  function.setType(FunctionType::get(function.getContext(), function.front().getArgumentTypes(),
+                                     function.getResultTypes()));
+}
+
+void tidy(func::FuncOp function, const sym::Analyzer &facts) {
+  std::unordered_map<Expr, Expr> simplest;
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front()))) {
+    if (op.use_empty()) {
+      if (!isa<func::ReturnOp>(op))
+        op.erase();
+      continue;
+    }
+    graph::TensorType type = graph::typeOf(op.getResult(0));
+    Shape shape(type.getShape());
+    for (Expr &size : shape) {
+      auto [entry, isNew] = simplest.try_emplace(size);
+      if (isNew)
+        entry->second = facts.simplify(size);
+      size = entry->second;
+    }
+    op.getResult(0).setType(graph::TensorType::get(shape, type.getElementType()));
+  }
+  function.setType(FunctionType::get(function.getContext(), function.front().getArgumentTypes(),
+                                     function.front().getTerminator()->getOperandTypes()));
+}
+
+} // namespace onnxc::importer

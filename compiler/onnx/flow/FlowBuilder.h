@@ -1,0 +1,167 @@
+// Records what a model needs the CPU for: sizes that depend on data, branches, loops and sequences.
+//
+// All ops go into one block, and what an instruction gives is a further argument of that block.
+// `outline` then moves each op into a segment, as late as its users and its scope allow.
+#pragma once
+
+#include "compiler/onnx/Folder.h"
+#include "compiler/onnx/flow/Flow.h"
+
+namespace onnxc::importer {
+
+using graph::Shape;
+using graph::Tensor;
+using sym::Expr;
+using Tensors = llvm::SmallVector<Tensor, 4>;
+
+/// What is known of a value when compiling. Of a sequence or an optional, it describes the tensors.
+struct Form {
+  /// A sequence that never had a tensor has no rank yet.
+  enum class Rank : uint8_t { NotYet, Known, Unknown };
+
+  DataType type;
+  /// An empty dimension varies.
+  llvm::SmallVector<std::optional<Expr>, 4> shape;
+  Rank rank = Rank::Known;
+  bool isSequence = false, isOptional = false;
+
+  static Form of(const InputDef &declared);
+  bool isList() const { return isSequence || isOptional; }
+  bool operator==(const Form &) const = default;
+};
+
+enum class Sign : uint8_t { Any, NotNegative };
+
+class FlowBuilder : public mlir::OpBuilder::Listener {
+public:
+  struct Round {
+    Tensors carried, stacked;
+    /// A bool; null to go on.
+    Tensor goesOn;
+  };
+  using Body = llvm::function_ref<Round(const Expr &round, llvm::ArrayRef<Tensor> carried)>;
+  using Branch = llvm::function_ref<Tensors()>;
+
+  FlowBuilder(mlir::func::FuncOp function, graph::Builder &builder, sym::Analyzer &facts,
+              Folder &folder);
+
+  /// The ONNX node that instructions are for.
+  std::string node;
+
+  // Types
+
+  Form formOf(Tensor value) const;
+  DataType typeOf(Tensor value) const { return formOf(value).type; }
+  /// For one of the block's arguments.
+  void declare(Tensor argument, const Form &form) { forms[argument] = form; }
+  /// The same codes as a value of that type, or as plain uint8.
+  Tensor retype(Tensor codes, DataType type);
+  /// The bytes of an argument of less than 8 bits an element, and the reverse for an output.
+  Tensor reinterpret(Tensor bytes, llvm::ArrayRef<Expr> shape);
+
+  // Sizes
+
+  /// The elements of a short integer or bool tensor. What does not follow from other sizes is read
+  /// from the device, and with Sign::NotNegative the run is refused if that is negative.
+  Shape sizesOf(Tensor values, Sign sign);
+  sym::Cond conditionOf(Tensor flag);
+  /// The caller's seed, and how often the model has come by here.
+  std::pair<Expr, Expr> draw();
+
+  // Control
+
+  Tensors branch(const sym::Cond &condition, Branch ifTrue, Branch ifFalse);
+  /// At most `count` rounds, and none unless `starts`. Gives the carried values, then each stacked
+  /// one along a new first axis. `body` may be called several times.
+  Tensors loop(const std::optional<Expr> &count, const sym::Cond &starts,
+               llvm::ArrayRef<Tensor> initial, Body body);
+
+  /// Of what `make` gives. It leaves no trace.
+  llvm::SmallVector<DataType> typesOf(Branch make);
+
+  // Sequences and optionals
+
+  /// An empty sequence, or an optional without a value.
+  Tensor nothing(const Form &form);
+  /// Without a position, at the end.
+  Tensor insert(Tensor sequence, Tensor tensor, const std::optional<Expr> &position = {});
+  Tensor erase(Tensor sequence, const std::optional<Expr> &position);
+  Tensor take(Tensor sequence, const Expr &position);
+  Tensor join(Tensor sequence, int64_t axis, bool addsAxis);
+  Expr lengthOf(Tensor list) { return count(list).first; }
+  Expr isPresent(Tensor optional) { return count(optional).second; }
+  Tensor setOptional(Tensor value, bool isOptional);
+
+  /// Whether the model is more than one function of plain tensors.
+  bool isNeeded() const { return !recorded.empty(); }
+  /// Gives the uses of an input to `value`, which is computed from it before all else.
+  void replace(mlir::Value input, mlir::Value value);
+  /// If it is not: tidies the function, which has its terminator.
+  void finishAlone();
+  /// Completes a flow that has its inputs and its outputs' names, and gives the segments.
+  std::vector<mlir::OwningOpRef<mlir::ModuleOp>> outline(llvm::ArrayRef<Tensor> outputs,
+                                                         Flow &flow);
+
+  /// An instruction over values. A Call only marks where a segment may end.
+  struct Recorded : Flow::Instruction {
+    llvm::SmallVector<mlir::Value> reads, writes;
+    unsigned scope = 0;
+    /// Of a Call: all that hold there, of which the first `checked` are checked already.
+    std::vector<graph::Requirement> requirements;
+    size_t checked = 0;
+  };
+
+private:
+  /// What is learned within a branch or a round is forgotten after it.
+  struct Knowledge {
+    sym::Analyzer facts;
+    Folder::Known values;
+    std::vector<graph::Requirement> requirements;
+    size_t checked;
+    unsigned scope;
+    sym::SymbolSet symbols;
+    size_t numRecorded;
+  };
+
+  void notifyOperationInserted(mlir::Operation *op, mlir::OpBuilder::InsertPoint) override {
+    scopes[op] = scope;
+  }
+  Recorded &record(format::FlowOp op, llvm::ArrayRef<Tensor> reads = {},
+                   llvm::ArrayRef<Tensor> writes = {}, llvm::ArrayRef<Expr> sizes = {},
+                   llvm::ArrayRef<Expr> variables = {});
+  void cut();
+  Expr addVariable(llvm::StringRef stem, int64_t typical);
+  /// Each dimension that varies gets a variable, which `measure` sets.
+  Tensor addRegister(const Form &form);
+  void measure(Tensor value, const Form &form);
+  Tensor produce(format::FlowOp op, llvm::ArrayRef<Tensor> reads, const Form &form,
+                 llvm::ArrayRef<Expr> sizes = {}, int64_t number = 0);
+  std::pair<Expr, Expr> count(Tensor list);
+  void read(Tensor values, Sign sign);
+
+  Knowledge save() const;
+  void restore(const Knowledge &knowledge);
+  /// Also drops the instructions since then.
+  void rewind(const Knowledge &knowledge);
+  void enter(const sym::Cond &condition);
+  /// A form for both, whose sizes use only `visible` symbols.
+  Form unite(Form a, const Form &b, const sym::SymbolSet &visible) const;
+  Tensors unroll(int64_t count, Tensors carried, Body body);
+
+  mlir::func::FuncOp function;
+  graph::Builder &b;
+  sym::Analyzer &facts;
+  Folder &folder;
+  std::vector<Recorded> recorded;
+  Shape variables;
+  /// Of the values that are no plain tensors.
+  llvm::DenseMap<mlir::Value, Form> forms;
+  llvm::DenseMap<mlir::Operation *, unsigned> scopes;
+  unsigned scope = 0, numScopes = 1;
+  size_t checked = 0;
+};
+
+/// States each size in terms of all that the function knows, and drops the ops that nothing uses.
+void tidy(mlir::func::FuncOp function, const sym::Analyzer &facts);
+
+} // namespace onnxc::importer

@@ -1,0 +1,128 @@
+// Sizes that depend on data. As little as possible is read, so that sizes which follow from one
+// value stay provably related, and those that follow from shapes stay known.
+#include "compiler/onnx/flow/FlowBuilder.h"
+
+#include "compiler/onnx/Types.h"
+#include "compiler/onnx/model/Error.h"
+#include "runtime/format/Model.h"
+
+using namespace mlir;
+
+namespace onnxc::importer {
+using format::FlowOp;
+
+namespace {
+using namespace graph;
+
+bool isMove(Operation *op) {
+  return isa<BroadcastOp, ReshapeOp, TransposeOp, SliceOp, ConcatOp>(op);
+}
+
+/// Only a hint for how to read: an overflow that makes it wrong is refused when the model runs.
+bool looksNonNegative(Value value, Folder &folder, const sym::Analyzer &facts, int budget = 12) {
+  Type element = typeOf(value).getElementType();
+  Operation *op = value.getDefiningOp();
+  if (element.isInteger(1) || element.isUnsignedInteger() || isa_and_nonnull<IotaOp>(op))
+    return true;
+  if (std::optional<Shape> sizes = folder.sizesOf(value))
+    return llvm::all_of(*sizes, [&](const Expr &size) { return facts.canProve(size >= 0); });
+  if (std::optional<Constant> splat = splatOf(value))
+    return splat->floatAt(0) >= 0;
+  if (!op || budget == 0 || op->getNumOperands() == 0)
+    return false;
+  auto holds = [&](Value operand) {
+    return looksNonNegative(operand, folder, facts, budget - !isMove(op));
+  };
+  auto elementwise = dyn_cast<ElementwiseOp>(op);
+  if (!elementwise)
+    return isa<GatherOp>(op) ? holds(op->getOperand(0)) : llvm::all_of(op->getOperands(), holds);
+  using enum ScalarFn;
+  ScalarFn fn = elementwise.getFn();
+  if (fn == Max)
+    return llvm::any_of(op->getOperands(), holds);
+  return llvm::is_contained({Abs, Exp, Sigmoid, Sqrt}, fn) ||
+         (llvm::is_contained({Add, Mul, Div, Min, Floor, Ceil, Round, Cast, Convert, Select}, fn) &&
+          llvm::all_of(op->getOperands(), holds));
+}
+
+/// The values to read, so that the folder can follow the rest.
+struct Frontier {
+  Folder &folder;
+  llvm::MapVector<Value, Sign> sources;
+  llvm::SetVector<Value> between;
+
+  /// False if the value is of no use even when it is read.
+  bool reach(Value value, Sign sign, int depth = 0) {
+    constexpr int kMaxDepth = 12;
+    constexpr int64_t kMaxElements = 32;
+    if (folder.follows(value) || between.contains(value))
+      return true;
+    if (typeOf(value).getNumElements().constant().value_or(INT64_MAX) > kMaxElements && depth > 0)
+      return false;
+    Operation *op = value.getDefiningOp();
+    auto elementwise = dyn_cast_or_null<ElementwiseOp>(op);
+    using enum ScalarFn;
+    bool isArithmetic =
+        elementwise &&
+        llvm::is_contained({Cast, Add, Sub, Mul, Div, Neg, Ceil, Floor}, elementwise.getFn());
+    if (op && depth < kMaxDepth && (isMove(op) || isArithmetic)) {
+      Frontier further = *this;
+      bool keepsSign = isa<ReshapeOp, ConcatOp>(op) || (elementwise && elementwise.getFn() == Cast);
+      if (llvm::all_of(op->getOperands(), [&](Value operand) {
+            return further.reach(operand, keepsSign ? sign : importer::Sign::Any, depth + 1);
+          })) {
+        sources = std::move(further.sources);
+        between = std::move(further.between);
+        between.insert(value);
+        return true;
+      }
+    }
+    if (!isa<IntegerType>(typeOf(value).getElementType()))
+      return false;
+    sources.insert({value, sign});
+    return true;
+  }
+};
+
+} // namespace
+
+void FlowBuilder::read(Tensor values, Sign sign) {
+  constexpr int64_t kTypicalSize = 256;
+  bool isSigned = sign == Sign::Any && !looksNonNegative(values, folder, facts);
+  Shape assigned, elements;
+  for (int64_t count = *values.type().getNumElements().constant(); count > 0; --count) {
+    elements.push_back(assigned.emplace_back(
+        addVariable("data", values.elementType().isInteger(1) ? 1 : kTypicalSize)));
+    if (isSigned)
+      elements.back() = elements.back() - assigned.emplace_back(addVariable("minus", 0));
+  }
+  if (!elements.empty())
+    record(isSigned ? FlowOp::ReadSigned : FlowOp::Read, b.cast(values, b.ops().getI64Type()), {},
+           {}, assigned);
+  folder.learn(values, elements);
+}
+
+Shape FlowBuilder::sizesOf(Tensor values, Sign sign) {
+  if (!isa<IntegerType>(values.elementType()))
+    fail("a size must be an integer, but is {}", graph::toString(values.elementType()));
+  if (values.type().getNumElements().constant().value_or(INT64_MAX) > Folder::kMaxListLength)
+    fail("a list of sizes has the shape {}, so the result's rank is unknown\n"
+         "  note: fix that list's length with --dim or --shape, or make it a constant with --bind "
+         "NAME=FILE",
+         graph::toString(values.shape()));
+  Frontier frontier{folder};
+  frontier.reach(values, sign);
+  for (auto [source, itsSign] : frontier.sources)
+    read(b.tensor(source), itsSign);
+  for (Value value : frontier.between)
+    folder.known.erase(value);
+  if (!folder.sizesOf(values))
+    read(values, sign);
+  return *folder.sizesOf(values);
+}
+
+sym::Cond FlowBuilder::conditionOf(Tensor flag) {
+  return facts.simplify(ne(sizesOf(b.reshape(flag, {}), Sign::NotNegative).front(), 0));
+}
+
+} // namespace onnxc::importer

@@ -1,0 +1,37 @@
+// Parallel algorithms that are made of the primitives, and so fuse with their neighbours.
+#pragma once
+
+#include "compiler/onnx/Node.h"
+
+namespace onnxc::importer {
+
+inline Tensor asInt64(Tensor x) { return x.builder().cast(x, x.builder().ops().getI64Type()); }
+inline Tensor asFloat32(Tensor x) { return x.builder().cast(x, x.builder().ops().getF32Type()); }
+inline Tensor asFloat64(Tensor x) { return x.builder().cast(x, x.builder().ops().getF64Type()); }
+inline Tensor flatten(Tensor x) { return x.builder().reshape(x, x.type().getNumElements()); }
+
+/// The same elements, with one axis moved to another place.
+Tensor moveAxis(Tensor x, int64_t from, int64_t to);
+Tensor reverse(Tensor x, int64_t axis);
+/// Position `index` of an axis, which goes.
+Tensor pick(Tensor x, int64_t axis, const Expr &index);
+/// ONNX's GatherElements. `indices` has the rank of `x`, and the two broadcast on the other axes.
+Tensor takeAlong(Tensor x, Tensor indices, int64_t axis);
+
+/// Running sums or products. With `exclusive`, each leaves out its own element.
+Tensor scan(Combiner combiner, Tensor x, int64_t axis, bool exclusive = false);
+
+/// The positions along the last axis of the first `count` elements in order. Equal ones keep their
+/// order, and NaN is the largest.
+Tensor sortedPositions(Tensor x, bool descending, const Expr &count);
+/// The positions of a bool vector's true elements. Their number is read from the device.
+Tensor positionsOfTrue(Tensor mask, FlowBuilder &flow);
+
+/// `x` with `updates` at these row-major offsets, of which the last wins. Those out of range are
+/// skipped.
+Tensor overwrite(Tensor x, Tensor offsets, Tensor updates);
+/// The row-major offset of an index into `shape`, or -1 if it is out of range. A negative
+/// coordinate counts from the end.
+Tensor offsetOf(llvm::ArrayRef<Tensor> coordinates, llvm::ArrayRef<Expr> shape);
+
+} // namespace onnxc::importer

@@ -1,0 +1,204 @@
+// RNN, GRU and LSTM. Both directions go through one loop, as a batch.
+#include "compiler/onnx/OpTable.h"
+#include "compiler/onnx/ops/Composites.h"
+
+#include <cmath>
+
+namespace onnxc::importer {
+namespace {
+
+struct Activation {
+  std::string name;
+  float alpha = 0, beta = 0;
+
+  bool operator==(const Activation &) const = default;
+
+  Tensor operator()(Tensor x) const {
+    Builder &b = x.builder();
+    const std::map<std::string, std::function<Tensor()>> functions = {
+        {"affine", [&] { return x * alpha + beta; }},
+        {"elu", [&] { return b.select(x < 0, b.apply(ScalarFn::Expm1, x) * alpha, x); }},
+        {"hardsigmoid", [&] { return b.clamp(x * alpha + beta, 0, 1); }},
+        {"leakyrelu", [&] { return b.select(x < 0, x * alpha, x); }},
+        {"relu", [&] { return b.max(x, 0); }},
+        {"scaledtanh", [&] { return b.tanh(x * beta) * alpha; }},
+        {"sigmoid", [&] { return b.sigmoid(x); }},
+        {"softplus", [&] { return b.max(x, 0) + b.apply(ScalarFn::Log1p, b.exp(-b.abs(x))); }},
+        {"softsign", [&] { return x / (b.abs(x) + 1); }},
+        {"tanh", [&] { return b.tanh(x); }},
+        {"thresholdedrelu", [&] { return b.select(x > alpha, x, 0); }}};
+    if (!functions.contains(name))
+      fail("there is no activation {:?}", name);
+    return functions.at(name)();
+  }
+};
+
+/// The lists of parameters have entries only for the activations that take them.
+std::vector<Activation> activationsOf(Node &node, const std::vector<std::string> &usual,
+                                      int64_t directions) {
+  static const std::map<std::string, std::vector<float>> kDefaults = {
+      {"affine", {1, 0}},     {"elu", {1}},           {"hardsigmoid", {0.2F, 0.5F}},
+      {"leakyrelu", {0.01F}}, {"scaledtanh", {1, 1}}, {"thresholdedrelu", {1}}};
+  std::vector<std::string> names = node.stringsAttr("activations", usual);
+  if (names.size() < usual.size())
+    fail("it needs {} activations", usual.size());
+  std::array given = {node.floatsAttr("activation_alpha", std::vector<float>()),
+                      node.floatsAttr("activation_beta", std::vector<float>())};
+  std::array<size_t, 2> taken = {};
+  std::vector<Activation> all;
+  for (size_t index : llvm::seq(usual.size() * directions)) {
+    Activation &activation =
+        all.emplace_back(Activation{llvm::StringRef(names[index % names.size()]).lower()});
+    if (kDefaults.contains(activation.name))
+      for (auto [which, fallback] : llvm::enumerate(kDefaults.at(activation.name)))
+        (which == 0 ? activation.alpha : activation.beta) =
+            taken[which] < given[which].size() ? given[which][taken[which]++] : fallback;
+  }
+  return all;
+}
+
+/// States are [direction, batch, hidden], and the gates lie side by side on the last axis.
+class Recurrence {
+public:
+  using Step = llvm::function_ref<Tensors(Tensor projected, llvm::ArrayRef<Tensor> states)>;
+
+  Recurrence(Node &node, Builder &b, int64_t gates, const std::vector<std::string> &usual)
+      : node(node), b(b),
+        direction(node.choiceAttr("direction", {"forward", "reverse", "bidirectional"})),
+        directions(direction == "bidirectional" ? 2 : 1),
+        isBatchFirst(node.boolAttr("layout", false)), hidden(node.inputOfRank(2, 3, 3).dim(2)),
+        activations(activationsOf(node, usual, directions)),
+        clip(node.floatAttr("clip", INFINITY)) {
+    b.require(eq(hidden, node.hasAttr("hidden_size") ? Expr(node.intAttr("hidden_size")) : hidden),
+              [] { return "its hidden_size must match its weights"; });
+    node.ignoreAttrs({"output_sequence"});
+    biases = node.hasInput(3) ? b.reshape(node.input(3), {directions, 2, gates * hidden})
+                              : b.broadcast(b.scalar(0, node.input(0).elementType()),
+                                            {directions, 2, gates * hidden});
+    weights = b.swapAxes(b.reshape(node.input(2), {directions, gates * hidden, hidden}), 1, 2);
+  }
+
+  Tensor gate(Tensor all, int64_t first, int64_t count = 1) const {
+    return b.slice(all, 2, hidden * first, hidden * count);
+  }
+  /// h * R + Rb, for these gates.
+  Tensor recur(Tensor h, int64_t first, int64_t count) const {
+    return b.matmul(h, gate(weights, first, count)) + gate(b.slice(biases, 1, 1, 1), first, count);
+  }
+
+  Tensor activate(size_t slot, Tensor x, bool clips = true) const {
+    x = clips && !std::isinf(clip) ? b.clamp(x, -clip, clip) : x;
+    const Activation &first = activations[slot],
+                     &second =
+                         activations[slot + activations.size() / directions * (directions - 1)];
+    return first == second ? first(x) : b.select(b.positions(2, 0, 3) < 1, first(x), second(x));
+  }
+
+  Tensor run(size_t numStates, Step step) const {
+    Tensor x = swapIfBatchFirst(node.inputOfRank(0, 3, 3));
+    Expr steps = x.dim(0), batch = x.dim(1);
+    Tensor lengths = node.hasInput(4) ? b.reshape(asInt64(node.input(4)), {batch, 1}) : Tensor();
+    Tensor inputWeights =
+        b.swapAxes(b.reshape(node.input(1), {directions, weights.dim(2), x.dim(2)}), 1, 2);
+    Tensor projected =
+        b.matmul(b.reshape(x, {steps * batch, x.dim(2)}), inputWeights) + b.slice(biases, 1, 0, 1);
+    projected = inOwnOrder(b.swapAxes(b.regroup(projected, 1, 2, {steps, batch}), 0, 1), lengths);
+
+    Tensors states;
+    for (size_t index : llvm::seq<size_t>(5, 5 + numStates))
+      states.push_back(b.broadcast(node.hasInput(index)
+                                       ? swapIfBatchFirst(node.inputOfRank(index, 3, 3))
+                                       : b.scalar(0, x.elementType()),
+                                   {directions, batch, hidden}));
+    Tensors results =
+        node.flow.loop(steps, {}, states, [&](const Expr &time, llvm::ArrayRef<Tensor> old) {
+          Tensors next = step(pick(projected, 0, time), old);
+          if (!lengths)
+            return FlowBuilder::Round{next, {next[0]}};
+          for (auto [state, before] : llvm::zip(next, old))
+            state = b.select(lengths > time, state, before);
+          return FlowBuilder::Round{next, {b.select(lengths > time, next[0], 0)}};
+        });
+    for (size_t index : llvm::seq(numStates))
+      node.setOutput(index + 1, swapIfBatchFirst(results[index]));
+    Tensor y = inOwnOrder(results.back(), lengths);
+    return isBatchFirst ? moveAxis(y, 2, 0) : y;
+  }
+
+private:
+  Tensor swapIfBatchFirst(Tensor x) const { return isBatchFirst ? b.swapAxes(x, 0, 1) : x; }
+
+  /// Turns the backward direction of [time, direction, batch, ...] around, within each length.
+  Tensor inOwnOrder(Tensor x, Tensor lengths) const {
+    if (direction == "forward")
+      return x;
+    Tensor time = b.positions(x.dim(0), 0, 4),
+           length = lengths ? lengths : b.materialize(x.dim(0), time.elementType());
+    return takeAlong(x,
+                     b.select((b.positions(directions, 1, 4) >= directions - 1) & (time < length),
+                              length - 1 - time, time),
+                     0);
+  }
+
+  Node &node;
+  Builder &b;
+  std::string direction;
+  int64_t directions;
+  bool isBatchFirst;
+  Expr hidden;
+  std::vector<Activation> activations;
+  float clip;
+  Tensor weights, biases;
+};
+
+Tensor lowerRnn(Node &node, Builder &b) {
+  Recurrence r(node, b, 1, {"Tanh"});
+  return r.run(1, [&](Tensor x, llvm::ArrayRef<Tensor> h) {
+    return Tensors{r.activate(0, x + r.recur(h[0], 0, 1))};
+  });
+}
+
+Tensor lowerGru(Node &node, Builder &b) {
+  Recurrence r(node, b, 3, {"Sigmoid", "Tanh"});
+  bool resetsLast = node.boolAttr("linear_before_reset", false);
+  return r.run(1, [&](Tensor x, llvm::ArrayRef<Tensor> h) {
+    Tensor own = r.recur(h[0], 0, resetsLast ? 3 : 2);
+    Tensor update = r.activate(0, r.gate(x, 0) + r.gate(own, 0)),
+           reset = r.activate(0, r.gate(x, 1) + r.gate(own, 1));
+    Tensor candidate = r.activate(
+        1, r.gate(x, 2) + (resetsLast ? reset * r.gate(own, 2) : r.recur(reset * h[0], 2, 1)));
+    return Tensors{(1.0 - update) * candidate + update * h[0]};
+  });
+}
+
+Tensor lowerLstm(Node &node, Builder &b) {
+  Recurrence r(node, b, 4, {"Sigmoid", "Tanh", "Tanh"});
+  bool isCoupled = node.boolAttr("input_forget", false);
+  Tensor peepholes =
+      node.hasInput(7)
+          ? b.reshape(node.input(7), {node.input(2).dim(0), 1, node.input(2).dim(2) * 3})
+          : Tensor();
+  return r.run(2, [&](Tensor x, llvm::ArrayRef<Tensor> old) {
+    Tensor all = x + r.recur(old[0], 0, 4);
+    auto gate = [&](int64_t number, Tensor cell) {
+      return r.activate(0, peepholes ? r.gate(all, number) + r.gate(peepholes, number) * cell
+                                     : r.gate(all, number));
+    };
+    Tensor input = gate(0, old[1]), cell = (isCoupled ? 1.0 - input : gate(2, old[1])) * old[1] +
+                                           input * r.activate(1, r.gate(all, 3));
+    return Tensors{gate(1, cell) * r.activate(2, cell, /*clips=*/false), cell};
+  });
+}
+
+} // namespace
+
+llvm::ArrayRef<OpLowering> recurrentOps() {
+  static const OpLowering rows[] = {
+      {"GRU", {7, 14, 22}, lowerGru},
+      {"LSTM", {7, 14, 22}, lowerLstm},
+      {"RNN", {7, 14, 22}, lowerRnn},
+  };
+  return rows;
+}
+
+} // namespace onnxc::importer

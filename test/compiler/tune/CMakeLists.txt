@@ -1,0 +1,2 @@
+onnxc_add_unit_test(tune_tests onnxc_compiler)
+onnxc_use_mlir(tune_tests)

@@ -1,0 +1,40 @@
+#include "ir/symbolic/Analyzer.h"
+
+#include <catch2/catch_test_macros.hpp>
+
+using namespace onnxc::sym;
+
+static Analyzer knowing(const Cond &fact) { return Analyzer().assuming(fact); }
+
+TEST_CASE("the analyzer proves what schedules ask") {
+  Expr i = Expr::symbol("i"), j = Expr::symbol("j"), n = Expr::symbol("n"), h = Expr::symbol("h");
+  CHECK(knowing(j >= 0 && j < 4).canProveEqual((i * 4 + j) / 4, i));
+  CHECK(Analyzer().canProveEqual(i / 8 * 8 + i % 8, i));
+  CHECK(Analyzer().canProve(eq(n * 768 % 8, 0)));
+  CHECK(knowing(n >= 1 && n <= 32).canProveEqual(ceilDiv(n, 32), 1));
+  CHECK(Analyzer().canProve(min(i, j) <= i));
+  CHECK(knowing(n >= 1 && h >= 1).canProveEqual(n * h * 64 / (n * h), 64));
+}
+
+TEST_CASE("it does not prove their near misses") {
+  Expr i = Expr::symbol("i"), j = Expr::symbol("j"), n = Expr::symbol("n");
+  CHECK_FALSE(knowing(j >= 0 && j <= 4).canProveEqual((i * 4 + j) / 4, i));
+  CHECK_FALSE(knowing(n >= 1 && n <= 33).canProveEqual(ceilDiv(n, 32), 1));
+  CHECK_FALSE(knowing(n >= 0).canProveEqual(n * 64 / n, 64));
+}
+
+TEST_CASE("overflow makes a proof fail") {
+  Expr n = Expr::symbol("n"), huge = n * INT64_MAX * 2;
+  Analyzer facts = knowing(n >= 1);
+  CHECK_FALSE(facts.canProve(huge < 0));
+  CHECK_FALSE(facts.canProveEqual(huge, n * -2));
+  CHECK_FALSE(knowing(n >= INT64_MAX / 2).canProve(n * n <= INT64_MAX));
+}
+
+TEST_CASE("an assumption ends with its scope") {
+  Expr n = Expr::symbol("n");
+  Analyzer outer = knowing(n >= 0);
+  CHECK(outer.assuming(eq(n % 16, 0)).congruence(n + 3).remainder == 3);
+  CHECK(outer.assuming(n < 8).range(n * 2).max == 14);
+  CHECK_FALSE(outer.range(n).max);
+}

@@ -1,0 +1,2 @@
+onnxc_add_unit_test(passes_tests onnxc_passes)
+onnxc_use_mlir(passes_tests)

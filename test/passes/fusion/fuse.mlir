@@ -1,0 +1,30 @@
+// RUN: onnxc-opt --assign-layouts --fuse --split-input-file %s | FileCheck %s
+
+!x = !graph.tensor<[64, 64], f32>
+!row = !graph.tensor<[64, 1], f32>
+
+// CHECK-LABEL: func.func @a_norm_is_one_kernel
+// CHECK: plan.launch @reduce_0
+// CHECK-NOT: plan.launch
+func.func @a_norm_is_one_kernel(%x: !x) -> !x {
+  %squares = graph.elementwise mul %x, %x : (!x, !x) -> !x
+  %sum = graph.reduce add %squares [1] : (!x) -> !row
+  %scale = graph.elementwise rsqrt %sum : (!row) -> !row
+  %scales = graph.broadcast %scale : (!row) -> !x
+  %y = graph.elementwise mul %x, %scales : (!x, !x) -> !x
+  return %y : !x
+}
+
+// -----
+
+!x = !graph.tensor<[64, 64], f32>
+
+// Two products stay apart, and share their kernel since they are alike.
+// CHECK-LABEL: func.func @chained_products
+// CHECK-COUNT-2: plan.launch @matmul_1
+func.func @chained_products(%x: !x) -> !x {
+  %t = graph.elementwise exp %x : (!x) -> !x
+  %a = graph.matmul %t, %t : (!x, !x) -> !x
+  %y = graph.matmul %a, %a : (!x, !x) -> !x
+  return %y : !x
+}

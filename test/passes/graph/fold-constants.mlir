@@ -1,0 +1,22 @@
+// RUN: onnxc-opt --fold-constants %s | FileCheck %s
+
+!x = !graph.tensor<[2], f32>
+!bytes = !graph.tensor<[1024, 1024], i8>
+!floats = !graph.tensor<[1024, 1024], f32>
+
+// CHECK-LABEL: @folds
+// CHECK-NEXT: graph.constant [4.0, 9.0]
+// CHECK-NEXT: return
+func.func @folds() -> !x {
+  %c = graph.constant [2.0, 3.0] : <[2], f32>
+  %y = graph.elementwise mul %c, %c : (!x, !x) -> !x
+  return %y : !x
+}
+
+// CHECK-LABEL: @keeps_a_quantized_weight_small
+// CHECK: elementwise cast
+func.func @keeps_a_quantized_weight_small() -> !floats {
+  %w = graph.constant elided : <[1024, 1024], i8>
+  %y = graph.elementwise cast %w : (!bytes) -> !floats
+  return %y : !floats
+}

@@ -1,0 +1,40 @@
+// RUN: onnxc-opt --match-attention %s | FileCheck %s
+
+!x = !graph.tensor<[1, 2, 8, 16], f16>
+!t = !graph.tensor<[1, 2, 16, 8], f16>
+!s = !graph.tensor<[1, 2, 8, 8], f16>
+!row = !graph.tensor<[1, 2, 8, 1], f16>
+
+// CHECK-LABEL: @spelled_out
+// CHECK: graph.attention
+// CHECK-NEXT: return
+func.func @spelled_out(%q: !x, %k: !x, %v: !x) -> !x {
+  %kt = graph.transpose %k [0, 1, 3, 2] : (!x) -> !t
+  %s = graph.matmul %q, %kt : (!x, !t) -> !s
+  %max = graph.reduce max %s [3] : (!s) -> !row
+  %maxes = graph.broadcast %max : (!row) -> !s
+  %d = graph.elementwise sub %s, %maxes : (!s, !s) -> !s
+  %e = graph.elementwise exp %d : (!s) -> !s
+  %sum = graph.reduce add %e [3] : (!s) -> !row
+  %sums = graph.broadcast %sum : (!row) -> !s
+  %p = graph.elementwise div %e, %sums : (!s, !s) -> !s
+  %y = graph.matmul %p, %v : (!s, !x) -> !x
+  return %y : !x
+}
+
+// CHECK-LABEL: @keeps_weights_that_are_an_output
+// CHECK-NOT: graph.attention
+// CHECK: return
+func.func @keeps_weights_that_are_an_output(%q: !x, %k: !x, %v: !x) -> (!x, !s) {
+  %kt = graph.transpose %k [0, 1, 3, 2] : (!x) -> !t
+  %s = graph.matmul %q, %kt : (!x, !t) -> !s
+  %max = graph.reduce max %s [3] : (!s) -> !row
+  %maxes = graph.broadcast %max : (!row) -> !s
+  %d = graph.elementwise sub %s, %maxes : (!s, !s) -> !s
+  %e = graph.elementwise exp %d : (!s) -> !s
+  %sum = graph.reduce add %e [3] : (!s) -> !row
+  %sums = graph.broadcast %sum : (!row) -> !s
+  %p = graph.elementwise div %e, %sums : (!s, !s) -> !s
+  %y = graph.matmul %p, %v : (!s, !x) -> !x
+  return %y, %p : !x, !s
+}

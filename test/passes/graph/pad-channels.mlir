@@ -1,0 +1,24 @@
+// RUN: onnxc-opt --pad-channels %s | FileCheck %s
+
+!x = !graph.tensor<[1, 12, 8, 8], f16>
+!w = !graph.tensor<[16, 12, 3, 3], f16>
+!y = !graph.tensor<[1, 16, 8, 8], f16>
+!x32 = !graph.tensor<[1, 12, 8, 8], f32>
+!w32 = !graph.tensor<[16, 12, 3, 3], f32>
+!y32 = !graph.tensor<[1, 16, 8, 8], f32>
+
+// CHECK-LABEL: @to_a_multiple_of_eight
+// CHECK: graph.conv {{.*}}<[16, 16, 3, 3], f16>
+func.func @to_a_multiple_of_eight(%x: !x) -> !y {
+  %w = graph.constant elided : <[16, 12, 3, 3], f16>
+  %y = graph.conv %x, %w strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 1 : (!x, !w) -> !y
+  return %y : !y
+}
+
+// CHECK-LABEL: @keeps_f32
+// CHECK: graph.conv %arg0, %0
+func.func @keeps_f32(%x: !x32) -> !y32 {
+  %w = graph.constant elided : <[16, 12, 3, 3], f32>
+  %y = graph.conv %x, %w strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 1 : (!x32, !w32) -> !y32
+  return %y : !y32
+}

@@ -1,0 +1,23 @@
+// RUN: onnxc-opt --assign-layouts --fuse --assign-streams %s | FileCheck %s
+
+!x = !graph.tensor<[64, 64], f16>
+!large = !graph.tensor<[8192, 8192], f16>
+
+// CHECK-LABEL: func.func @branches_run_side_by_side
+// CHECK: plan.step on 0 after []
+// CHECK: plan.step on 1 after []
+// CHECK: plan.step on 0 after [1]
+func.func @branches_run_side_by_side(%x: !x, %y: !x) -> !x {
+  %a = library.matmul %x, %x activation none : (!x, !x) -> !x
+  %b = library.matmul %y, %y activation none : (!x, !x) -> !x
+  %c = library.matmul %a, %b activation none : (!x, !x) -> !x
+  return %c : !x
+}
+
+// CHECK-LABEL: func.func @steps_that_fill_the_gpu_take_turns
+// CHECK-COUNT-2: plan.step on 0 after []
+func.func @steps_that_fill_the_gpu_take_turns(%x: !large, %y: !large) -> (!large, !large) {
+  %a = library.matmul %x, %x activation none : (!large, !large) -> !large
+  %b = library.matmul %y, %y activation none : (!large, !large) -> !large
+  return %a, %b : !large, !large
+}

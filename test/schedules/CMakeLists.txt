@@ -1,0 +1,2 @@
+onnxc_add_unit_test(schedules_tests onnxc_schedules onnxc_kernel_harness)
+onnxc_use_mlir(schedules_tests)

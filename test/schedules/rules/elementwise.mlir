@@ -1,0 +1,17 @@
+// RUN: onnxc-opt --schedule-kernels=print %s -o /dev/null | FileCheck %s
+
+// CHECK: kernel {{[0-9a-f]+}}  # copy, by elementwise
+// CHECK: vectorize
+kernel.def @copy(%a: !kernel.buffer<read f32, 65536>, %c: !kernel.buffer<write f32, 65536>)
+    parallel("$i" < 256, "$j" < 256) {
+  %x = kernel.load %a["$i*256 + $j"] : <read f32, 65536>
+  kernel.store %x to %c["$i*256 + $j"] : <write f32, 65536>
+}
+
+// CHECK: kernel {{[0-9a-f]+}}  # sum_of_positions, by fallback
+// CHECK: elementwise declined: the kernel has inner axes
+kernel.def @sum_of_positions(%c: !kernel.buffer<write i64, 8>) parallel("$i" < 8) inner("$k" < 8) {
+  %x = kernel.index "$i*$k"
+  %y = kernel.reduce add %x over ["$k"] : i64
+  kernel.store %y to %c["$i"] : <write i64, 8>
+}

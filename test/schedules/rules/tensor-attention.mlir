@@ -1,0 +1,25 @@
+// RUN: onnxc-opt --schedule-kernels=print %s -o /dev/null | FileCheck %s
+
+// CHECK: kernel {{[0-9a-f]+}}  # narrow, by tensor-attention
+// CHECK: tensorize attention
+kernel.def @narrow(%in: !kernel.buffer<read f16, 8192>, %out: !kernel.buffer<write f16, 8192>)
+    parallel("$i" < 128, "$j" < 64) inner("$t" < 128, "$d" < 64) {
+  %q = kernel.load %in["$i*64 + $d"] : <read f16, 8192>
+  %k = kernel.load %in["$t*64 + $d"] : <read f16, 8192>
+  %v = kernel.load %in["$t*64 + $j"] : <read f16, 8192>
+  %s = kernel.dot f16 %q, %k over ["$d"] : f32
+  %y = kernel.attend f16 %s, %v over ["$t"] : f32
+  kernel.store %y to %out["$i*64 + $j"] : <write f16, 8192>
+}
+
+// CHECK: kernel {{[0-9a-f]+}}  # exact, by attention
+// CHECK: tensor-attention declined:
+kernel.def @exact(%in: !kernel.buffer<read f32, 8192>, %out: !kernel.buffer<write f32, 8192>)
+    parallel("$i" < 128, "$j" < 64) inner("$t" < 128, "$d" < 64) {
+  %q = kernel.load %in["$i*64 + $d"] : <read f32, 8192>
+  %k = kernel.load %in["$t*64 + $d"] : <read f32, 8192>
+  %v = kernel.load %in["$t*64 + $j"] : <read f32, 8192>
+  %s = kernel.dot exact %q, %k over ["$d"] : f32
+  %y = kernel.attend exact %s, %v over ["$t"] : f32
+  kernel.store %y to %out["$i*64 + $j"] : <write f32, 8192>
+}

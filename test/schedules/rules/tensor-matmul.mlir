@@ -1,0 +1,21 @@
+// RUN: onnxc-opt --schedule-kernels=print %s -o /dev/null | FileCheck %s
+
+// CHECK: kernel {{[0-9a-f]+}}  # narrow, by tensor-matmul
+// CHECK: tensorize matmul rows=
+kernel.def @narrow(%a: !kernel.buffer<read f16, 65536>, %b: !kernel.buffer<weight f16, 131072>, %c: !kernel.buffer<write f16, 32768>)
+    parallel("$i" < 128, "$j" < 256) inner("$k" < 512) {
+  %x = kernel.load %a["$i*512 + $k"] : <read f16, 65536>
+  %w = kernel.load %b["$j*512 + $k"] : <weight f16, 131072>
+  %y = kernel.dot f16 %x, %w over ["$k"] : f32
+  kernel.store %y to %c["$i*256 + $j"] : <write f16, 32768>
+}
+
+// CHECK: kernel {{[0-9a-f]+}}  # exact, by contraction
+// CHECK: tensor-matmul declined:
+kernel.def @exact(%a: !kernel.buffer<read f32, 65536>, %b: !kernel.buffer<weight f32, 131072>, %c: !kernel.buffer<write f32, 32768>)
+    parallel("$i" < 128, "$j" < 256) inner("$k" < 512) {
+  %x = kernel.load %a["$i*512 + $k"] : <read f32, 65536>
+  %w = kernel.load %b["$j*512 + $k"] : <weight f32, 131072>
+  %y = kernel.dot exact %x, %w over ["$k"] : f32
+  kernel.store %y to %c["$i*256 + $j"] : <write f32, 32768>
+}

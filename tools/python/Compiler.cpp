@@ -1,0 +1,54 @@
+// The extension module, and the compiler's part of it. The package's Python files are the API.
+#include "compiler/Compile.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+namespace nb = nanobind;
+using onnxc::CompileOptions;
+
+void defineRuntime(nb::module_ &module);
+
+NB_MODULE(_core, module) {
+  nb::class_<CompileOptions>(module, "Options")
+      .def(nb::init())
+      .def_rw("targets", &CompileOptions::targets)
+      .def_rw("ptx", &CompileOptions::ptx)
+      .def_rw("precision", &CompileOptions::precision)
+      .def_rw("io", &CompileOptions::io)
+      .def_rw("dims", &CompileOptions::dims)
+      .def_rw("shapes", &CompileOptions::shapes)
+      .def_rw("disable", &CompileOptions::disable)
+      .def_rw("aliases", &CompileOptions::aliases)
+      .def_rw("prefer_libraries", &CompileOptions::preferLibraries)
+      .def_rw("schedule", &CompileOptions::schedule)
+      .def_rw("tune", &CompileOptions::tune)
+      .def_rw("tune_seconds", &CompileOptions::tuneSeconds)
+      .def_rw("timing_cache", &CompileOptions::timingCache)
+      .def_rw("workspace_bytes", &CompileOptions::workspaceBytes)
+      .def_rw("threads", &CompileOptions::threads)
+      .def("bind", [](CompileOptions &options, std::string input, int32_t type,
+                      std::vector<int64_t> shape, const nb::bytes &data) {
+        const auto *first = static_cast<const std::byte *>(data.data());
+        options.bindings.push_back(
+            {std::move(input), type, std::move(shape), {first, first + data.size()}});
+      });
+
+  module.def(
+      "compile",
+      [](const std::filesystem::path &model, const std::filesystem::path &output,
+         const CompileOptions &options) {
+        onnxc::CompileResult result = onnxc::compile(model, output, options);
+        std::vector<std::string> errors, warnings;
+        for (const onnxc::Diagnostic &diagnostic : result.diagnostics)
+          (diagnostic.severity == onnxc::Diagnostic::Severity::Error ? errors : warnings)
+              .push_back(diagnostic.message);
+        return std::tuple(errors, warnings);
+      },
+      nb::call_guard<nb::gil_scoped_release>());
+  defineRuntime(module);
+}
