@@ -77,6 +77,9 @@ struct CompileResult {
 CompileResult compile(const std::filesystem::path &model, const std::filesystem::path &output,
                       const CompileOptions &options);
 
+/// The operators that a model may use, as Markdown.
+std::string describeOperators();
+
 enum class Stage { Graph, Kernels, Schedule, Cuda, Calls, Explanation };
 
 /// Stops at a stage, and gives it as text.

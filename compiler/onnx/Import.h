@@ -24,7 +24,4 @@ std::optional<ImportedModel> importModel(const std::filesystem::path &path,
 /// What is wrong with the syntax of `options.dims` or `options.shapes`, if anything.
 std::optional<std::string> checkShapeOptions(const CompileOptions &options);
 
-/// The import table as Markdown: the text of docs/operators.md.
-std::string describeOperators();
-
 } // namespace onnxc

@@ -123,9 +123,9 @@ std::vector<double> Node::floatsInput(size_t index) const {
   return constant->floats();
 }
 
-std::optional<Shape> Node::sizesAttrOrInput(StringRef name, int since, size_t index, Sign sign) {
+std::optional<Shape> Node::sizesAttrOrInput(StringRef name, int since, size_t index) {
   if (version() >= since)
-    return hasInput(index) ? std::optional(sizesInput(index, sign)) : std::nullopt;
+    return hasInput(index) ? std::optional(sizesInput(index)) : std::nullopt;
   return hasAttr(name) ? std::optional(Shape(ArrayRef(intsAttr(name)))) : std::nullopt;
 }
 

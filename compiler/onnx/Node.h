@@ -49,8 +49,7 @@ public:
   Ints intsInput(size_t index) const;
   std::vector<double> floatsInput(size_t index) const;
   /// A list that moved from an attribute to an input in version `since`.
-  std::optional<Shape> sizesAttrOrInput(llvm::StringRef name, int since, size_t index,
-                                        Sign sign = Sign::NotNegative);
+  std::optional<Shape> sizesAttrOrInput(llvm::StringRef name, int since, size_t index);
   std::optional<Ints> intsAttrOrInput(llvm::StringRef name, int since, size_t index);
 
   //===- Attributes: one without a default is required, and one that is never read is an error

@@ -46,8 +46,11 @@ StringRef describe(const Group &group, kernel::DefOp def) {
 
 class PlanBuilder {
 public:
-  PlanBuilder(func::FuncOp function, const FusionOptions &options)
-      : function(function), options(options), facts(graph::analyzerFor(function)),
+  /// By fingerprint.
+  using Defs = std::map<std::string, kernel::DefOp>;
+
+  PlanBuilder(func::FuncOp function, const FusionOptions &options, Defs &defs)
+      : defs(defs), function(function), options(options), facts(graph::analyzerFor(function)),
         estimates(function), sizes(graph::Sizes::of(function)), kernels(function),
         buffers(function.getContext()), steps(function.getContext()), placements(buffers) {
     buffers.setInsertionPointToEnd(&bufferOps);
@@ -135,6 +138,7 @@ private:
     OpBuilder::atBlockEnd(&body).create<func::ReturnOp>(steps.getUnknownLoc());
   }
 
+  Defs &defs;
   func::FuncOp function;
   const FusionOptions &options;
   sym::Analyzer facts;
@@ -143,8 +147,6 @@ private:
   Block bufferOps, stepOps;
   OpBuilder kernels, buffers, steps;
   Placements placements;
-  /// By fingerprint.
-  std::map<std::string, kernel::DefOp> defs;
 };
 
 struct FusePass : PassWrapper<FusePass, OperationPass<ModuleOp>> {
@@ -159,8 +161,9 @@ struct FusePass : PassWrapper<FusePass, OperationPass<ModuleOp>> {
   }
 
   void runOnOperation() override {
+    PlanBuilder::Defs defs;
     for (func::FuncOp function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
-      PlanBuilder(function, options).run();
+      PlanBuilder(function, options, defs).run();
   }
 
   FusionOptions options;

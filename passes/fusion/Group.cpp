@@ -48,9 +48,9 @@ Group::Group(Value base, size_t position, const sym::Analyzer &facts, const Esti
 }
 
 static std::optional<graph::ConvGeometry> geometryOf(Operation *op) {
-  if (auto conv = dyn_cast<graph::ConvOp>(op))
+  if (auto conv = dyn_cast_or_null<graph::ConvOp>(op))
     return graph::geometryOf(conv);
-  if (auto conv = dyn_cast<library::Convolution>(op))
+  if (auto conv = dyn_cast_or_null<library::Convolution>(op))
     return conv.getGeometry();
   return std::nullopt;
 }

@@ -1,9 +1,12 @@
 """End-to-end tests, through the command line. Those marked `gpu` are skipped without one."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
+
+os.environ["ONNXC_HOST_CHECKS"] = "1"
 
 
 def has_gpu():

@@ -31,7 +31,7 @@ def cases():
 
 
 def read_value(path, declared):
-    kind = declared.type.WhichOneof("value_type")
+    kind = declared.type.WhichOneof("value")
     if kind == "sequence_type":
         return numpy_helper.to_list(onnx.SequenceProto.FromString(path.read_bytes()))
     if kind == "optional_type":

@@ -27,7 +27,7 @@ def edited(folder, *directives, flags=()):
 
 def test_an_edited_schedule_changes_the_kernel_but_not_the_result(folder, target):
     flags = edited(
-        folder, "bind i0 block.x", "split i1 7 guard -> steps lane", "reduce lane across thread.x"
+        folder, "bind i0 block.x", "split k0 7 guard -> steps lane", "reduce lane across thread.x"
     )
     assert emit(folder, "cuda", *flags).stdout != emit(folder, "cuda").stdout
     check_folder(folder, folder, *target, *flags)
@@ -45,7 +45,7 @@ def test_the_printed_schedule_gives_the_same_code_however_it_is_saved(folder):
     ("directive", "reason"),
     [
         ("splitt i0 2 guard -> a b", "`splitt` is no directive"),
-        ("split i0 7 exact -> a b", "cannot prove"),
+        ("split i0 7 exact -> a b", "7 does not divide 50"),
         ("bind nothing thread.x", "nothing"),
         ("tensorize matmul rows=64", "the parameter `columns` is missing"),
     ],

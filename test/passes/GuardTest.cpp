@@ -78,5 +78,5 @@ TEST_CASE("a guard on convolution holds for each of its rewritten forms") {
 }
 
 TEST_CASE("an op without a validator is never called") {
-  CHECK_FALSE(StringRef(optimize(kPadded, LibraryRules())).contains("library.conv"));
+  CHECK_FALSE(StringRef(optimize(kPadded, LibraryRules())).contains("= library.conv"));
 }

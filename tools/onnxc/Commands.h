@@ -61,6 +61,10 @@ struct InspectCommand {
   ExitStatus execute() const;
 };
 
+struct OperatorsCommand {
+  static ExitStatus execute();
+};
+
 /// One line on a model.bin: its targets, size and calls.
 std::string summarize(const std::filesystem::path &model);
 

@@ -30,6 +30,11 @@ static CompileOptions::Binding readBinding(const std::string &argument) {
   return {argument.substr(0, split), tensor.type->onnx, tensor.shape, tensor.packed()};
 }
 
+ExitStatus OperatorsCommand::execute() {
+  fmt::print("{}", describeOperators());
+  return Success;
+}
+
 ExitStatus CompileCommand::execute() {
   auto start = std::chrono::steady_clock::now();
   if (!stage && llvm::sys::fs::equivalent(model.string(), output.string()))

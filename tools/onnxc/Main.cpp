@@ -182,6 +182,7 @@ public:
     define(add("inspect", "List its inputs, outputs and calls", inspect), inspect);
     addCompileFlags(add("explain", "Say how each ONNX node is compiled, and why", explain),
                     explain);
+    add("operators", "List the ONNX operators that it takes, as Markdown", operators);
     app.footer([&] { return app.get_subcommand("compile")->help("onnxc") + "\n" + kExamples; });
   }
 
@@ -255,6 +256,7 @@ private:
   VerifyCommand verify;
   BenchCommand bench;
   InspectCommand inspect;
+  OperatorsCommand operators;
 };
 
 } // namespace

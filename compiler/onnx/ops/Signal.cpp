@@ -15,7 +15,10 @@ Tensor transform(Tensor x, const Expr &length, const Expr &bins, bool isInverse)
   int64_t axis = x.rank() - 2;
   if (!x.dim(-1).is(1) && !x.dim(-1).is(2))
     fail("the last axis of its input must have the size 1 or 2, but has {}", x.dim(-1));
-  x = b.slice(x, axis, 0, min(x.dim(axis), length));
+  // Models divide the parts of a bin to get its phase, and a short sum in f32 often cancels to 0 / 0.
+  constexpr int64_t kShortFrame = 64;
+  mlir::Type element = x.elementType();
+  x = b.slice(b.facts().canProve(length <= kShortFrame) ? asFloat64(x) : x, axis, 0, min(x.dim(axis), length));
   // The axes are [sample, its part, bin, its part]. Whole turns go first, to keep the angle exact.
   Tensor turns =
       asFloat64(b.binary(ScalarFn::Mod, b.positions(x.dim(axis), 0, 4) * b.positions(bins, 2, 4),
@@ -24,12 +27,11 @@ Tensor transform(Tensor x, const Expr &length, const Expr &bins, bool isInverse)
   Tensor angle = turns * ((isInverse ? 2 : -2) * std::numbers::pi),
          order = asFloat64(b.positions(2, 3, 4) - b.positions(x.dim(-1), 1, 4));
   Tensor matrix = b.select(b.equal(order, 0), b.apply(ScalarFn::Cos, angle),
-                           b.select(b.equal(turns, 0.5), 0, b.apply(ScalarFn::Sin, angle)) * order);
+                           b.apply(ScalarFn::Sin, angle) * order);
   Expr terms = x.dim(-2) * x.dim(-1);
   matrix =
       b.reshape(b.cast(isInverse ? matrix / length : matrix, x.elementType()), {terms, bins * 2});
-  return b.regroup(multiplyMatrices(b.regroup(x, axis, axis + 2, terms), matrix), axis, axis + 1,
-                   {bins, 2});
+  return b.cast(b.regroup(multiplyMatrices(b.regroup(x, axis, axis + 2, terms), matrix), axis, axis + 1, {bins, 2}), element);
 }
 
 Tensor lowerDft(Node &node, Builder &b) {

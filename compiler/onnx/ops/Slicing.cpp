@@ -107,23 +107,46 @@ static Tensor lowerConcat(Node &node, Builder &b) {
   return b.concat(node.inputs(), node.axisAttr("axis", node.input(0).rank()));
 }
 
+/// Where the amounts are data, only the result's lengths are read.
+static Tensor padByData(Node &node, PadMode mode, llvm::ArrayRef<int64_t> axes, Tensor fill) {
+  Tensor x = node.input(0);
+  Builder &b = x.builder();
+  int64_t count = std::ssize(axes);
+  Tensor pads = b.reshape(node.input(1), {2, count}), low = pick(pads, 0, 0), high = pick(pads, 0, 1);
+  Tensor sizes = b.sizes(llvm::map_to_vector(axes, [&](int64_t axis) { return x.dim(axis); }), count, pads.elementType());
+  Tensor fronts = b.max(-low, 0), kepts = sizes - fronts + b.min(high, 0);
+  Shape lengths = node.flow.sizesOf(b.max(low + sizes + high, -1), Sign::NotNegative);
+  for (auto [entry, axis, length] : llvm::enumerate(axes, lengths)) {
+    Tensor front = pick(fronts, 0, entry), kept = pick(kepts, 0, entry), at = b.iota(length) - pick(low, 0, entry) - front;
+    Tensor period = b.max(kept * 2 - 2, 1), folded = b.binary(ScalarFn::Mod, at, mode == PadMode::Wrap ? kept : period);
+    Tensor inside = mode == PadMode::Wrap ? folded : mode == PadMode::Reflect ? b.min(folded, period - folded) : b.clamp(at, 0, kept - 1);
+    x = b.take(x, front + inside, axis);
+    if (mode == PadMode::Constant)
+      x = b.select(b.unsqueeze((at >= 0) & (at < kept), axisRange(1, x.rank() - axis)), x, fill);
+  }
+  return x;
+}
+
 static Tensor lowerPad(Node &node, Builder &b) {
   Tensor x = node.input(0);
   PadMode mode =
       *symbolizePadMode(node.choiceAttr("mode", {"constant", "reflect", "edge", "wrap"}));
-  Shape pads = node.sizesAttrOrInput("pads", 11, 1, Sign::Any).value_or(Shape());
   Ints axes =
       node.hasInput(3) ? normalizeAxes(node.intsInput(3), x.rank()) : axisRange(0, x.rank());
+  bool hasFill = node.hasInput(2) && !node.input(2).type().getNumElements().is(0);
+  Tensor fill =
+      hasFill ? b.reshape(node.input(2), {})
+              : b.scalar(node.version() < 11 ? node.floatAttr("value", 0) : 0, x.elementType());
+  if (node.version() >= 11 && !node.knownSizes(1))
+    return padByData(node, mode, axes, fill);
+
+  Shape pads = node.sizesAttrOrInput("pads", 11, 1).value_or(Shape());
   checkLength("pads", pads.size(), 2 * axes.size());
   Shape low(x.rank(), 0), high(x.rank(), 0);
   for (auto [position, axis] : llvm::enumerate(axes)) {
     low[axis] = pads[position];
     high[axis] = pads[position + axes.size()];
   }
-  bool hasFill = node.hasInput(2) && !node.input(2).type().getNumElements().is(0);
-  Tensor fill =
-      hasFill ? b.reshape(node.input(2), {})
-              : b.scalar(node.version() < 11 ? node.floatAttr("value", 0) : 0, x.elementType());
   if (mode == PadMode::Constant)
     return b.pad(x, mode, fill, low, high);
 

@@ -1,0 +1,40 @@
+"""The manual says what the product does."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+from support import ONNXC, ROOT, onnxc
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def write_example(folder):
+    subprocess.run([sys.executable, ROOT / "examples/small_convnet.py", folder], check=True)
+
+
+def test_the_operator_list_is_current():
+    assert (ROOT / "docs/operators.md").read_text() == onnxc("operators").stdout
+
+
+def test_every_flag_is_in_the_manual():
+    commands = ["compile", "run", "verify", "bench", "inspect"]
+    flags = set(re.findall(r"--[a-z-]+", "".join(onnxc(c, "--help").stdout for c in commands)))
+    assert flags <= set(re.findall(r"--[a-z-]+", (ROOT / "docs/cli.md").read_text()))
+
+
+def test_the_command_line_examples_run(tmp_path):
+    write_example(tmp_path)
+    for line in "".join(blocks("cli.md", "sh")).splitlines():
+        command = shlex.quote(ONNXC) + line.removeprefix("onnxc")
+        subprocess.run(command, shell=True, check=True, cwd=tmp_path)
+
+
+def test_the_python_examples_run(tmp_path, monkeypatch):
+    write_example(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks("python.md", "python")), {})
+    assert (tmp_path / "model.bin").exists()
