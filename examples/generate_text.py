@@ -12,10 +12,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxc
 import torch
 import transformers
-
-import onnxc
 
 
 class Step(torch.nn.Module):
@@ -68,7 +67,9 @@ def generate(model: onnxc.Model, prompt: list[int], count: int) -> list[int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("prompt")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -82,11 +83,17 @@ def main() -> None:
         arguments.folder.mkdir(parents=True, exist_ok=True)
         export(peer.requires_grad_(False), path)
 
-    model = onnxc.compile(path, target=arguments.target, alias={"present.*": "past.*"}, dims={"fresh": "?:1"})
+    model = onnxc.compile(
+        path, target=arguments.target, alias={"present.*": "past.*"}, dims={"fresh": "?:1"}
+    )
     prompt = tokenizer(arguments.prompt).input_ids
     ours = generate(model, prompt, arguments.tokens)
-    theirs = peer.generate(torch.tensor([prompt]), max_new_tokens=arguments.tokens, do_sample=False)[0].tolist()
-    print(f"onnxc:   {tokenizer.decode(ours[: len(theirs)])!r}\nPyTorch: {tokenizer.decode(theirs)!r}")
+    theirs = peer.generate(
+        torch.tensor([prompt]), max_new_tokens=arguments.tokens, do_sample=False
+    )[0].tolist()
+    print(
+        f"onnxc:   {tokenizer.decode(ours[: len(theirs)])!r}\nPyTorch: {tokenizer.decode(theirs)!r}"
+    )
     sys.exit(ours[: len(theirs)] != theirs)
 
 

@@ -12,9 +12,8 @@ import wave
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-
 import onnxc
+from huggingface_hub import hf_hub_download
 
 VOICES = "rhasspy/piper-voices"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -23,7 +22,9 @@ START, GAP, END = "^_$"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("output", type=Path)
     parser.add_argument("--phonemes", default=HELLO)
     parser.add_argument("--target", help="default: this machine's GPU")

@@ -10,7 +10,7 @@ using Kind = LoopInfo::Kind;
 
 /// Of one value in one thread. Far more than fit in registers; it keeps the code's size in bounds.
 static constexpr int64_t kMaxTileElements = 2048;
-static constexpr int64_t kMaxVectorWidth = 16;
+static constexpr int64_t kMaxVectorWidth = 32;
 static constexpr int64_t kMaxFactor = int64_t{1} << 30;
 
 std::string_view nameOf(LaunchUnit unit) {
@@ -248,7 +248,8 @@ Schedule &Schedule::vectorize(Loop loop) {
     return *this;
   int64_t width = extent(loop).constant().value_or(0);
   if (width > kMaxVectorWidth || !llvm::isPowerOf2_64(width))
-    fail("a vector has 1, 2, 4, 8 or 16 lanes, and {} has {}", (*this)[loop].name, extent(loop));
+    fail("a vector has 1, 2, 4, 8, 16 or 32 lanes, and {} has {}", (*this)[loop].name,
+         extent(loop));
   else if (!keepsTogether(loop, width))
     fail("{} is not the innermost part of an exact split", (*this)[loop].name);
   else if (keepInRegisters(loop, Kind::Vector))
@@ -349,6 +350,7 @@ Schedule &Schedule::place(const Placement &placement) {
   case Placement::Kind::Registers:
     for (Loop leaf : nest)
       if (const LoopInfo &info = (*this)[leaf]; !info.isParallel && info.kind == Kind::Serial &&
+                                                !info.extent.is(1) &&
                                                 info.axes.intersects(axes().of(placement.value)))
         fail("{} changes in the serial loop {}, so registers cannot hold it", name, info.name);
     line += " registers";

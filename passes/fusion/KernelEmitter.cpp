@@ -250,7 +250,8 @@ private:
     Value value = cast(inputs.front(), scalarTypeOf(element));
     Type to = op.getType().getElementType();
     std::optional<ScalarFn> rounding = roundingTo(to);
-    bool rounds = op.getFn() == ScalarFn::Cast && to != typeOf(op.getOperand(0)).getElementType();
+    Type from = typeOf(op.getOperand(0)).getElementType();
+    bool rounds = op.getFn() == ScalarFn::Cast && to != from && graph::byteWidth(from) > 1;
     return rounds && rounding ? apply(*rounding, value) : value;
   }
 

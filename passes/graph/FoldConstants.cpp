@@ -2,9 +2,9 @@
 // folding a transpose or a scale into a weight costs nothing until model.bin is written.
 //
 // What would take more room than its sources is left to run: a broadcast stays a broadcast of the
-// smallest constant, and a dequantized weight or a large mask stays an op. So do bare positions,
-// which a kernel has for free, a scalar that a convert would round, and whatever takes too long to
-// evaluate.
+// smallest constant, and a dequantized weight or a large mask stays an op. So do positions and
+// their multiples, which a kernel has for free, a scalar that a convert would round, and whatever
+// takes too long to evaluate.
 #include "ir/graph/KnownValues.h"
 #include "passes/Passes.h"
 #include "passes/graph/Rewriter.h"
@@ -27,7 +27,13 @@ double bytesOf(const Constant &constant) {
 }
 
 bool isPositions(Operation *op) {
-  while (isa_and_present<BroadcastOp, ReshapeOp>(op))
+  auto isMultiple = [](Operation *op) {
+    auto scaled = dyn_cast_if_present<ElementwiseOp>(op);
+    return scaled && isa<IntegerType>(scaled.getType().getElementType()) &&
+           (scaled.getFn() == ScalarFn::Cast ||
+            (scaled.getFn() == ScalarFn::Mul && splatOf(op->getOperand(1))));
+  };
+  while (isa_and_present<BroadcastOp, ReshapeOp>(op) || isMultiple(op))
     op = op->getOperand(0).getDefiningOp();
   return isa_and_present<IotaOp>(op);
 }

@@ -103,4 +103,22 @@ Biased withConstantBias(Operation *contraction, const Rewriter &rewriter) {
   return {contraction, add, bias};
 }
 
+llvm::SetVector<Operation *> unpackingOps(Value value) {
+  constexpr size_t kMaxOps = 64;
+  llvm::SetVector<Operation *> ops;
+  bool readsBytes = false;
+  for (SmallVector<Value> pending = {value}; !pending.empty();) {
+    Operation *op = pending.pop_back_val().getDefiningOp();
+    if (auto constant = dyn_cast_if_present<ConstantOp>(op))
+      readsBytes |=
+          constant.getType().getElementType().isInteger(8) && !constant.getValue().isSplat();
+    else if (ops.size() > kMaxOps || !isa_and_present<ElementwiseOp, BroadcastOp, ReshapeOp,
+                                                      TransposeOp, SliceOp, GatherOp, IotaOp>(op))
+      return {};
+    else if (ops.insert(op))
+      llvm::append_range(pending, op->getOperands());
+  }
+  return readsBytes ? ops : llvm::SetVector<Operation *>();
+}
+
 } // namespace onnxc

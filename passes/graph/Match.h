@@ -65,4 +65,7 @@ int64_t channelAxis(mlir::Operation *contraction);
 /// Takes the contraction's sole user with it, if that adds a constant bias.
 Biased withConstantBias(mlir::Operation *contraction, const Rewriter &rewriter);
 
+/// The ops that widen a quantized weight to `value`, from constants alone. Empty if it is none.
+llvm::SetVector<mlir::Operation *> unpackingOps(mlir::Value value);
+
 } // namespace onnxc

@@ -62,6 +62,7 @@ private:
       return;
     setOrder(value, order);
     value.getDefiningOp()->setAttr(kStoredAttr, builder.getUnitAttr());
+    value.getDefiningOp()->removeAttr(kPrologueAttr);
     settled.insert(value);
   }
 
@@ -155,6 +156,8 @@ private:
   }
 
   void satisfy(OpOperand &operand, const Need &need) {
+    if (isa<MatmulOp>(operand.getOwner()) && markUnpacking(operand.get()))
+      return;
     ViewChain chain(operand.get());
     if (need.kind == Need::Kind::IfConstant && !constantOf(chain.base))
       return;
@@ -164,6 +167,15 @@ private:
       storeCopy(operand, need);
     else
       store(chain.base, orderOf(chain.base));
+  }
+
+  bool markUnpacking(Value weight) {
+    llvm::SetVector<Operation *> ops = unpackingOps(weight);
+    if (llvm::any_of(ops, [](Operation *op) { return op->hasAttr(kStoredAttr); }))
+      return false;
+    for (Operation *op : ops)
+      op->setAttr(kPrologueAttr, builder.getUnitAttr());
+    return !ops.empty();
   }
 
   /// A scale for each channel, as in squeeze-and-excite, would otherwise be a pass of its own over

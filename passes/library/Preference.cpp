@@ -14,6 +14,8 @@ namespace {
 /// Up to here, a generated kernel wins by starting early and loading its weights meanwhile.
 constexpr int64_t kSmallConvolutionProducts = 1'500'000'000, kSmallMatmulResults = 160'000;
 constexpr int64_t kFewChannels = 64, kFewTerms = 128, kFewKeys = 512;
+/// With more rows, quantized weights are better widened once than in every tile.
+constexpr int64_t kRowsWorthWidening = 128;
 /// With no more terms than this, a pass of its own for the activation costs as much as the product.
 constexpr int64_t kTermsWorthFusing = 512;
 
@@ -56,6 +58,9 @@ struct Chooser {
   Preference choose(MatmulOp op) const {
     if (isAtMost(typeOf(op).getDim(-2), kMaxGemvRows) || typeOf(op).getDim(-1).is(1))
       return {"a matrix-vector product only waits for memory, and fuses with its neighbours"};
+    if (!unpackingOps(op.getRhs()).empty() &&
+        !facts.canProve(typeOf(op).getDim(-2) > kRowsWorthWidening))
+      return {"a generated kernel unpacks the weights as it reads them"};
     if (!hasFastKernels())
       return {};
     if (isActivated(result) && isAtMost(typeOf(op.getLhs()).getDim(-1), kTermsWorthFusing))

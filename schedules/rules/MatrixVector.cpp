@@ -42,6 +42,23 @@ std::optional<MatrixVector> MatrixVector::match(Schedule &s) {
   return MatrixVector{*matrix, s.axes().parallel() - rows};
 }
 
+/// The inner axes that walk the codes within one of the matrix's bytes.
+static AxisSet codeAxes(const Schedule &s, const Stream &matrix) {
+  AxisSet last = AxisSet::of(matrix.group.members().back());
+  return matrix.load.elementBytes() == 1 ? last - matrix.load.axes : AxisSet();
+}
+
+/// A matrix of bytes is still loaded in whole vectors, however many terms those are.
+static Loop packTerms(Schedule &s, const Stream &matrix) {
+  AxisSet codes = codeAxes(s, matrix), bytes = matrix.group - codes;
+  int64_t perByte = s.axes().extent(codes).constant().value_or(0);
+  if (matrix.load.elementBytes() > 1 || bytes.empty() || perByte < 1 || perByte > 4)
+    return packGroup(s, matrix.group);
+  int64_t width = packWidth(s, s.axes().extent(bytes.members().back()),
+                            std::min<int64_t>(Target::kMaxAccessBytes, 32 / perByte));
+  return splitOffVector(s, s.fuse(Schedule::loopsOf(matrix.group), "inner"), width * perByte);
+}
+
 /// All of a thread's part of the matrix is in registers, so weights are loaded before the wait.
 static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) {
   constexpr int64_t kMaxLoads = 16, kMaxWarpSteps = 4, kMostThreads = 512, kMaxResults = 16;
@@ -50,11 +67,13 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
     return !access.isStore() && access.axes == matrix.load.axes;
   });
   Loop rows = s.fuse(Schedule::loopsOf(matrix.load.axes & s.axes().parallel()), "row");
-  Loop packs = packGroup(s, matrix.group);
+  Loop packs = packTerms(s, matrix);
 
   // A warp needs no barrier. Longer rows take more threads, since each holds its part of the
   // vector.
-  int64_t length = s.typical(packs), maxSteps = std::max<int64_t>(kMaxWarpSteps / batch, 1);
+  int64_t length = s.typical(packs),
+          maxSteps = std::max<int64_t>(
+              kMaxWarpSteps / batch / (matrix.load.elementBytes() == 1 ? 4 : 1), 1);
   int64_t threads =
       length <= Target::kWarpSize * maxSteps
           ? powerOfTwoWithin(length, 1, Target::kWarpSize)
@@ -70,6 +89,9 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
   int64_t loadsPerRow = std::min(ceilDiv(length, threads), maxSteps) * std::ssize(matrices);
   int64_t spare = s.typical(rows) * threads /
                   (s.target().multiprocessors * kWarpsPerMultiprocessor * Target::kWarpSize);
+  // Widening the vector is then as much work as a row.
+  if (matrix.load.elementBytes() == 1)
+    spare = std::min<int64_t>(2 * spare, 4);
   int64_t most = std::min({spare, kMaxLoads / loadsPerRow, kMaxResults / batch});
   int64_t perThread = std::bit_floor<uint64_t>(std::max<int64_t>(most, 1));
   rows = splitOffUnrolled(s, rows, s.choose(perThread, {1, 2, 4}), "own");

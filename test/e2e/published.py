@@ -45,17 +45,21 @@ def piper(folder):
 
 def kokoro(folder):
     download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx", folder)
-    return [[ids(150, 1, n), floats(1, 256) * 0.1, np.float32([2])] for n in (5, 12)]
+    return [[ids(150, 1, n), np.zeros((1, 256), np.float32), np.float32([2])] for n in (8, 12)]
 
 
-def kokoro_with_fixed_phase(folder):
-    """It feeds on the phase of bins that hold only rounding noise, so that ONNX Runtime's own
-    result changes by 40% with its optimizer. Here that phase is zero."""
+def kokoro_without_noise(folder):
+    """Its generator takes the phase of bins that hold only rounding noise, so ONNX Runtime's own
+    waveform changes wholly with its optimizer. Here the spectrum is an output, and the generator
+    gets zeros in its place."""
     data_sets = kokoro(folder)
     model = onnx.load(folder / "model.onnx")
-    stem = "/decoder/decoder/generator"
-    (phase,) = [node for node in model.graph.node if node.name == f"{stem}/Where_1"]
-    phase.CopyFrom(onnx.helper.make_node("Sub", [f"{stem}/Sqrt_output_0"] * 2, phase.output))
+    spectrum = "/decoder/decoder/generator/STFT_output_0"
+    for node in model.graph.node:
+        if node.name.endswith(("generator/Where_1", "generator/Sqrt")):
+            real = next(n.input[1] for n in model.graph.node if n.name.endswith("generator/Div"))
+            node.CopyFrom(onnx.helper.make_node("Sub", [real, real], node.output))
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info(spectrum))
     (folder / "model.onnx").unlink()
     onnx.save(model, folder / "model.onnx")
     return data_sets
@@ -81,7 +85,15 @@ def export(module, data_sets, axes, dynamo, folder):
         if dynamo
         else {"dynamic_axes": dict(zip(names, axes, strict=True))}
     )
-    torch.onnx.export(module.eval(), inputs, folder / "model.onnx", input_names=names, dynamo=dynamo, verbose=False, **dynamic)
+    torch.onnx.export(
+        module.eval(),
+        inputs,
+        folder / "model.onnx",
+        input_names=names,
+        dynamo=dynamo,
+        verbose=False,
+        **dynamic,
+    )
     return data_sets
 
 
@@ -93,7 +105,7 @@ def whisper_encoder(dynamo, folder):
 
 def whisper_decoder(dynamo, folder):
     model = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").decoder
-    module = Call(model, lambda m, x, heard: m(x, encoder_hidden_states=heard, use_cache=False)[0])
+    module = Call(model, lambda m, x, heard: m(x, torch.ones_like(x), heard, use_cache=False)[0])
     data_sets = [[ids(50000, n, length), floats(n, 1500, 384)] for n, length in [(2, 7), (1, 3)]]
     return export(module, data_sets, [{0: "batch", 1: "length"}, {0: "batch"}], dynamo, folder)
 
@@ -113,7 +125,9 @@ def gpt2(dynamo, folder):
         [ids(50000, 1, fresh), *(floats(1, 12, past, 64) for _ in range(24))]
         for fresh, past in [(3, 5), (1, 20)]
     ]
-    return export(Call(model, gpt2_step), data_sets, [{1: "fresh"}, *[{2: "past"}] * 24], dynamo, folder)
+    return export(
+        Call(model, gpt2_step), data_sets, [{1: "fresh"}, *[{2: "past"}] * 24], dynamo, folder
+    )
 
 
 def vit(dynamo, folder):
@@ -127,7 +141,7 @@ MODELS = {
     "minilm-quantized": functools.partial(minilm, "model_quantized"),
     "piper": piper,
     "kokoro": kokoro,
-    "kokoro-fixed-phase": kokoro_with_fixed_phase,
+    "kokoro-without-noise": kokoro_without_noise,
     **{
         f"{make.__name__}-{exporter}": functools.partial(make, exporter == "dynamo")
         for make in (whisper_encoder, whisper_decoder, gpt2, vit)

@@ -135,6 +135,9 @@ ONNXC_DEVICE To cast(From x) {
     return toBF16(x);
   else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kIsSame<To, bool>)
     return floatToInteger<To>(x);
+  // A GPU converts at an eighth of the rate at which it adds, and weights are many.
+  else if constexpr (kIsSame<To, f32> && kIsSame<From, u8>)
+    return bitCast<f32>(0x4b000000u | x) - 0x1p23f;
   else
     return To(x);
 }
