@@ -32,7 +32,10 @@ const OpLowering *findLowering(llvm::StringRef op) {
 
 std::string onnxc::describeOperators() {
   using namespace importer;
-  std::string text = "# Operators\n\n`onnxc operators` writes this page from the import table. A version is the opset in which\nthe operator last changed. [limits.md](limits.md) has what holds for all of them.\n\n| operator | versions | limits |\n| --- | --- | --- |\n";
+  std::string text =
+      "# Operators\n\n`onnxc operators` writes this page from the import table. A version is the "
+      "opset in which\nthe operator last changed. [limits.md](limits.md) has what holds for all of "
+      "them.\n\n| operator | versions | limits |\n| --- | --- | --- |\n";
   for (auto [name, row] : table())
     text += fmt::format("| {} | {} | {} |\n", name.str(),
                         fmt::join(llvm::ArrayRef(row->versions), ", "), row->limits.str());

@@ -183,13 +183,16 @@ private:
   }
 
   void enqueue(const Request &request, CUstream on) {
-    // An idle GPU would wait while a graph is patched for new sizes, but starts on a first launch.
-    bool isAwaited = latest && latest->binding != request.binding &&
-                     driver().cuEventQuery(finished.get()) == CUDA_SUCCESS;
+    bool hasNewSizes = latest && latest->binding != request.binding;
     // Building a graph costs several runs, so once choices vary, only those seen again get one.
     bool mayNeverRecur = bind(request.binding) && graphsBuilt > 0;
+    // An idle GPU would wait while a whole graph is patched, but starts at the first launch.
+    bool isAwaited = hasNewSizes && *replay &&
+                     driver().cuEventQuery(finished.get()) == CUDA_SUCCESS &&
+                     (*replay)->differsMostlyFrom(launcherFor(request.pointers));
     if (!options.useGraphs || mayNeverRecur || isAwaited) {
-      launches = launcherFor(request.pointers).enqueueAll(on, options.dependentLaunch);
+      launches = launcherFor(request.pointers)
+                     .enqueueAll(on, options.dependentLaunch, /*marksNodes=*/!options.useGraphs);
       return;
     }
     const Graph &graph = graphFor(request.pointers);

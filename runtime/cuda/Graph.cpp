@@ -83,6 +83,13 @@ Graph::Update Graph::update(const Launcher &launcher, CUstream stream) {
   return result;
 }
 
+bool Graph::differsMostlyFrom(const Launcher &launcher) const {
+  size_t changed = 0;
+  for (size_t step = 0; step < nodes.size() && 2 * changed <= nodes.size(); ++step)
+    changed += launcher.argumentsOf(step) != arguments[step];
+  return 2 * changed > nodes.size();
+}
+
 void Graph::launch(CUstream stream) const {
   check(driver().cuGraphLaunch(executable.get(), stream), "launch a CUDA graph");
 }

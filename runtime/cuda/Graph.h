@@ -16,6 +16,9 @@ public:
   /// After Impossible, the graph must not be launched.
   Update update(const Launcher &launcher, CUstream stream);
 
+  /// Whether that would change more than half of the steps.
+  bool differsMostlyFrom(const Launcher &launcher) const;
+
   void launch(CUstream stream) const;
   size_t launches() const { return numNodes; }
 

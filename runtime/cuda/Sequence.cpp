@@ -125,12 +125,14 @@ void Launcher::enqueue(size_t step, CUstream stream, bool overlap) const try {
   fail(failure.status, "{}: {}", describe(*program.steps[step]), failure.what());
 }
 
-uint64_t Launcher::enqueueAll(CUstream stream, bool overlap) const {
+uint64_t Launcher::enqueueAll(CUstream stream, bool overlap, bool marksNodes) const {
   uint64_t count = 0;
   for (size_t step = 0; step < sequence.choices.size(); ++step) {
     if (sequence.choices[step].isEmpty())
       continue;
-    NvtxRange range(fmt::to_string(fmt::join(program.steps[step]->nodes, ", ")));
+    std::optional<NvtxRange> range;
+    if (marksNodes)
+      range.emplace(fmt::to_string(fmt::join(program.steps[step]->nodes, ", ")));
     enqueue(step, stream, overlap && count > 0);
     ++count;
   }

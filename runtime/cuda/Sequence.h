@@ -66,7 +66,7 @@ public:
   /// With `overlap`, a kernel that waits for its predecessor may start before that has finished.
   void enqueue(size_t step, CUstream stream, bool overlap) const;
   /// Enqueues every step in order, inside NVTX ranges. Returns how many were not empty.
-  uint64_t enqueueAll(CUstream stream, bool overlap) const;
+  uint64_t enqueueAll(CUstream stream, bool overlap, bool marksNodes = true) const;
 
   const format::ProgramT &program;
   const Sequence &sequence;

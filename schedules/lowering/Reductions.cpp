@@ -1,6 +1,7 @@
 #include "schedules/lowering/Reductions.h"
 
 #include "schedules/lowering/Exchange.h"
+#include "schedules/lowering/Nibbles.h"
 
 using namespace mlir;
 
@@ -70,6 +71,9 @@ void accumulate(Scope &scope, Operation *op, AxisSet looped, Tile &totals) {
   Value identity = scalars.identity(combiner, op->getResult(0).getType());
   auto factors = llvm::map_to_vector(
       op->getOperands(), [&](Value operand) { return padded(scope, operand, looped, identity); });
+  if (auto dot = dyn_cast<kernel::DotOp>(op);
+      dot && scope.validity(looped).isTrue() && accumulateNibbles(scope, dot, factors[0], totals))
+    return;
   accumulate(scalars, combiner, totals, scope.dimsAlong(looped), [&](const Point &point) {
     Value first = factors[0].at(point);
     return factors.size() == 1 ? first

@@ -4,8 +4,12 @@ Those of plain tensors go through the command line, and the others through the A
 conformance.tsv lists each that does not pass, and why.
 """
 
+import collections
 import fnmatch
+import functools
+import json
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +17,7 @@ import onnx
 import onnxc as api
 import pytest
 from onnx import numpy_helper
-from support import compile_model, onnxc
+from support import ONNXC, compile_model
 
 DATA = Path(os.environ.get("ONNX_TEST_DATA", Path(onnx.__file__).parent / "backend/test/data"))
 SUITES = ["node", "pytorch-converted", "pytorch-operator"]
@@ -23,11 +27,17 @@ LISTED = [
 ]
 
 
-def cases():
-    for folder in (path for suite in SUITES for path in sorted((DATA / suite).iterdir())):
-        name = f"{folder.parent.name}/{folder.name}"
-        reasons = [reason for pattern, reason in LISTED if fnmatch.fnmatch(name, pattern)]
-        yield pytest.param(folder, id=name, marks=[pytest.mark.xfail(reason=r) for r in reasons])
+FOLDERS = [path for suite in SUITES for path in sorted((DATA / suite).iterdir())]
+# Starting a GPU takes longer than a test, so one process checks many.
+BATCHES = [FOLDERS[start : start + 30] for start in range(0, len(FOLDERS), 30)]
+
+
+def name_of(folder):
+    return f"{folder.parent.name}/{folder.name}"
+
+
+def is_listed(folder):
+    return any(fnmatch.fnmatch(name_of(folder), pattern) for pattern, _ in LISTED)
 
 
 def read_value(path, declared):
@@ -50,7 +60,7 @@ def assert_alike(got, expected):
 
 
 def check_through_api(folder, graph, target):
-    model = api.compile(folder / "model.onnx", target="host" if target else None)
+    model = api.compile(folder / "model.onnx", target=target)
     inputs, outputs = (
         [read_value(folder / f"test_data_set_0/{role}_{i}.pb", v) for i, v in enumerate(values)]
         for role, values in [("input", graph.input), ("output", graph.output)]
@@ -59,16 +69,41 @@ def check_through_api(folder, graph, target):
     assert_alike([results] if len(outputs) == 1 else results, outputs)
 
 
-@pytest.mark.parametrize("folder", list(cases()))
-def test_onnx(folder, target, tmp_path):
-    graph = onnx.load(folder / "model.onnx").graph
-    if not all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]):
-        return check_through_api(folder, graph, target)
+def compile_case(folder, graph, target, binary):
     bindings = [
         f"--bind={value.name}={folder}/test_data_set_0/input_{index}.pb"
         for index, value in enumerate(graph.input)
         if value.name in ("axes", "axis")
     ]
-    binary = compile_model(folder / "model.onnx", tmp_path / "m.bin", *target, *bindings)
-    is_fourier = any(node.op_type in ("DFT", "STFT") for node in graph.node)
-    onnxc("verify", binary, folder, "--rtol", 1e-3, "--atol", 1e-3 if is_fourier else 1e-7)
+    return compile_model(folder / "model.onnx", binary, "--target", target, *bindings)
+
+
+@functools.cache
+def local_target():
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    return "sm_" + subprocess.check_output(query, text=True).split()[0].replace(".", "")
+
+
+@pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch[0].name)
+def test_onnx(batch, target, tmp_path):
+    name = target[1] if target else local_target()
+    failures, by_tolerance = {}, collections.defaultdict(list)
+    for folder in batch:
+        graph = onnx.load(folder / "model.onnx").graph
+        is_fourier = any(node.op_type in ("DFT", "STFT") for node in graph.node)
+        try:
+            if all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]):
+                binary = compile_case(folder, graph, name, tmp_path / f"{folder.name}.bin")
+                by_tolerance[1e-3 if is_fourier else 1e-7] += [binary, folder]
+            else:
+                check_through_api(folder, graph, name)
+        except (AssertionError, api.Error) as error:
+            failures[folder] = str(error)
+    for tolerance, pairs in by_tolerance.items():
+        command = [ONNXC, "verify", *pairs, "--json", "--rtol=1e-3", f"--atol={tolerance}"]
+        for output in json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)["outputs"]:
+            if not output["passed"]:
+                folder = next(f for f in batch if Path(output["data_set"]).is_relative_to(f))
+                failures[folder] = output["problem"]
+    assert {name_of(f): why for f, why in failures.items() if not is_listed(f)} == {}
+    assert [name_of(f) for f in batch if is_listed(f) and f not in failures] == []

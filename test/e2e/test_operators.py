@@ -1,8 +1,10 @@
 """Operators at sizes and in forms that ONNX's own tests leave out, against ONNX Runtime."""
 
+import json
+
 import numpy as np
 import pytest
-from support import check_folder, folder_with_reference, normal, parse
+from support import F16, check_folder, folder_with_reference, normal, onnxc, parse
 
 
 def ints(high, *shape, dtype=np.int64, low=0):
@@ -166,3 +168,18 @@ CASES = [
 def test_operator(text, inputs, opset, weights, target, tmp_path):
     folder_with_reference(tmp_path, parse(text, opset, **weights), *inputs)
     check_folder(tmp_path, tmp_path, *target)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 40])
+@pytest.mark.parametrize("zeros", ["", ", zeros"], ids=["symmetric", "zero points"])
+def test_4_bit_weights_are_unpacked_inside_the_product(rows, zeros, target, tmp_path):
+    text = f"""g (float[{rows}, 2048] x) => (y) {{
+      y = com.microsoft.MatMulNBits <K = 2048, N = 600, bits = 4, block_size = 32>
+          (x, codes, scales{zeros}) }}"""
+    codes, points = ints(256, 600, 64, 16, dtype=np.uint8), ints(256, 600, 32, dtype=np.uint8)
+    model = parse(text, codes=codes, scales=normal(600, 64, scale=0.01), zeros=points)
+    folder_with_reference(tmp_path, model, [normal(rows, 2048)])
+    check_folder(tmp_path, tmp_path, *target, *F16, "--io", "f16", tolerance=2e-3)
+    summary = json.loads(onnxc("inspect", tmp_path / "model.bin", "--json").stdout)
+    assert len(summary["calls"]) == 1
+    assert summary["weight_bytes"] < 1.3 * codes.nbytes

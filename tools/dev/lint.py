@@ -56,6 +56,7 @@ def tidy(files: list[str], prefix: Path, cache: Path) -> bool:
         toolchain = Path(command[0]).parents[1]
         flags = [*command[1 : command.index("-o")], "-w", f"--gcc-toolchain={toolchain}"]
         flags += [f"--sysroot={path}" for path in toolchain.glob("*/sysroot")]
+        flags += ["-idirafter", f"{toolchain}/include"]
         clean = stamp.exists() or passes(
             [f"{prefix}/bin/clang-tidy", "--quiet", entry["file"], "--"], flags
         )

@@ -37,6 +37,8 @@ struct RunCommand {
 struct VerifyCommand {
   ModelChoice model;
   std::filesystem::path folder;
+  /// Further models, each followed by its folder.
+  std::vector<std::string> others;
   std::optional<double> tolerance, rtol, atol;
   bool json = false;
 

@@ -154,14 +154,18 @@ std::vector<Tensor> readNumbered(const fs::path &dataSet, std::string_view role)
 }
 
 std::vector<Tensor> inventInputs(InputInfos infos) {
+  constexpr size_t kPeriod = 100'003;
   std::minstd_rand random;
   std::uniform_real_distribution<float> uniform(-1, 1);
   std::vector<Tensor> tensors;
   for (const onnxc_tensor_info &info : infos) {
     Shape shape(info.typical_shape, info.typical_shape + info.ndim);
     Tensor &tensor = tensors.emplace_back(Tensor::zeros(ElementType::of(info.dtype), shape));
-    for (size_t i = 0, size = tensor.size(); i < size; ++i)
-      tensor.set(i, tensor.type->isFloat() ? uniform(random) : 1);
+    for (size_t i = 0; i < std::min(tensor.size(), kPeriod); ++i)
+      tensor.set(i, tensor.type->isFloat() && tensor.type->bytes() > 1 ? uniform(random) : 1);
+    for (size_t done = kPeriod * tensor.type->bytes(); done < tensor.bytes.size(); done *= 2)
+      std::copy_n(tensor.bytes.data(), std::min(done, tensor.bytes.size() - done),
+                  &tensor.bytes[done]);
   }
   return tensors;
 }

@@ -136,6 +136,9 @@ void define(CLI::App &app, VerifyCommand &command) {
   app.add_option("folder", command.folder, "Holds test_data_set_*, or is one")
       ->type_name("DIR")
       ->required();
+  app.add_option("others", command.others,
+                 "More to check, which share the time that starting the GPU takes")
+      ->type_name("MODEL.bin DIR");
   auto addLimit = [&](const char *flag, std::optional<double> &value, const char *help) {
     return app.add_option(flag, value, help)->check(CLI::NonNegativeNumber);
   };
@@ -218,6 +221,8 @@ private:
     app.parse(arguments);
     if (app.got_subcommand("compile") && compile.output.empty() && !compile.stage)
       throw CLI::RequiredError("-o MODEL.bin, or else --emit,");
+    if (verify.others.size() % 2 != 0)
+      throw CLI::RequiredError("a folder for " + verify.others.back());
   }
 
   void refuseMisspelledCommand(const std::string &word) const {

@@ -32,12 +32,12 @@ std::vector<fs::path> findDataSets(const fs::path &folder) {
   return dataSets.empty() ? std::vector{folder} : dataSets;
 }
 
-Tolerance chooseTolerance(const VerifyCommand &command) {
+Tolerance chooseTolerance(const VerifyCommand &command, const fs::path &model) {
   if (command.rtol || command.atol)
     return {.elementwise = {{command.rtol.value_or(1e-3), command.atol.value_or(1e-7)}}};
   if (command.tolerance)
     return {*command.tolerance};
-  std::string precision = precisionOf(command.model.path);
+  std::string precision = precisionOf(model);
   if (precision == "bf16")
     return {5e-2};
   return {precision == "f32" ? 1e-4 : 1e-2};
@@ -91,12 +91,23 @@ std::string describe(const Outcome &outcome) {
 } // namespace
 
 ExitStatus VerifyCommand::execute() const {
-  std::vector<fs::path> dataSets = findDataSets(folder);
-  Session session(model);
-  Tolerance limits = chooseTolerance(*this);
+  std::vector<std::string> pairs = {model.path, folder};
+  llvm::append_range(pairs, others);
   std::vector<Outcome> outcomes;
-  for (const fs::path &dataSet : dataSets)
-    checkDataSet(session, dataSet, limits, outcomes);
+  std::string target = "no device";
+  for (size_t first = 0; first < pairs.size(); first += 2) {
+    try {
+      std::vector<fs::path> dataSets = findDataSets(pairs[first + 1]);
+      Session session({pairs[first], model.device, model.seed});
+      target = session.info().target;
+      for (const fs::path &dataSet : dataSets)
+        checkDataSet(session, dataSet, chooseTolerance(*this, pairs[first]), outcomes);
+    } catch (const Error &error) {
+      if (others.empty())
+        throw;
+      outcomes.push_back({pairs[first + 1], 0, "", {.problem = error.what()}});
+    }
+  }
 
   size_t passed = llvm::count_if(outcomes, std::mem_fn(&Outcome::passed));
   if (json)
@@ -110,8 +121,7 @@ ExitStatus VerifyCommand::execute() const {
       printLine("{}", describe(outcome));
   }
   if (!json)
-    printLine("{} of {} right on {}", passed, countOf(outcomes.size(), "output"),
-              session.info().target);
+    printLine("{} of {} right on {}", passed, countOf(outcomes.size(), "output"), target);
   return passed == outcomes.size() ? Success : Failure;
 }
 

@@ -101,7 +101,8 @@ static onnx::NodeProto toProto(const NodeDef &node) {
 FunctionDef Schema::expand(const NodeDef &node, std::span<const InputDef> inputs) const {
   for (const auto &[name, value] : node.attributes)
     // A graph would not reach the code that builds the body.
-    if (!schema->attributes().contains(name) || std::holds_alternative<std::shared_ptr<const GraphDef>>(value))
+    if (!schema->attributes().contains(name) ||
+        std::holds_alternative<std::shared_ptr<const GraphDef>>(value))
       fail("its attribute {:?} is not supported", name);
 
   // A body may exist only for opsets after the operator's own.

@@ -15,10 +15,12 @@ Tensor transform(Tensor x, const Expr &length, const Expr &bins, bool isInverse)
   int64_t axis = x.rank() - 2;
   if (!x.dim(-1).is(1) && !x.dim(-1).is(2))
     fail("the last axis of its input must have the size 1 or 2, but has {}", x.dim(-1));
-  // Models divide the parts of a bin to get its phase, and a short sum in f32 often cancels to 0 / 0.
+  // Models divide the parts of a bin to get its phase, and a short sum in f32 often cancels to 0 /
+  // 0.
   constexpr int64_t kShortFrame = 64;
   mlir::Type element = x.elementType();
-  x = b.slice(b.facts().canProve(length <= kShortFrame) ? asFloat64(x) : x, axis, 0, min(x.dim(axis), length));
+  x = b.slice(b.facts().canProve(length <= kShortFrame) ? asFloat64(x) : x, axis, 0,
+              min(x.dim(axis), length));
   // The axes are [sample, its part, bin, its part]. Whole turns go first, to keep the angle exact.
   Tensor turns =
       asFloat64(b.binary(ScalarFn::Mod, b.positions(x.dim(axis), 0, 4) * b.positions(bins, 2, 4),
@@ -31,7 +33,9 @@ Tensor transform(Tensor x, const Expr &length, const Expr &bins, bool isInverse)
   Expr terms = x.dim(-2) * x.dim(-1);
   matrix =
       b.reshape(b.cast(isInverse ? matrix / length : matrix, x.elementType()), {terms, bins * 2});
-  return b.cast(b.regroup(multiplyMatrices(b.regroup(x, axis, axis + 2, terms), matrix), axis, axis + 1, {bins, 2}), element);
+  return b.cast(b.regroup(multiplyMatrices(b.regroup(x, axis, axis + 2, terms), matrix), axis,
+                          axis + 1, {bins, 2}),
+                element);
 }
 
 Tensor lowerDft(Node &node, Builder &b) {

@@ -112,14 +112,20 @@ static Tensor padByData(Node &node, PadMode mode, llvm::ArrayRef<int64_t> axes, 
   Tensor x = node.input(0);
   Builder &b = x.builder();
   int64_t count = std::ssize(axes);
-  Tensor pads = b.reshape(node.input(1), {2, count}), low = pick(pads, 0, 0), high = pick(pads, 0, 1);
-  Tensor sizes = b.sizes(llvm::map_to_vector(axes, [&](int64_t axis) { return x.dim(axis); }), count, pads.elementType());
+  Tensor pads = b.reshape(node.input(1), {2, count}), low = pick(pads, 0, 0),
+         high = pick(pads, 0, 1);
+  Tensor sizes = b.sizes(llvm::map_to_vector(axes, [&](int64_t axis) { return x.dim(axis); }),
+                         count, pads.elementType());
   Tensor fronts = b.max(-low, 0), kepts = sizes - fronts + b.min(high, 0);
   Shape lengths = node.flow.sizesOf(b.max(low + sizes + high, -1), Sign::NotNegative);
   for (auto [entry, axis, length] : llvm::enumerate(axes, lengths)) {
-    Tensor front = pick(fronts, 0, entry), kept = pick(kepts, 0, entry), at = b.iota(length) - pick(low, 0, entry) - front;
-    Tensor period = b.max(kept * 2 - 2, 1), folded = b.binary(ScalarFn::Mod, at, mode == PadMode::Wrap ? kept : period);
-    Tensor inside = mode == PadMode::Wrap ? folded : mode == PadMode::Reflect ? b.min(folded, period - folded) : b.clamp(at, 0, kept - 1);
+    Tensor front = pick(fronts, 0, entry), kept = pick(kepts, 0, entry),
+           at = b.iota(length) - pick(low, 0, entry) - front;
+    Tensor period = b.max(kept * 2 - 2, 1),
+           folded = b.binary(ScalarFn::Mod, at, mode == PadMode::Wrap ? kept : period);
+    Tensor inside = mode == PadMode::Wrap      ? folded
+                    : mode == PadMode::Reflect ? b.min(folded, period - folded)
+                                               : b.clamp(at, 0, kept - 1);
     x = b.take(x, front + inside, axis);
     if (mode == PadMode::Constant)
       x = b.select(b.unsqueeze((at >= 0) & (at < kept), axisRange(1, x.rank() - axis)), x, fill);

@@ -22,7 +22,9 @@ TEST_CASE("every type and rank comes back from both formats") {
       CHECK(proto.describe() == tensor.describe());
       CHECK(valuesOf(proto) == valuesOf(tensor));
       Tensor array = parseNpy(formatNpy(tensor));
-      CHECK(array.type->name == (!type.npy.empty() ? type.name : type.isFloat() ? "float32" : "int8"));
+      CHECK(array.type->name == (!type.npy.empty() ? type.name
+                                 : type.isFloat()  ? "float32"
+                                                   : "int8"));
       CHECK(array.shape == shape);
       CHECK(valuesOf(array) == valuesOf(tensor));
     }
