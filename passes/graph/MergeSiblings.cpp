@@ -5,6 +5,7 @@
 // a generated kernel takes both, and combines their results without storing them.
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
+#include "passes/graph/Stacking.h"
 
 using namespace mlir;
 
@@ -14,13 +15,23 @@ using namespace graph;
 /// Slices that start at a multiple of this can be read with the widest loads.
 static constexpr int64_t kAlignedColumns = 8;
 
-static std::optional<Constant> ownWeight(MatmulOp op) {
-  if (typeOf(op).getRank() != 2 || !op.getRhs().hasOneUse())
-    return std::nullopt;
-  return constantOf(op.getRhs());
+/// A quantized weight as [columns, terms], or null.
+static Value packedWeight(MatmulOp op) {
+  auto transpose = op.getRhs().getDefiningOp<TransposeOp>();
+  return transpose && !unpackingOps(transpose).empty() ? transpose.getInput() : Value();
 }
 
-static bool isAligned(MatmulOp op) { return ownWeight(op)->shape()[1] % kAlignedColumns == 0; }
+static bool hasOwnWeight(MatmulOp op) {
+  return typeOf(op).getRank() == 2 && op.getRhs().hasOneUse() &&
+         (constantOf(op.getRhs()) || packedWeight(op));
+}
+
+static bool canMerge(MatmulOp a, MatmulOp b) {
+  auto isAligned = [](MatmulOp op) { return (typeOf(op).getDim(1) % kAlignedColumns).is(0); };
+  Value first = packedWeight(a), second = packedWeight(b);
+  return isAligned(a) == isAligned(b) &&
+         (first && second ? canStackRows({first, second}) : first == second);
+}
 
 /// What is computed from the result, position by position, within an activation's length.
 static llvm::SetVector<Operation *> elementwiseUsers(Operation *op) {
@@ -47,7 +58,7 @@ static SmallVector<MatmulOp> findSiblings(MatmulOp op, const Rewriter &r) {
   for (Operation *user : op.getLhs().getUsers()) {
     auto other = dyn_cast<MatmulOp>(user);
     if (other && other.getLhs() == op.getLhs() && other->getBlock() == op->getBlock() &&
-        ownWeight(other) && isAligned(other) == isAligned(op))
+        hasOwnWeight(other) && canMerge(op, other))
       siblings.push_back(other);
   }
   llvm::sort(siblings, [](MatmulOp a, MatmulOp b) { return a->isBeforeInBlock(b); });
@@ -59,10 +70,11 @@ static SmallVector<MatmulOp> findSiblings(MatmulOp op, const Rewriter &r) {
 }
 
 static bool mergeSiblings(MatmulOp op, Rewriter &r) {
-  if (!ownWeight(op))
+  if (!hasOwnWeight(op))
     return false;
   SmallVector<MatmulOp> siblings = findSiblings(op, r);
-  if (siblings.size() < 2 || siblings.front() != op)
+  auto packed = llvm::map_to_vector(siblings, packedWeight);
+  if (siblings.size() < 2 || siblings.front() != op || (packed.front() && !canStackRows(packed)))
     return false;
 
   SmallVector<Biased> layers;
@@ -76,21 +88,27 @@ static bool mergeSiblings(MatmulOp op, Rewriter &r) {
   // The constants are made anew, as the later siblings' may be defined after this point.
   graph::Builder &b = r.at(op, folded);
   Type element = typeOf(op).getElementType();
+  auto widthOf = [](const Biased &layer) {
+    return typeOf(layer.contraction->getResult(0)).getDim(1);
+  };
   SmallVector<Tensor> weights, biases;
   for (const Biased &layer : layers) {
-    weights.push_back(b.constant(*constantOf(layer.contraction->getOperand(1))));
+    if (!packed.front())
+      weights.push_back(b.constant(*constantOf(layer.contraction->getOperand(1))));
     Tensor bias = layer.bias ? b.constant(*constantOf(layer.bias)) : zeros(b, element, {});
-    biases.push_back(asVector(bias, weights.back().dim(1)));
+    biases.push_back(asVector(bias, widthOf(layer)));
   }
-  Tensor merged = b.matmul(b.tensor(op.getLhs()), b.concat(weights, 1));
+  Tensor merged =
+      b.matmul(b.tensor(op.getLhs()),
+               packed.front() ? b.swapAxes(stackRows(packed, b), 0, 1) : b.concat(weights, 1));
   if (llvm::any_of(layers, [](const Biased &layer) { return layer.add; }))
     merged = merged + b.concat(biases, 0);
 
   sym::Expr start = 0;
-  for (auto [layer, weight] : llvm::zip(layers, weights)) {
+  for (const Biased &layer : layers) {
     Operation *last = layer.result().getDefiningOp();
-    r.replace(last, r.at(last).slice(merged, 1, start, weight.dim(1)));
-    start = start + weight.dim(1);
+    r.replace(last, r.at(last).slice(merged, 1, start, widthOf(layer)));
+    start = start + widthOf(layer);
   }
   return true;
 }

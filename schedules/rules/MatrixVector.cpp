@@ -94,7 +94,10 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
     spare = std::min<int64_t>(2 * spare, 4);
   int64_t most = std::min({spare, kMaxLoads / loadsPerRow, kMaxResults / batch});
   int64_t perThread = std::bit_floor<uint64_t>(std::max<int64_t>(most, 1));
-  rows = splitOffUnrolled(s, rows, s.choose(perThread, {1, 2, 4}), "own");
+  rows = splitOffUnrolled(s, rows,
+                          matrix.load.elementBytes() == 1 ? s.choose(perThread, {2, 4, 8})
+                                                          : s.choose(perThread, {1, 2, 4}),
+                          "own");
   // Where one block for each multiprocessor is enough, that starts soonest.
   int64_t share = ceilDiv(s.typical(rows) * threads, s.target().multiprocessors);
   int64_t block = share <= kMostThreads ? powerOfTwoWithin(share, 128, kMostThreads) : 128;

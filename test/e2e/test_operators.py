@@ -172,14 +172,20 @@ def test_operator(text, inputs, opset, weights, target, tmp_path):
 
 @pytest.mark.parametrize("rows", [1, 3, 40])
 @pytest.mark.parametrize("zeros", ["", ", zeros"], ids=["symmetric", "zero points"])
-def test_4_bit_weights_are_unpacked_inside_the_product(rows, zeros, target, tmp_path):
-    text = f"""g (float[{rows}, 2048] x) => (y) {{
+def test_4_bit_weights_are_merged_and_unpacked_inside_one_product(rows, zeros, target, tmp_path):
+    text = f"""g (float[{rows}, 2048] x) => (y, sibling) {{
+      sibling = com.microsoft.MatMulNBits <K = 2048, N = 600, bits = 4, block_size = 32>
+          (x, other_codes, other_scales{zeros.replace("z", "other_z")})
       y = com.microsoft.MatMulNBits <K = 2048, N = 600, bits = 4, block_size = 32>
           (x, codes, scales{zeros}) }}"""
-    codes, points = ints(256, 600, 64, 16, dtype=np.uint8), ints(256, 600, 32, dtype=np.uint8)
-    model = parse(text, codes=codes, scales=normal(600, 64, scale=0.01), zeros=points)
+    weights = {
+        "codes": ints(256, 600, 64, 16, dtype=np.uint8),
+        "scales": normal(600, 64, scale=0.01),
+        "zeros": ints(256, 600, 32, dtype=np.uint8),
+    }
+    model = parse(text, **weights, **{f"other_{name}": w[::-1] for name, w in weights.items()})
     folder_with_reference(tmp_path, model, [normal(rows, 2048)])
     check_folder(tmp_path, tmp_path, *target, *F16, "--io", "f16", tolerance=2e-3)
     summary = json.loads(onnxc("inspect", tmp_path / "model.bin", "--json").stdout)
-    assert len(summary["calls"]) == 1
-    assert summary["weight_bytes"] < 1.3 * codes.nbytes
+    assert sum(call["flops"] > 0 for call in summary["calls"]) == 1
+    assert summary["weight_bytes"] < 2.6 * weights["codes"].nbytes
