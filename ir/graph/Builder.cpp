@@ -108,11 +108,11 @@ Expr Builder::broadcastSizes(const Expr &a, const Expr &b, Exprs shapeA, Exprs s
     return fmt::format("the shapes {} and {} must broadcast together", toString(shapeA),
                        toString(shapeB));
   });
-  for (auto [whole, part] : {std::pair(a, b), std::pair(b, a)})
+  for (const auto &[whole, part] : {std::pair(a, b), std::pair(b, a)})
     if (analyzer.canProve(ne(whole, 1)) || analyzer.canProve(eq(part, 1) || eq(part, whole)))
       return whole;
   Sizes known = Sizes::of(function());
-  for (auto [whole, part] : {std::pair(a, b), std::pair(b, a)})
+  for (const auto &[whole, part] : {std::pair(a, b), std::pair(b, a)})
     if (covers(known, whole, part))
       return whole;
   // Both orders of the operands get the same symbol.

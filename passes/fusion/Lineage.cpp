@@ -1,6 +1,7 @@
 #include "passes/fusion/Lineage.h"
 
 #include "ir/library/LibraryOps.h"
+#include "passes/graph/Match.h"
 #include "passes/layout/Strides.h"
 
 using namespace mlir;
@@ -44,11 +45,18 @@ Lineage::Lineage(func::FuncOp function, const Estimates &estimates) : estimates(
     ancestries[op.getResult(0)] = ancestry;
   }
 
-  auto rank = [&](Operation *op) {
+  DenseMap<Operation *, std::pair<size_t, bool>> ranks;
+  ranks[function.front().getTerminator()] = {ops.size() + 1, true};
+  for (Operation *op : llvm::reverse(ops)) {
     const Ancestry &ancestry = of(op->getResult(0));
-    return std::pair(ancestry.latest ? positionOf(ancestry.latest) + 1 : 0, !ancestry.isEpilogue);
-  };
-  llvm::stable_sort(ops, [&](Operation *a, Operation *b) { return rank(a) < rank(b); });
+    std::pair rank(ancestry.latest ? positionOf(ancestry.latest) + 1 : 0, !ancestry.isEpilogue);
+    // A weight is widened just before its use, or all of them would be in memory at once.
+    if (!ancestry.latest && !op->use_empty() && !unpackingOps(op->getResult(0)).empty())
+      rank = std::ranges::min(
+          llvm::map_to_vector(op->getUsers(), [&](Operation *user) { return ranks.at(user); }));
+    ranks[op] = rank;
+  }
+  llvm::stable_sort(ops, [&](Operation *a, Operation *b) { return ranks.at(a) < ranks.at(b); });
   for (auto [position, op] : llvm::enumerate(ops))
     positions[op] = position;
 }

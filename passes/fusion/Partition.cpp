@@ -8,6 +8,7 @@
 #include "passes/fusion/Compose.h"
 #include "passes/fusion/Lineage.h"
 #include "passes/fusion/Rows.h"
+#include "passes/graph/Match.h"
 #include "passes/layout/Strides.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -59,7 +60,7 @@ private:
       return addFallback(call, needs);
     if (auto scatter = dyn_cast<ScatterOp>(op))
       return addScatter(scatter, needs);
-    if (layout::isView(op) || op->hasAttr(layout::kPrologueAttr))
+    if (layout::isView(op) || op->hasAttr(layout::kPrologueAttr) || (!mustStore && isPositions(op)))
       return compute(needs);
     if (lineage.of(value).isEpilogue)
       return visitEpilogue(op, needs, mustStore);

@@ -6,14 +6,19 @@ using namespace mlir;
 
 namespace onnxc::fusion {
 
-static bool isPassive(Operation *op) {
-  return layout::isView(op) || op->getNumOperands() == 0 || graph::splatOf(op->getResult(0));
+bool StepNodes::isPassive(Operation *op) const {
+  return layout::isView(op) || op->getNumOperands() == 0 || withoutData.contains(op);
 }
 
 StepNodes::StepNodes(func::FuncOp function) {
-  for (Operation &op : function.front().without_terminator())
+  for (Operation &op : function.front().without_terminator()) {
+    auto hasNoData = [&](Value value) { return withoutData.contains(value.getDefiningOp()); };
+    if (graph::splatOf(op.getResult(0)) ||
+        (!isa<graph::ConstantOp>(op) && llvm::all_of(op.getOperands(), hasNoData)))
+      withoutData.insert(&op);
     if (!isPassive(&op))
       working.insert_range(graph::nodeNames(op.getLoc()));
+  }
 }
 
 /// Adds the users that only say where the value goes. Returns whether it is an output.

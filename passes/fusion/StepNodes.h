@@ -16,6 +16,10 @@ public:
   mlir::Location of(const Group &group) const;
 
 private:
+  bool isPassive(mlir::Operation *op) const;
+
+  /// What is made of positions and scalars alone.
+  llvm::DenseSet<mlir::Operation *> withoutData;
   llvm::StringSet<> working;
 };
 

@@ -7,7 +7,7 @@
 // takes too long to evaluate.
 #include "ir/graph/KnownValues.h"
 #include "passes/Passes.h"
-#include "passes/graph/Rewriter.h"
+#include "passes/graph/Match.h"
 
 using namespace mlir;
 
@@ -18,24 +18,14 @@ namespace {
 
 /// A constant of this size is stored whatever it is made of.
 constexpr double kFreeBytes = 1 << 20;
+/// A matmul unpacks its weights as it reads them, so they stay packed unless they are tiny.
+constexpr double kFreeUnpackedBytes = 1 << 10;
 /// Padding one channel to eight must fold.
 constexpr double kMaxPadGrowth = 16;
 
 double bytesOf(const Constant &constant) {
   return static_cast<double>(constant.size()) *
          static_cast<double>(byteWidth(constant.elementType()));
-}
-
-bool isPositions(Operation *op) {
-  auto isMultiple = [](Operation *op) {
-    auto scaled = dyn_cast_if_present<ElementwiseOp>(op);
-    return scaled && isa<IntegerType>(scaled.getType().getElementType()) &&
-           (scaled.getFn() == ScalarFn::Cast ||
-            (scaled.getFn() == ScalarFn::Mul && splatOf(op->getOperand(1))));
-  };
-  while (isa_and_present<BroadcastOp, ReshapeOp>(op) || isMultiple(op))
-    op = op->getOperand(0).getDefiningOp();
-  return isa_and_present<IotaOp>(op);
 }
 
 /// A kernel can use the unrounded value, and passes recognize it.
@@ -65,6 +55,9 @@ public:
   void run() {
     SmallVector<Operation *> ops = rewriter.ops();
     for (Operation *op : ops)
+      if (auto matmul = dyn_cast<MatmulOp>(op))
+        unpacking.insert_range(unpackingOps(matmul.getRhs()));
+    for (Operation *op : ops)
       if (isa<GraphDialect>(op->getDialect()))
         consider(op);
     // From the last, so that the ops within a folded chain are unused by the time they are reached.
@@ -83,7 +76,8 @@ private:
       sources += budgets.lookup(operand.getDefiningOp());
     double budget = budgets[op] =
         std::min(sources * allowedGrowth(op), std::max(sources, bytesOf(*value)));
-    if (bytesOf(*value) <= std::max(budget, kFreeBytes) && !isPositions(op) &&
+    double free = unpacking.contains(op) ? kFreeUnpackedBytes : kFreeBytes;
+    if (bytesOf(*value) <= std::max(budget, free) && !isPositions(op) &&
         !isRoundedScalar(op, *value))
       foldable[op] = *value;
   }
@@ -104,6 +98,7 @@ private:
 
   Rewriter &rewriter;
   KnownValues known;
+  DenseSet<Operation *> unpacking;
   /// How many bytes each known op's result may take.
   DenseMap<Operation *, double> budgets;
   DenseMap<Operation *, Constant> foldable;

@@ -103,6 +103,18 @@ Biased withConstantBias(Operation *contraction, const Rewriter &rewriter) {
   return {contraction, add, bias};
 }
 
+bool isPositions(Operation *op) {
+  auto isMultiple = [](Operation *op) {
+    auto scaled = dyn_cast_if_present<ElementwiseOp>(op);
+    return scaled && isa<IntegerType>(scaled.getType().getElementType()) &&
+           (scaled.getFn() == ScalarFn::Cast ||
+            (scaled.getFn() == ScalarFn::Mul && splatOf(op->getOperand(1))));
+  };
+  while (isa_and_present<BroadcastOp, ReshapeOp>(op) || isMultiple(op))
+    op = op->getOperand(0).getDefiningOp();
+  return isa_and_present<IotaOp>(op);
+}
+
 llvm::SetVector<Operation *> unpackingOps(Value value) {
   constexpr size_t kMaxOps = 64;
   llvm::SetVector<Operation *> ops;

@@ -68,4 +68,7 @@ Biased withConstantBias(mlir::Operation *contraction, const Rewriter &rewriter);
 /// The ops that widen a quantized weight to `value`, from constants alone. Empty if it is none.
 llvm::SetVector<mlir::Operation *> unpackingOps(mlir::Value value);
 
+/// An iota or its multiple, however it is spread. A kernel has it for free.
+bool isPositions(mlir::Operation *op);
+
 } // namespace onnxc

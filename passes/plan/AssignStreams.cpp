@@ -23,6 +23,13 @@ double durationOf(StepOp step, const Estimates &estimates) {
                   static_cast<double>(estimates.of(step.getBytes())) / kBytesPerMicrosecond);
 }
 
+bool readsInput(StepOp step) {
+  return llvm::any_of(*step.getBody(), [](Operation &op) {
+    return llvm::any_of(op.getOperands(),
+                        [](Value value) { return value.getDefiningOp<InputOp>(); });
+  });
+}
+
 void assignStreams(func::FuncOp function) {
   Estimates estimates(function);
   SmallVector<StepOp> steps(function.getOps<StepOp>());
@@ -30,6 +37,7 @@ void assignStreams(func::FuncOp function) {
   Timeline timeline;
   std::array<double, kStreams> freeAt = {};
   std::vector<double> ends;
+  SmallVector<bool> followsInput;
   for (StepOp step : steps) {
     SmallVector<int64_t> needed;
     for (Value buffer : readsOf(step))
@@ -44,8 +52,13 @@ void assignStreams(func::FuncOp function) {
       return start;
     };
     double duration = durationOf(step, estimates);
+    // What needs no input, as a weight that is widened, would start at once and hold its buffer.
+    followsInput.push_back(readsInput(step) || llvm::any_of(needed, [&](int64_t earlier) {
+                             return followsInput[earlier];
+                           }));
+    double limit = followsInput.back() ? kFillingTime : kLaunchTime + kWaitTime;
     size_t stream = 0;
-    for (size_t other = 1; other < kStreams && duration < kFillingTime; ++other)
+    for (size_t other = 1; other < kStreams && duration < limit; ++other)
       if (startOn(other) < startOn(stream))
         stream = other;
     ends.push_back(freeAt[stream] = startOn(stream) + duration);

@@ -43,11 +43,12 @@ void multiplyPatch(const T *rows, const T *columns, int64_t depth, T *result, in
     return vector;
   };
   Vector sums[kPatchRows * kPatchColumns] = {};
-  for (int64_t k = 0; k < depth; k += kLanes)
+  for (int64_t k = 0; k < depth; k += kLanes) {
 #pragma GCC unroll 8
     for (int64_t i = 0; i < kPatchRows * kPatchColumns; ++i)
       sums[i] += load(rows + i / kPatchColumns * depth + k) *
                  load(columns + i % kPatchColumns * depth + k);
+  }
 #pragma GCC unroll 8
   for (int64_t i = 0; i < kPatchRows * kPatchColumns; ++i) {
     T total = 0;

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 from support import F16, check_folder, folder_with_reference, normal, onnxc, parse
 
@@ -189,3 +190,30 @@ def test_4_bit_weights_are_merged_and_unpacked_inside_one_product(rows, zeros, t
     summary = json.loads(onnxc("inspect", tmp_path / "model.bin", "--json").stdout)
     assert sum(call["flops"] > 0 for call in summary["calls"]) == 1
     assert summary["weight_bytes"] < 2.6 * weights["codes"].nbytes
+
+
+def chain_of_4_bit_layers(rows, width, count):
+    product = f"com.microsoft.MatMulNBits <K = {width}, N = {width}, bits = 4, block_size = 32>"
+    layers = [f"[layer{i}] x{i + 1} = {product} (x{i}, codes{i}, scales{i})" for i in range(count)]
+    weights = {}
+    for i in range(count):
+        weights[f"codes{i}"] = np.roll(ints(256, width, width // 32, 16, dtype=np.uint8), i)
+        weights[f"scales{i}"] = normal(width, width // 32, scale=0.01)
+    return parse(f"g (float[{rows}, {width}] x0) => (x{count}) {{ {' '.join(layers)} }}", **weights)
+
+
+def summary_for_sm_90(model, folder):
+    onnx.save(model, folder / "model.onnx")
+    onnxc(folder / "model.onnx", "-o", folder / "model.bin", "--target", "sm_90", *F16)
+    return json.loads(onnxc("inspect", folder / "model.bin", "--json").stdout)
+
+
+def test_small_4_bit_weights_stay_packed_and_each_call_names_its_own_node(tmp_path):
+    summary = summary_for_sm_90(chain_of_4_bit_layers(1, 256, 3), tmp_path)
+    assert summary["weight_bytes"] < 3 * 256 * 256 * 0.6
+    assert [call["nodes"] for call in summary["calls"]] == [["layer0"], ["layer1"], ["layer2"]]
+
+
+def test_weights_that_are_widened_for_many_rows_take_turns_in_the_arena(tmp_path):
+    summary = summary_for_sm_90(chain_of_4_bit_layers(256, 2048, 6), tmp_path)
+    assert summary["arena_bytes"] < 2 * 2048 * 2048 * 2
