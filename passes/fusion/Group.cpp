@@ -183,7 +183,8 @@ void Group::simplify(Element &element) {
       subscript = simplify(subscript, element.mask);
     for (sym::Expr &subscript : element.beforeBroadcast)
       subscript = simplify(subscript, element.mask);
-    for (sym::Expr subscript : element.index)
+    // A split rewrites the index.
+    for (const sym::Expr &subscript : Shape(element.index))
       if (splitDividedAxis(subscript))
         break;
   }

@@ -31,6 +31,7 @@ public:
 
   template <typename Op>
   void registerOp(Refusal (&validator)(Op, const Declared &)) {
+    // NOLINTNEXTLINE(misc-redundant-expression): the check misses that the traits differ.
     static_assert(Op::template hasTrait<library::Convolution::Trait>() ||
                       Op::template hasTrait<library::Matmul::Trait>() ||
                       Op::template hasTrait<library::Attention::Trait>(),
