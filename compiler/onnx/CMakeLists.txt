@@ -1,5 +1,8 @@
+find_package(Protobuf REQUIRED CONFIG)
 find_package(ONNX REQUIRED CONFIG)
 
 onnxc_add_library(onnxc_import . flow model ops)
 onnxc_use_mlir(onnxc_import)
-target_link_libraries(onnxc_import PUBLIC onnxc_ir onnxc_format PRIVATE ONNX::onnx ONNX::onnx_proto)
+target_link_libraries(onnxc_import
+  PUBLIC onnxc_ir onnxc_format
+  PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)

@@ -26,3 +26,23 @@ func.func @keeps_the_gate_of_one_row(%x: !row) -> !row {
   %y = graph.elementwise mul %gate, %up : (!row, !row) -> !row
   return %y : !row
 }
+
+!codes = !graph.tensor<[2, 2], ui8>
+!wide = !graph.tensor<[2, 2], f16>
+!pairs = !graph.tensor<[64, 2], f16>
+
+// CHECK-LABEL: @stacks_quantized_weights_as_codes
+// CHECK: graph.constant [1, 2, 3, 4, 5, 6, 7, 8] : <[4, 2], ui8>
+// CHECK: graph.matmul {{.*}} -> !graph.tensor<[64, 4], f16>
+// CHECK-NOT: graph.matmul
+func.func @stacks_quantized_weights_as_codes(%x: !pairs) -> (!pairs, !pairs) {
+  %a = graph.constant [1, 2, 3, 4] : <[2, 2], ui8>
+  %b = graph.constant [5, 6, 7, 8] : <[2, 2], ui8>
+  %wideA = graph.elementwise cast %a : (!codes) -> !wide
+  %wideB = graph.elementwise cast %b : (!codes) -> !wide
+  %forQ = graph.transpose %wideA [1, 0] : (!wide) -> !wide
+  %forK = graph.transpose %wideB [1, 0] : (!wide) -> !wide
+  %q = graph.matmul %x, %forQ : (!pairs, !wide) -> !pairs
+  %k = graph.matmul %x, %forK : (!pairs, !wide) -> !pairs
+  return %q, %k : !pairs, !pairs
+}

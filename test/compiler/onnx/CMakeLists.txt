@@ -1,0 +1,2 @@
+onnxc_add_unit_test(import_tests onnxc_import)
+onnxc_use_mlir(import_tests)

@@ -1,0 +1,2 @@
+onnxc_add_unit_test(graph_tests onnxc_ir)
+onnxc_use_mlir(graph_tests)

@@ -1,0 +1,72 @@
+#include "runtime/format/Container.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include <fstream>
+#include <unistd.h>
+
+namespace onnxc::format {
+
+namespace fs = std::filesystem;
+using Catch::Matchers::ContainsSubstring;
+
+namespace {
+
+struct SavedModel {
+  SavedModel() {
+    Writer writer(path);
+    writer.addWeight(std::as_bytes(std::span("first")));
+    second = writer.addWeight(std::as_bytes(std::span("second")));
+    ModelT model;
+    model.producer = "a test";
+    model.sizes = {SizeInstruction(SizeOp::Constant, 0, 0, 0, 0)};
+    model.programs.push_back(std::make_unique<ProgramT>());
+    bytes = writer.commit(model);
+  }
+  ~SavedModel() { fs::remove(path); }
+
+  void flip(uint64_t position) const {
+    std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
+    int byte = file.seekg(static_cast<std::streamoff>(position)).get();
+    file.seekp(static_cast<std::streamoff>(position)).put(static_cast<char>(byte ^ 1));
+  }
+
+  fs::path path = fs::temp_directory_path() / ("onnxc-" + std::to_string(getpid()) + ".bin");
+  Extent second;
+  uint64_t bytes = 0;
+};
+
+} // namespace
+
+TEST_CASE_METHOD(SavedModel, "weights come back aligned") {
+  Reader reader(path);
+  CHECK(reader.model().producer == "a test");
+  CHECK(reader.fileBytes() == bytes);
+  CHECK(second.offset() == kAlignment);
+  CHECK(std::ranges::equal(reader.weights().subspan(second.offset(), second.bytes()),
+                           std::as_bytes(std::span("second"))));
+}
+
+TEST_CASE_METHOD(SavedModel, "a flipped bit in any byte is noticed") {
+  for (uint64_t position = 0; position < bytes; ++position) {
+    flip(position);
+    CHECK_THROWS_WITH(Reader(path), ContainsSubstring(path.string()));
+    flip(position);
+  }
+  CHECK_NOTHROW(Reader(path));
+}
+
+TEST_CASE_METHOD(SavedModel, "a file that is cut anywhere is refused") {
+  while (bytes > 0) {
+    fs::resize_file(path, --bytes);
+    CHECK_THROWS_AS(Reader(path), Error);
+  }
+}
+
+TEST_CASE_METHOD(SavedModel, "a writer that does not commit leaves the earlier file") {
+  Writer(path).addWeight(std::as_bytes(std::span("abandoned")));
+  CHECK(Reader(path).fileBytes() == bytes);
+}
+
+} // namespace onnxc::format
