@@ -132,12 +132,28 @@ private:
     scheduleFile = std::move(*file);
   }
 
+  void listNodes(const ImportedModel &imported) {
+    llvm::SetVector<StringRef> nodes;
+    for (const OwningOpRef<ModuleOp> &part : imported.parts)
+      part.get().walk([&](Operation *op) {
+        if (op->getNumOperands() > 0 && op->getNumResults() > 0)
+          nodes.insert_range(graph::nodeNames(op->getLoc()));
+      });
+    for (const std::string &name : options.keepF32)
+      if (!nodes.contains(name))
+        throw std::runtime_error(fmt::format("--keep-f32 names {:?}, but no node of that name "
+                                             "computes anything; `onnxc explain` lists the nodes",
+                                             name));
+    result.nodes = {nodes.begin(), nodes.end()};
+  }
+
   ImportedModel optimize() {
     std::optional<ImportedModel> imported = importModel(model, options, context);
     check(success(imported.has_value()));
     if (imported->flow && !options.aliases.empty())
       throw std::runtime_error("--alias needs a model without branches, loops, random numbers or "
                                "sizes that depend on data");
+    listNodes(*imported);
     if (imported->flow)
       settings.graph.io = Narrowing::None;
     PassManager passes(&context);

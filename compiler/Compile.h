@@ -20,6 +20,8 @@ struct CompileOptions {
   std::string precision;
   /// "f16" or "bf16" for the f32 inputs and outputs; empty to keep their types.
   std::string io;
+  /// Nodes that stay in f32 whatever the precision.
+  std::vector<std::string> keepF32;
   /// "seq=128" or "batch=1..64:8".
   std::vector<std::string> dims;
   /// "x=1x3x224x224".
@@ -69,6 +71,8 @@ struct CompileResult {
   /// The failure lies in the options themselves, whatever the model.
   bool wrongUsage = false;
   std::vector<Diagnostic> diagnostics;
+  /// The nodes that compute something, each after those that it reads.
+  std::vector<std::string> nodes;
   /// From `emit`.
   std::string text;
 };

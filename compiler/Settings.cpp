@@ -32,7 +32,7 @@ llvm::Expected<Settings> Settings::from(const CompileOptions &options) {
     settings.targets.push_back(settings.targets.back().portable());
   }
 
-  settings.graph = {narrowingOf(options.precision), narrowingOf(options.io)};
+  settings.graph = {narrowingOf(options.precision), narrowingOf(options.io), options.keepF32};
   bool isNarrow = settings.graph.precision != Narrowing::None, isTf32 = options.precision == "tf32";
   if (!isNarrow && !isTf32 && !options.precision.empty())
     return wrongUsage("the precision {:?} is none of tf32, f16 and bf16", options.precision);

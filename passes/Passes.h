@@ -15,6 +15,8 @@ struct GraphOptions {
   Narrowing precision = Narrowing::None;
   /// Of its inputs and outputs.
   Narrowing io = Narrowing::None;
+  /// ONNX nodes that compute and store f32 all the same.
+  std::vector<std::string> keepF32;
 };
 
 struct LibraryOptions {

@@ -29,8 +29,11 @@ struct GraphFlags : PassPipelineOptions<GraphFlags> {
   }
   Option<Narrowing> precision{*this, "precision", llvm::cl::init(Narrowing::None), types()};
   Option<Narrowing> io{*this, "io", llvm::cl::init(Narrowing::None), types()};
+  ListOption<std::string> keepF32{*this, "keep-f32"};
 
-  FailureOr<GraphOptions> read(ErrorHandler) const { return GraphOptions{precision, io}; }
+  FailureOr<GraphOptions> read(ErrorHandler) const {
+    return GraphOptions{precision, io, {keepF32.begin(), keepF32.end()}};
+  }
 };
 
 struct LibraryFlags : PassPipelineOptions<LibraryFlags> {

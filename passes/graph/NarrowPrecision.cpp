@@ -65,13 +65,25 @@ static void keepMasksFinite(Type narrow, Rewriter &r) {
   r.removeDeadOps();
 }
 
+/// Constants and broadcasts are shared among nodes, and each user converts them as it needs.
+static llvm::DenseSet<Value> f32ResultsOf(ArrayRef<std::string> nodes, Rewriter &r) {
+  llvm::DenseSet<StringRef> names(nodes.begin(), nodes.end());
+  llvm::DenseSet<Value> results;
+  for (Operation *op : r.ops())
+    if (op->getNumResults() == 1 && !isa<ConstantOp, BroadcastOp>(op) &&
+        elementOf(op->getResult(0)).isF32() &&
+        llvm::any_of(nodeNames(op->getLoc()), [&](StringRef name) { return names.contains(name); }))
+      results.insert(op->getResult(0));
+  return results;
+}
+
 namespace {
 
 class Narrower {
 public:
-  Narrower(Type narrow, Rewriter &r)
+  Narrower(Type narrow, ArrayRef<std::string> keepF32, Rewriter &r)
       : narrow(narrow), wide(Float32Type::get(narrow.getContext())), r(r),
-        atRisk(findValuesAtRisk(r.function(), narrow)) {}
+        atRisk(findValuesAtRisk(r.function(), narrow, f32ResultsOf(keepF32, r))) {}
 
   void run() {
     // Changing one op's types hides from the next which of its operands were f32.
@@ -91,8 +103,8 @@ private:
   bool computesWide(Operation *op) const {
     if (op->getNumResults() != 1 || op->getNumRegions() != 0 || isa<ScatterOp>(op))
       return true;
-    return !isContraction(op) &&
-           (atRisk.contains(op->getResult(0)) ||
+    return atRisk.contains(op->getResult(0)) ||
+           (!isContraction(op) &&
             llvm::any_of(op->getOperands(), [&](Value v) { return atRisk.contains(v); }));
   }
 
@@ -154,7 +166,7 @@ std::unique_ptr<Pass> createNarrowPrecisionPass(const GraphOptions &options) {
                              if (options.precision != Narrowing::None) {
                                Type narrow = typeFor(options.precision, context);
                                keepMasksFinite(narrow, r);
-                               Narrower(narrow, r).run();
+                               Narrower(narrow, options.keepF32, r).run();
                              }
                              if (options.io != Narrowing::None)
                                narrowSignature(typeFor(options.io, context), r);

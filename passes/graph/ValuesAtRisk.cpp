@@ -66,7 +66,8 @@ static bool needsAllDigits(Operation *op) {
   return applies(op, {Sin, Cos, Tan, Floor, Ceil, Round, Trunc, Mod, Rem});
 }
 
-llvm::DenseSet<Value> findValuesAtRisk(func::FuncOp function, Type narrow) {
+llvm::DenseSet<Value> findValuesAtRisk(func::FuncOp function, Type narrow,
+                                       const llvm::DenseSet<Value> &given) {
   llvm::DenseSet<Value> atRisk, afterContraction;
   SmallVector<Operation *> ops;
   function.getBody().walk([&](Operation *op) {
@@ -86,6 +87,7 @@ llvm::DenseSet<Value> findValuesAtRisk(func::FuncOp function, Type narrow) {
         if (isF32(operand) && !afterContraction.contains(operand))
           atRisk.insert(operand);
 
+  atRisk.insert_range(given);
   for (Operation *op : ops) {
     using enum ScalarFn;
     if (!isF32(op->getResult(0)) || isContraction(op) || applies(op, {Sin, Cos, Tanh, Sigmoid}))

@@ -15,6 +15,16 @@ struct CompileCommand {
   std::optional<Stage> stage;
   bool quiet = false;
 
+  /// Adds the bindings and the default target to `options`.
+  void completeOptions();
+  ExitStatus execute();
+};
+
+struct DiagnoseCommand {
+  CompileCommand compiler;
+  std::vector<std::string> inputs;
+  std::optional<double> tolerance;
+
   ExitStatus execute();
 };
 

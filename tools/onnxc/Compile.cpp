@@ -35,15 +35,19 @@ ExitStatus OperatorsCommand::execute() {
   return Success;
 }
 
-ExitStatus CompileCommand::execute() {
-  auto start = std::chrono::steady_clock::now();
-  if (!stage && llvm::sys::fs::equivalent(model.string(), output.string()))
-    throw Error("the output {} is the model itself; choose another name", output.string());
+void CompileCommand::completeOptions() {
   for (const std::string &binding : bindings)
     options.bindings.push_back(readBinding(binding));
   std::string choice = options.targets.empty() ? chooseTargets(options) : "";
   if (!choice.empty() && !quiet)
     message("{}", choice);
+}
+
+ExitStatus CompileCommand::execute() {
+  auto start = std::chrono::steady_clock::now();
+  if (!stage && llvm::sys::fs::equivalent(model.string(), output.string()))
+    throw Error("the output {} is the model itself; choose another name", output.string());
+  completeOptions();
   if (!quiet)
     options.progress = [](const std::string &line) { message("{}", line); };
 

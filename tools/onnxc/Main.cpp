@@ -49,6 +49,9 @@ void addCompileFlags(CLI::App &app, CompileCommand &command) {
   app.add_option("--io", options.io, "The type of inputs and outputs that are float32")
       ->type_name("")
       ->check(oneOf({"f16", "bf16"}));
+  app.add_option("--keep-f32", options.keepF32,
+                 "Nodes to leave in float32; `onnxc diagnose` finds them")
+      ->type_name("NODE");
   addRepeated(app, "--dim", options.dims, "NAME=SIZE",
               "Fix a dimension, or bound it and give its typical size: batch=1..64:8");
   addRepeated(app, "--shape", options.shapes, "INPUT=1x3x8x8", "The same for a whole input");
@@ -120,6 +123,14 @@ void define(CLI::App &app, CompileCommand &command) {
       ->check(oneOf({"graph", "kernels", "schedule", "cuda", "calls"}));
 }
 
+void define(CLI::App &app, DiagnoseCommand &command) {
+  addCompileFlags(app, command.compiler);
+  addInputs(app, command.inputs);
+  app.add_option("--tolerance", command.tolerance,
+                 "The largest relative error. Default: 0.01 in f16, 0.05 in bf16")
+      ->check(CLI::NonNegativeNumber);
+}
+
 void define(CLI::App &app, RunCommand &command) {
   addModel(app, command.model);
   addInputs(app, command.inputs);
@@ -185,6 +196,7 @@ public:
     define(add("inspect", "List its inputs, outputs and calls", inspect), inspect);
     addCompileFlags(add("explain", "Say how each ONNX node is compiled, and why", explain),
                     explain);
+    define(add("diagnose", "Find the nodes that go wrong in f16 or bf16", diagnose), diagnose);
     add("operators", "List the ONNX operators that it takes, as Markdown", operators);
     app.footer([&] { return app.get_subcommand("compile")->help("onnxc") + "\n" + kExamples; });
   }
@@ -262,6 +274,7 @@ private:
   BenchCommand bench;
   InspectCommand inspect;
   OperatorsCommand operators;
+  DiagnoseCommand diagnose;
 };
 
 } // namespace

@@ -20,6 +20,7 @@ NB_MODULE(_core, module) {
       .def_rw("ptx", &CompileOptions::ptx)
       .def_rw("precision", &CompileOptions::precision)
       .def_rw("io", &CompileOptions::io)
+      .def_rw("keep_f32", &CompileOptions::keepF32)
       .def_rw("dims", &CompileOptions::dims)
       .def_rw("shapes", &CompileOptions::shapes)
       .def_rw("disable", &CompileOptions::disable)

@@ -27,6 +27,7 @@ def compile(
     target: str | Sequence[str] | None = None,
     precision: str | None = None,
     io: str | None = None,
+    keep_f32: str | Sequence[str] = (),
     dims: Mapping[str, int | str] | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     bind: Mapping[str, np.ndarray] | None = None,
@@ -48,6 +49,7 @@ def compile(
         raise _core.Error('this machine has no GPU; target="host" runs the model on the CPU')
     options.targets = as_list(target or f"sm_{_core.local_sm()}")
     options.precision, options.io = precision or "", io or ""
+    options.keep_f32 = as_list(keep_f32)
     options.dims = [f"{name}={size}" for name, size in (dims or {}).items()]
     options.shapes = [f"{name}={'x'.join(map(str, s))}" for name, s in (shapes or {}).items()]
     options.aliases = [f"{result}={source}" for result, source in (alias or {}).items()]

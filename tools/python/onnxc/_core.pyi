@@ -16,6 +16,7 @@ class Options:
     shapes: list[str]
     disable: list[str]
     aliases: list[str]
+    keep_f32: list[str]
     prefer_libraries: bool
     schedule: str | PathLike[str] | None
     tune: bool

@@ -1,0 +1,59 @@
+"""Finding and mending what goes wrong in f16."""
+
+import shlex
+
+import numpy as np
+import pytest
+from support import F16, HOST, check_folder, folder_with_reference, normal, onnxc, parse
+
+LAYERS = """g (float[32, 64] x) => (y) {
+  [first] a = MatMul (x, small) [relu] b = Relu (a)
+  [huge] c = MatMul (b, large) [shrink] d = Div (c, e) [last] y = MatMul (d, small)
+}"""
+
+
+def layers(folder, scale):
+    weights = {"small": normal(64, 64, scale=0.2), "large": normal(64, 64, seed=1, scale=scale)}
+    model = parse(LAYERS, **weights, e=np.full((32, 1), scale, np.float32))
+    folder_with_reference(folder, model, [normal(32, 64)])
+    return [folder / "model.onnx", folder / "test_data_set_0"]
+
+
+def test_the_search_names_the_node_that_overflows_and_the_flag_that_mends_it(tmp_path):
+    flags = [*HOST, "--prefer-libraries"]
+    first, advice = onnxc("diagnose", *layers(tmp_path, 1e4), *flags, status=1).stdout.splitlines()
+    assert first.startswith('node "huge" overflows')
+    check_folder(tmp_path, tmp_path, *flags, *F16, *shlex.split(advice[advice.index("--keep") :]))
+
+
+def test_a_sound_model_is_called_so(tmp_path):
+    assert "f16 agrees" in onnxc("diagnose", *layers(tmp_path, 1), *HOST).stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes"),
+    [
+        ("[a] y = Conv <pads = [1, 1, 1, 1]> (x, w)", ["a"]),
+        (
+            """[a] k = Transpose <perm = [0, 1, 3, 2]> (x) [b] s = MatMul (x, k)
+               [c] p = Softmax (s) [d] y = MatMul (p, x)""",
+            ["a", "b", "c", "d"],
+        ),
+    ],
+    ids=["convolution", "attention"],
+)
+def test_kept_nodes_are_as_exact_as_float32(text, nodes, tmp_path):
+    model = parse(f"g (float[1, 8, 16, 64] x) => (y) {{ {text} }}", w=normal(8, 8, 3, 3))
+    folder_with_reference(tmp_path, model, [normal(1, 8, 16, 64, scale=0.3)])
+    check_folder(tmp_path, tmp_path, *HOST, *F16, "--keep-f32", *nodes, tolerance=1e-5)
+    onnxc(
+        tmp_path / "model.onnx", "--emit", "cuda", "--target", "sm_90", *F16, "--keep-f32", *nodes
+    )
+
+
+def test_an_unknown_node_is_refused(tmp_path):
+    model, _ = layers(tmp_path, 1)
+    assert (
+        '"hugo"'
+        in onnxc(model, "-o", tmp_path / "m.bin", *F16, "--keep-f32", "hugo", status=1).stderr
+    )
