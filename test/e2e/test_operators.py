@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from support import F16, check_folder, folder_with_reference, normal, onnxc, parse
+from support import F16, check_folder, compile_model, folder_with_reference, normal, onnxc, parse
 
 
 def ints(high, *shape, dtype=np.int64, low=0):
@@ -204,8 +204,8 @@ def chain_of_4_bit_layers(rows, width, count):
 
 def summary_for_sm_90(model, folder):
     onnx.save(model, folder / "model.onnx")
-    onnxc(folder / "model.onnx", "-o", folder / "model.bin", "--target", "sm_90", *F16)
-    return json.loads(onnxc("inspect", folder / "model.bin", "--json").stdout)
+    binary = compile_model(folder / "model.onnx", folder / "model.bin", "--target", "sm_90", *F16)
+    return json.loads(onnxc("inspect", binary, "--json").stdout)
 
 
 def test_small_4_bit_weights_stay_packed_and_each_call_names_its_own_node(tmp_path):

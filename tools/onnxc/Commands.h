@@ -83,4 +83,7 @@ std::string summarize(const std::filesystem::path &model);
 /// The coarsest precision that a model.bin computes in: "f32", "tf32", "f16" or "bf16".
 std::string precisionOf(const std::filesystem::path &model);
 
+/// The largest relative error that counts as right in such a precision.
+double defaultTolerance(std::string_view precision);
+
 } // namespace onnxc::cli

@@ -22,7 +22,7 @@ public:
       throw Error("cannot create a temporary file: {}", error.message());
     remover.setFile(binary);
     CompileOptions wide = command.compiler.options;
-    tolerance = {command.tolerance.value_or(wide.precision == "bf16" ? 5e-2 : 1e-2)};
+    tolerance = {command.tolerance.value_or(defaultTolerance(wide.precision))};
     wide.precision = wide.io = "";
     expected = run(wide);
   }

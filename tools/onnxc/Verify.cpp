@@ -37,10 +37,7 @@ Tolerance chooseTolerance(const VerifyCommand &command, const fs::path &model) {
     return {.elementwise = {{command.rtol.value_or(1e-3), command.atol.value_or(1e-7)}}};
   if (command.tolerance)
     return {*command.tolerance};
-  std::string precision = precisionOf(model);
-  if (precision == "bf16")
-    return {5e-2};
-  return {precision == "f32" ? 1e-4 : 1e-2};
+  return {defaultTolerance(precisionOf(model))};
 }
 
 /// --io narrows float32 outputs, and .npy stores bfloat16 as float32.
@@ -89,6 +86,10 @@ std::string describe(const Outcome &outcome) {
 }
 
 } // namespace
+
+double defaultTolerance(std::string_view precision) {
+  return precision == "f32" ? 1e-4 : precision == "bf16" ? 5e-2 : 1e-2;
+}
 
 ExitStatus VerifyCommand::execute() const {
   std::vector<std::string> pairs = {model.path, folder};
