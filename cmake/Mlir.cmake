@@ -1,23 +1,8 @@
 find_package(MLIR REQUIRED CONFIG)
 list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
 
-# MLIR's own targets pull in the whole shared libLLVM. The few archives that we use are a tenth of it.
-add_library(onnxc_mlir INTERFACE)
-target_include_directories(onnxc_mlir SYSTEM INTERFACE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
-set(pending MLIRFuncDialect MLIRTransforms MLIRParser MLIROptLib MLIRDialectUtils)
-set(seen)
-set(archives)
-while(pending)
-  list(POP_FRONT pending library)
-  if(library MATCHES "^MLIR" AND TARGET ${library} AND NOT library IN_LIST seen)
-    list(APPEND seen ${library})
-    list(APPEND archives $<TARGET_FILE:${library}>)
-    get_target_property(needs ${library} INTERFACE_LINK_LIBRARIES)
-    list(APPEND pending ${needs})
-  endif()
-endwhile()
-list(JOIN archives "," archives)
-target_link_libraries(onnxc_mlir INTERFACE "$<LINK_GROUP:RESCAN,${archives}>" LLVMSupport)
+include(MlirArchives)
+onnxc_define_mlir()
 
 # onnxc_tablegen(<target> <Name.td> <dialect>) makes Name*.inc beside where Name.td's object would go.
 function(onnxc_tablegen target file dialect)
@@ -55,7 +40,7 @@ endfunction()
 # MLIR's headers are most of a source file's compile time, so they are parsed once.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(onnxc_precompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
-target_link_libraries(onnxc_precompiled PRIVATE onnxc_mlir fmt::fmt)
+target_link_libraries(onnxc_precompiled PRIVATE onnxc::mlir fmt::fmt)
 target_precompile_headers(onnxc_precompiled PRIVATE
   <algorithm> <functional> <map> <numeric> <optional> <set> <span> <string> <unordered_map>
   <variant> <vector> <fmt/format.h> <fmt/ranges.h>
@@ -76,7 +61,7 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/CMakeFiles/onnxc_precompiled.dir/cma
 
 # Links MLIR and reuses the precompiled header.
 function(onnxc_use_mlir target)
-  target_link_libraries(${target} PUBLIC onnxc_mlir fmt::fmt)
+  target_link_libraries(${target} PUBLIC onnxc::mlir fmt::fmt)
   target_precompile_headers(${target} REUSE_FROM onnxc_precompiled)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 endfunction()

@@ -19,6 +19,13 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
 # Objects alike in every position-independent target can share one precompiled header.
 add_compile_options(-fPIC)
 add_link_options(LINKER:--gc-sections)
+if(ONNXC_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  # Abseil's tables must keep the layout that they have in protobuf's uninstrumented library.
+  add_compile_options(${sanitizers} -fsanitize=fuzzer-no-link -DNDEBUG_SANITIZER -gline-tables-only)
+  # Python and generated kernels load the runtime too, so it must be the shared one.
+  add_link_options(${sanitizers} -shared-libsan -frtlib-add-rpath)
+endif()
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 
 find_package(fmt REQUIRED)

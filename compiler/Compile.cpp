@@ -2,6 +2,7 @@
 #include "compiler/Compile.h"
 
 #include "compiler/Aliases.h"
+#include "compiler/Extensions.h"
 #include "compiler/Reports.h"
 #include "compiler/Settings.h"
 #include "compiler/artifact/Artifact.h"
@@ -32,7 +33,7 @@ std::string print(ModuleOp module) {
 
 class Compilation {
 public:
-  Compilation(const std::filesystem::path &model, const CompileOptions &options)
+  Compilation(const ModelSource &model, const CompileOptions &options)
       : model(model), options(options), threads(llvm::hardware_concurrency(options.threads)),
         context(MLIRContext::Threading::DISABLED) {
     DialectRegistry registry;
@@ -47,6 +48,9 @@ public:
                                                                    : Severity::Warning,
              (nodes.empty() ? "" : fmt::format("node {:?}: ", nodes.front().str())) +
                  diagnostic.str());
+      for (const mlir::Diagnostic &note : diagnostic.getNotes())
+        nodes.append(graph::nodeNames(note.getLocation()));
+      result.diagnostics.back().nodes = {nodes.begin(), nodes.end()};
     });
   }
 
@@ -109,7 +113,7 @@ private:
 
   void report(Severity severity, const std::string &message) {
     result.diagnostics.push_back(
-        {severity, fmt::format("{}: {}: {}", model.string(),
+        {severity, fmt::format("{}: {}: {}", model.path.empty() ? "onnxc" : model.path.string(),
                                severity == Severity::Error ? "error" : "warning", message)});
   }
 
@@ -157,6 +161,8 @@ private:
     if (imported->flow)
       settings.graph.io = Narrowing::None;
     PassManager passes(&context);
+    if (options.extensions && options.extensions->addGraphPasses)
+      options.extensions->addGraphPasses(passes.nest<func::FuncOp>());
     buildGraphPipeline(passes.nest<func::FuncOp>(), settings.graph);
     for (const OwningOpRef<ModuleOp> &part : imported->parts) {
       declareAliases(*part.get().getOps<func::FuncOp>().begin(), options.aliases);
@@ -189,7 +195,7 @@ private:
     CompileOptions left = options;
     for (const OwningOpRef<ModuleOp> &graph : graphs) {
       auto start = std::chrono::steady_clock::now();
-      Program program(*target, specialize(*graph, *target, Stage::Calls));
+      Program program(*target, specialize(*graph, *target, Stage::Calls), settings.scheduleRules);
       check(program.schedule(scheduleFile ? &*scheduleFile : nullptr));
       tune::Buckets buckets(program.plan, warner);
       tune::tune(std::move(program), buckets, cache, left, warner);
@@ -232,7 +238,8 @@ private:
     for (const OwningOpRef<ModuleOp> &graph : imported.parts) {
       std::vector<Program> &programs = compiled.parts.emplace_back();
       for (const Target &target : settings.targets) {
-        Program &program = programs.emplace_back(target, specialize(*graph, target, Stage::Calls));
+        Program &program = programs.emplace_back(target, specialize(*graph, target, Stage::Calls),
+                                                 settings.scheduleRules);
         schedules::ScheduleFile tuned = applyTimings(program, cache, unused);
         check(program.schedule({scheduleFile ? &*scheduleFile : nullptr, &tuned}));
         for (const auto &[name, alternatives] : program.alternatives)
@@ -249,7 +256,7 @@ private:
     return compiled;
   }
 
-  const std::filesystem::path &model;
+  const ModelSource &model;
   const CompileOptions &options;
   Settings settings;
   std::optional<schedules::ScheduleFile> scheduleFile;
@@ -261,12 +268,12 @@ private:
 
 } // namespace
 
-CompileResult compile(const std::filesystem::path &model, const std::filesystem::path &output,
+CompileResult compile(const ModelSource &model, const std::filesystem::path &output,
                       const CompileOptions &options) {
   return Compilation(model, options).run([&](Compilation &c) { c.write(output); });
 }
 
-CompileResult emit(const std::filesystem::path &model, Stage stage, const CompileOptions &options) {
+CompileResult emit(const ModelSource &model, Stage stage, const CompileOptions &options) {
   return Compilation(model, options).run([&](Compilation &c) { c.emit(stage); });
 }
 

@@ -5,10 +5,25 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 namespace onnxc {
+
+struct Extensions;
+
+/// An ONNX file, or the bytes of one.
+struct ModelSource {
+  template <std::convertible_to<std::filesystem::path> Path>
+  ModelSource(const Path &file) : path(file) {}
+  /// The bytes must outlive the call. Their external data is sought beside `path`, if there is one.
+  explicit ModelSource(std::span<const std::byte> bytes, std::filesystem::path path = {})
+      : path(std::move(path)), bytes(bytes) {}
+
+  std::filesystem::path path;
+  std::optional<std::span<const std::byte>> bytes;
+};
 
 /// Each list holds values of the flag of the same name, as written on the command line.
 struct CompileOptions {
@@ -57,6 +72,9 @@ struct CompileOptions {
     std::vector<std::byte> bytes;
   };
   std::vector<Binding> bindings;
+
+  /// Added operators, passes and rules, from Extensions.h. They must outlive the call.
+  const Extensions *extensions = nullptr;
 };
 
 struct Diagnostic {
@@ -64,6 +82,8 @@ struct Diagnostic {
   Severity severity;
   /// Whole, with the file's name and any notes on further lines.
   std::string message;
+  /// The main graph's nodes that it is about, where they are known.
+  std::vector<std::string> nodes;
 };
 
 struct CompileResult {
@@ -78,15 +98,18 @@ struct CompileResult {
 };
 
 /// Writes model.bin. After a failure, an earlier file at `output` is as it was.
-CompileResult compile(const std::filesystem::path &model, const std::filesystem::path &output,
+CompileResult compile(const ModelSource &model, const std::filesystem::path &output,
                       const CompileOptions &options);
 
 /// The operators that a model may use, as Markdown.
 std::string describeOperators();
 
+/// onnxc's version, and those of the libraries that it finds, a line each.
+std::string describeVersions();
+
 enum class Stage { Graph, Kernels, Schedule, Cuda, Calls, Explanation };
 
 /// Stops at a stage, and gives it as text.
-CompileResult emit(const std::filesystem::path &model, Stage stage, const CompileOptions &options);
+CompileResult emit(const ModelSource &model, Stage stage, const CompileOptions &options);
 
 } // namespace onnxc

@@ -6,8 +6,10 @@ using namespace mlir;
 
 namespace onnxc {
 
-Program::Program(const Target &target, OwningOpRef<ModuleOp> planned)
-    : target(target), module(std::move(planned)), plan(*module->getOps<func::FuncOp>().begin()) {}
+Program::Program(const Target &target, OwningOpRef<ModuleOp> planned,
+                 const schedules::RuleSet *rules)
+    : target(target), module(std::move(planned)), plan(*module->getOps<func::FuncOp>().begin()),
+      rules(rules) {}
 
 Block *Program::addHomeForKernels() {
   return OpBuilder::atBlockEnd(module->getBody()).create<ModuleOp>(module->getLoc()).getBody();
@@ -24,8 +26,8 @@ LogicalResult Program::schedule(ArrayRef<const schedules::ScheduleFile *> files)
         const auto *file =
             llvm::find_if(files, [&](const auto *each) { return each && !each->find(id).empty(); });
         OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
-        auto scheduled = schedules::scheduleKernel(defs[i], target,
-                                                   file == files.end() ? nullptr : *file, builder);
+        auto scheduled = schedules::scheduleKernel(
+            defs[i], target, file == files.end() ? nullptr : *file, builder, rules);
         if (succeeded(scheduled))
           alternatives.find(defs[i].getSymName())->second = std::move(*scheduled);
         return scheduled;

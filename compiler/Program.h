@@ -23,7 +23,8 @@ struct LibraryChoices {
 
 struct Program {
   /// The module has been through the plan pipeline.
-  Program(const Target &target, mlir::OwningOpRef<mlir::ModuleOp> module);
+  Program(const Target &target, mlir::OwningOpRef<mlir::ModuleOp> module,
+          const schedules::RuleSet *rules);
 
   /// A kernel takes its schedule from the first of `files` that has one, or else from the rules.
   mlir::LogicalResult schedule(llvm::ArrayRef<const schedules::ScheduleFile *> files);
@@ -43,6 +44,8 @@ struct Program {
   Target target;
   mlir::OwningOpRef<mlir::ModuleOp> module;
   mlir::func::FuncOp plan;
+  /// Null for the standard ones.
+  const schedules::RuleSet *rules;
   /// By the name of their kernel.def, in the module's order.
   llvm::MapVector<llvm::StringRef, std::vector<schedules::Scheduled>> alternatives;
   /// By step.

@@ -1,5 +1,6 @@
 #include "compiler/Settings.h"
 
+#include "compiler/Extensions.h"
 #include "compiler/onnx/Import.h"
 
 namespace onnxc {
@@ -41,6 +42,10 @@ llvm::Expected<Settings> Settings::from(const CompileOptions &options) {
   settings.fusion = {.approximate = isNarrow, .allowTf32 = isTf32};
   settings.library = {
       .allowTf32 = isTf32, .approximateGelu = isNarrow, .preferLibraries = options.preferLibraries};
+  if (options.extensions) {
+    settings.library.rules = options.extensions->libraryRules;
+    settings.scheduleRules = &options.extensions->scheduleRules;
+  }
   for (const std::string &path : options.disable)
     if (llvm::Error error = settings.library.rules.disable(path))
       return error;

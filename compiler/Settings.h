@@ -3,6 +3,7 @@
 
 #include "compiler/Compile.h"
 #include "passes/Passes.h"
+#include "schedules/Scheduler.h"
 
 namespace onnxc {
 
@@ -15,6 +16,8 @@ struct Settings {
   /// With no target yet.
   LibraryOptions library;
   FusionOptions fusion;
+  /// Null for the standard ones.
+  const schedules::RuleSet *scheduleRules = nullptr;
 };
 
 } // namespace onnxc

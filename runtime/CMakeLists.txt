@@ -16,7 +16,7 @@ target_sources(onnxc_format PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/format/model_gen
 target_include_directories(onnxc_format SYSTEM PUBLIC ${ONNXC_XXHASH_INCLUDE_DIR})
 target_link_libraries(onnxc_format
   PUBLIC flatbuffers::flatbuffers
-  PRIVATE fmt::fmt ${ONNXC_XXHASH_LIBRARY})
+  PRIVATE fmt::fmt-header-only ${ONNXC_XXHASH_LIBRARY})
 
 # NVIDIA's libraries are opened at run time, so only their headers are needed here.
 set(toolkit ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda)
@@ -29,13 +29,13 @@ onnxc_add_library(onnxc_executor executor flow host cuda cudnn cublas)
 target_include_directories(onnxc_executor PUBLIC include)
 target_include_directories(onnxc_executor SYSTEM PUBLIC ${ONNXC_CUDA_INCLUDE_DIR} ${ONNXC_CUDNN_INCLUDE_DIR})
 target_link_libraries(onnxc_executor
-  PUBLIC onnxc_format dlpack::dlpack fmt::fmt
-  PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC onnxc_format dlpack::dlpack
+  PRIVATE fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS api/*.cpp)
 add_library(onnxc_runtime SHARED ${sources})
 target_include_directories(onnxc_runtime PUBLIC include)
-target_link_libraries(onnxc_runtime PUBLIC dlpack::dlpack PRIVATE onnxc_executor)
+target_link_libraries(onnxc_runtime PUBLIC dlpack::dlpack PRIVATE onnxc_executor fmt::fmt-header-only)
 target_link_options(onnxc_runtime PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map LINKER:--no-undefined)
 set_target_properties(onnxc_runtime PROPERTIES SOVERSION 1)

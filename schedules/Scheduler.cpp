@@ -203,6 +203,11 @@ private:
   bool takesAllSizes = false;
 };
 
+const RuleSet &orStandard(const RuleSet *rules) {
+  static const RuleSet kStandard = RuleSet::standard();
+  return rules ? *rules : kStandard;
+}
+
 } // namespace
 
 std::string fingerprint(kernel::DefOp def) {
@@ -220,16 +225,16 @@ std::string fingerprint(kernel::DefOp def) {
 FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const Target &target,
                                                  const ScheduleFile *file, OpBuilder &builder,
                                                  const RuleSet *rules) {
-  static const RuleSet kStandard = RuleSet::standard();
   Scheduler scheduler(Kernel(def), target, builder);
   if (std::optional<std::string> error = file ? scheduler.follow(*file) : std::nullopt)
     return {emitError(UnknownLoc::get(builder.getContext()), *error)};
-  return scheduler.finish(rules ? *rules : kStandard);
+  return scheduler.finish(orStandard(rules));
 }
 
 std::vector<Scheduled> proposeSchedules(kernel::DefOp def, const Target &target,
-                                        const sym::Valuation &sizes, OpBuilder &builder) {
-  return Scheduler(Kernel(def, sizes), target, builder).propose(RuleSet::standard());
+                                        const sym::Valuation &sizes, OpBuilder &builder,
+                                        const RuleSet *rules) {
+  return Scheduler(Kernel(def, sizes), target, builder).propose(orStandard(rules));
 }
 
 std::optional<std::string> checkSchedule(kernel::DefOp def, const Target &target,

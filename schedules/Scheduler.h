@@ -48,7 +48,8 @@ mlir::FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const 
 /// For the tuner: the ways in which the rules would schedule the kernel for these sizes, the
 /// likeliest first. Each is legal on the target, and its guard holds at the sizes.
 std::vector<Scheduled> proposeSchedules(kernel::DefOp def, const Target &target,
-                                        const sym::Valuation &sizes, mlir::OpBuilder &builder);
+                                        const sym::Valuation &sizes, mlir::OpBuilder &builder,
+                                        const RuleSet *rules = nullptr);
 
 /// What is wrong with the text of a schedule file for this kernel, if anything.
 std::optional<std::string> checkSchedule(kernel::DefOp def, const Target &target,

@@ -1,5 +1,8 @@
 add_subdirectory(onnxc)
 add_subdirectory(onnxc-opt)
+if(ONNXC_BUILD_ORT)
+  add_subdirectory(ort)
+endif()
 if(ONNXC_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

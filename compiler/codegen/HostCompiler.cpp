@@ -1,5 +1,6 @@
 #include "compiler/codegen/HostCompiler.h"
 
+#include "compiler/AtomicFile.h"
 #include "compiler/codegen/DeviceHeaders.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -75,10 +76,8 @@ Expected<std::string> readFile(const Twine &path) {
 Error writeFile(const std::string &path, StringRef bytes) {
   if (std::error_code error = sys::fs::create_directories(sys::path::parent_path(path)))
     return createFileError(path, error);
-  return writeToOutput(path, [&](raw_ostream &stream) {
-    stream << bytes;
-    return Error::success();
-  });
+  std::error_code error = writeAtomically(path, bytes);
+  return error ? createFileError(path, error) : Error::success();
 }
 
 /// Named after everything that decides the library's bytes. Empty if the user has no cache folder.

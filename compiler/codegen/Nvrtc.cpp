@@ -21,6 +21,12 @@ std::string read(nvrtcProgram program, nvrtcResult (*getSize)(nvrtcProgram, size
 
 } // namespace
 
+std::string nvrtcVersionText() {
+  int major = 0, minor = 0;
+  nvrtcVersion(&major, &minor);
+  return fmt::format("{}.{}", major, minor);
+}
+
 llvm::Expected<std::string> compileWithNvrtc(const std::string &source,
                                              const std::string &architecture) {
   std::vector<const char *> names, texts;

@@ -11,4 +11,7 @@ namespace onnxc::codegen {
 llvm::Expected<std::string> compileWithNvrtc(const std::string &source,
                                              const std::string &architecture);
 
+/// Such as "13.0".
+std::string nvrtcVersionText();
+
 } // namespace onnxc::codegen

@@ -28,8 +28,8 @@ struct Scope {
 
 class Importer {
 public:
-  Importer(const ModelDef &model, func::FuncOp function)
-      : model(model), function(function), facts(graph::analyzerFor(function)),
+  Importer(const ModelDef &model, ArrayRef<Operator> added, func::FuncOp function)
+      : model(model), added(added), function(function), facts(graph::analyzerFor(function)),
         ops(OpBuilder::atBlockEnd(&function.front())), location(ops.getUnknownLoc()),
         b(ops, location, facts), folder(b), flow(function, b, facts, folder) {}
 
@@ -48,6 +48,7 @@ private:
   void narrowPorts(Flow &whole, Tensors &outputs, Type io);
 
   const ModelDef &model;
+  ArrayRef<Operator> added;
   func::FuncOp function;
   sym::Analyzer facts;
   OpBuilder ops;
@@ -114,7 +115,7 @@ Tensors Importer::importGraph(const GraphDef &graph, Scope &scope, ArrayRef<std:
 void Importer::importNode(const NodeDef &def, Scope &scope) {
   if (++nodeCount > kMaxNodes)
     fail("the model expands to more than {} nodes", kMaxNodes);
-  Resolution found = Resolution::of(def, *scope.opsets, model);
+  Resolution found = Resolution::of(def, *scope.opsets, model, added);
   Tensors outputs;
   try {
     outputs = lower(def, found, scope);
@@ -136,7 +137,8 @@ void Importer::importNode(const NodeDef &def, Scope &scope) {
     if (depth > 1)
       fail("{}\n  note: that is in the inner node {:?} ({})", error.what(), def.name,
            found.describe(def));
-    fail("node {:?} ({}): {}", def.name, found.describe(def), error.what());
+    throw ImportError(
+        fmt::format("node {:?} ({}): {}", def.name, found.describe(def), error.what()), {def.name});
   }
 }
 
@@ -171,7 +173,7 @@ Tensors Importer::lower(const NodeDef &def, const Resolution &found, Scope &scop
     fail("an input is a sequence or an optional, but must be a tensor");
   if (found.schema && !takesLists)
     found.schema->check(types, def.outputs.size());
-  if (!found.row)
+  if (!found.row && !found.added)
     return call(found.schema->expand(def, llvm::map_to_vector(inputs, describeInput)), def, inputs);
 
   auto inlineSubgraph = [&](const GraphDef &graph, ArrayRef<Tensor> arguments) {
@@ -184,7 +186,8 @@ Tensors Importer::lower(const NodeDef &def, const Resolution &found, Scope &scop
     return outputs;
   };
   Node node(def, found.version(), inputs, b, folder, flow, inlineSubgraph);
-  node.setOutput(0, found.row->lower(node, b));
+  OperatorCall outside(node);
+  node.setOutput(0, found.added ? found.added->lower(outside, b) : found.row->lower(node, b));
   Tensors outputs = node.finish();
   // Operators that only move elements do so with the codes.
   for (auto [index, output] : llvm::enumerate(outputs))
@@ -305,7 +308,10 @@ ImportedModel Importer::run(const Signature &signature, Type io) {
 
 static ImportedModel buildModel(const ModelDef &model, const CompileOptions &options,
                                 MLIRContext &context) {
-  checkSupport(model);
+  ArrayRef<Operator> added;
+  if (options.extensions)
+    added = options.extensions->operators;
+  checkSupport(model, added);
   Signature signature = resolveSignature(model.graph, options, &context);
 
   OpBuilder ops(&context);
@@ -327,7 +333,7 @@ static ImportedModel buildModel(const ModelDef &model, const CompileOptions &opt
   Type io = options.io.empty()    ? Type()
             : options.io == "f16" ? Type(ops.getF16Type())
                                   : ops.getBF16Type();
-  ImportedModel imported = Importer(model, function).run(signature, io);
+  ImportedModel imported = Importer(model, added, function).run(signature, io);
   if (!imported.flow)
     imported.parts.push_back(std::move(module));
   return imported;
@@ -335,14 +341,17 @@ static ImportedModel buildModel(const ModelDef &model, const CompileOptions &opt
 
 } // namespace onnxc::importer
 
-std::optional<onnxc::ImportedModel> onnxc::importModel(const std::filesystem::path &path,
-                                                       const CompileOptions &options,
-                                                       MLIRContext &context) {
+std::optional<onnxc::ImportedModel>
+onnxc::importModel(const ModelSource &source, const CompileOptions &options, MLIRContext &context) {
   context.loadDialect<graph::GraphDialect>();
   try {
-    return importer::buildModel(importer::readModel(path), options, context);
+    return importer::buildModel(importer::readModel(source.path, source.bytes), options, context);
+  } catch (const importer::ImportError &error) {
+    InFlightDiagnostic diagnostic = emitError(UnknownLoc::get(&context), error.what());
+    for (const std::string &node : error.nodes)
+      diagnostic.attachNote(NameLoc::get(StringAttr::get(&context, node)));
   } catch (const std::runtime_error &error) {
     emitError(UnknownLoc::get(&context), error.what());
-    return std::nullopt;
   }
+  return std::nullopt;
 }

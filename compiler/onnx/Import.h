@@ -17,9 +17,10 @@ struct ImportedModel {
 
 /// Gives nothing after an error. Of the options it applies `dims`, `shapes` and `bindings`, and
 /// `io` if there is a flow. Problems are reported through `context` at an unknown location;
-/// their text is whole but for the file's name, with any notes on further lines.
-std::optional<ImportedModel> importModel(const std::filesystem::path &path,
-                                         const CompileOptions &options, mlir::MLIRContext &context);
+/// their text is whole but for the file's name, with any notes on further lines. An
+/// attached note locates each node at fault.
+std::optional<ImportedModel> importModel(const ModelSource &source, const CompileOptions &options,
+                                         mlir::MLIRContext &context);
 
 /// What is wrong with the syntax of `options.dims` or `options.shapes`, if anything.
 std::optional<std::string> checkShapeOptions(const CompileOptions &options);

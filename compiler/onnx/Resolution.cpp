@@ -2,15 +2,22 @@
 
 namespace onnxc::importer {
 
-Resolution Resolution::of(const NodeDef &node, const Opsets &opsets, const ModelDef &model) {
-  Resolution found{.function = model.functionFor(node)};
+Resolution Resolution::of(const NodeDef &node, const Opsets &opsets, const ModelDef &model,
+                          llvm::ArrayRef<Operator> added) {
+  Resolution found;
   // A function that names no version of a domain has the model's.
   for (const Opsets *imports : {&model.opsets, &opsets})
     if (auto entry = imports->find(node.domain); entry != imports->end())
       found.opset = entry->second;
+  std::optional<Schema> schema = Schema::find(node.domain, node.op, found.opset);
+  for (const Operator &op : added)
+    if (op.name == node.qualifiedOp() &&
+        llvm::is_contained(op.versions, schema ? schema->version() : found.opset))
+      return {.added = &op, .schema = schema, .opset = found.opset};
+  found.function = model.functionFor(node);
   if (found.function)
     return found;
-  found.schema = Schema::find(node.domain, node.op, found.opset);
+  found.schema = schema;
   bool comesLater = !found.schema && Schema::find(node.domain, node.op, kNewestOpset);
   const OpLowering *row = findLowering(node.qualifiedOp());
   if (row && !comesLater && llvm::is_contained(row->versions, found.version()))
@@ -43,7 +50,8 @@ namespace {
 
 class SupportCheck {
 public:
-  explicit SupportCheck(const ModelDef &model) : model(model) {}
+  SupportCheck(const ModelDef &model, llvm::ArrayRef<Operator> added)
+      : model(model), added(added) {}
 
   void visit(const GraphDef &graph, const Opsets &opsets, size_t depth) {
     if (depth > kMaxNesting)
@@ -52,8 +60,11 @@ public:
       fail("the model uses opset {}, and the newest that is supported is {}", found->second,
            kNewestOpset);
     for (const NodeDef *node : orderNodes(graph)) {
-      Resolution found = Resolution::of(*node, opsets, model);
+      if (depth == 0)
+        outermost = node;
+      Resolution found = Resolution::of(*node, opsets, model, added);
       if (!found.isSupported()) {
+        atFault.push_back(outermost->name);
         auto &[count, first] = missing[{printable(node->qualifiedOp()), found.opset}];
         if (count++ == 0)
           first = fmt::format("{:?}{}", node->name, whyUnsupported(*node, found));
@@ -77,12 +88,16 @@ public:
                            uses.first == 1 ? "node" : fmt::format("{} nodes, first", uses.first),
                            uses.second);
     }
-    fail("unsupported operator{}: {}{}", names.size() == 1 ? "" : "s", fmt::join(names, ", "),
-         notes);
+    throw ImportError(fmt::format("unsupported operator{}: {}{}", names.size() == 1 ? "" : "s",
+                                  fmt::join(names, ", "), notes),
+                      atFault);
   }
 
 private:
   const ModelDef &model;
+  llvm::ArrayRef<Operator> added;
+  const NodeDef *outermost = nullptr;
+  std::vector<std::string> atFault;
   std::set<const FunctionDef *> visited;
   /// By operator and opset: how many nodes, and the first.
   llvm::MapVector<std::pair<std::string, int>, std::pair<size_t, std::string>,
@@ -92,8 +107,8 @@ private:
 
 } // namespace
 
-void checkSupport(const ModelDef &model) {
-  SupportCheck check(model);
+void checkSupport(const ModelDef &model, llvm::ArrayRef<Operator> added) {
+  SupportCheck check(model, added);
   check.visit(model.graph, model.opsets, 0);
   check.report();
 }

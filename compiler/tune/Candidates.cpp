@@ -35,8 +35,9 @@ static std::vector<Batch> propose(Program &program, ArrayRef<Tunable> tunables,
   parallelFor(program.module->getContext(), 0, tunables.size(), [&](size_t i) {
     OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
     if (std::chrono::steady_clock::now() < deadline)
-      proposed[i] = schedules::proposeSchedules(
-          tunables[i].def, program.target, buckets.profiles()[tunables[i].profile].sizes, builder);
+      proposed[i] = schedules::proposeSchedules(tunables[i].def, program.target,
+                                                buckets.profiles()[tunables[i].profile].sizes,
+                                                builder, program.rules);
   });
   std::vector<Batch> batches;
   for (auto [tunable, candidates] : llvm::enumerate(proposed))

@@ -1,5 +1,7 @@
 #include "compiler/tune/TimingCache.h"
 
+#include "compiler/AtomicFile.h"
+
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -89,11 +91,9 @@ void TimingCache::write(const std::filesystem::path &path) const {
   for (const auto &[key, entry] : entries)
     records.push_back(toJson(key, entry));
   json::Value whole = json::Object{{"version", kVersion}, {"entries", std::move(records)}};
-  if (llvm::Error error = llvm::writeToOutput(path.string(), [&](llvm::raw_ostream &stream) {
-        stream << llvm::formatv("{0:1}\n", whole);
-        return llvm::Error::success();
-      }))
-    throw std::runtime_error("cannot write the timing cache: " + llvm::toString(std::move(error)));
+  if (std::error_code error = writeAtomically(path.string(), llvm::formatv("{0:1}\n", whole).str()))
+    throw std::runtime_error(
+        fmt::format("cannot write the timing cache {}: {}", path.string(), error.message()));
 }
 
 } // namespace onnxc::tune

@@ -233,7 +233,7 @@ private:
 
 class Cublas : public cuda::Library {
 public:
-  int64_t version() const override { return static_cast<int64_t>(api().cublasLtGetVersion()); }
+  int64_t version() const override { return installedVersion(); }
 
   std::unique_ptr<cuda::Plan> buildDefault(const Problem &problem, uint64_t limit) override {
     std::unique_ptr<MatmulPlan> plan = describe(problem);
@@ -267,6 +267,8 @@ private:
 };
 
 } // namespace
+
+int64_t installedVersion() { return static_cast<int64_t>(api().cublasLtGetVersion()); }
 
 std::unique_ptr<cuda::Library> open() { return std::make_unique<Cublas>(); }
 

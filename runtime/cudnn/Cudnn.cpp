@@ -137,7 +137,7 @@ public:
   Cudnn(const Cudnn &) = delete;
   Cudnn &operator=(const Cudnn &) = delete;
 
-  int64_t version() const final { return static_cast<int64_t>(api().cudnnGetVersion()); }
+  int64_t version() const final { return installedVersion(); }
 
   std::unique_ptr<cuda::Plan> buildDefault(const Problem &problem, uint64_t limit) override {
     Descriptor graph = graphOf(problem);
@@ -202,6 +202,8 @@ private:
 };
 
 } // namespace
+
+int64_t installedVersion() { return static_cast<int64_t>(api().cudnnGetVersion()); }
 
 std::unique_ptr<cuda::Library> open() { return std::make_unique<Cudnn>(); }
 

@@ -10,4 +10,7 @@ namespace onnxc::cudnn {
 /// number, then pairs of a knob and its value. Throws Failure if cuDNN cannot be loaded.
 std::unique_ptr<cuda::Library> open();
 
+/// Needs no GPU, and throws likewise.
+int64_t installedVersion();
+
 } // namespace onnxc::cudnn

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto
 from support import Graph
 
 SIZES = [1, 2, 3, 5, 8, 8, 16, 17, 24, 32, 64]
 MAX_ELEMENTS = 40_000
+FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
 # The sizes that a dynamic dimension takes, one for each data set.
-DYNAMIC = {"n": [3, 1, 8], "m": [16, 9, 2]}
+DYNAMIC = {"n": [3, 1, 8, 0], "m": [16, 9, 2, 5]}
 
 
 @dataclass
@@ -35,9 +37,12 @@ class RandomGraph:
         self.rng = np.random.default_rng(seed)
         self.graph, self.inputs = Graph(), []
         self.is_dynamic = self.rng.random() < 0.35
+        self.has_nonfinite = self.rng.random() < 0.15
         self.values = [self.new_input(self.random_shape())]
         makers = [getattr(self, name) for name in sorted(dir(self)) if name.startswith("make_")]
         makers += [self.make_binary, self.make_unary, self.make_matmul, self.make_conv]
+        if self.has_nonfinite:
+            makers.remove(self.make_pool)  # ONNX does not say what MaxPool makes of NaN.
         length = self.rng.integers(3, 14)
         while len(self.values) < length:
             x = self.values[-1] if self.rng.random() < 0.7 else self.pick(*self.values)
@@ -49,9 +54,18 @@ class RandomGraph:
 
     def data_sets(self):
         return [
-            [self.normal(sizes_at(shape, number)) for shape in self.inputs]
-            for number in range(3 if self.is_dynamic else 1)
+            [self.random_values(dtype, sizes_at(shape, number)) for dtype, shape in self.inputs]
+            for number in range(4 if self.is_dynamic else 1)
         ]
+
+    def random_values(self, dtype, shape):
+        if not np.issubdtype(dtype, np.floating):
+            return np.asarray(self.rng.integers(-20, 20, shape)).astype(dtype)
+        values = self.normal(shape)
+        if self.has_nonfinite and values.size > 0:
+            for special in (np.nan, np.inf, -np.inf, 0):
+                values.flat[self.rng.integers(values.size, size=self.pick(0, 1))] = special
+        return values.astype(dtype)
 
     def pick(self, *options):
         return options[self.rng.integers(len(options))]
@@ -66,9 +80,9 @@ class RandomGraph:
             if largest(shape) <= MAX_ELEMENTS / 2:
                 return shape
 
-    def new_input(self, shape):
-        self.inputs.append(shape)
-        return Value(self.graph.input(np.float32, shape), shape)
+    def new_input(self, shape, dtype=np.float32):
+        self.inputs.append((dtype, shape))
+        return Value(self.graph.input(dtype, shape), shape)
 
     def operand(self, shape, scale=1.0):
         """An earlier value, a weight or a new input."""
@@ -95,6 +109,57 @@ class RandomGraph:
         shape = self.pick(x.shape, [self.pick(1, size) for size in x.shape], x.shape[-1:], [])
         operands = self.pick(list, reversed)([x.name, self.operand(shape)])
         return self.add(x.shape, self.pick("Add", "Add", "Mul", "Sub", "Max", "Min"), *operands)
+
+    def make_near_identity(self, x):
+        """Most of these change nothing, unless the value is zero, infinite or NaN."""
+        op, other = self.pick(
+            ("Mul", 1), ("Mul", 0), ("Add", 0), ("Sub", 0), ("Div", 1), ("Div", 4), ("Sub", None)
+        )
+        y = self.graph.node(op, x.name, x.name if other is None else np.float32(other))
+        return self.add(x.shape, "Add", y, self.operand(x.shape))
+
+    # Comparisons and integers start from inputs: on a computed float, rounding would decide them.
+
+    def make_where(self, x):
+        mask = self.new_input(x.shape[self.pick(0, -1) :], self.pick(np.float32, np.int32)).name
+        zero = self.inputs[-1][0](0)
+        condition = self.graph.node(self.pick("Greater", "LessOrEqual", "Equal"), mask, zero)
+        if self.pick(False, True):
+            condition = self.graph.node("Not", condition)
+        branches = self.pick(list, reversed)([x.name, self.operand(self.pick(x.shape, []))])
+        return self.add(x.shape, "Where", condition, *branches)
+
+    def make_mixed_types(self, x):
+        dtype = self.pick(np.int32, np.int64, np.int8, np.float16, np.float64)
+        other = self.new_input(x.shape[self.pick(0, -1) :], dtype).name
+        if dtype in (np.int32, np.int64):
+            op = self.pick("Add", "Mul", "Div", "Mod", "Max")
+            other = self.graph.node(op, other, dtype(self.pick(3, -4, 8)))
+        wide = self.pick(FLOAT, DOUBLE)
+        terms = (self.graph.node("Cast", name, to=wide) for name in (x.name, other))
+        scaled = self.graph.node("Cast", self.graph.node("Add", *terms), to=FLOAT)
+        return self.add(x.shape, "Mul", scaled, np.float32(0.125))
+
+    def make_empty_part(self, x):
+        if (axis := self.fixed_axis(x)) is None:
+            return None
+        nothing = self.graph.node("Slice", x.name, *(np.array([v]) for v in (1, 1, axis)))
+        parts = self.pick(list, reversed)([x.name, self.graph.node("Neg", nothing)])
+        return self.add(x.shape, "Concat", *parts, axis=axis)
+
+    def make_padded_conv(self, x):
+        """Only zeros, on spatial axes, may move into the convolution."""
+        if len(x.shape) < 3 or 1 not in x.fixed_axes():
+            return None
+        spatial = len(x.shape) - 2
+        low = [self.pick(0, 1, 2) for _ in range(spatial)]
+        more = self.pick(0, 0, 0, 1)
+        pads = np.array([0, more, *low, 0, 0, *(2 - n for n in low)])
+        fill, mode = np.float32(self.pick(0, 0, 0.5)), self.pick("constant", "constant", "edge")
+        padded = self.graph.node("Pad", x.name, pads, fill, mode=mode)
+        shape = [self.pick(1, 8), x.shape[1] + more, *[3] * spatial]
+        weight = self.normal(shape, np.prod(shape[1:]) ** -0.5)
+        return self.add([x.shape[0], shape[0], *x.shape[2:]], "Conv", padded, weight)
 
     def make_gate(self, x):
         return self.add(x.shape, "Mul", x.name, self.graph.node("Sigmoid", x.name))
@@ -123,6 +188,7 @@ class RandomGraph:
             "Reshape",
             x.name,
             self.graph.node("Concat", before, np.array(middle), after, axis=0),
+            allowzero=1,
         )
 
     def make_slice(self, x):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,9 @@ from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).resolve().parents[2]
 CASES = Path(__file__).parent / "cases"
-ONNXC = os.environ.get("ONNXC") or shutil.which("onnxc", path=f"{ROOT}/bin:{ROOT}/build/bin")
+BUILD = Path(os.environ.get("ONNXC_BUILD", ROOT / "build"))
+ONNXC = os.environ.get("ONNXC") or shutil.which("onnxc", path=f"{ROOT}/bin:{BUILD}/bin")
+SANITIZED = "ONNXC_SANITIZED" in os.environ
 HOST = ["--target", "host"]
 F16 = ["--precision", "f16"]
 GENERATED = ["--disable", "all"]
@@ -89,6 +93,14 @@ def parse(text, opset=20, **weights):
 def normal(*shape, seed=0, scale=1.0):
     rng = np.random.default_rng([seed, *shape])
     return (rng.standard_normal(shape) * scale).astype(np.float32)
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def write_example(folder):
+    subprocess.run([sys.executable, ROOT / "examples/small_convnet.py", folder], check=True)
 
 
 class Graph:

@@ -3,17 +3,8 @@
 import re
 import shlex
 import subprocess
-import sys
 
-from support import ONNXC, ROOT, onnxc
-
-
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-
-
-def write_example(folder):
-    subprocess.run([sys.executable, ROOT / "examples/small_convnet.py", folder], check=True)
+from support import ONNXC, ROOT, blocks, onnxc, write_example
 
 
 def test_the_operator_list_is_current():

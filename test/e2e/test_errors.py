@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from capi import LIBRARY
-from support import HOST, ROOT, compile_model, normal, onnxc, parse
+from support import HOST, ROOT, SANITIZED, compile_model, normal, onnxc, parse
 
 
 @pytest.fixture
@@ -113,6 +113,7 @@ def test_the_same_model_gives_the_same_bytes(tmp_path):
     )
 
 
+@pytest.mark.skipif(SANITIZED, reason="instrumented code is larger")
 def test_runtime_library_is_small_and_stands_alone():
     needed = subprocess.run(["ldd", LIBRARY], capture_output=True, text=True, check=True).stdout
     assert LIBRARY.stat().st_size < 3_000_000

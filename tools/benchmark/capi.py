@@ -1,6 +1,7 @@
 """The runtime's C API through ctypes, for benchmarks and tests that drive it run by run."""
 
 import ctypes as c
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,8 @@ from typing import Any
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
-LIBRARY = (
-    next(p for p in (ROOT / "lib", ROOT / "build/lib") if p.exists()) / "libonnxc_runtime.so.1"
-)
+BUILD = Path(os.environ.get("ONNXC_BUILD", ROOT if (ROOT / "lib").exists() else ROOT / "build"))
+LIBRARY = BUILD / "lib/libonnxc_runtime.so.1"
 COLD_SHAPE = 5
 MAX_GRAPHS, MAX_PLANS = 0, 1
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}

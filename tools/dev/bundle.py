@@ -11,7 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 NAME = "onnxc-bundle"
-SOURCES = ["LICENSE", "pyproject.toml", "docs", "examples", "test/e2e", "tools/benchmark"]
+SOURCES = ["LICENSE", "pyproject.toml", "docs", "examples", "tools/benchmark"]
+SOURCES += ["test/e2e", "test/frameworks", "test/conftest.py"]
 NVIDIA_LIBRARY = re.compile(r"lib(cublas|cuda|cudnn|nv)")
 MAX_BYTES = 40_000_000
 
@@ -31,8 +32,9 @@ def binaries(build: Path) -> dict[str, Path]:
         if any(name.startswith("libonnxc_runtime") for name in libraries_of(test))
     ]
     files = {}
-    for program in [*build.glob("bin/*"), *tests, *build.glob("lib/onnxc/*.so")]:
-        folder = "lib/onnxc" if program.suffix == ".so" else "bin"
+    modules = [*build.glob("lib/onnxc/*.so"), *build.glob("lib/libonnxc_ort.so")]
+    for program in [*build.glob("bin/*"), *tests, *modules]:
+        folder = program.parent.relative_to(build) if program in modules else "bin"
         files[f"{folder}/{program.name}"] = program
         for name, path in libraries_of(program).items():
             ours = path.is_relative_to(build) or path.is_relative_to(Path(sys.prefix).resolve())
@@ -52,7 +54,7 @@ def stage(build: Path, folder: Path) -> None:
                 ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
             )
         else:
-            shutil.copy(ROOT / name, folder)
+            shutil.copy(ROOT / name, folder / name)
 
 
 def main() -> None:

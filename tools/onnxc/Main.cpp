@@ -185,7 +185,7 @@ void define(CLI::App &app, InspectCommand &command) {
 class CommandLine {
 public:
   CommandLine() {
-    app.set_version_flag("--version", "onnxc " ONNXC_VERSION);
+    app.set_version_flag("--version", describeVersions);
     app.require_subcommand(1);
     app.get_formatter()->column_width(34);
     app.get_formatter()->enable_footer_formatting(false);

@@ -10,8 +10,20 @@
 
 namespace nb = nanobind;
 using onnxc::CompileOptions;
+using Path = std::filesystem::path;
 
 void defineRuntime(nb::module_ &module);
+
+/// Gives the errors and the warnings.
+static auto compileModel(const onnxc::ModelSource &model, const Path &output,
+                         const CompileOptions &options) {
+  nb::gil_scoped_release released;
+  std::vector<std::string> errors, warnings;
+  for (const onnxc::Diagnostic &diagnostic : onnxc::compile(model, output, options).diagnostics)
+    (diagnostic.severity == onnxc::Diagnostic::Severity::Error ? errors : warnings)
+        .push_back(diagnostic.message);
+  return std::tuple(errors, warnings);
+}
 
 NB_MODULE(_core, module) {
   nb::class_<CompileOptions>(module, "Options")
@@ -39,17 +51,14 @@ NB_MODULE(_core, module) {
             {std::move(input), type, std::move(shape), {first, first + data.size()}});
       });
 
-  module.def(
-      "compile",
-      [](const std::filesystem::path &model, const std::filesystem::path &output,
-         const CompileOptions &options) {
-        onnxc::CompileResult result = onnxc::compile(model, output, options);
-        std::vector<std::string> errors, warnings;
-        for (const onnxc::Diagnostic &diagnostic : result.diagnostics)
-          (diagnostic.severity == onnxc::Diagnostic::Severity::Error ? errors : warnings)
-              .push_back(diagnostic.message);
-        return std::tuple(errors, warnings);
-      },
-      nb::call_guard<nb::gil_scoped_release>());
+  // Bytes go first, since they would also pass for a path.
+  module.def("compile",
+             [](const nb::bytes &model, const Path &output, const CompileOptions &options) {
+               std::span bytes(static_cast<const std::byte *>(model.data()), model.size());
+               return compileModel(onnxc::ModelSource(bytes), output, options);
+             });
+  module.def("compile", [](const Path &model, const Path &output, const CompileOptions &options) {
+    return compileModel(model, output, options);
+  });
   defineRuntime(module);
 }

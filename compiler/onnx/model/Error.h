@@ -5,12 +5,17 @@
 #include <fmt/ranges.h>
 
 #include <stdexcept>
+#include <vector>
 
 namespace onnxc::importer {
 
 /// Its text is for the user. Notes follow on further lines, each starting with "  note: ".
 struct ImportError : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  explicit ImportError(const std::string &text, std::vector<std::string> nodes = {})
+      : runtime_error(text), nodes(std::move(nodes)) {}
+
+  /// Those of the main graph that are at fault.
+  std::vector<std::string> nodes;
 };
 
 /// Write the model's names with {:?}, which quotes them and escapes what a terminal would obey.

@@ -20,7 +20,12 @@ std::shared_ptr<const llvm::MemoryBuffer> ExternalData::map(const std::string &l
     fail("tensor {:?} has its external data at {:?}, which is outside the model's folder", tensor,
          location);
 
-  std::filesystem::path path = folder / relative;
+  if (model.empty())
+    fail("tensor {:?} has external data, but the model was given without a path\n"
+         "  note: give the model's file instead",
+         tensor);
+
+  std::filesystem::path path = model.parent_path() / relative;
   std::error_code error;
   if (std::filesystem::is_regular_file(path, error)) {
     auto buffer = llvm::MemoryBuffer::getFile(path.string(), /*IsText=*/false,

@@ -11,7 +11,8 @@ namespace onnxc::importer {
 
 class ExternalData {
 public:
-  explicit ExternalData(std::filesystem::path folder) : folder(std::move(folder)) {}
+  /// The path is empty for a model that came as bytes.
+  explicit ExternalData(std::filesystem::path model) : model(std::move(model)) {}
 
   /// Points `tensor` into a mapped file. `fields` are the TensorProto's `external_data`.
   void attach(TensorDef &tensor, const std::map<std::string, std::string> &fields);
@@ -20,7 +21,7 @@ private:
   std::shared_ptr<const llvm::MemoryBuffer> map(const std::string &location,
                                                 const std::string &tensor);
 
-  std::filesystem::path folder;
+  std::filesystem::path model;
   std::map<std::string, std::shared_ptr<const llvm::MemoryBuffer>> files;
 };
 

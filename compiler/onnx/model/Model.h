@@ -123,8 +123,13 @@ struct ModelDef {
   const FunctionDef *functionFor(const NodeDef &node) const;
 };
 
-/// Maps external data, and holds one copy of the rest. Throws ImportError.
-ModelDef readModel(const std::filesystem::path &path);
+/// Maps external data, and holds one copy of the rest. `bytes` stand in for the file, whose path
+/// may then be empty. Throws ImportError.
+ModelDef readModel(const std::filesystem::path &path,
+                   std::optional<std::span<const std::byte>> bytes);
+
+/// Such as "ONNX 1.22.0", for the libraries that read the model.
+std::vector<std::string> readerVersions();
 
 /// The nodes that the outputs need, each after those it reads, and otherwise in the file's order.
 /// Throws ImportError for a cycle, or a value that two nodes define.

@@ -3,6 +3,7 @@
 #include "compiler/onnx/model/ExternalData.h"
 #include "compiler/onnx/model/Protos.h"
 
+#include <onnx/common/version.h>
 #include <onnx/onnx_pb.h>
 
 #include <fstream>
@@ -91,7 +92,7 @@ namespace {
 
 class Converter {
 public:
-  explicit Converter(std::filesystem::path folder = {}) : external(std::move(folder)) {}
+  explicit Converter(std::filesystem::path model = {}) : external(std::move(model)) {}
 
   TensorDef convert(onnx::TensorProto &proto) {
     TensorDef tensor{.name = proto.name(),
@@ -212,15 +213,29 @@ AttributeDef convertAttribute(onnx::AttributeProto attribute) {
   fail("cannot parse the file as an ONNX model: it is truncated, damaged or of another format");
 }
 
+static void checkSize(uintmax_t size) {
+  if (size > INT_MAX)
+    fail("the file has {} bytes, and an ONNX file must be under 2 GiB\n"
+         "  note: save the weights as external data",
+         size);
+}
+
+static onnx::ModelProto parseBytes(std::span<const std::byte> bytes) {
+  checkSize(bytes.size());
+  llvm::StringRef text(reinterpret_cast<const char *>(bytes.data()), bytes.size());
+  onnx::ModelProto proto;
+  bool parsed = proto.ParseFromString(std::string_view(text));
+  if (!parsed || !proto.has_graph())
+    refuseNonModel(text, parsed);
+  return proto;
+}
+
 static onnx::ModelProto parseFile(const std::filesystem::path &path) {
   std::error_code error;
   uintmax_t size = std::filesystem::file_size(path, error);
   if (error)
     fail("cannot read the file: {}", error.message());
-  if (size > INT_MAX)
-    fail("the file has {} bytes, and an ONNX file must be under 2 GiB\n"
-         "  note: save the weights as external data",
-         size);
+  checkSize(size);
   std::ifstream file(path, std::ios::binary);
   if (!file)
     fail("cannot read the file: {}", std::error_code(errno, std::generic_category()).message());
@@ -234,9 +249,16 @@ static onnx::ModelProto parseFile(const std::filesystem::path &path) {
   return proto;
 }
 
-ModelDef readModel(const std::filesystem::path &path) {
-  onnx::ModelProto proto = parseFile(path);
-  Converter converter(path.parent_path());
+std::vector<std::string> readerVersions() {
+  return {fmt::format("ONNX {}", onnx::LAST_RELEASE_VERSION),
+          fmt::format("protobuf {}.{}", GOOGLE_PROTOBUF_VERSION / 1000 % 1000,
+                      GOOGLE_PROTOBUF_VERSION % 1000)};
+}
+
+ModelDef readModel(const std::filesystem::path &path,
+                   std::optional<std::span<const std::byte>> bytes) {
+  onnx::ModelProto proto = bytes ? parseBytes(*bytes) : parseFile(path);
+  Converter converter(path);
   ModelDef model{.graph = converter.convert(*proto.mutable_graph()),
                  .opsets = convertOpsets(proto.opset_import())};
   for (onnx::FunctionProto &function : *proto.mutable_functions()) {

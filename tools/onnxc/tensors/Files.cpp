@@ -1,9 +1,9 @@
 #include "tools/onnxc/tensors/Files.h"
 
+#include "compiler/AtomicFile.h"
+
 #include <fmt/ranges.h>
-#include <llvm/Support/Error.h>
 #include <llvm/Support/MemoryBuffer.h>
-#include <llvm/Support/raw_ostream.h>
 
 namespace onnxc::cli {
 
@@ -38,18 +38,8 @@ Tensor readTensor(const std::filesystem::path &path) {
 
 void writeTensor(const std::filesystem::path &path, const Tensor &tensor) {
   std::string bytes = path.extension() == ".pb" ? formatTensorProto(tensor) : formatNpy(tensor);
-  llvm::Error error = llvm::writeToOutput(path.string(), [&](llvm::raw_ostream &stream) {
-    stream << bytes;
-    stream.flush();
-    // Unless it is cleared, a file stream's error ends the program.
-    auto &file = static_cast<llvm::raw_fd_ostream &>(stream);
-    std::error_code code = file.error();
-    file.clear_error();
-    return llvm::errorCodeToError(code);
-  });
-  if (error)
-    throw Error("cannot write {}: {}", path.string(),
-                llvm::errorToErrorCode(std::move(error)).message());
+  if (std::error_code error = writeAtomically(path.string(), bytes))
+    throw Error("cannot write {}: {}", path.string(), error.message());
 }
 
 Tensor tensorFromBytes(const ElementType &type, Shape shape, std::string_view bytes) {

@@ -66,15 +66,11 @@ def compile(
         options.bind(name, tensor.data_type, list(tensor.dims), tensor.raw_data)
 
     with tempfile.TemporaryDirectory() as scratch:
-        source = model if isinstance(model, str | PathLike) else Path(scratch, "model.onnx")
-        if not isinstance(model, str | PathLike):
-            Path(source).write_bytes(
-                model if isinstance(model, bytes) else model.SerializeToString()
-            )
+        source = model if isinstance(model, str | PathLike | bytes) else model.SerializeToString()
         binary = output or Path(scratch, "model.bin")
         errors, remarks = _core.compile(source, binary, options)
         for remark in remarks:
-            warnings.warn(remark.replace(f"{scratch}/", ""), stacklevel=2)
+            warnings.warn(remark, stacklevel=2)
         if errors:
-            raise _core.Error("\n".join(errors).replace(f"{scratch}/", ""))
+            raise _core.Error("\n".join(errors))
         return Model(binary, device)

@@ -5,8 +5,16 @@ import shutil
 import subprocess
 
 import pytest
+from support import SANITIZED
 
 os.environ["ONNXC_HOST_CHECKS"] = "1"
+
+
+def pytest_collection_finish():
+    """Python needs the sanitizer preloaded, and leaks by design. The programs it starts do not."""
+    if SANITIZED:
+        del os.environ["LD_PRELOAD"]
+        os.environ["ASAN_OPTIONS"] += ":detect_leaks=1"
 
 
 def has_gpu():

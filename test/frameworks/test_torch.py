@@ -1,0 +1,106 @@
+"""torch.compile with onnxc as its backend."""
+
+import onnxc
+import pytest
+import torch
+from torch import nn
+
+pytestmark = pytest.mark.filterwarnings("error:onnxc leaves")
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def device(target):
+    return "cpu" if target else "cuda"
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    made, original = [], onnxc.compile
+
+    def record(*arguments, **options):
+        made.append(original(*arguments, **options))
+        return made[-1]
+
+    monkeypatch.setattr(onnxc, "compile", record)
+    return made
+
+
+def build(function, device="cpu", dynamic=None, **options):
+    options |= {"target": "host"} if device == "cpu" else {}
+    return torch.compile(function, backend="onnxc", dynamic=dynamic, options=options)
+
+
+def convnet(device):
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(288, 5)).to(device).eval()
+
+
+def assert_close(result, expected):
+    torch.testing.assert_close(result, expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_changed_weights_count(freeze, device, compilations):
+    net, x = convnet(device), torch.randn(2, 3, 8, 8, device=device)
+    fast = build(net, device, freeze=freeze)
+    assert_close(fast(x), net(x))
+    assert_close(fast(x * 2), net(x * 2))
+    assert (len(compilations[0].inputs) == 1) == freeze
+    net[1].running_mean.add_(1)
+    assert_close(fast(x), net(x))
+    assert len(compilations) == 1 + freeze
+
+
+def test_one_compilation_serves_every_size(device, compilations):
+    def attend(x):
+        heads = x.view(x.shape[0], x.shape[1], 2, -1).transpose(1, 2)
+        mixed = nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        return mixed.sum(1) / x.shape[1], x.argmax(-1)
+
+    fast = build(attend, device, dynamic=True)
+    for batch, length in [(3, 5), (2, 9), (4, 33)]:
+        x = torch.randn(batch, length, 16, device=device)
+        assert_close(fast(x), attend(x))
+    assert len(compilations) == 1
+
+
+def test_views_and_unused_inputs_are_taken(device):
+    def combine(a, unused, b):
+        return a * b + 1
+
+    a, b = torch.randn(6, 4, device=device).T, torch.randn(7, device=device)[1:]
+    assert_close(build(combine, device)(a, a, b), combine(a, a, b))
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x.add_(1) * 2, "in place"),
+        (lambda x: (x[1:], x + 1), "view"),
+        (lambda x: x + torch.rand_like(x), "random"),
+        (lambda x: torch.linalg.eigvalsh(x @ x.T), "onnxc leaves"),
+    ],
+)
+def test_pytorch_keeps_what_would_change_meaning(function, reason):
+    x = torch.randn(4, 4)
+    ours, theirs = x.clone(), x.clone()
+    with pytest.warns(match=reason), torch.random.fork_rng():
+        result = build(function)(ours)
+    assert_close(result, function(theirs))
+    assert_close(ours, theirs)
+
+
+def test_training_still_gets_gradients():
+    net = nn.Linear(4, 1)
+    with torch.enable_grad(), pytest.warns(match="gradients"):
+        build(net)(torch.ones(3, 4)).sum().backward()
+    assert_close(net.weight.grad, torch.full((1, 4), 3.0))

@@ -1,0 +1,38 @@
+"""The installed package, and the manual's examples for it."""
+
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import onnxc
+import pytest
+from support import blocks, write_example
+
+SCRIPT = Path(sysconfig.get_path("scripts"), "onnxc")
+
+
+def test_the_command_finds_nvidia_s_wheels():
+    versions = subprocess.run([SCRIPT, "--version"], check=True, capture_output=True, text=True)
+    assert "NVRTC 13" in versions.stdout
+    assert "cuDNN 9" in versions.stdout
+    assert "cuBLASLt 13" in versions.stdout
+
+
+def test_it_compiles_for_a_gpu(tmp_path):
+    write_example(tmp_path)
+    command = [SCRIPT, "model.onnx", "-o", "model.bin", "--target", "sm_90"]
+    subprocess.run(command, check=True, cwd=tmp_path)
+    assert (tmp_path / "model.bin").exists()
+
+
+def test_it_has_type_stubs():
+    names = {path.name for path in Path(onnxc.__file__).parent.iterdir()}
+    assert {"py.typed", "_core.pyi"} <= names
+
+
+@pytest.mark.filterwarnings("error:onnxc leaves")
+@pytest.mark.parametrize("page", ["python.md", "frameworks.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    write_example(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks(page, "python")), {})
