@@ -53,12 +53,14 @@ public:
   SupportCheck(const ModelDef &model, llvm::ArrayRef<Operator> added)
       : model(model), added(added) {}
 
-  void visit(const GraphDef &graph, const Opsets &opsets, size_t depth) {
+  /// Gives the number of nodes, with the model's own functions expanded.
+  size_t visit(const GraphDef &graph, const Opsets &opsets, size_t depth) {
     if (depth > kMaxNesting)
       fail("functions and subgraphs are nested more than {} deep", kMaxNesting);
     if (auto found = opsets.find(""); found != opsets.end() && found->second > kNewestOpset)
       fail("the model uses opset {}, and the newest that is supported is {}", found->second,
            kNewestOpset);
+    size_t nodes = 0;
     for (const NodeDef *node : orderNodes(graph)) {
       if (depth == 0)
         outermost = node;
@@ -69,12 +71,16 @@ public:
         if (count++ == 0)
           first = fmt::format("{:?}{}", node->name, whyUnsupported(*node, found));
       }
-      if (found.function && visited.insert(found.function).second)
-        visit(found.function->body, found.function->opsets, depth + 1);
+      if (found.function && !sizes.contains(found.function))
+        sizes[found.function] = visit(found.function->body, found.function->opsets, depth + 1);
+      nodes += 1 + (found.function ? sizes[found.function] : 0);
       for (const auto &[name, value] : node->attributes)
         if (const auto *inner = std::get_if<std::shared_ptr<const GraphDef>>(&value))
-          visit(**inner, opsets, depth + 1);
+          nodes += visit(**inner, opsets, depth + 1);
+      if (nodes > kMaxNodes)
+        fail("the model expands to more than {} nodes", kMaxNodes);
     }
+    return nodes;
   }
 
   void report() const {
@@ -98,7 +104,7 @@ private:
   llvm::ArrayRef<Operator> added;
   const NodeDef *outermost = nullptr;
   std::vector<std::string> atFault;
-  std::set<const FunctionDef *> visited;
+  std::map<const FunctionDef *, size_t> sizes;
   /// By operator and opset: how many nodes, and the first.
   llvm::MapVector<std::pair<std::string, int>, std::pair<size_t, std::string>,
                   std::map<std::pair<std::string, int>, unsigned>>

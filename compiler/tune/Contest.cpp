@@ -49,6 +49,12 @@ void runFinal(std::vector<Runner> &finalists, const Runner &usual) {
 
 } // namespace
 
+bool isFaster(const std::function<double()> &measure, const std::function<double()> &usual) {
+  std::vector<Runner> challenger = {{1, measure}};
+  runFinal(challenger, {0, usual});
+  return challenger.front().microseconds < 0;
+}
+
 Verdict holdContest(std::span<const Tactic> tactics, double tolerance, const Warn &warn) {
   Runner usual = {0, tactics.front().prepare()};
   usual.microseconds = usual.measure();

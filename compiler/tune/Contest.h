@@ -22,4 +22,7 @@ struct Verdict {
 /// are the default's within `tolerance`, relative to their norm.
 Verdict holdContest(std::span<const Tactic> tactics, double tolerance, const Warn &warn);
 
+/// Whether `measure` gives less than `usual` in most rounds, when the two take turns.
+bool isFaster(const std::function<double()> &measure, const std::function<double()> &usual);
+
 } // namespace onnxc::tune

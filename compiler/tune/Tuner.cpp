@@ -57,25 +57,58 @@ public:
       waitForTurn(lock);
     cuda::Trials trials(file, gpu);
 
-    std::optional<size_t> profile;
-    for (auto [number, tunable] : llvm::enumerate(tunables)) {
-      if (Clock::now() > after(1))
-        return warn(fmt::format("the tuning budget ran out, so {} of {} calls keep their defaults",
-                                tunables.size() - number, tunables.size()));
-      if (std::exchange(profile, tunable.profile) != tunable.profile)
-        trials.bind(buckets.profiles()[tunable.profile].shapes);
-      const TimingCache::Entry &entry = cache.entries[tunable.key] =
-          measure(tunable, candidates[number], trials);
-      if (options.timingCache)
-        cache.write(*options.timingCache);
-      report(fmt::format("tuned {} of {}, {}: {}", number + 1, tunables.size(), nameOf(tunable),
-                         entry.winner == Winner::Default
-                             ? "the default is best"
-                             : fmt::format("{:.1f} us saved", entry.microsecondsSaved)));
+    size_t done = 0;
+    while (done < tunables.size() && hasTime()) {
+      size_t first = done, profile = tunables[first].profile;
+      trials.bind(buckets.profiles()[profile].shapes);
+      std::vector<Option> defaults;
+      for (size_t step = 0; step < steps.size(); ++step)
+        defaults.push_back(trials.optionOf(step));
+      for (; done < tunables.size() && tunables[done].profile == profile && hasTime(); ++done) {
+        const Tunable &tunable = tunables[done];
+        const TimingCache::Entry &entry = cache.entries[tunable.key] =
+            measure(tunable, candidates[done], trials);
+        save();
+        report(fmt::format("tuned {} of {}, {}: {}", done + 1, tunables.size(), nameOf(tunable),
+                           entry.winner == Winner::Default
+                               ? "the default is best"
+                               : fmt::format("{:.1f} us saved", entry.microsecondsSaved)));
+      }
+      confirm(ArrayRef(tunables).slice(first, done - first), defaults, trials);
     }
+    if (done < tunables.size())
+      warn(fmt::format("the tuning budget ran out, so {} of {} calls keep their defaults",
+                       tunables.size() - done, tunables.size()));
   }
 
 private:
+  /// Gains among neighbours need not add up: the whole model may meet the GPU's power limit.
+  void confirm(ArrayRef<Tunable> tuned, ArrayRef<Option> defaults, cuda::Trials &trials) {
+    std::shared_ptr<cuda::Graph> chosen = trials.captureWhole();
+    for (const Tunable &tunable : tuned)
+      for (size_t step : tunable.steps)
+        trials.choose({&step, 1}, defaults[step]);
+    std::shared_ptr<cuda::Graph> usual = trials.captureWhole();
+    if (isFaster([&] { return trials.microsecondsOf(*chosen); },
+                 [&] { return trials.microsecondsOf(*usual); }))
+      return;
+    for (const Tunable &tunable : tuned)
+      cache.entries[tunable.key] = defaultEntry(tunable);
+    save();
+    report("together these choices are no faster, so the defaults stay");
+  }
+
+  TimingCache::Entry defaultEntry(const Tunable &tunable) {
+    return {.gpu = gpu.info.name, .libraryVersion = libraryVersionOf(tunable)};
+  }
+
+  void save() const {
+    if (options.timingCache)
+      cache.write(*options.timingCache);
+  }
+
+  bool hasTime() const { return Clock::now() <= after(1); }
+
   Deadline after(double share) const {
     return started + std::chrono::duration_cast<Clock::duration>(
                          std::chrono::duration<double>(options.tuneSeconds * share));
@@ -144,7 +177,7 @@ private:
                              cuda::Trials &trials) {
     // Later calls come after more of their own kind, so they are more typical.
     size_t step = tunable.steps[tunable.steps.size() / 2];
-    TimingCache::Entry base = {.gpu = gpu.info.name, .libraryVersion = libraryVersionOf(tunable)};
+    TimingCache::Entry base = defaultEntry(tunable);
     std::vector<std::pair<Option, TimingCache::Entry>> ways = {{trials.optionOf(step), base}};
     if (tunable.callsLibrary() && ways.front().first.alternative == 0) {
       std::vector<cuda::Tactic> tactics = trials.tacticsOf(step);
@@ -168,9 +201,8 @@ private:
     for (const auto &[option, entry] : ways) {
       auto prepare = [&] {
         trials.choose(tunable.steps, option);
-        return [&trials, graph = std::shared_ptr(trials.captureAround(step))] {
-          return trials.microsecondsOf(*graph);
-        };
+        return
+            [&trials, graph = trials.captureAround(step)] { return trials.microsecondsOf(*graph); };
       };
       auto results = [&] {
         trials.choose(tunable.steps, option);

@@ -5,6 +5,7 @@
 #include "ir/graph/Sizes.h"
 
 #include <stdexcept>
+#include <variant>
 
 namespace onnxc::graph {
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <fmt/format.h>
 #include <variant>
 
 namespace onnxc::sym {
@@ -25,7 +26,8 @@ static std::string printName(const std::string &name) {
   for (char c : name) {
     if (c == '\'' || c == '\\')
       text += '\\';
-    text += c;
+    // A line break would end a line of a schedule file.
+    text += c >= 0 && c < ' ' ? fmt::format("\\x{:02x}", int{c}) : std::string(1, c);
   }
   return text + "'";
 }
@@ -258,6 +260,12 @@ private:
   Value parseQuotedName() {
     std::string name;
     for (; !text.empty() && text[0] != '\''; text.remove_prefix(1)) {
+      if (uint8_t byte = 0; text.starts_with("\\x") && text.size() > 4 &&
+                            std::from_chars(&text[2], &text[4], byte, 16).ptr == &text[4]) {
+        name += static_cast<char>(byte);
+        text.remove_prefix(3);
+        continue;
+      }
       if (text[0] == '\\' && text.size() > 1)
         text.remove_prefix(1);
       name += text[0];

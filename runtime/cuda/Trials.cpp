@@ -120,14 +120,19 @@ Sequence Trials::excerpt(size_t first, size_t end) {
   return part;
 }
 
-std::unique_ptr<Graph> Trials::captureAround(size_t step) {
+std::shared_ptr<Graph> Trials::captureAround(size_t step) {
   size_t first = step, end = step + 1;
   for (double ms = stepMs[step]; ms < kExcerptMs && end - first < stepMs.size();)
     ms += first > 0 && (end == stepMs.size() || step - first < end - step) ? stepMs[--first]
                                                                            : stepMs[end++];
+  return capture(first, end);
+}
+
+std::shared_ptr<Graph> Trials::capture(size_t first, size_t end) {
   Sequence part = excerpt(first, end);
-  return std::make_unique<Graph>(Launcher(backend, storage, part, pointers), stream.get(),
-                                 Options());
+  // A plan may own the code that the graph launches, so it must outlast a later `choose`.
+  return {new Graph(Launcher(backend, storage, part, pointers), stream.get(), Options()),
+          [held = part.choices](Graph *graph) { delete graph; }};
 }
 
 double Trials::microsecondsOf(const Graph &graph) {

@@ -31,7 +31,8 @@ public:
 
   void choose(std::span<const size_t> steps, const Option &option);
   /// A graph of the steps around this one, long enough to leave the caches as a whole run does.
-  std::unique_ptr<Graph> captureAround(size_t step);
+  std::shared_ptr<Graph> captureAround(size_t step);
+  std::shared_ptr<Graph> captureWhole() { return capture(0, stepMs.size()); }
   double microsecondsOf(const Graph &graph);
   /// Runs up to the step, and gives a sample of the numbers that it wrote.
   std::vector<double> resultsOf(size_t step, std::span<const Result> results);
@@ -42,6 +43,7 @@ private:
   runtime::Problem problemOf(size_t step) const;
   /// With only the steps from `first` up to `end`.
   Sequence excerpt(size_t first, size_t end);
+  std::shared_ptr<Graph> capture(size_t first, size_t end);
 
   Gpu::Scope scope;
   CudaBackend backend;

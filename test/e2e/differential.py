@@ -23,7 +23,7 @@ def difference(results, expected, tolerance):
             return f"output {index} lacks a NaN or an infinity"
         wanted = wanted[finite].astype(float)
         error = np.abs(result[finite] - wanted)
-        # The graphs' values are near 1, so a far smaller result has cancelled, and kept their error.
+        # The graphs' values are near 1, so a far smaller result has cancelled, with their error.
         scale = max(np.sqrt(np.mean(wanted**2)) if wanted.size else 0, 0.25)
         is_close = np.linalg.norm(error) <= tolerance * scale * wanted.size**0.5
         if not is_close or (error > 10 * tolerance * (np.abs(wanted) + scale)).any():
@@ -78,9 +78,8 @@ class Case:
             values = [next(opinions(probe.model, data)) for data in data_sets]
             data_sets = [[*old, *new] for old, new in zip(data_sets, values, strict=True)]
             for name, arrays in zip(cuts, zip(*values, strict=True), strict=True):
-                shape = [
-                    s[0] if len(set(s)) == 1 else None for s in zip(*(a.shape for a in arrays))
-                ]
+                sizes = zip(*(array.shape for array in arrays), strict=True)
+                shape = [seen[0] if len(set(seen)) == 1 else None for seen in sizes]
                 element = helper.np_dtype_to_tensor_dtype(arrays[0].dtype)
                 inputs.append(helper.make_tensor_value_info(name, element, shape))
         needed, nodes = set(outputs), []

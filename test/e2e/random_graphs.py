@@ -37,6 +37,7 @@ class RandomGraph:
         self.rng = np.random.default_rng(seed)
         self.graph, self.inputs = Graph(), []
         self.is_dynamic = self.rng.random() < 0.35
+        self.may_be_empty = True
         self.has_nonfinite = self.rng.random() < 0.15
         self.values = [self.new_input(self.random_shape())]
         makers = [getattr(self, name) for name in sorted(dir(self)) if name.startswith("make_")]
@@ -55,7 +56,7 @@ class RandomGraph:
     def data_sets(self):
         return [
             [self.random_values(dtype, sizes_at(shape, number)) for dtype, shape in self.inputs]
-            for number in range(4 if self.is_dynamic else 1)
+            for number in range(3 + self.may_be_empty if self.is_dynamic else 1)
         ]
 
     def random_values(self, dtype, shape):
@@ -151,6 +152,7 @@ class RandomGraph:
         """Only zeros, on spatial axes, may move into the convolution."""
         if len(x.shape) < 3 or 1 not in x.fixed_axes():
             return None
+        self.may_be_empty &= "n" not in x.shape[1:]
         spatial = len(x.shape) - 2
         low = [self.pick(0, 1, 2) for _ in range(spatial)]
         more = self.pick(0, 0, 0, 1)
@@ -278,6 +280,7 @@ class RandomGraph:
 
     def window(self, x):
         """Attributes that keep a dynamic size, and the spatial sizes that they give."""
+        self.may_be_empty &= "n" not in x.shape[1:]  # A window must fit in its input.
         kernel = [self.pick(1, 3) for _ in x.shape[2:]]
         strides = [1 if size in DYNAMIC else self.pick(1, 1, 2) for size in x.shape[2:]]
         sizes = [n if s == 1 else (n + 1) // 2 for n, s in zip(x.shape[2:], strides, strict=True)]

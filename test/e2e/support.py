@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,11 @@ def onnxc(*arguments, status=0, **options):
     )
     assert result.returncode == status, f"{arguments}: {result.returncode}\n{result.stderr[-3000:]}"
     return result
+
+
+def cap_memory():
+    if not SANITIZED:  # AddressSanitizer reserves terabytes of addresses.
+        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
 
 
 def compile_model(model, binary, *flags):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-from capi import COLD_SHAPE, MAX_GRAPHS, MAX_PLANS, Context, Model, RuntimeFailure
+from capi import COLD_SHAPE, MAX_GRAPHS, MAX_PLANS, OUT_OF_MEMORY, Context, Model, RuntimeFailure
 from layers import decode_step
 from support import compile_model, normal, onnxc, parse, reference
 
@@ -142,3 +142,45 @@ def test_a_warm_run_joins_a_capture_and_a_cold_one_leaves_it_valid(tmp_path):
     assert cuda.cuGraphLaunch(executable, stream) == 0
     model.synchronize(stream.value)
     np.testing.assert_allclose(y.read()[:16], np.tanh(later[:16] @ WEIGHT), atol=2e-5)
+
+
+def test_wild_indices_and_zero_divisors_give_what_the_manual_says(target, tmp_path):
+    text = """g (int64[4] x, int64[4] at, int64[4] by) => (taken, put, quotient, remainder) {
+        taken = Gather (x, at)
+        put = ScatterElements (x, at, by)
+        quotient = Div (at, by)
+        remainder = Mod (at, by) }"""
+    least = np.iinfo(np.int64).min
+    model = load(parse(text), tmp_path, *target)
+    inputs = [[10, 11, 12, 13], [least, 2**40, -5, 1], [-1, 0, 0, 7]]
+    outputs = [model.empty((4,), np.int64) for _ in range(4)]
+    Context(model).run([model.upload(np.array(values)) for values in inputs], outputs)
+    assert [output.read().tolist() for output in outputs] == [
+        [10, 13, 10, 11],
+        [10, 7, 12, 13],
+        [least, 0, 0, 0],
+        [0, 2**40, -5, 1],
+    ]
+
+
+def test_a_context_works_after_running_out_of_memory(target, tmp_path):
+    text = """g (float[n, 1] x) => (y) {
+        t = Transpose (x)  all = Add (x, t)  sums = CumSum (all, axis)
+        y = ReduceMax <keepdims = 0> (sums) }"""
+    model = load(parse(text, axis=np.int64(0)), tmp_path, *target)
+    context, y = Context(model), model.empty((), np.float32)
+    with pytest.raises(RuntimeFailure, match="memory") as refusal:
+        context.run([model.empty((8_000_000, 1), np.float32)], [y])
+    assert refusal.value.status == OUT_OF_MEMORY
+    context.run([model.upload(np.ones((3, 1), np.float32))], [y])
+    assert y.read() == 6
+
+
+def test_the_same_input_gives_the_same_bits(target, tmp_path):
+    text = "g (float[n, 32] x) => (y) { z = MatMul (x, w) y = ReduceSum <keepdims = 0> (z) }"
+    model = load(parse(text, w=WEIGHT), tmp_path, *target)
+    x, y, results = model.upload(normal(20_000, 32)), model.empty((), np.float32), set()
+    for context in [Context(model), Context(model)] * 5:
+        context.run([x], [y])
+        results.add(y.read().tobytes())
+    assert len(results) == 1

@@ -9,6 +9,15 @@ static Tactic tactic(const char *name, double microseconds, double result = 1) {
   return {name, [=] { return [=] { return microseconds; }; }, [=] { return std::vector{result}; }};
 }
 
+TEST_CASE("a gain counts only if it outlasts a drifting clock") {
+  double drift = 0;
+  auto taking = [&](double microseconds) {
+    return [&, microseconds] { return microseconds + ++drift; };
+  };
+  CHECK(isFaster(taking(97), taking(100)));
+  CHECK(!isFaster(taking(100), taking(100)));
+}
+
 TEST_CASE("the fastest right tactic wins, and broken ones are reported") {
   Tactic broken = tactic("broken", 1);
   broken.prepare = []() -> std::function<double()> { throw std::runtime_error("no launch"); };
