@@ -103,8 +103,6 @@ private:
     if (result.succeeded)
       return accepted.insert(names).second;
     const Diagnostic &error = result.diagnostics.back();
-    if (result.wrongUsage)
-      throw std::invalid_argument(error.message);
     claims.reasons.push_back(error.message.substr(error.message.find("error: ") + 7));
     size_t before = refused.size();
     refused.insert(error.nodes.begin(), error.nodes.end());

@@ -13,7 +13,6 @@ struct Claims {
   std::vector<std::string> reasons;
 };
 
-/// Throws std::invalid_argument if the options are wrong.
 Claims findClaims(Ort::ConstGraph graph, const CompileOptions &options);
 
 } // namespace onnxc::ort

@@ -89,6 +89,10 @@ private:
     options.tune = option("tune") == "1";
     if (std::string path = option("timing_cache"); !path.empty())
       options.timingCache = path;
+    // ONNX Runtime only logs a failure to claim nodes, so wrong options must fail before that.
+    CompileResult trial = emit(ModelSource(std::span<const std::byte>()), Stage::Graph, options);
+    if (trial.wrongUsage)
+      throw std::invalid_argument(trial.diagnostics.back().message);
   }
 
   void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo *info) const {

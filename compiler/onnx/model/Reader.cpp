@@ -10,13 +10,19 @@
 
 namespace onnxc::importer {
 
+// Not by protobuf's reflection: libonnx and libonnx_proto may each hold a copy of the descriptors,
+// and it crashes in a process that has bound some symbols to each.
 std::string nameOf(DataType type) {
-  auto number = static_cast<int32_t>(type);
-  if (!onnx::TensorProto::DataType_IsValid(number))
-    return fmt::format("type {}", number);
-  if (type == DataType::Float32 || type == DataType::Float64)
-    return fmt::format("float{}", bitWidth(type));
-  return llvm::StringRef(onnx::TensorProto::DataType_Name(number)).lower();
+  static constexpr std::array kNames = {
+      "undefined",      "float32",  "uint8",        "int8",           "uint16",
+      "int16",          "int32",    "int64",        "string",         "bool",
+      "float16",        "float64",  "uint32",       "uint64",         "complex64",
+      "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
+      "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
+      "uint2",          "int2"};
+  static_assert(kNames.size() == static_cast<size_t>(DataType::Int2) + 1);
+  auto number = static_cast<uint32_t>(type);
+  return number < kNames.size() ? kNames[number] : fmt::format("type {}", number);
 }
 
 static std::string normalDomain(const std::string &domain) {
