@@ -1,6 +1,7 @@
 #include "tools/onnxc/Terminal.h"
 
 #include <fmt/ranges.h>
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/ConvertUTF.h>
 #include <llvm/Support/FormatVariadic.h>
 #include <llvm/Support/Unicode.h>
@@ -49,7 +50,7 @@ void printTable(llvm::ArrayRef<std::vector<std::string>> rows) {
     std::string line;
     for (auto [width, cell] : llvm::zip(widths, row))
       line += fmt::format("  {:{}}", cell, width);
-    printLine("{}", llvm::StringRef(line).rtrim(' ').str());
+    printLine("{}", llvm::join(llvm::split(llvm::StringRef(line).rtrim(' '), '\n'), "\\n"));
   }
 }
 

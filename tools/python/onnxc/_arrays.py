@@ -143,18 +143,20 @@ class Torch(Library):
         self.torch = sys.modules["torch"]
         kind, number = model.device
         self.device = self.torch.device("cpu" if kind == CPU else f"cuda:{number}")
+        self.gpu = self.device.index
         self.dtypes = {dtype: getattr(self.torch, dtype.name, None) for dtype in TYPES}
 
     def stream(self) -> int:
-        if self.device.type == "cpu":
+        if self.gpu is None:
             return DEFAULT_STREAM
-        return self.torch.cuda.current_stream(self.device).cuda_stream
+        # What PyTorch's own compiled code calls. `current_stream` takes far longer.
+        return self.torch._C._cuda_getCurrentRawStream(self.gpu)
 
     def borrow(self, tensor: Any) -> _core.Array:
         if not isinstance(tensor, self.torch.Tensor):
             return super().borrow(tensor)
         # The run is on PyTorch's own stream, so there is nothing to wait for.
-        return _core.Array.of(self.torch.to_dlpack(tensor.detach()))
+        return _core.Array.of(self.torch.to_dlpack(tensor))
 
     def empty(self, shape: Sequence[int], dtype: np.dtype) -> Any:
         return self.torch.empty(shape, dtype=self.dtypes[dtype], device=self.device)
@@ -164,4 +166,4 @@ class Torch(Library):
 
 
 # By the package that a tensor's class is from.
-LIBRARIES = {"numpy": NumPy, "torch": Torch, "cupy": CuPy, "jax": Jax, "jaxlib": Jax}
+LIBRARIES = {"torch": Torch, "cupy": CuPy, "jax": Jax, "jaxlib": Jax}

@@ -2,13 +2,14 @@ import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from onnxc import _core
-from onnxc._arrays import DTYPES, LIBRARIES, TYPES, DeviceArray, Library, convert, upload
+from onnxc._arrays import DTYPES, LIBRARIES, TYPES, DeviceArray, Library, NumPy, convert, upload
 from onnxc._core import Error
 
 
@@ -42,6 +43,7 @@ class Model:
             tuple(Port(port[0], DTYPES[port[1]], *port[2:5]) for port in ports)
             for ports in (self._model.inputs, self._model.outputs)
         )
+        self._dtypes = [port.dtype for port in self.outputs]
         self._depends_on_data = any(port[5] for port in self._model.inputs + self._model.outputs)
         self._shares_buffers = any(port[6] >= 0 for port in self._model.outputs)
         self._libraries: dict[type, Library] = {}
@@ -69,6 +71,8 @@ class Model:
         self._seed, self._local = seed, threading.local()
 
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        if not named and len(inputs) == len(self.inputs):
+            return inputs
         rest = [port.name for port in self.inputs[len(inputs) :]]
         if len(inputs) > len(self.inputs) or named.keys() != set(rest):
             raise Error(
@@ -77,9 +81,13 @@ class Model:
             )
         return [*inputs, *(named[name] for name in rest)]
 
-    def _library_for(self, inputs: Sequence[Any]) -> Library:
-        tensors = (x for value in inputs for x in (value if isinstance(value, list) else [value]))
-        kind = next((type(x) for x in tensors if is_tensor(x)), np.ndarray)
+    def _library_for(self, values: Sequence[Any]) -> Library:
+        if values and (library := self._libraries.get(type(values[0]))):
+            return library
+        tensors = (x for value in values for x in (value if isinstance(value, list) else [value]))
+        kind = next((type(x) for x in tensors if is_tensor(x)), None)
+        if kind is None:
+            return NumPy(self._model)
         if kind not in self._libraries:
             known = (LIBRARIES.get(base.__module__.partition(".")[0]) for base in kind.__mro__)
             self._libraries[kind] = next(filter(None, known), Library)(self._model)
@@ -87,40 +95,44 @@ class Model:
 
     def _context(self, stream: int) -> _core.Context:
         """Runs of one context must not overlap, so each thread has one for each stream."""
-        contexts = vars(self._local)
-        if (key := str(stream)) not in contexts:
-            contexts[key] = _core.Context(self._model)
-            contexts[key].seed(self._seed)
-        return contexts[key]
+        contexts: dict[Any, _core.Context] = self._local.__dict__
+        if stream not in contexts:
+            contexts[stream] = _core.Context(self._model)
+            contexts[stream].seed(self._seed)
+        return contexts[stream]
+
+    def _take(self, library: Library, value: Any, port: Port) -> _core.Array:
+        if is_tensor(value):
+            return library.borrow(value)
+        return upload(self._model, convert(value, port.dtype, port.name))
+
+    def _run_values(self, library: Library, stream: int, inputs: Sequence[Any]) -> list[Any]:
+        values = [
+            None
+            if x is None
+            else [self._take(library, t, p) for t in (x if p.is_sequence else [x])]
+            for x, p in zip(inputs, self.inputs, strict=True)
+        ]
+        results = []
+        made = self._context(stream).run_values(values, stream)
+        for arrays, port in zip(made, self.outputs, strict=True):
+            tensors = [library.adopt(DeviceArray(self._model, array)) for array in arrays or []]
+            results.append(None if arrays is None else tensors if port.is_sequence else tensors[0])
+        return results
 
     def _run(self, inputs: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Any]:
-        library = self._library_for([*inputs, *(out or [])])
+        """A small model takes a hundred microseconds, so each one here counts."""
+        library = self._library_for([*inputs, *out] if out else inputs)
         stream = library.stream()
         context = self._context(stream)
-
-        def take(value: Any, port: Port) -> _core.Array:
-            if is_tensor(value):
-                return library.borrow(value)
-            return upload(self._model, convert(value, port.dtype, port.name))
-
-        def adopt(arrays: list[_core.Array] | None, port: Port) -> Any:
-            tensors = [library.adopt(DeviceArray(self._model, array)) for array in arrays or []]
-            return None if arrays is None else tensors if port.is_sequence else tensors[0]
-
-        given = zip(inputs, self.inputs, strict=True)
         if self._depends_on_data and out is None:
-            values = [
-                None if x is None else [take(each, p) for each in (x if p.is_sequence else [x])]
-                for x, p in given
-            ]
-            results = list(map(adopt, context.run_values(values, stream), self.outputs))
+            results = self._run_values(library, stream, inputs)
         else:
             if self._shares_buffers and out is None:
                 raise Error("outputs of this model share their inputs' buffers, so it needs `out`")
-            arrays = [take(value, port) for value, port in given]
-            shapes = zip(self._model.output_shapes(arrays), self.outputs, strict=True)
-            made = out or [library.empty(shape, port.dtype) for shape, port in shapes]
-            context.run(arrays, [library.borrow(tensor) for tensor in made], stream)
+            arrays = list(map(self._take, repeat(library), inputs, self.inputs))
+            made = out or list(map(library.empty, self._model.output_shapes(arrays), self._dtypes))
+            context.run(arrays, list(map(library.borrow, made)), stream)
             results = list(out or map(library.adopt, made))
         while warning := context.next_warning():
             warnings.warn(warning, stacklevel=3)
