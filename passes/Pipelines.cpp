@@ -32,7 +32,7 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
 
   functions.addPass(createMergeSiblingsPass());
   functions.addPass(createNarrowPrecisionPass(options));
-  functions.addPass(createFoldStridesPass());
+  functions.addPass(createFoldStridesPass(options.precision != Narrowing::None));
   functions.addPass(createPadChannelsPass());
   addCleanup(functions);
 }

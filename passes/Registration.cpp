@@ -84,12 +84,11 @@ static auto onePass(Create create) {
 }
 
 void registerPasses() {
-  for (auto *create :
-       {createFoldConstantsPass, createSimplifyIndexMapsPass, createSimplifyArithmeticPass,
-        createMergeDuplicatesPass, createFoldPadsPass, createFoldScalesPass,
-        createSimplifyAttentionPass, createNormalizeMatmulsPass, createMergeSiblingsPass,
-        createFoldStridesPass, createPadChannelsPass, createAssignLayoutsPass,
-        createAssignStreamsPass, createPlanMemoryPass})
+  for (auto *create : {createFoldConstantsPass, createSimplifyIndexMapsPass,
+                       createSimplifyArithmeticPass, createMergeDuplicatesPass, createFoldPadsPass,
+                       createFoldScalesPass, createSimplifyAttentionPass,
+                       createNormalizeMatmulsPass, createMergeSiblingsPass, createPadChannelsPass,
+                       createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });
   PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",
@@ -98,6 +97,11 @@ void registerPasses() {
   registerWithFlags<GraphFlags>(
       "match-attention", "Make spelled-out attention one op", onePass([](GraphOptions options) {
         return createMatchAttentionPass(options.precision != Narrowing::None);
+      }));
+  registerWithFlags<GraphFlags>(
+      "fold-strides", "Fold the strides of few-channel convolutions into channels",
+      onePass([](GraphOptions options) {
+        return createFoldStridesPass(options.precision != Narrowing::None);
       }));
   registerWithFlags<GraphFlags>("narrow-precision", "Store f32 tensors as f16 or bf16",
                                 onePass(createNarrowPrecisionPass));

@@ -17,7 +17,7 @@ struct Analyzer::State {
       copy->solver = Solver(state->solver.getFacts());
       state = std::move(copy);
     }
-    return state->solver;
+    return state->solver.afresh();
   }
 };
 
@@ -47,17 +47,17 @@ Expr Analyzer::simplify(const Expr &expr) const {
   if (expr.constant())
     return expr;
   std::lock_guard lock(state->mutex);
-  return state->solver.simplify(expr);
+  return state->solver.afresh().simplify(expr);
 }
 
 Cond Analyzer::simplify(const Cond &cond) const {
   std::lock_guard lock(state->mutex);
-  return state->solver.simplify(cond);
+  return state->solver.afresh().simplify(cond);
 }
 
 bool Analyzer::canProve(const Cond &cond) const {
   std::lock_guard lock(state->mutex);
-  return state->solver.prove(cond);
+  return state->solver.afresh().prove(cond);
 }
 
 bool Analyzer::canProveEqual(const Expr &a, const Expr &b) const {
@@ -70,13 +70,13 @@ Range Analyzer::range(const Expr &expr) const {
   if (expr.constant())
     return {expr.constant(), expr.constant()};
   std::lock_guard lock(state->mutex);
-  Interval interval = state->solver.tightInterval(state->solver.simplify(expr));
+  Interval interval = state->solver.tightInterval(state->solver.afresh().simplify(expr));
   return {fromWide(interval.min).constant(), fromWide(interval.max).constant()};
 }
 
 Congruence Analyzer::congruence(const Expr &expr) const {
   std::lock_guard lock(state->mutex);
-  return state->solver.congruence(state->solver.simplify(expr));
+  return state->solver.congruence(state->solver.afresh().simplify(expr));
 }
 
 } // namespace onnxc::sym

@@ -10,7 +10,7 @@ using Kind = Expr::Kind;
 /// Past these, consequences are no longer drawn.
 constexpr int kMaxAssumeDepth = 8;
 constexpr size_t kMaxBoundsPerAtom = 16;
-constexpr int kMaxNestedCases = 2;
+constexpr int kMaxNestedCases = 2, kMaxCaseSteps = 300;
 
 void Solver::introduce(const Expr &expr) {
   if (expr.kind() == Kind::Symbol)
@@ -19,10 +19,16 @@ void Solver::introduce(const Expr &expr) {
     introduce(operand);
 }
 
-std::optional<Solver> Solver::inCase(const Cond &fact) const {
-  if (scopes >= kMaxNestedCases)
+bool Solver::takeCaseStep() {
+  return ++(outerCaseSteps ? *outerCaseSteps : ownCaseSteps) <= kMaxCaseSteps;
+}
+
+std::optional<Solver> Solver::inCase(const Cond &fact) {
+  if (scopes >= kMaxNestedCases || !takeCaseStep())
     return std::nullopt;
-  Solver scoped(facts, scopes + 1);
+  Solver scoped(facts);
+  scoped.scopes = scopes + 1;
+  scoped.outerCaseSteps = outerCaseSteps ? outerCaseSteps : &ownCaseSteps;
   scoped.assume(fact);
   return scoped;
 }

@@ -175,7 +175,8 @@ bool Solver::isNonNegative(const Expr &unscaled) {
   if (proofDepth == 0)
     proofSteps = 0;
   Nested nested(proofDepth);
-  if (nested.exceeds(kMaxProofDepth) || ++proofSteps > kMaxProofSteps)
+  if (nested.exceeds(kMaxProofDepth) || ++proofSteps > kMaxProofSteps ||
+      (scopes > 0 && !takeCaseStep()))
     return false;
   // A proof that comes back to its own goal fails.
   memo.nonNegative[expr] = false;

@@ -49,7 +49,12 @@ struct Facts {
 class Solver {
 public:
   Solver() = default;
-  explicit Solver(Facts facts, int scopes = 0) : facts(std::move(facts)), scopes(scopes) {}
+  explicit Solver(Facts facts) : facts(std::move(facts)) {}
+  /// Each question or assumption from outside starts with this.
+  Solver &afresh() {
+    ownCaseSteps = 0;
+    return *this;
+  }
   const Facts &getFacts() const { return facts; }
 
   // Assume.cpp
@@ -91,8 +96,10 @@ private:
   void addRewrite(const Expr &atom, const Expr &value);
   std::optional<Expr> eliminableSymbol(const Expr &expr);
   void revisitUndecided(const Cond &fact);
-  /// A solver that also knows `fact`, unless cases are already nested too deeply.
-  std::optional<Solver> inCase(const Cond &fact) const;
+  /// A solver that also knows `fact`, unless cases are nested too deeply or have taken too long.
+  std::optional<Solver> inCase(const Cond &fact);
+  /// Counts a step within a case. False once the question's steps are spent.
+  bool takeCaseStep();
 
   // Ranges.cpp
   Interval intervalOfForm(const Expr &expr);
@@ -147,6 +154,8 @@ private:
   Facts facts;
   /// How many case splits this solver lies within.
   int scopes = 0;
+  /// Cases open further cases as they assume and prove, so all share the outermost solver's count.
+  int ownCaseSteps = 0, *outerCaseSteps = nullptr;
   int proofDepth = 0, proofSteps = 0, rewriteDepth = 0, assumeDepth = 0;
 
   /// Dropped whenever the facts change.

@@ -2,6 +2,8 @@
 
 #include "passes/layout/Strides.h"
 
+#include "llvm/ADT/StringSet.h"
+
 using namespace mlir;
 
 namespace onnxc::fusion {
@@ -11,6 +13,7 @@ bool StepNodes::isPassive(Operation *op) const {
 }
 
 StepNodes::StepNodes(func::FuncOp function) {
+  llvm::StringSet<> working;
   for (Operation &op : function.front().without_terminator()) {
     auto hasNoData = [&](Value value) { return withoutData.contains(value.getDefiningOp()); };
     if (graph::splatOf(op.getResult(0)) ||
@@ -19,6 +22,10 @@ StepNodes::StepNodes(func::FuncOp function) {
     if (!isPassive(&op))
       working.insert_range(graph::nodeNames(op.getLoc()));
   }
+  for (Operation &op : function.front().without_terminator())
+    if (isPassive(&op))
+      passiveNodes[&op] = llvm::filter_to_vector(
+          graph::nodeNames(op.getLoc()), [&](StringRef name) { return !working.contains(name); });
 }
 
 /// Adds the users that only say where the value goes. Returns whether it is an output.
@@ -44,9 +51,9 @@ Location StepNodes::of(const Group &group) const {
   MLIRContext *context = group.base.getContext();
   SmallVector<Location> names;
   for (Operation *op : ops)
-    for (StringRef name : graph::nodeNames(op->getLoc()))
-      if (!isPassive(op) || !working.contains(name))
-        names.push_back(NameLoc::get(StringAttr::get(context, name)));
+    for (StringRef name :
+         passiveNodes.contains(op) ? passiveNodes.at(op) : graph::nodeNames(op->getLoc()))
+      names.push_back(NameLoc::get(StringAttr::get(context, name)));
   return FusedLoc::get(context, names);
 }
 

@@ -3,8 +3,6 @@
 
 #include "passes/fusion/Group.h"
 
-#include "llvm/ADT/StringSet.h"
-
 namespace onnxc::fusion {
 
 /// Views and constants are shared among nodes, so they name only nodes that do no work of their
@@ -20,7 +18,8 @@ private:
 
   /// What is made of positions and scalars alone.
   llvm::DenseSet<mlir::Operation *> withoutData;
-  llvm::StringSet<> working;
+  /// Found once, since one such op may name every layer, and be in every step.
+  llvm::DenseMap<mlir::Operation *, llvm::SmallVector<llvm::StringRef>> passiveNodes;
 };
 
 } // namespace onnxc::fusion

@@ -6,7 +6,7 @@
 // would pad the channels.
 //
 // Taps that round the kernel up to a multiple of the stride have zero weights, so an infinite input
-// spreads NaN one position further. Hence only narrow convolutions are changed.
+// spreads NaN one position further. Hence that needs the user's --precision.
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 
@@ -48,14 +48,17 @@ static bool savesProducts(ArrayRef<int64_t> filter, ArrayRef<int64_t> strides) {
          foldedTaps * padded(foldedChannels) < taps * padded(filter[1]);
 }
 
-static bool foldStrides(ConvOp conv, Rewriter &r) {
+static bool foldStrides(ConvOp conv, Rewriter &r, bool approximate) {
   if (!isNarrowFloat(typeOf(conv).getElementType()) || conv.getGroups() != 1 ||
       conv.getTransposed() || !isConstant(conv.getWeight()) ||
       llvm::any_of(conv.getDilations(), [](int64_t dilation) { return dilation != 1; }))
     return false;
   SmallVector<int64_t> filter = *typeOf(conv.getWeight()).getStaticShape();
   ArrayRef<int64_t> strides = conv.getStrides();
-  if (!savesProducts(filter, strides))
+  bool addsTaps =
+      !std::ranges::equal(ArrayRef(filter).drop_front(2), strides,
+                          [](int64_t size, int64_t stride) { return size % stride == 0; });
+  if (!savesProducts(filter, strides) || (addsTaps && !approximate))
     return false;
 
   ConvGeometry geometry = geometryOf(conv);
@@ -79,9 +82,15 @@ static bool foldStrides(ConvOp conv, Rewriter &r) {
   return r.replace(conv, b.conv(input, weight, geometry));
 }
 
-std::unique_ptr<Pass> createFoldStridesPass() {
-  return createRulesPass<foldStrides>("fold-strides",
-                                      "Fold the strides of few-channel convolutions into channels");
+std::unique_ptr<Pass> createFoldStridesPass(bool approximate) {
+  return createRewritePass("fold-strides",
+                           "Fold the strides of few-channel convolutions into channels",
+                           [=](Rewriter &rewriter) {
+                             rewriter.applyUntilStable([&](Operation *op, Rewriter &r) {
+                               auto conv = dyn_cast<ConvOp>(op);
+                               return conv && foldStrides(conv, r, approximate);
+                             });
+                           });
 }
 
 } // namespace onnxc

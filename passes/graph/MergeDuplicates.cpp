@@ -26,13 +26,20 @@ struct SameComputation : llvm::DenseMapInfo<Operation *> {
 static void mergeDuplicates(Rewriter &rewriter) {
   rewriter.removeDeadOps();
   llvm::DenseSet<Operation *, SameComputation> seen;
+  // Joined once at the end: a scalar may have thousands of duplicates.
+  llvm::MapVector<Operation *, SmallVector<Location>> merged;
   for (Operation *op : rewriter.ops()) {
     if (op->getNumResults() != 1 || op->getNumRegions() != 0 || !isMemoryEffectFree(op))
       continue;
     auto [first, isNew] = seen.insert(op);
-    if (!isNew)
-      rewriter.replace(op, (*first)->getResult(0));
+    if (isNew)
+      continue;
+    merged[*first].push_back(op->getLoc());
+    op->replaceAllUsesWith(*first);
+    op->dropAllReferences();
   }
+  for (const auto &[op, locations] : merged)
+    addNodes(op, FusedLoc::get(op->getContext(), locations));
 }
 
 std::unique_ptr<Pass> createMergeDuplicatesPass() {

@@ -18,7 +18,8 @@ std::unique_ptr<mlir::Pass> createSimplifyAttentionPass();
 std::unique_ptr<mlir::Pass> createNormalizeMatmulsPass();
 std::unique_ptr<mlir::Pass> createMergeSiblingsPass();
 std::unique_ptr<mlir::Pass> createNarrowPrecisionPass(const GraphOptions &options);
-std::unique_ptr<mlir::Pass> createFoldStridesPass();
+/// With `approximate`, also where an infinity or NaN would then reach one more position.
+std::unique_ptr<mlir::Pass> createFoldStridesPass(bool approximate);
 std::unique_ptr<mlir::Pass> createPadChannelsPass();
 
 } // namespace onnxc

@@ -12,7 +12,7 @@ using namespace graph;
 namespace {
 
 /// Up to here, a generated kernel wins by starting early and loading its weights meanwhile.
-constexpr int64_t kSmallConvolutionProducts = 1'500'000'000, kSmallMatmulResults = 160'000;
+constexpr int64_t kSmallConvolutionProducts = 1'500'000'000, kSmallMatmulResults = 400'000;
 constexpr int64_t kFewChannels = 64, kFewTerms = 128, kFewKeys = 512;
 /// With more rows, quantized weights are better widened once than in every tile.
 constexpr int64_t kRowsWorthWidening = 128;

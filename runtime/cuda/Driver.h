@@ -23,6 +23,7 @@ struct Driver {
   ONNXC_IMPORT(cuDeviceGetName);
   ONNXC_IMPORT(cuDevicePrimaryCtxRetain);
   ONNXC_IMPORT(cuDeviceTotalMem);
+  ONNXC_IMPORT(cuCtxGetCurrent);
   ONNXC_IMPORT(cuCtxGetDevice);
   ONNXC_IMPORT(cuCtxPopCurrent);
   ONNXC_IMPORT(cuCtxPushCurrent);

@@ -37,8 +37,14 @@ Gpu::Gpu(int ordinal) : ordinal(ordinal) {
 }
 
 const Gpu &Gpu::get(int device) {
-  if (device == ONNXC_DEFAULT_DEVICE && driver().cuCtxGetDevice(&device) != CUDA_SUCCESS)
+  if (device == ONNXC_DEFAULT_DEVICE) {
+    // compute-sanitizer reports each failed call, so this asks before it tries.
+    CUcontext current = nullptr;
+    check(driver().cuCtxGetCurrent(&current), "find the current GPU");
     device = 0;
+    if (current)
+      check(driver().cuCtxGetDevice(&device), "find the current GPU");
+  }
   static std::mutex mutex;
   static auto *gpus = new std::map<int, std::unique_ptr<Gpu>>;
   std::scoped_lock lock(mutex);

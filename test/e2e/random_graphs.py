@@ -137,9 +137,10 @@ class RandomGraph:
             op = self.pick("Add", "Mul", "Div", "Mod", "Max")
             other = self.graph.node(op, other, dtype(self.pick(3, -4, 8)))
         wide = self.pick(FLOAT, DOUBLE)
-        terms = (self.graph.node("Cast", name, to=wide) for name in (x.name, other))
-        scaled = self.graph.node("Cast", self.graph.node("Add", *terms), to=FLOAT)
-        return self.add(x.shape, "Mul", scaled, np.float32(0.125))
+        first, second = (self.graph.node("Cast", name, to=wide) for name in (x.name, other))
+        # Values stay near 1, or a later difference would be all rounding in f16.
+        second = self.graph.node("Mul", second, np.array(0.02, "f4" if wide == FLOAT else "f8"))
+        return self.add(x.shape, "Cast", self.graph.node("Add", first, second), to=FLOAT)
 
     def make_empty_part(self, x):
         if (axis := self.fixed_axis(x)) is None:
@@ -236,6 +237,8 @@ class RandomGraph:
         if not axes:
             return None
         op = self.pick("ReduceMean", "ReduceMax", "ReduceMin", "ReduceL2")
+        if op == "ReduceMean" and "n" in [x.shape[axis] for axis in axes]:
+            self.may_be_empty = False  # The mean of nothing is undefined.
         if self.pick(False, True):
             shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
             return self.add(shape, op, x.name, np.array(axes), keepdims=0)
@@ -283,6 +286,8 @@ class RandomGraph:
         self.may_be_empty &= "n" not in x.shape[1:]  # A window must fit in its input.
         kernel = [self.pick(1, 3) for _ in x.shape[2:]]
         strides = [1 if size in DYNAMIC else self.pick(1, 1, 2) for size in x.shape[2:]]
+        if self.has_nonfinite and largest(x.shape[1:2]) < 8:
+            strides = [1] * len(strides)  # docs/limits.md has this exception under --precision.
         sizes = [n if s == 1 else (n + 1) // 2 for n, s in zip(x.shape[2:], strides, strict=True)]
         return {
             "kernel_shape": kernel,

@@ -131,3 +131,11 @@ def test_random_numbers_are_new_in_each_run_and_repeat_with_a_seed(target):
     np.testing.assert_array_equal(model(np.log(shares))[0], n)
     model.seed(1)
     assert not np.array_equal(model(np.log(shares))[0], n)
+
+
+def test_many_sizes_from_data_do_not_stall_the_analyzer(tmp_path):
+    text = """g (float[8, n, 24, 8, 1] x, int64[4] sizes) => (y) {
+        r = Reshape <allowzero = 1> (x, sizes)  y = LayerNormalization (r, scale, bias) }"""
+    model = parse(text, scale=normal(8), bias=normal(8, seed=1))
+    folder_with_reference(tmp_path, model, [normal(8, 3, 24, 8, 1), np.array([8, 3, -1, 8])])
+    check_folder(tmp_path, tmp_path, *HOST)

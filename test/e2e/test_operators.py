@@ -5,7 +5,16 @@ import json
 import numpy as np
 import onnx
 import pytest
-from support import F16, check_folder, compile_model, folder_with_reference, normal, onnxc, parse
+from support import (
+    F16,
+    GENERATED,
+    check_folder,
+    compile_model,
+    folder_with_reference,
+    normal,
+    onnxc,
+    parse,
+)
 
 
 def ints(high, *shape, dtype=np.int64, low=0):
@@ -217,3 +226,12 @@ def test_small_4_bit_weights_stay_packed_and_each_call_names_its_own_node(tmp_pa
 def test_weights_that_are_widened_for_many_rows_take_turns_in_the_arena(tmp_path):
     summary = summary_for_sm_90(chain_of_4_bit_layers(256, 2048, 6), tmp_path)
     assert summary["arena_bytes"] < 2 * 2048 * 2048 * 2
+
+
+def test_a_nan_stays_within_the_windows_of_a_strided_float16_convolution(target, tmp_path):
+    text = """g (float16[1, 3, 16, 16] x) => (y) {
+        y = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w) }"""
+    x = normal(1, 3, 16, 16).astype(np.float16)
+    x[0, 0, 6, 6] = np.nan
+    folder_with_reference(tmp_path, parse(text, w=normal(8, 3, 3, 3).astype(np.float16)), [x])
+    check_folder(tmp_path, tmp_path, *target, *GENERATED, tolerance=2e-3)

@@ -170,7 +170,8 @@ def test_a_context_works_after_running_out_of_memory(target, tmp_path):
     model = load(parse(text, axis=np.int64(0)), tmp_path, *target)
     context, y = Context(model), model.empty((), np.float32)
     with pytest.raises(RuntimeFailure, match="memory") as refusal:
-        context.run([model.empty((8_000_000, 1), np.float32)], [y])
+        # The CPU's memory may be overcommitted, so there it must exceed the address space.
+        context.run([model.empty((8_000_000 if target else 300_000, 1), np.float32)], [y])
     assert refusal.value.status == OUT_OF_MEMORY
     context.run([model.upload(np.ones((3, 1), np.float32))], [y])
     assert y.read() == 6

@@ -29,7 +29,7 @@ mixed (float[batch, length, 64] x) => (y) {
   sum = Add (mixed, local)
   y = LayerNormalization (sum, scale)
 }"""
-MAX_BATCH, MAX_LENGTH, SHAPES, ROUNDS = 4, 96, 150, 5
+MAX_BATCH, MAX_LENGTH, SHAPES, ROUNDS = 4, 96, 80, 5
 NON_BLOCKING = 1
 
 

@@ -1,4 +1,5 @@
-// RUN: onnxc-opt --fold-strides %s | FileCheck %s
+// RUN: onnxc-opt --fold-strides=precision=f16 %s | FileCheck %s
+// RUN: onnxc-opt --fold-strides %s | FileCheck %s --check-prefix=EXACT
 
 !x = !graph.tensor<[1, 3, 32, 32], f16>
 !w = !graph.tensor<[64, 3, 7, 7], f16>
@@ -8,6 +9,9 @@
 
 // CHECK-LABEL: @a_stem
 // CHECK: graph.conv {{.*}} strides [1, 1] {{.*}}<[64, 12, 4, 4], f16>
+// EXACT-LABEL: @a_stem
+// EXACT: graph.conv %arg0, %0 strides [2, 2]
+// EXACT-NEXT: return
 func.func @a_stem(%x: !x) -> !y {
   %w = graph.constant elided : <[64, 3, 7, 7], f16>
   %y = graph.conv %x, %w strides [2, 2] dilations [1, 1] low [3, 3] high [3, 3] groups 1 : (!x, !w) -> !y
