@@ -23,6 +23,7 @@ def Graph_Dialect : Dialect {
 def Graph_Tensor : TypeDef<Graph_Dialect, "Tensor"> {
   let mnemonic = "tensor";
   let parameters = (ins ArrayRefParameter<"::onnxc::sym::Expr">:$shape, "::mlir::Type":$elementType);
+  let genStorageClass = 0;
   let builders = [TypeBuilderWithInferredContext<
       (ins "::llvm::ArrayRef<::onnxc::sym::Expr>":$shape, "::mlir::Type":$elementType),
       [{ return $_get(elementType.getContext(), shape, elementType); }]>];
@@ -49,6 +50,7 @@ def Graph_ExprAttr : Graph_Attr<"Expr", "expr", (ins "::onnxc::sym::Expr":$value
   let constBuilderCall = "::onnxc::graph::ExprAttr::get($_builder.getContext(), $0)";
 }
 def Graph_ExprsAttr : Graph_Attr<"Exprs", "exprs", (ins ArrayRefParameter<"::onnxc::sym::Expr">:$value)> {
+  let genStorageClass = 0;
   let returnType = "::llvm::ArrayRef<::onnxc::sym::Expr>";
   let convertFromStorage = "$_self.getValue()";
   let constBuilderCall = "::onnxc::graph::ExprsAttr::get($_builder.getContext(), $0)";

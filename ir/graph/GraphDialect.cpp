@@ -7,6 +7,40 @@
 
 using namespace mlir;
 
+// Generated storage would copy the lists into the context's arena, and never release their nodes.
+namespace onnxc::graph::detail {
+
+struct TensorTypeStorage : TypeStorage {
+  using KeyTy = std::tuple<ArrayRef<sym::Expr>, Type>;
+
+  explicit TensorTypeStorage(const KeyTy &key)
+      : shape(std::get<0>(key)), element(std::get<1>(key)) {}
+  static TensorTypeStorage *construct(TypeStorageAllocator &allocator, const KeyTy &key) {
+    return new (allocator.allocate<TensorTypeStorage>()) TensorTypeStorage(key);
+  }
+  static llvm::hash_code hashKey(const KeyTy &key) { return llvm::hash_value(key); }
+  KeyTy getAsKey() const { return {shape, element}; }
+  bool operator==(const KeyTy &key) const { return key == getAsKey(); }
+
+  SmallVector<sym::Expr, 4> shape;
+  Type element;
+};
+
+struct ExprsAttrStorage : AttributeStorage {
+  using KeyTy = ArrayRef<sym::Expr>;
+
+  explicit ExprsAttrStorage(KeyTy key) : value(key) {}
+  static ExprsAttrStorage *construct(AttributeStorageAllocator &allocator, KeyTy key) {
+    return new (allocator.allocate<ExprsAttrStorage>()) ExprsAttrStorage(key);
+  }
+  static llvm::hash_code hashKey(KeyTy key) { return llvm::hash_value(key); }
+  bool operator==(KeyTy key) const { return key == ArrayRef(value); }
+
+  SmallVector<sym::Expr, 4> value;
+};
+
+} // namespace onnxc::graph::detail
+
 #include "ir/graph/GraphOpsDialect.cpp.inc"
 #include "ir/graph/GraphOpsEnums.cpp.inc"
 #define GET_TYPEDEF_CLASSES
@@ -21,6 +55,10 @@ using namespace mlir;
 #include "ir/graph/GraphOpsOps.cpp.inc"
 
 namespace onnxc::graph {
+
+ArrayRef<sym::Expr> TensorType::getShape() const { return getImpl()->shape; }
+Type TensorType::getElementType() const { return getImpl()->element; }
+ArrayRef<sym::Expr> ExprsAttr::getValue() const { return getImpl()->value; }
 
 void GraphDialect::initialize() {
   addTypes<TensorType>(); // NOLINT(clang-analyzer-core.StackAddressEscape)
