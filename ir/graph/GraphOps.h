@@ -9,6 +9,11 @@
 #include "mlir/IR/OpImplementation.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
+namespace onnxc::graph::detail {
+struct TensorTypeStorage;
+struct ExprsAttrStorage;
+} // namespace onnxc::graph::detail
+
 #include "ir/graph/GraphOpsDialect.h.inc"
 #include "ir/graph/GraphOpsEnums.h.inc"
 #define GET_TYPEDEF_CLASSES
