@@ -1,6 +1,7 @@
 #include "compiler/codegen/Nvrtc.h"
 
 #include "compiler/codegen/DeviceHeaders.h"
+#include "compiler/codegen/PtxCheck.h"
 
 #include "llvm/ADT/ScopeExit.h"
 
@@ -41,15 +42,24 @@ llvm::Expected<std::string> compileWithNvrtc(const std::string &source,
   auto destroy = llvm::make_scope_exit([&] { nvrtcDestroyProgram(&program); });
 
   std::string target = "-arch=" + architecture;
-  // The driver's cache would load the driver, and make the result depend on earlier runs.
-  const char *options[] = {target.c_str(),    "-std=c++20", "-minimal",
-                           "-default-device", "-no-cache",  "-w"};
-  if (nvrtcResult status = nvrtcCompileProgram(program, std::size(options), options))
-    return llvm::createStringError(
-        fmt::format("NVRTC failed for {}: {}\n{}", architecture, nvrtcGetErrorString(status),
-                    read(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str()));
-  return architecture.starts_with("compute") ? read(program, nvrtcGetPTXSize, nvrtcGetPTX)
-                                             : read(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  // NVRTC 13's strength reduction now and then leaves an address undefined, and the kernel would
+  // read any memory. A lower level of optimization is the only documented way around it.
+  for (const char *level : {"-Ofc=0", "-Ofc=min", "-Ofc=max"}) {
+    // The driver's cache would load the driver, and make the result depend on earlier runs.
+    const char *options[] = {target.c_str(), "-std=c++20", "-minimal", "-default-device",
+                             "-no-cache",    "-w",         level};
+    if (nvrtcResult status = nvrtcCompileProgram(program, std::size(options), options))
+      return llvm::createStringError(
+          fmt::format("NVRTC failed for {}: {}\n{}", architecture, nvrtcGetErrorString(status),
+                      read(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog).c_str()));
+    std::string ptx = read(program, nvrtcGetPTXSize, nvrtcGetPTX);
+    if (!findUnwrittenRegister(ptx))
+      return architecture.starts_with("compute") ? ptx
+                                                 : read(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  }
+  return llvm::createStringError(
+      fmt::format("NVRTC {} made code for {} that reads an undefined register", nvrtcVersionText(),
+                  architecture));
 }
 
 } // namespace onnxc::codegen
