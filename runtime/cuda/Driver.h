@@ -41,6 +41,7 @@ struct Driver {
   ONNXC_IMPORT(cuMemUnmap);
   ONNXC_IMPORT(cuMemcpy2DAsync);
   ONNXC_IMPORT(cuMemcpyAsync);
+  ONNXC_IMPORT(cuMemsetD32Async);
   ONNXC_IMPORT(cuMemsetD8Async);
 
   ONNXC_IMPORT(cuFuncSetAttribute);

@@ -29,8 +29,8 @@ public:
 
   virtual int64_t version() const = 0;
 
-  /// The heuristics' first choice that builds, among the tactics that keep the model's precision
-  /// and give the same bits in every run.
+  /// The heuristics' first choice that builds, among the tactics that keep the model's precision,
+  /// keep NaN and infinity, and give the same bits in every run.
   virtual std::unique_ptr<Plan> buildDefault(const runtime::Problem &problem,
                                              uint64_t workspaceLimit) = 0;
   virtual std::unique_ptr<Plan> build(const runtime::Problem &problem, const Tactic &tactic,

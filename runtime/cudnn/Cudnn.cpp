@@ -1,9 +1,12 @@
 #include "runtime/cudnn/Cudnn.h"
 
+#include "runtime/cuda/Driver.h"
 #include "runtime/cudnn/Operations.h"
+#include "runtime/cudnn/Probe.h"
 #include "runtime/executor/Failure.h"
 
 #include <algorithm>
+#include <map>
 
 namespace onnxc::cudnn {
 namespace {
@@ -78,12 +81,19 @@ struct Config {
     return std::ranges::count(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
   }
 
+  std::vector<cudnnBackendNumericalNote_t> numericalNotes() const {
+    return engine.getAll<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                      CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  }
+
+  bool usesTensorCores() const {
+    return std::ranges::count(numericalNotes(), CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+  }
+
   bool isFaithfulTo(const Problem &problem) const {
     const auto *conv = std::get_if<ConvProblem>(&problem);
     bool isPlainF32 = conv && conv->x.type == format::ElementType::F32 && !conv->allowTf32;
-    auto notes = engine.getAll<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-                                                            CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-    return std::ranges::none_of(notes, [&](cudnnBackendNumericalNote_t note) {
+    return std::ranges::none_of(numericalNotes(), [&](cudnnBackendNumericalNote_t note) {
       // A Fourier transform spreads one NaN or infinity over the whole image.
       return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC || note == CUDNN_NUMERICAL_NOTE_FFT ||
              note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
@@ -144,19 +154,25 @@ public:
     std::string reason = "cuDNN has no engine for it";
     // Compiling takes about a second, and only attention has no other engines.
     bool mayCompile = std::holds_alternative<AttentionProblem>(problem);
+    // Our own kernel is faster than the engines without tensor cores that would come next.
+    bool needsTensorCores = false;
     for (cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK})
       for (const Descriptor &suggestion : suggestions(graph, mode)) {
         try {
           Config config{suggestion};
-          if (config.isFaithfulTo(problem) && (mayCompile || !config.compilesAtRunTime()))
-            return planOf(config, problem, limit);
+          if (!config.isFaithfulTo(problem) || (config.compilesAtRunTime() && !mayCompile) ||
+              (needsTensorCores && !config.usesTensorCores()))
+            continue;
+          if (auto plan = planOf(config, problem, limit); !hidesNonFinite(config, *plan, problem))
+            return plan;
+          needsTensorCores = true;
         } catch (const Failure &failure) {
           if (failure.status == ONNXC_OUT_OF_MEMORY)
             throw;
           reason = fmt::format("none of cuDNN's engines builds: {}", failure.what());
         }
       }
-    fail(ONNXC_FAILED, "{}", reason);
+    fail(ONNXC_FAILED, "{}", needsTensorCores ? "its engines turn NaN or infinity into 0" : reason);
   }
 
   std::unique_ptr<cuda::Plan> build(const Problem &problem, const Tactic &tactic,
@@ -164,7 +180,10 @@ public:
     Config config{configOf(graphOf(problem), tactic)};
     if (!config.isFaithfulTo(problem))
       fail(ONNXC_FAILED, "the engine does not keep the model's precision");
-    return planOf(config, problem, limit);
+    auto plan = planOf(config, problem, limit);
+    if (hidesNonFinite(config, *plan, problem))
+      fail(ONNXC_FAILED, "the engine turns NaN or infinity into 0");
+    return plan;
   }
 
   std::vector<Tactic> candidates(const Problem &problem, uint64_t) override {
@@ -198,6 +217,22 @@ private:
     return plan;
   }
 
+  bool hidesNonFinite(const Config &config, const cuda::Plan &plan, const Problem &problem) {
+    const auto *conv = std::get_if<ConvProblem>(&problem);
+    if (!conv || conv->x.type == format::ElementType::F64 || !config.usesTensorCores())
+      return false;
+    const Epilogue &epilogue = conv->epilogue;
+    Kernel kernel{plan.tactic, conv->x.type, conv->transposed, epilogue.bias || epilogue.residual,
+                  epilogue.activation};
+    if (!verdicts.contains(kernel))
+      verdicts.emplace(kernel, !keepsNonFinite(plan, *conv, trialStream.get()));
+    return verdicts.at(kernel);
+  }
+
+  /// What decides the code that an engine runs. New sizes then cost no new trial.
+  using Kernel = std::tuple<Tactic, format::ElementType, bool, bool, format::Activation>;
+  std::map<Kernel, bool> verdicts;
+  cuda::Owned<CUstream> trialStream = cuda::createStream();
   cudnnHandle_t handle = nullptr;
 };
 

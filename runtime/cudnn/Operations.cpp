@@ -76,6 +76,8 @@ public:
                        const std::optional<Descriptor> &other, const Descriptor &y) {
     Descriptor kind(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
     kind.set(CUDNN_ATTR_POINTWISE_MODE, mode).set(CUDNN_ATTR_POINTWISE_MATH_PREC, dataType(wide));
+    if (int32_t propagate = 1; mode == CUDNN_POINTWISE_RELU_FWD)
+      kind.setRaw(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, 1, &propagate);
     Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
     operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, kind.finalize())
         .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x)

@@ -1,4 +1,4 @@
-"""The smallest models on which NVRTC or cuDNN, left to themselves, give a wrong result."""
+"""The smallest models on which NVRTC or a library, left to itself, may give a wrong result."""
 
 import numpy as np
 import pytest
@@ -34,12 +34,13 @@ def test_an_address_that_nvrtc_leaves_undefined(target):
 def test_a_convolution_keeps_nan_and_infinity(channels, size, taps, group, precision, target):
     graph, image = Graph(), normal(2, channels, size, size)
     image[0, 0, 2, 2], image[1, 1, 1, 3] = np.inf, np.nan
-    x, residual = (graph.input(np.float32, image.shape) for _ in range(2))
+    x, finite = (graph.input(np.float32, image.shape) for _ in range(2))
 
-    def convolved(seed, *bias):
+    def convolved(seed, *bias, x=x):
         weight = normal(channels, channels // group, taps, taps, seed=seed)
         return graph.node("Conv", x, weight, *bias, group=group, pads=[taps // 2] * 4)
 
+    residual = convolved(0, x=finite)
     outputs = [
         convolved(1),
         convolved(2, normal(channels)),
@@ -47,5 +48,19 @@ def test_a_convolution_keeps_nan_and_infinity(channels, size, taps, group, preci
         graph.node("Relu", graph.node("Add", convolved(4, normal(channels)), residual)),
     ]
     case = Case(graph.model(outputs), [[image, normal(*image.shape, seed=1)]])
+    options = {"precision": precision, "prefer_libraries": True, "target": target_name(target)}
+    assert case.fault(2e-2, **options) is None
+
+
+@pytest.mark.parametrize("precision", [None, "tf32", "f16"])
+@pytest.mark.parametrize("size", [24, 512])
+def test_a_product_keeps_nan_and_infinity(size, precision, target):
+    graph, rows = Graph(), normal(size, size)
+    rows[2, 2], rows[5, 3] = np.inf, np.nan
+    plain, rectified = (
+        graph.node("Gemm", graph.input(np.float32, rows.shape), normal(size, size), normal(size))
+        for _ in range(2)
+    )
+    case = Case(graph.model([plain, graph.node("Relu", rectified)]), [[rows, rows]])
     options = {"precision": precision, "prefer_libraries": True, "target": target_name(target)}
     assert case.fault(2e-2, **options) is None
