@@ -65,7 +65,7 @@ std::string emitCuda(llvm::ArrayRef<loop::KernelOp> kernels) {
   Functions functions = printFunctions(kernels);
   // Only here: with the model's names in it, compiled source would rarely be found in the cache.
   for (size_t i = kernels.size(); i-- > 0;) {
-    auto nodes = llvm::map_range(graph::nodeNames(kernels[i]->getLoc()), spellComment);
+    auto nodes = llvm::map_to_vector(graph::nodeNames(kernels[i]->getLoc()), spellComment);
     if (!nodes.empty())
       functions.distinct[functions.ofKernel[i]].definition.insert(
           0, "// " + llvm::join(nodes, ", ") + "\n");
