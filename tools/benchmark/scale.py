@@ -18,12 +18,13 @@ FLOAT = onnx.TensorProto.FLOAT
 def write_layers(folder: Path, layers: int, width: int) -> None:
     """A test folder of residual layers, four nodes each, with the weights as external data."""
     random = np.random.default_rng(0)
-    x = first = random.standard_normal((1, width), np.float32)
+    first = random.standard_normal((1, width), np.float32)
+    x: np.ndarray = first
     base = (random.random((width, width), np.float32) - 0.5) * np.float32(width**-0.5)
     nodes, weights = [], []
     with (folder / "weights").open("wb") as file:
         for n in range(layers):
-            weight, scale = np.roll(base, n * 7 + 1), np.float32(0.5 / layers)
+            weight, scale = np.roll(base, n * 7 + 1), np.array(0.5 / layers, np.float32)
             x = x + np.tanh(x @ weight) * scale
             tensor = onnx.TensorProto(name=f"w{n}", data_type=FLOAT, dims=weight.shape)
             tensor.data_location = onnx.TensorProto.EXTERNAL
