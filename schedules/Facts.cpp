@@ -8,6 +8,12 @@ Facts::Facts(const Kernel &kernel, std::vector<sym::Cond> refused) : Facts(kerne
   this->refused = std::move(refused);
 }
 
+Facts Facts::forTypicalSizes(const Kernel &kernel) {
+  Facts facts(kernel, {});
+  facts.onlyTypical = true;
+  return facts;
+}
+
 bool Facts::expect(const sym::Cond &cond) {
   return cond.evaluate(kernel->typicalSizes()) == true ? hope(cond) : canProve(cond);
 }
@@ -15,8 +21,9 @@ bool Facts::expect(const sym::Cond &cond) {
 bool Facts::hope(const sym::Cond &cond) {
   if (canProve(cond))
     return true;
-  bool isOverSizes = cond.evaluate(kernel->typicalSizes()).has_value();
-  if (!refused || !isOverSizes || llvm::is_contained(*refused, cond) || canProve(!cond))
+  std::optional<bool> usually = cond.evaluate(kernel->typicalSizes());
+  if (!refused || !usually.has_value() || (onlyTypical && !*usually) ||
+      llvm::is_contained(*refused, cond) || canProve(!cond))
     return false;
   guardBy(cond);
   return true;

@@ -13,6 +13,8 @@ public:
   explicit Facts(const Kernel &kernel);
   /// Allows guards, other than these.
   Facts(const Kernel &kernel, std::vector<sym::Cond> refused);
+  /// Allows only guards that hold for the typical sizes, which are those being tuned for.
+  static Facts forTypicalSizes(const Kernel &kernel);
 
   /// Never adds a guard.
   bool canProve(const sym::Cond &cond) const { return known.canProve(cond); }
@@ -33,6 +35,7 @@ private:
   sym::Analyzer known;
   std::optional<std::vector<sym::Cond>> refused;
   std::vector<sym::Cond> conditions;
+  bool onlyTypical = false;
 };
 
 } // namespace onnxc::schedules

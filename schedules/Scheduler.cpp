@@ -77,7 +77,7 @@ private:
     size_t before = alternatives.size();
     std::deque<std::vector<size_t>> open = {{}};
     for (; !open.empty() && alternatives.size() - before < quota; open.pop_front()) {
-      Schedule schedule(kernel, target, Facts(kernel, {}));
+      Schedule schedule(kernel, target, Facts::forTypicalSizes(kernel));
       schedule.dictate(open.front());
       if (rule.apply(schedule).reason || schedule.failure() ||
           schedule.facts().guard().evaluate(kernel.typicalSizes()) != true)

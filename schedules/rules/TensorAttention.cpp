@@ -9,6 +9,8 @@ namespace onnxc::schedules {
 
 /// One block walks a cache this short sooner than a cluster of them starts.
 static constexpr int64_t kShortCache = 512;
+/// A short text has this many keys, which half the warps load in one step.
+static constexpr int64_t kFewKeys = 128;
 
 /// From the likeliest best on.
 static std::vector<AttentionTiling> tilingsFor(Schedule &s, const Attention &attention) {
@@ -33,6 +35,9 @@ static std::vector<AttentionTiling> tilingsFor(Schedule &s, const Attention &att
     batch = 2 * multiprocessors;
 
   if (batch * ceilDiv(rows, 64) < multiprocessors / 2 || rows <= AttentionTiling::kWarpRows) {
+    if (rows > AttentionTiling::kWarpRows && keys > kFewKeys && keys <= kShortCache &&
+        s.facts().hope(allKeys <= kFewKeys))
+      keys = kFewKeys;
     int warps = static_cast<int>(powerOfTwoWithin(ceilDiv(keys, 32), 1, 8));
     // A cache grows, and the blocks that a short one does not need leave at once.
     bool grows = !allKeys.constant() && rows <= AttentionTiling::kWarpRows;

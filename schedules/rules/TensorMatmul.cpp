@@ -10,6 +10,8 @@ namespace {
 /// With fewer rows, columns or terms, most of an instruction would be padding.
 constexpr int64_t kLeastExtent = 8;
 constexpr size_t kTunedTilings = 20;
+/// A short text has this many rows. Tiles for a few times more would leave most of the GPU idle.
+constexpr int64_t kFewRows = 128, kUsuallyFewRows = 4 * kFewRows;
 
 struct Priced {
   Tiling tiling;
@@ -18,9 +20,9 @@ struct Priced {
 
 class Pricer {
 public:
-  Pricer(const Schedule &s, const Product &product)
-      : s(s), product(product), cost(s, product),
-        rows(s.typical(s.axes().extent(product.left.axes))),
+  Pricer(const Schedule &s, const Product &product, int64_t mostRows = INT64_MAX)
+      : s(s), product(product), cost(s, product), mostRows(mostRows),
+        rows(std::min(s.typical(s.axes().extent(product.left.axes)), mostRows)),
         columns(s.typical(s.axes().extent(product.right.axes))) {}
 
   std::vector<Priced> all() {
@@ -68,13 +70,14 @@ private:
 
   int64_t blocksOf(const Tiling &t) const {
     return s.typical(s.axes().extent(product.batch)) *
-           ceilDiv(s.typical(product.rowsToCover(s, t)), t.rows) * ceilDiv(columns, t.columns);
+           ceilDiv(std::min(s.typical(product.rowsToCover(s, t)), mostRows), t.rows) *
+           ceilDiv(columns, t.columns);
   }
 
   const Schedule &s;
   const Product &product;
   CostModel cost;
-  int64_t rows, columns;
+  int64_t mostRows, rows, columns;
   std::vector<Priced> priced;
 };
 
@@ -91,6 +94,14 @@ std::vector<Tiling> shortlist(llvm::ArrayRef<Priced> priced) {
   return tilings;
 }
 
+/// Whether it is a linear layer whose rows vary, and are usually a little more than `kFewRows`.
+bool mayHaveFewRows(const Schedule &s, const Product &product) {
+  sym::Expr rows = s.axes().extent(product.left.axes);
+  return product.terms.size() == 1 &&
+         s.axes().extent(product.terms | product.right.axes | product.batch).constant() &&
+         !rows.constant() && s.typical(rows) > kFewRows && s.typical(rows) <= kUsuallyFewRows;
+}
+
 } // namespace
 
 Decision scheduleTensorMatmul(Schedule &s) {
@@ -104,6 +115,11 @@ Decision scheduleTensorMatmul(Schedule &s) {
   std::vector<Tiling> tilings = shortlist(Pricer(s, *product).all());
   if (tilings.empty())
     return decline("no tiling fits the target");
+  if (mayHaveFewRows(s, *product))
+    if (std::vector<Tiling> few = shortlist(Pricer(s, *product, kFewRows).all());
+        !few.empty() && few.front().text() != tilings.front().text() &&
+        s.facts().hope(s.axes().extent(product->left.axes) <= kFewRows))
+      tilings = std::move(few);
   product->tensorize(s, tilings[s.choose(tilings.size())]);
   return accept();
 }

@@ -34,3 +34,19 @@ TEST_CASE("the tuner is offered no tiling past the target's shared memory") {
             schedules::checkSchedule(def, Target::find("sm_121").value(), roomy.text).value_or(""))
             .contains("shared memory"));
 }
+
+TEST_CASE("a guard for few rows does not keep tilings from the tuner at more rows") {
+  test::Program program(R"(
+    kernel.def @linear(%a: !kernel.buffer<read f16, "n*768">, %b: !kernel.buffer<weight f16, 589824>, %c: !kernel.buffer<write f16, "n*768">)
+        parallel("$i" < "n", "$j" < 768) inner("$k" < 768) sizes(n = 256) {
+      %x = kernel.load %a["$i*768 + $k"] : <read f16, "n*768">
+      %w = kernel.load %b["$j*768 + $k"] : <weight f16, 589824>
+      %y = kernel.dot f16 %x, %w over ["$k"] : f32
+      kernel.store %y to %c["$i*768 + $j"] : <write f16, "n*768">
+    })");
+  auto def = *program.module().getOps<kernel::DefOp>().begin();
+  auto builder = mlir::OpBuilder::atBlockEnd(program.module().getBody());
+  std::vector proposals =
+      schedules::proposeSchedules(def, Target::find("sm_90").value(), {{"n", 256}}, builder);
+  CHECK(llvm::count_if(proposals, [](const auto &p) { return p.rule == "tensor-matmul"; }) > 4);
+}

@@ -23,3 +23,17 @@ kernel.def @exact(%in: !kernel.buffer<read f32, 8192>, %out: !kernel.buffer<writ
   %y = kernel.attend exact %s, %v over ["$t"] : f32
   kernel.store %y to %out["$i*64 + $j"] : <write f32, 8192>
 }
+
+// CHECK: kernel {{[0-9a-f]+}} if n <= 128 && {{.*}}  # varying, by tensor-attention
+// CHECK: key-warps=4 warp-keys=32 stages=1
+// CHECK: key-warps=8 warp-keys=32 stages=2
+// CHECK: kernel {{[0-9a-f]+}}  # varying, by tensor-attention
+kernel.def @varying(%in: !kernel.buffer<read f16, "n*64">, %out: !kernel.buffer<write f16, "n*64">)
+    parallel("$i" < "n", "$j" < 64) inner("$t" < "n", "$d" < 64) sizes(n = 256) {
+  %q = kernel.load %in["$i*64 + $d"] : <read f16, "n*64">
+  %k = kernel.load %in["$t*64 + $d"] : <read f16, "n*64">
+  %v = kernel.load %in["$t*64 + $j"] : <read f16, "n*64">
+  %s = kernel.dot f16 %q, %k over ["$d"] : f32
+  %y = kernel.attend f16 %s, %v over ["$t"] : f32
+  kernel.store %y to %out["$i*64 + $j"] : <write f16, "n*64">
+}

@@ -19,3 +19,25 @@ kernel.def @exact(%a: !kernel.buffer<read f32, 65536>, %b: !kernel.buffer<weight
   %y = kernel.dot exact %x, %w over ["$k"] : f32
   kernel.store %y to %c["$i*256 + $j"] : <write f32, 32768>
 }
+
+// CHECK: kernel {{[0-9a-f]+}} if n <= 128  # varying, by tensor-matmul
+// CHECK: tensorize matmul rows=16
+// CHECK: kernel {{[0-9a-f]+}}  # varying, by tensor-matmul
+// CHECK: tensorize matmul rows=64
+kernel.def @varying(%a: !kernel.buffer<read f16, "n*768">, %b: !kernel.buffer<weight f16, 589824>, %c: !kernel.buffer<write f16, "n*768">)
+    parallel("$i" < "n", "$j" < 768) inner("$k" < 768) sizes(n = 256) {
+  %x = kernel.load %a["$i*768 + $k"] : <read f16, "n*768">
+  %w = kernel.load %b["$j*768 + $k"] : <weight f16, 589824>
+  %y = kernel.dot f16 %x, %w over ["$k"] : f32
+  kernel.store %y to %c["$i*768 + $j"] : <write f16, "n*768">
+}
+
+// CHECK-NOT: n <= 128
+// CHECK: kernel {{[0-9a-f]+}}  # usually_long, by tensor-matmul
+kernel.def @usually_long(%a: !kernel.buffer<read f16, "n*768">, %b: !kernel.buffer<weight f16, 589824>, %c: !kernel.buffer<write f16, "n*768">)
+    parallel("$i" < "n", "$j" < 768) inner("$k" < 768) sizes(n = 4096) {
+  %x = kernel.load %a["$i*768 + $k"] : <read f16, "n*768">
+  %w = kernel.load %b["$j*768 + $k"] : <weight f16, 589824>
+  %y = kernel.dot f16 %x, %w over ["$k"] : f32
+  kernel.store %y to %c["$i*768 + $j"] : <write f16, "n*768">
+}
