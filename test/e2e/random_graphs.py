@@ -42,8 +42,10 @@ class RandomGraph:
         self.values = [self.new_input(self.random_shape())]
         makers = [getattr(self, name) for name in sorted(dir(self)) if name.startswith("make_")]
         makers += [self.make_binary, self.make_unary, self.make_matmul, self.make_conv]
-        if self.has_nonfinite:
-            makers.remove(self.make_pool)  # ONNX does not say what MaxPool makes of NaN.
+        makers += [self.make_index_chain, self.make_near_identity]
+        if self.has_nonfinite:  # ONNX does not say what MaxPool makes of NaN.
+            makers.remove(self.make_pool)
+            makers.remove(self.make_padded_pool)
         length = self.rng.integers(3, 14)
         while len(self.values) < length:
             x = self.values[-1] if self.rng.random() < 0.7 else self.pick(*self.values)
@@ -116,7 +118,8 @@ class RandomGraph:
         op, other = self.pick(
             ("Mul", 1), ("Mul", 0), ("Add", 0), ("Sub", 0), ("Div", 1), ("Div", 4), ("Sub", None)
         )
-        y = self.graph.node(op, x.name, x.name if other is None else np.float32(other))
+        operands = [x.name, x.name if other is None else np.float32(other)]
+        y = self.graph.node(op, *(operands if op == "Div" else self.pick(list, reversed)(operands)))
         return self.add(x.shape, "Add", y, self.operand(x.shape))
 
     # Comparisons and integers start from inputs: on a computed float, rounding would decide them.
@@ -163,6 +166,58 @@ class RandomGraph:
         shape = [self.pick(1, 8), x.shape[1] + more, *[3] * spatial]
         weight = self.normal(shape, np.prod(shape[1:]) ** -0.5)
         return self.add([x.shape[0], shape[0], *x.shape[2:]], "Conv", padded, weight)
+
+    def make_padded_pool(self, x):
+        """A pool skips its own padding, which few fills are the same as."""
+        if len(x.shape) < 3:
+            return None
+        self.may_be_empty &= "n" not in x.shape[1:]
+        op, fill = self.pick(
+            *(("MaxPool", fill) for fill in (0, 0, 0.5, -np.inf)),
+            *(("AveragePool", fill) for fill in (0, 0.5)),
+        )
+        low = [self.pick(0, 1, 2) for _ in x.shape[2:]]
+        pads = np.array([0, 0, *low, 0, 0, *(2 - n for n in low)])
+        source = self.graph.node(self.pick("Relu", "Neg"), x.name)
+        padded = self.graph.node("Pad", source, pads, np.float32(fill))
+        return self.add(x.shape, op, padded, kernel_shape=[3] * len(low))
+
+    def make_index_chain(self, x):
+        """Neighbours that compose or cancel."""
+        transpose, reshape, part = self.make_transpose, self.make_reshape, self.make_slice
+        for make in self.pick(
+            [transpose, transpose],
+            [transpose, transpose],
+            [transpose, reshape, transpose],
+            [reshape, transpose, reshape],
+            [part, part],
+            [self.make_concat, part],
+            [self.make_expand, self.pick(transpose, reshape, part)],
+        ):
+            x = x and make(x)
+        return x
+
+    def make_power(self, x):
+        bounded = self.graph.node("Tanh", x.name)
+        return self.add(x.shape, "Pow", bounded, np.float32(self.pick(1, 2, 3, 4)))
+
+    def layer(self, x, columns):
+        """A product with a weight, then constant scales and shifts."""
+        weight = self.normal([x.shape[-1], columns], x.shape[-1] ** -0.5)
+        y = self.graph.node("MatMul", x.name, weight)
+        for _ in range(self.pick(0, 1, 1, 2, 3)):
+            op = self.pick("Add", "Add", "Sub", "Mul", "Div")
+            operands = [y, np.array(self.rng.uniform(0.7, 1.4, self.pick([columns], [])), "f4")]
+            order = list if op == "Div" else self.pick(list, reversed)
+            y = self.graph.node(op, *order(operands))
+        return y
+
+    def make_sibling_layers(self, x):
+        if len(x.shape) < 2 or len(x.shape) - 1 not in x.fixed_axes():
+            return None
+        widths = [self.pick(*SIZES[:9]) for _ in range(self.pick(1, 2, 3))]
+        layers = [self.layer(x, width) for width in widths]
+        return self.add([*x.shape[:-1], sum(widths)], "Concat", *layers, axis=-1)
 
     def make_gate(self, x):
         return self.add(x.shape, "Mul", x.name, self.graph.node("Sigmoid", x.name))
