@@ -41,6 +41,8 @@ endfunction()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(onnxc_precompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(onnxc_precompiled PRIVATE onnxc::mlir fmt::fmt)
+# One from ccache would refer to the clone that built it, which may be gone, as pip's always is.
+set_target_properties(onnxc_precompiled PROPERTIES CXX_COMPILER_LAUNCHER "")
 target_precompile_headers(onnxc_precompiled PRIVATE
   <algorithm> <functional> <map> <numeric> <optional> <set> <span> <string> <unordered_map>
   <variant> <vector> <fmt/format.h> <fmt/ranges.h>
