@@ -7,6 +7,8 @@
 
 // A new fiber "returns" here, with its function and argument in two of the restored registers.
 extern "C" void onnxcEnterFiber();
+// Null without AddressSanitizer. Unlike its public twin, it ignores allow_user_poisoning.
+[[gnu::weak]] void unpoisonStack(void *start, size_t bytes) asm("__asan_unpoison_stack_memory");
 
 namespace onnxc::host {
 namespace {
@@ -86,6 +88,12 @@ FiberState FiberStacks::start(size_t index, void (*function)(void *), void *argu
   frame[kArgumentWord] = argument;
   frame[kReturnWord] = reinterpret_cast<void *>(onnxcEnterFiber);
   return frame;
+}
+
+// Frames that never return leave their red zones behind, for the next fiber to trip over.
+void FiberStacks::abandon(size_t index, FiberState state) {
+  if (unpoisonStack)
+    unpoisonStack(state, memory + (index + 1) * kStackBytes - static_cast<char *>(state));
 }
 
 } // namespace onnxc::host

@@ -23,6 +23,8 @@ public:
   size_t size() const { return count; }
   /// A fiber on stack `index` that will call `function`, which must never return.
   FiberState start(size_t index, void (*function)(void *), void *argument);
+  /// Gives up the fiber on stack `index`, which was last suspended into `state`.
+  void abandon(size_t index, FiberState state);
 
 private:
   size_t count;

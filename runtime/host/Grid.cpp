@@ -150,6 +150,8 @@ private:
       ready.push_back(&fibers[i]);
     }
     resumeNext(home);
+    for (size_t i = 0; i < fibers.size(); ++i)
+      stacks.abandon(i, fibers[i].state);
     if (clusterBarrier.members != 0)
       job.fault = "its threads wait for each other forever";
   }
