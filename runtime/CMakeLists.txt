@@ -7,7 +7,7 @@ find_library(ONNXC_XXHASH_LIBRARY NAMES libxxhash.a xxhash REQUIRED)
 set(schema ${CMAKE_CURRENT_SOURCE_DIR}/format/model.fbs)
 add_custom_command(
   OUTPUT format/model_generated.h
-  COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --scoped-enums --gen-object-api
+  COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --scoped-enums --gen-object-api --reflect-types
           -o ${CMAKE_CURRENT_BINARY_DIR}/format ${schema}
   DEPENDS ${schema}
   VERBATIM)

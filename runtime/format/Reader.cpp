@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <flatbuffers/minireflect.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -45,13 +46,32 @@ std::span<const std::byte> takeSection(std::span<const std::byte> &rest, const S
   return bytes;
 }
 
+/// FlatBuffers' verifier aligns a vector for its 4-byte length only, whatever its elements need.
+bool vectorsAreAligned(const uint8_t *data) {
+  using namespace flatbuffers;
+  struct : IterationVisitor {
+    void Field(size_t, size_t, ElementaryType type, bool isVector, const TypeTable *, const char *,
+               const uint8_t *value) override {
+      if (!isVector)
+        Element(0, type, nullptr, value);
+    }
+    void Element(size_t, ElementaryType type, const TypeTable *, const uint8_t *value) override {
+      if (type != ET_SEQUENCE)
+        aligned &= reinterpret_cast<uintptr_t>(value) % InlineSize(type, nullptr) == 0;
+    }
+    bool aligned = true;
+  } visitor;
+  IterateFlatBuffer(data, ModelTypeTable(), &visitor);
+  return visitor.aligned;
+}
+
 const Model &verifyMetadata(std::span<const std::byte> bytes) {
   const auto *data = reinterpret_cast<const uint8_t *>(bytes.data());
   // A table takes at least four bytes, so only a file that repeats tables can exceed this.
   flatbuffers::Verifier::Options options{.max_tables = static_cast<uint32_t>(bytes.size() / 4)};
   if (bytes.size() < FLATBUFFERS_MAX_BUFFER_SIZE) {
     flatbuffers::Verifier verifier(data, bytes.size(), options);
-    if (VerifyModelBuffer(verifier))
+    if (VerifyModelBuffer(verifier) && vectorsAreAligned(data))
       return *GetModel(data);
   }
   throw Error("the file is damaged: its metadata is malformed");

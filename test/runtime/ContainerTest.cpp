@@ -1,4 +1,5 @@
 #include "runtime/format/Container.h"
+#include "runtime/format/Header.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -62,6 +63,26 @@ TEST_CASE_METHOD(SavedModel, "a file that is cut anywhere is refused") {
     fs::resize_file(path, --bytes);
     CHECK_THROWS_AS(Reader(path), Error);
   }
+}
+
+TEST_CASE_METHOD(SavedModel, "a misaligned vector is refused, even under right checksums") {
+  std::vector<char> file(bytes);
+  auto size = static_cast<std::streamsize>(bytes);
+  std::ifstream(path, std::ios::binary).read(file.data(), size);
+  auto &header = *reinterpret_cast<Header *>(file.data());
+  char *metadata = &file[header.metadata.offset];
+  uint8_t *field =
+      flatbuffers::GetMutableRoot<flatbuffers::Table>(metadata)->GetAddressOf(Model::VT_SIZES);
+  auto &distance = *reinterpret_cast<uint32_t *>(field);
+  distance += 4;
+  flatbuffers::WriteScalar<uint32_t>(field + distance, 1);
+  header.metadata.checksum = XXH3_64bits(metadata, header.metadata.bytes);
+  header.checksum = header.computeChecksum();
+  std::ofstream(path, std::ios::binary).write(file.data(), size);
+
+  flatbuffers::Verifier verifier(reinterpret_cast<uint8_t *>(metadata), header.metadata.bytes);
+  REQUIRE(VerifyModelBuffer(verifier));
+  CHECK_THROWS_WITH(Reader(path), ContainsSubstring("its metadata is malformed"));
 }
 
 TEST_CASE_METHOD(SavedModel, "a writer that does not commit leaves the earlier file") {
