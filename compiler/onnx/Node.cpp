@@ -94,7 +94,14 @@ std::optional<graph::Constant> Node::knownConstant(size_t index) const {
   return folder.constantOf(input(index));
 }
 
-Shape Node::sizesInput(size_t index, Sign sign) const { return flow.sizesOf(input(index), sign); }
+Shape Node::sizesInput(size_t index, Sign sign) const {
+  Shape sizes = flow.sizesOf(input(index), sign);
+  // The result's rank is checked too, but proofs about so many sizes would come first, and be slow.
+  if (std::ssize(sizes) > kMaxRank)
+    fail("its input {:?} has sizes for {} axes, and the limit is {}", def.inputs[index],
+         sizes.size(), kMaxRank);
+  return sizes;
+}
 
 Expr Node::sizeInput(size_t index, Sign sign) const {
   Shape sizes = sizesInput(index, sign);
@@ -125,7 +132,8 @@ std::vector<double> Node::floatsInput(size_t index) const {
 
 std::optional<Shape> Node::sizesAttrOrInput(StringRef name, int since, size_t index) {
   if (version() >= since)
-    return hasInput(index) ? std::optional(sizesInput(index)) : std::nullopt;
+    return hasInput(index) ? std::optional(flow.sizesOf(input(index), Sign::NotNegative))
+                           : std::nullopt;
   return hasAttr(name) ? std::optional(Shape(ArrayRef(intsAttr(name)))) : std::nullopt;
 }
 

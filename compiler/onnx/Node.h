@@ -42,7 +42,7 @@ public:
   /// The elements of an integer input, if they follow from the inputs' shapes and constants.
   std::optional<Shape> knownSizes(size_t index) const;
   std::optional<graph::Constant> knownConstant(size_t index) const;
-  // These have the runtime read what is not known.
+  // These have the runtime read what is not known. The first takes one size for each axis.
   Shape sizesInput(size_t index, Sign sign = Sign::NotNegative) const;
   Expr sizeInput(size_t index, Sign sign = Sign::NotNegative) const;
   // These refuse an input whose values are not known.

@@ -15,6 +15,12 @@ constexpr StringLiteral kAliasesAttr = "graph.aliases";
 constexpr int64_t kTypicalBatch = 1;
 constexpr int64_t kTypicalLength = 256;
 
+int64_t typicalLength(size_t count) {
+  constexpr size_t kBitsOfProduct = 40;
+  return count <= 1 ? kTypicalLength
+                    : std::min(kTypicalLength, int64_t{1} << (kBitsOfProduct / count));
+}
+
 Sizes Sizes::of(func::FuncOp function) {
   Sizes sizes;
   if (auto list = function->getAttrOfType<ArrayAttr>(kDefinitionsAttr))
@@ -72,21 +78,24 @@ void Sizes::store(func::FuncOp function) const {
 
 /// Calls `visit` with each symbol in an argument's shape or capacity, and the axis where it stands.
 static void forEachArgumentSymbol(func::FuncOp function,
-                                  function_ref<void(const std::string &, size_t)> visit) {
+                                  function_ref<void(const std::string &, int64_t guess)> visit) {
   for (Type type : function.getArgumentTypes())
-    if (auto tensor = dyn_cast<TensorType>(type))
+    if (auto tensor = dyn_cast<TensorType>(type)) {
+      int64_t length = typicalLength(llvm::count_if(
+          tensor.getShape(), [](const sym::Expr &size) { return !size.constant(); }));
       for (auto [axis, size] : llvm::enumerate(tensor.getShape()))
         for (const std::string &symbol : size.symbols())
-          visit(symbol, axis);
+          visit(symbol, axis == 0 ? kTypicalBatch : length);
+    }
   for (const Alias &alias : Sizes::of(function).aliases)
     for (const std::string &symbol : alias.capacity.symbols())
-      visit(symbol, alias.axis);
+      visit(symbol, alias.axis == 0 ? kTypicalBatch : kTypicalLength);
 }
 
 sym::Analyzer analyzerFor(func::FuncOp function) {
   sym::Analyzer facts;
   sym::SymbolSet seen;
-  forEachArgumentSymbol(function, [&](const std::string &symbol, size_t) {
+  forEachArgumentSymbol(function, [&](const std::string &symbol, int64_t) {
     if (seen.insert(symbol).second)
       facts.assume(sym::Expr::symbol(symbol) >= 0);
   });
@@ -107,9 +116,9 @@ sym::Valuation typicalSizes(func::FuncOp function) {
   Sizes sizes = Sizes::of(function);
   sym::Analyzer facts = analyzerFor(function);
   sym::Valuation values = sizes.typical;
-  forEachArgumentSymbol(function, [&](const std::string &symbol, size_t axis) {
+  forEachArgumentSymbol(function, [&](const std::string &symbol, int64_t guess) {
     sym::Range range = facts.range(sym::Expr::symbol(symbol));
-    int64_t guess = std::max(axis == 0 ? kTypicalBatch : kTypicalLength, range.min.value_or(0));
+    guess = std::max(guess, range.min.value_or(0));
     values.try_emplace(symbol, std::min(guess, range.max.value_or(guess)));
   });
   for (const auto &[symbol, value] : sizes.definitions)

@@ -51,6 +51,9 @@ struct Sizes {
 /// Knows that the function's symbols are not negative, their definitions and the requirements.
 sym::Analyzer analyzerFor(mlir::func::FuncOp function);
 
+/// A guess at each of `count` unknown sizes of one tensor, whose product must not overflow.
+int64_t typicalLength(size_t count);
+
 /// A typical value of every symbol of the function: the user's where given, else a guess.
 sym::Valuation typicalSizes(mlir::func::FuncOp function);
 

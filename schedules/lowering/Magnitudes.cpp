@@ -42,7 +42,9 @@ Magnitudes::Polynomial Magnitudes::multiply(const Polynomial &a, const Polynomia
       product[symbols] += x * y;
     }
   }
-  return product;
+  // A product of sums doubles its terms with each factor. No bound at all just means 64 bits.
+  constexpr size_t kMaxTerms = 256;
+  return product.size() > kMaxTerms ? Polynomial{{{}, INFINITY}} : product;
 }
 
 /// A factor of the divisor that is 0 makes the quotient 0, so each counts as at least 1.

@@ -52,10 +52,11 @@ def calling(levels, calls_per_level):
     [
         (parse(f"g (float{[1] * 33} x) => (y) {{ y = Neg (x) }}"), "limit is 32"),
         (parse("g (float[1] x) => (y) { y = Unsqueeze (x, a) }", a=np.arange(40)), "limit is 32"),
+        (parse("g (float[2] x, int64[122] s) => (y) { y = Reshape (x, s) }"), "for 122 axes"),
         (calling(70, 1), "nested more than 64"),
         (calling(40, 2), "more than 1000000 nodes"),
     ],
-    ids=["input rank", "result rank", "nesting", "expansion"],
+    ids=["input rank", "result rank", "shape length", "nesting", "expansion"],
 )
 def test_a_model_past_a_limit_is_refused(model, cause, tmp_path):
     assert cause in refusal(model, tmp_path)
@@ -74,6 +75,25 @@ def test_a_huge_constant_is_left_to_run(tmp_path):
     onnx.save(model, tmp_path / "m.onnx")
     onnxc(tmp_path / "m.onnx", "-o", tmp_path / "m.bin", *HOST, preexec_fn=cap_memory)
     assert (tmp_path / "m.bin").stat().st_size < 1_000_000
+
+
+@pytest.mark.parametrize("rank", [8, 16, 32])
+@pytest.mark.parametrize("op", ["Reshape", "Expand", "Tile", "ConstantOfShape"])
+def test_every_axis_may_take_its_size_from_data(op, rank, tmp_path):
+    shape = np.array([2, *[1] * (rank - 3), 3, 4])
+    x = normal(*shape) if op == "Tile" else normal(6, 4) if op == "Reshape" else normal(3, 1)
+    operands = "s" if op == "ConstantOfShape" else "x, s"
+    inputs = f"float{list(x.shape)} x, int64[{rank}] s"
+    model = parse(f"g ({inputs}) => (y) {{ y = {op} ({operands}) }}")
+    check_folder(folder_with_reference(tmp_path, model, [x, shape]), tmp_path, *HOST)
+
+
+@pytest.mark.parametrize("rank", [9, 32])
+def test_every_axis_of_an_input_may_be_dynamic(rank, tmp_path):
+    names = ", ".join(f"d{axis}" for axis in range(rank))
+    model = parse(f"g (float[{names}] x) => (y) {{ n = Neg (x)  y = Transpose (n) }}")
+    x = normal(2, *[1] * (rank - 3), 3, 4)
+    check_folder(folder_with_reference(tmp_path, model, [x]), tmp_path, *HOST)
 
 
 def save_with_data(folder, location="model.onnx.data"):

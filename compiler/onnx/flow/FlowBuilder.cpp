@@ -9,8 +9,6 @@ using namespace mlir;
 namespace onnxc::importer {
 using format::FlowOp;
 
-static constexpr int64_t kTypicalSize = 256;
-
 Form Form::of(const InputDef &declared) {
   Form form{.type = declared.type,
             .rank = declared.shape ? Rank::Known : Rank::Unknown,
@@ -91,8 +89,9 @@ Tensor FlowBuilder::addRegister(const Form &form) {
       fail("the rank of a tensor in a sequence or optional is not known when compiling\n"
            "  note: the model must declare its shape, and all tensors of one sequence must have "
            "one rank");
+    int64_t typical = graph::typicalLength(llvm::count(form.shape, std::nullopt));
     for (const std::optional<Expr> &size : form.shape)
-      shape.push_back(size ? *size : addVariable("length", shape.empty() ? 1 : kTypicalSize));
+      shape.push_back(size ? *size : addVariable("length", shape.empty() ? 1 : typical));
   }
   Value value = function.front().addArgument(
       graph::TensorType::get(shape, toElementType(form.type, function.getContext())),

@@ -87,12 +87,12 @@ struct Frontier {
 } // namespace
 
 void FlowBuilder::read(Tensor values, Sign sign) {
-  constexpr int64_t kTypicalSize = 256;
+  int64_t count = *values.type().getNumElements().constant();
+  int64_t typical = values.elementType().isInteger(1) ? 1 : graph::typicalLength(count);
   bool isSigned = sign == Sign::Any && !looksNonNegative(values, folder, facts);
   Shape assigned, elements;
-  for (int64_t count = *values.type().getNumElements().constant(); count > 0; --count) {
-    elements.push_back(assigned.emplace_back(
-        addVariable("data", values.elementType().isInteger(1) ? 1 : kTypicalSize)));
+  for (; count > 0; --count) {
+    elements.push_back(assigned.emplace_back(addVariable("data", typical)));
     if (isSigned)
       elements.back() = elements.back() - assigned.emplace_back(addVariable("minus", 0));
   }
