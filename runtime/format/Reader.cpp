@@ -46,35 +46,47 @@ std::span<const std::byte> takeSection(std::span<const std::byte> &rest, const S
   return bytes;
 }
 
-/// FlatBuffers' verifier aligns a vector for its 4-byte length only, whatever its elements need.
-bool vectorsAreAligned(const uint8_t *data) {
-  using namespace flatbuffers;
-  struct : IterationVisitor {
-    void Field(size_t, size_t, ElementaryType type, bool isVector, const TypeTable *, const char *,
-               const uint8_t *value) override {
-      if (!isVector)
-        Element(0, type, nullptr, value);
-    }
-    void Element(size_t, ElementaryType type, const TypeTable *, const uint8_t *value) override {
-      if (type != ET_SEQUENCE)
-        aligned &= reinterpret_cast<uintptr_t>(value) % InlineSize(type, nullptr) == 0;
-    }
-    bool aligned = true;
-  } visitor;
-  IterateFlatBuffer(data, ModelTypeTable(), &visitor);
-  return visitor.aligned;
+[[noreturn]] void refuseMetadata() {
+  throw Error("the file is damaged: its metadata is malformed");
 }
+
+/// Refuses what FlatBuffers' verifier lets through: a vector that is aligned for its 4-byte length
+/// but not for its elements, and a union with a value but no type, on which this very walk crashes.
+struct StrictVisitor : flatbuffers::IterationVisitor {
+  using Type = flatbuffers::ElementaryType;
+  using Table = flatbuffers::TypeTable;
+
+  void Field(size_t, size_t, Type type, bool isVector, const Table *table, const char *,
+             const uint8_t *value) override {
+    if (type == flatbuffers::ET_UTYPE)
+      unionHasType = value && *value != 0;
+    else if (value && table && table->st == flatbuffers::ST_UNION && !unionHasType)
+      refuseMetadata();
+    if (!isVector)
+      Element(0, type, table, value);
+  }
+
+  void Element(size_t, Type type, const Table *table, const uint8_t *value) override {
+    if (type != flatbuffers::ET_SEQUENCE &&
+        reinterpret_cast<uintptr_t>(value) % flatbuffers::InlineSize(type, table) != 0)
+      refuseMetadata();
+  }
+
+  bool unionHasType = false;
+};
 
 const Model &verifyMetadata(std::span<const std::byte> bytes) {
   const auto *data = reinterpret_cast<const uint8_t *>(bytes.data());
+  if (bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
+    refuseMetadata();
   // A table takes at least four bytes, so only a file that repeats tables can exceed this.
   flatbuffers::Verifier::Options options{.max_tables = static_cast<uint32_t>(bytes.size() / 4)};
-  if (bytes.size() < FLATBUFFERS_MAX_BUFFER_SIZE) {
-    flatbuffers::Verifier verifier(data, bytes.size(), options);
-    if (VerifyModelBuffer(verifier) && vectorsAreAligned(data))
-      return *GetModel(data);
-  }
-  throw Error("the file is damaged: its metadata is malformed");
+  flatbuffers::Verifier verifier(data, bytes.size(), options);
+  if (!VerifyModelBuffer(verifier))
+    refuseMetadata();
+  StrictVisitor visitor;
+  flatbuffers::IterateFlatBuffer(data, ModelTypeTable(), &visitor);
+  return *GetModel(data);
 }
 
 } // namespace

@@ -14,6 +14,10 @@ using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
+uint8_t *addressOf(const void *table, flatbuffers::voffset_t field) {
+  return static_cast<flatbuffers::Table *>(const_cast<void *>(table))->GetAddressOf(field);
+}
+
 struct SavedModel {
   SavedModel() {
     Writer writer(path);
@@ -31,6 +35,21 @@ struct SavedModel {
     std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
     int byte = file.seekg(static_cast<std::streamoff>(position)).get();
     file.seekp(static_cast<std::streamoff>(position)).put(static_cast<char>(byte ^ 1));
+  }
+
+  /// Damages the metadata in a way that neither the checksums nor FlatBuffers' verifier notice.
+  void editPastTheVerifier(void (*edit)(const Model &)) const {
+    std::vector<char> file(bytes);
+    auto size = static_cast<std::streamsize>(bytes);
+    std::ifstream(path, std::ios::binary).read(file.data(), size);
+    auto &header = *reinterpret_cast<Header *>(file.data());
+    auto *metadata = reinterpret_cast<uint8_t *>(&file[header.metadata.offset]);
+    edit(*GetModel(metadata));
+    header.metadata.checksum = XXH3_64bits(metadata, header.metadata.bytes);
+    header.checksum = header.computeChecksum();
+    std::ofstream(path, std::ios::binary).write(file.data(), size);
+    flatbuffers::Verifier verifier(metadata, header.metadata.bytes);
+    REQUIRE(VerifyModelBuffer(verifier));
   }
 
   fs::path path = fs::temp_directory_path() / ("onnxc-" + std::to_string(getpid()) + ".bin");
@@ -65,23 +84,31 @@ TEST_CASE_METHOD(SavedModel, "a file that is cut anywhere is refused") {
   }
 }
 
-TEST_CASE_METHOD(SavedModel, "a misaligned vector is refused, even under right checksums") {
-  std::vector<char> file(bytes);
-  auto size = static_cast<std::streamsize>(bytes);
-  std::ifstream(path, std::ios::binary).read(file.data(), size);
-  auto &header = *reinterpret_cast<Header *>(file.data());
-  char *metadata = &file[header.metadata.offset];
-  uint8_t *field =
-      flatbuffers::GetMutableRoot<flatbuffers::Table>(metadata)->GetAddressOf(Model::VT_SIZES);
-  auto &distance = *reinterpret_cast<uint32_t *>(field);
-  distance += 4;
-  flatbuffers::WriteScalar<uint32_t>(field + distance, 1);
-  header.metadata.checksum = XXH3_64bits(metadata, header.metadata.bytes);
-  header.checksum = header.computeChecksum();
-  std::ofstream(path, std::ios::binary).write(file.data(), size);
+TEST_CASE_METHOD(SavedModel, "a misaligned vector is refused") {
+  editPastTheVerifier([](const Model &model) {
+    uint8_t *field = addressOf(&model, Model::VT_SIZES);
+    auto &distance = *reinterpret_cast<uint32_t *>(field);
+    distance += 4;
+    flatbuffers::WriteScalar<uint32_t>(field + distance, 1);
+  });
+  CHECK_THROWS_WITH(Reader(path), ContainsSubstring("its metadata is malformed"));
+}
 
-  flatbuffers::Verifier verifier(reinterpret_cast<uint8_t *>(metadata), header.metadata.bytes);
-  REQUIRE(VerifyModelBuffer(verifier));
+TEST_CASE_METHOD(SavedModel, "a call without a type is refused") {
+  ModelT withCall;
+  withCall.sizes = {SizeInstruction(SizeOp::Constant, 0, 0, 0, 0)};
+  ProgramT &program = *withCall.programs.emplace_back(std::make_unique<ProgramT>());
+  program.code.emplace_back(std::make_unique<CodeT>())->extent = std::make_unique<Extent>();
+  KernelCallT kernel;
+  kernel.grid = {0, 0, 0};
+  kernel.block = {1, 1, 1};
+  StepT &step = *program.steps.emplace_back(std::make_unique<StepT>());
+  step.alternatives.emplace_back(std::make_unique<AlternativeT>())->call.Set(std::move(kernel));
+  bytes = Writer(path).commit(withCall);
+  editPastTheVerifier([](const Model &model) {
+    const Alternative *first = model.programs()->Get(0)->steps()->Get(0)->alternatives()->Get(0);
+    *addressOf(first, Alternative::VT_CALL_TYPE) = 0;
+  });
   CHECK_THROWS_WITH(Reader(path), ContainsSubstring("its metadata is malformed"));
 }
 
