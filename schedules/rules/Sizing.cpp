@@ -3,7 +3,7 @@
 namespace onnxc::schedules {
 
 int64_t powerOfTwoWithin(int64_t value, int64_t least, int64_t most) {
-  int64_t power = least;
+  int64_t power = std::max<int64_t>(least, 1);
   while (power < value && 2 * power <= most)
     power *= 2;
   return power;

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import onnx
 import pytest
 from layers import gated_unit
@@ -115,3 +116,11 @@ def test_the_manual_shows_the_nest_that_a_schedule_yields(schedule, nest, tmp_pa
     lines = emit(tmp_path, "schedule", *flags).stdout.splitlines()
     assert "".join(line.split("#| ")[1] + "\n" for line in lines if "#| " in line) == nest
     check_folder(tmp_path, tmp_path, *HOST, *flags)
+
+
+def test_columns_whose_vectors_are_wider_than_a_sector(tmp_path, target):
+    text = """g (int64[8, 64] counts, float16[8, 64] x) => (y) {
+        floats = Cast <to = 10> (counts)  sum = Add (floats, x)  y = ReduceMax (sum, rows) }"""
+    inputs = [np.arange(512).reshape(8, 64) % 7, normal(8, 64).astype(np.float16)]
+    folder_with_reference(tmp_path, parse(text, rows=np.array([0])), inputs)
+    check_folder(tmp_path, tmp_path, *target)
