@@ -39,6 +39,15 @@ def test_folder_as_model(tmp_path):
     assert str(tmp_path) in onnxc(tmp_path, "-o", tmp_path / "m.bin", *HOST, status=1).stderr
 
 
+def test_shapes_that_no_input_can_have_are_refused(tmp_path):
+    text = """g (float[2, 4, 24] q, float[a, b] k, float[2, 6, 24] v, float[4, 10] mask) => (y) {
+        [attend] y = Attention <kv_num_heads = 3, q_num_heads = 3> (q, k, v, mask) }"""
+    onnx.save(parse(text, opset=23), tmp_path / "m.onnx")
+    error = onnxc(tmp_path / "m.onnx", "-o", tmp_path / "m.bin", *HOST, status=1).stderr
+    assert 'node "attend"' in error
+    assert "no input shapes allow" in error
+
+
 def test_failed_compile_keeps_the_earlier_file(binary, tmp_path):
     before = binary.read_bytes()
     text = "g (float[4] x) => (y) { a = StringSplit (x) y = ImageDecoder (a) }"

@@ -172,8 +172,13 @@ void FlowBuilder::replace(Value input, Value value) {
 }
 
 void FlowBuilder::finishAlone() {
-  // Loops that were unrolled after all leave registers, and sizes defined from variables.
   graph::Sizes sizes = graph::Sizes::of(function);
+  // Each was possible when it was made, but later ones may have ruled it out.
+  for (const graph::Requirement &requirement : sizes.requirements)
+    if (facts.canProve(!requirement.condition))
+      fail("{}\n  note: no input shapes allow both this and what the rest of the model needs",
+           requirement.message);
+  // Loops that were unrolled after all leave registers, and sizes defined from variables.
   sym::SymbolSet gone;
   for (const Expr &variable : variables)
     gone.insert(variable.name());
