@@ -175,6 +175,11 @@ private:
 
     std::vector<uint64_t> values;
     frame.appendArguments(kernel, {workspace.data(), counters.data()}, values);
+    // An empty tensor may be null, and C++ forbids even the address of a masked load from null.
+    alignas(format::kAlignment) static const std::byte nothing{};
+    for (size_t i = 0; i < kernel.arguments.size(); ++i)
+      if (kernel.arguments[i].kind() == format::ArgumentKind::Buffer && values[i] == 0)
+        values[i] = reinterpret_cast<uint64_t>(&nothing);
     auto dim3 = [](const auto &xyz) { return xyz.empty() ? Dim3{} : Dim3{xyz[0], xyz[1], xyz[2]}; };
     Launch launch{.grid = dim3(gridOf(kernel, frame.sizes)),
                   .block = dim3(kernel.block),
