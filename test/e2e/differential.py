@@ -1,12 +1,13 @@
 """Judges onnxc's results against other implementations, and shrinks a model that it gets wrong."""
 
+import copy
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 import onnxc
-from onnx import helper
+from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 from support import reference
 
@@ -46,6 +47,23 @@ def opinions(model, inputs):
             continue
 
 
+def with_f16_operands(model):
+    """What `--precision f16` asks for. A tiny operand becomes 0, which makes NaN of an infinity."""
+    rounded = onnx.ModelProto()
+    rounded.CopyFrom(model)
+    nodes = []
+    for node in rounded.graph.node:
+        for index in range(2) if node.op_type in ("MatMul", "Conv") else ():
+            for element in TensorProto.FLOAT16, TensorProto.FLOAT:
+                name = f"rounded{len(nodes)}"
+                nodes.append(helper.make_node("Cast", [node.input[index]], [name], to=element))
+                node.input[index] = name
+        nodes.append(copy.copy(node))
+    rounded.graph.ClearField("node")
+    rounded.graph.node.extend(nodes)
+    return rounded
+
+
 @dataclass
 class Case:
     model: onnx.ModelProto
@@ -53,13 +71,16 @@ class Case:
 
     def fault(self, tolerance, **options):
         """What onnxc does wrong, if anything."""
+        models = [self.model]
+        if options.get("precision") == "f16":
+            models.append(with_f16_operands(self.model))
         try:
             compiled = onnxc.compile(self.model, **options)
             for inputs in self.data_sets:
                 names = (value.name for value in self.model.graph.input)
                 results = list(compiled.run(dict(zip(names, inputs, strict=True))).values())
                 faults = []
-                for expected in opinions(self.model, inputs):
+                for expected in (each for model in models for each in opinions(model, inputs)):
                     faults.append(difference(results, expected, tolerance))
                     if faults[-1] is None:
                         break
