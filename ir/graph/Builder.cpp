@@ -104,10 +104,19 @@ Expr Builder::broadcastSizes(const Expr &a, const Expr &b, Exprs shapeA, Exprs s
     return b;
   if (analyzer.canProveEqual(b, 1) || analyzer.canProveEqual(a, b))
     return a;
-  require(eq(a, b) || eq(a, 1) || eq(b, 1), [&] {
+  auto what = [&] {
     return fmt::format("the shapes {} and {} must broadcast together", toString(shapeA),
                        toString(shapeB));
-  });
+  };
+  // Such as a length and a table cut to that length: one is 1 only if the other is too.
+  auto isOneOnlyWith = [&](const Expr &x, const Expr &y) {
+    return analyzer.canProve(ne(x, 1) || eq(y, 1));
+  };
+  if (!a.constant() && !b.constant() && isOneOnlyWith(a, b) && isOneOnlyWith(b, a)) {
+    require(eq(a, b), what);
+    return analyzer.simplify(a);
+  }
+  require(eq(a, b) || eq(a, 1) || eq(b, 1), what);
   for (const auto &[whole, part] : {std::pair(a, b), std::pair(b, a)})
     if (analyzer.canProve(ne(whole, 1)) || analyzer.canProve(eq(part, 1) || eq(part, whole)))
       return whole;

@@ -137,6 +137,13 @@ void Solver::addInequality(const Expr &unscaled) {
   for (const Bound &other : opposite)
     if (isNonNegative(other.slope * -sign))
       addInequality((bound.slope * other.rest - other.slope * bound.rest) * sign);
+  // What holds of a minimum or maximum holds of one of its operands, so of the only one left.
+  if (atom.kind() != (sign > 0 ? Kind::Max : Kind::Min))
+    return;
+  auto at = [&](int i) { return simplify(bound.slope * atom.operands()[i] + bound.rest); };
+  for (int i : {0, 1})
+    if (isPositive(-at(1 - i)))
+      return addInequality(at(i));
 }
 
 void Solver::addInequation(const Expr &expr) {

@@ -23,6 +23,15 @@ TEST_CASE("it does not prove their near misses") {
   CHECK_FALSE(knowing(n >= 0).canProveEqual(n * 64 / n, 64));
 }
 
+TEST_CASE("a bound on a minimum or maximum passes to the only operand that can meet it") {
+  Expr n = Expr::symbol("n"), m = Expr::symbol("m");
+  CHECK(knowing(eq(min(n, 512), 1)).canProveEqual(n, 1));
+  CHECK(knowing(max(n, 3) >= 5).canProve(n >= 5));
+  CHECK(knowing(eq(min(n, 512), n)).canProve(n <= 512));
+  CHECK_FALSE(knowing(min(n, 512) <= 512).canProve(n <= 512));
+  CHECK_FALSE(knowing(min(n, m) <= 1).canProve(n <= 1));
+}
+
 TEST_CASE("overflow makes a proof fail") {
   Expr n = Expr::symbol("n"), huge = n * INT64_MAX * 2;
   Analyzer facts = knowing(n >= 1);
