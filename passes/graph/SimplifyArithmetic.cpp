@@ -71,6 +71,40 @@ static bool decideSelect(ElementwiseOp op, Rewriter &r) {
   return condition && r.replace(op, op.getOperand(*condition != 0 ? 1 : 2));
 }
 
+/// The least and greatest elements, if they are positions, a size or one number.
+static std::optional<std::pair<sym::Expr, sym::Expr>> boundsOf(Value value) {
+  if (!elementOf(value).isSignlessInteger(64))
+    return std::nullopt;
+  if (std::optional<Constant> splat = splatOf(value))
+    return {{splat->intAt(0), splat->intAt(0)}};
+  Operation *op = value.getDefiningOp();
+  while (isa_and_present<BroadcastOp, ReshapeOp, TransposeOp, SliceOp>(op))
+    op = op->getOperand(0).getDefiningOp();
+  if (auto iota = dyn_cast_if_present<IotaOp>(op))
+    return {{0, iota.getType().getShape()[0] - 1}};
+  if (auto sizes = dyn_cast_if_present<SizesOp>(op); sizes && sizes.getValues().size() == 1)
+    return {{sizes.getValues()[0], sizes.getValues()[0]}};
+  return std::nullopt;
+}
+
+// Exporters build masks from positions. Left undecided, `arange(n) >= 0` gives a padding mask a row
+// for each query.
+static bool decideComparison(ElementwiseOp op, Rewriter &r) {
+  if (op.getFn() != ScalarFn::Lt && op.getFn() != ScalarFn::Le)
+    return false;
+  auto left = boundsOf(op.getOperand(0)), right = boundsOf(op.getOperand(1));
+  if (!left || !right)
+    return false;
+  auto holds = [&](const sym::Expr &x, const sym::Expr &y) {
+    return op.getFn() == ScalarFn::Lt ? x < y : x <= y;
+  };
+  bool always = r.facts().canProve(holds(left->second, right->first));
+  if (!always && !r.facts().canProve(!holds(left->first, right->second)))
+    return false;
+  graph::Builder &b = r.at(op);
+  return r.replace(op, b.broadcast(b.scalar(always, elementOf(op)), typeOf(op).getShape()));
+}
+
 static bool expandPower(ElementwiseOp op, Rewriter &r) {
   if (op.getFn() != ScalarFn::Pow)
     return false;
@@ -155,8 +189,8 @@ static bool computeBeforeBroadcast(ElementwiseOp op, Rewriter &r) {
 }
 
 std::unique_ptr<Pass> createSimplifyArithmeticPass() {
-  return createRulesPass<dropNeutralOperand, cancelNegations, decideSelect, expandPower, formRsqrt,
-                         composeTypeChanges, computeBeforeBroadcast>(
+  return createRulesPass<dropNeutralOperand, cancelNegations, decideSelect, decideComparison,
+                         expandPower, formRsqrt, composeTypeChanges, computeBeforeBroadcast>(
       "simplify-arithmetic", "Apply the elementwise algebra that holds for every input");
 }
 

@@ -133,6 +133,28 @@ class RandomGraph:
         branches = self.pick(list, reversed)([x.name, self.operand(self.pick(x.shape, []))])
         return self.add(x.shape, "Where", condition, *branches)
 
+    def make_position_mask(self, x):
+        """Compares positions with an end of their range, or with a number next to it."""
+        if not x.shape:
+            return None
+        length = self.graph.node("Squeeze", self.graph.node("Shape", x.name, start=-1))
+        positions = self.graph.node("Range", np.int64(0), length, np.int64(1))
+        near = np.int64(self.pick(-2, -1, -1, 0, 0, 1))
+        limit = self.pick(near, self.graph.node("Add", length, near))
+        op = self.pick("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+        condition = self.graph.node(op, *self.pick(list, reversed)([positions, limit]))
+        return self.add(x.shape, "Where", condition, x.name, self.operand([]))
+
+    def make_position_table(self, x):
+        """Cut to the value's length. A table of one entry broadcasts to any length."""
+        if not x.shape:
+            return None
+        longest = largest(x.shape[-1:])
+        table = self.normal([self.pick(1, longest, longest + 3)])
+        length = self.graph.node("Shape", x.name, start=-1)
+        part = self.graph.node("Slice", table, np.array([0]), length)
+        return self.add(x.shape, "Add", *self.pick(list, reversed)([x.name, part]))
+
     def make_mixed_types(self, x):
         dtype = self.pick(np.int32, np.int64, np.int8, np.float16, np.float64)
         other = self.new_input(x.shape[self.pick(0, -1) :], dtype).name

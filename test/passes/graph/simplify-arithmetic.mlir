@@ -52,3 +52,42 @@ func.func @keeps_a_cast_that_truncates(%x: !x) -> !x {
   %y = graph.elementwise cast %i : (!i) -> !x
   return %y : !x
 }
+
+!positions = !graph.tensor<[n], i64>
+!mask = !graph.tensor<[n], i1>
+
+// CHECK-LABEL: @positions_are_not_negative
+// CHECK: constant [1]
+// CHECK-NOT: elementwise
+func.func @positions_are_not_negative(%x: !positions) -> !mask {
+  %i = graph.iota : <[n], i64>
+  %c = graph.constant [0] : <[1], i64>
+  %zero = graph.broadcast %c : (!graph.tensor<[1], i64>) -> !positions
+  %y = graph.elementwise le %zero, %i : (!positions, !positions) -> !mask
+  return %y : !mask
+}
+
+// CHECK-LABEL: @no_position_is_past_the_last
+// CHECK: constant [0]
+// CHECK-NOT: elementwise
+func.func @no_position_is_past_the_last(%x: !positions) -> !mask {
+  %i = graph.iota : <[n], i64>
+  %s = graph.sizes ["n - 1"] : <[1], i64>
+  %last = graph.broadcast %s : (!graph.tensor<[1], i64>) -> !positions
+  %y = graph.elementwise lt %last, %i : (!positions, !positions) -> !mask
+  return %y : !mask
+}
+
+// CHECK-LABEL: @keeps_comparisons_that_one_position_decides
+// CHECK: elementwise lt
+// CHECK: elementwise le
+func.func @keeps_comparisons_that_one_position_decides(%x: !positions) -> (!mask, !mask) {
+  %i = graph.iota : <[n], i64>
+  %c = graph.constant [0] : <[1], i64>
+  %zero = graph.broadcast %c : (!graph.tensor<[1], i64>) -> !positions
+  %s = graph.sizes ["n - 1"] : <[1], i64>
+  %last = graph.broadcast %s : (!graph.tensor<[1], i64>) -> !positions
+  %y = graph.elementwise lt %zero, %i : (!positions, !positions) -> !mask
+  %z = graph.elementwise le %last, %i : (!positions, !positions) -> !mask
+  return %y, %z : !mask, !mask
+}
