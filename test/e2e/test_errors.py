@@ -39,9 +39,11 @@ def test_folder_as_model(tmp_path):
     assert str(tmp_path) in onnxc(tmp_path, "-o", tmp_path / "m.bin", *HOST, status=1).stderr
 
 
-def test_shapes_that_no_input_can_have_are_refused(tmp_path):
-    text = """g (float[2, 4, 24] q, float[a, b] k, float[2, 6, 24] v, float[4, 10] mask) => (y) {
-        [attend] y = Attention <kv_num_heads = 3, q_num_heads = 3> (q, k, v, mask) }"""
+@pytest.mark.parametrize("last", ["Identity", "NonZero"], ids=["whole", "in segments"])
+def test_shapes_that_no_input_can_have_are_refused(last, tmp_path):
+    text = f"""g (float[2, 4, 24] q, float[a, b] k, float[2, 6, 24] v, float[4, 10] mask) => (z) {{
+        [attend] y = Attention <kv_num_heads = 3, q_num_heads = 3> (q, k, v, mask)
+        z = {last} (y) }}"""
     onnx.save(parse(text, opset=23), tmp_path / "m.onnx")
     error = onnxc(tmp_path / "m.onnx", "-o", tmp_path / "m.bin", *HOST, status=1).stderr
     assert 'node "attend"' in error

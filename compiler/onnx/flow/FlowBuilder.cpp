@@ -173,11 +173,6 @@ void FlowBuilder::replace(Value input, Value value) {
 
 void FlowBuilder::finishAlone() {
   graph::Sizes sizes = graph::Sizes::of(function);
-  // Each was possible when it was made, but later ones may have ruled it out.
-  for (const graph::Requirement &requirement : sizes.requirements)
-    if (facts.canProve(!requirement.condition))
-      fail("{}\n  note: no input shapes allow both this and what the rest of the model needs",
-           requirement.message);
   // Loops that were unrolled after all leave registers, and sizes defined from variables.
   sym::SymbolSet gone;
   for (const Expr &variable : variables)
@@ -197,6 +192,11 @@ void FlowBuilder::finishAlone() {
 }
 
 void tidy(func::FuncOp function, const sym::Analyzer &facts) {
+  // Each was possible when it was made, but later ones may have ruled it out.
+  for (const graph::Requirement &requirement : graph::Sizes::of(function).requirements)
+    if (facts.canProve(!requirement.condition))
+      fail("{}\n  note: no input shapes allow both this and what the rest of the model needs",
+           requirement.message);
   std::unordered_map<Expr, Expr> simplest;
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front()))) {
     if (op.use_empty()) {

@@ -162,6 +162,7 @@ private:
 };
 
 /// States each size in terms of all that the function knows, and drops the ops that nothing uses.
+/// Fails if its requirements contradict each other.
 void tidy(mlir::func::FuncOp function, const sym::Analyzer &facts);
 
 } // namespace onnxc::importer
