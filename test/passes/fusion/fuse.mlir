@@ -28,3 +28,20 @@ func.func @chained_products(%x: !x) -> !x {
   %y = graph.matmul %a, %a : (!x, !x) -> !x
   return %y : !x
 }
+
+// -----
+
+!x = !graph.tensor<[64], f32>
+!updates = !graph.tensor<[8], f32>
+!offsets = !graph.tensor<[8], i64>
+
+// One kernel copies the input and one scatters, and each computes its own operand.
+// CHECK-LABEL: func.func @a_scatter_is_two_kernels
+// CHECK-COUNT-2: plan.launch
+// CHECK-NOT: plan.launch
+func.func @a_scatter_is_two_kernels(%x: !x, %at: !offsets, %u: !updates) -> !x {
+  %base = graph.elementwise exp %x : (!x) -> !x
+  %negated = graph.elementwise neg %u : (!updates) -> !updates
+  %y = graph.scatter add %base[%at], %negated : (!x, !offsets, !updates) -> !x
+  return %y : !x
+}
