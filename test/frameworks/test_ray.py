@@ -45,6 +45,8 @@ def cluster(tmp_path_factory):
                 include_dashboard=False,
             )
     ray.init(nodes.address, _node_ip_address="127.0.0.1")
+    # The nodes share a port, where a second proxy would answer before it knows the routes.
+    serve.start(proxy_location="HeadOnly")
     yield
     serve.shutdown()
     ray.shutdown()
