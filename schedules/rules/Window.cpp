@@ -14,6 +14,33 @@ constexpr int64_t kMaxResultsPerThread = 16, kMaxPositions = 8;
 /// Results times unrolled taps.
 constexpr int64_t kMaxUnrolledTerms = 400;
 
+/// Whether what the load reads along `tap` lies at least `distance` apart, at or next to the middle
+/// position. A piece of a concatenation, or a row that repeats, spans less than its loop suggests.
+bool spans(const Schedule &s, const MemoryAccess &load, unsigned position, unsigned tap,
+           int64_t distance) {
+  constexpr int64_t kMaxTaps = 4096;
+  sym::Valuation point = s.kernel().typicalSizes();
+  for (const std::string &symbol : load.offset.symbols())
+    point.try_emplace(symbol, 0);
+  auto coordinate = [&](unsigned axis) -> int64_t & { return point[s.axes().symbol(axis).name()]; };
+  for (unsigned axis : load.axes.members())
+    coordinate(axis) = s.typical(Loop(axis)) / 2;
+  int64_t taps = s.typical(Loop(tap));
+  for (int tries = 0; tries < 2; ++tries, --coordinate(position)) {
+    std::optional<int64_t> first;
+    for (int64_t at = 0; at < taps; at += ceilDiv(taps, kMaxTaps)) {
+      coordinate(tap) = at;
+      std::optional<int64_t> offset = load.offset.evaluate(point);
+      if (!offset || !load.mask.evaluate(point).value_or(true))
+        continue;
+      first = first.value_or(*offset);
+      if (std::abs(*offset - *first) >= distance)
+        return true;
+    }
+  }
+  return false;
+}
+
 /// The parallel axis along which windows overlap and that is innermost in the input.
 std::optional<unsigned> slidingAxis(const Schedule &s) {
   std::optional<unsigned> sliding;
@@ -24,7 +51,8 @@ std::optional<unsigned> slidingAxis(const Schedule &s) {
     };
     for (unsigned position : (load.axes & s.axes().parallel()).members())
       for (unsigned tap : (load.axes & s.axes().inner()).members())
-        if (reaches(position, tap) && reaches(tap, position))
+        if (reaches(position, tap) && reaches(tap, position) &&
+            spans(s, load, position, tap, stride(position)))
           sliding = std::max(sliding.value_or(0), position);
   }
   return sliding;

@@ -16,3 +16,33 @@ kernel.def @apart(%a: !kernel.buffer<read f32, 12288>, %c: !kernel.buffer<write 
   %y = kernel.reduce add %x over ["$k"] : f32
   kernel.store %y to %c["$i"] : <write f32, 4096>
 }
+
+// The rows of each piece are apart, though the loop is longer than they are.
+// CHECK: kernel {{[0-9a-f]+}}  # concatenated, by row-reduction
+// CHECK: window declined: no input is read in overlapping windows
+kernel.def @concatenated(%a: !kernel.buffer<read f32, 51200>, %b: !kernel.buffer<read f32, 51200>,
+                         %c: !kernel.buffer<write f32, 200>)
+    parallel("$i" < 200) inner("$k" < 512) {
+  %left = kernel.load %a["256*$i + $k"] if "$k <= 255" : <read f32, 51200>
+  %right = kernel.load %b["256*$i + $k - 256"] if "$k >= 256" : <read f32, 51200>
+  %x = kernel.apply add %left, %right : (f32, f32) -> f32
+  %y = kernel.reduce add %x over ["$k"] : f32
+  kernel.store %y to %c["$i"] : <write f32, 200>
+}
+
+// CHECK: kernel {{[0-9a-f]+}}  # repeated, by row-reduction
+// CHECK: window declined: no input is read in overlapping windows
+kernel.def @repeated(%a: !kernel.buffer<read f32, 51200>, %c: !kernel.buffer<write f32, 200>)
+    parallel("$i" < 200) inner("$k" < 1024) {
+  %x = kernel.load %a["256*$i + $k % 256"] : <read f32, 51200>
+  %y = kernel.reduce add %x over ["$k"] : f32
+  kernel.store %y to %c["$i"] : <write f32, 200>
+}
+
+// CHECK: kernel {{[0-9a-f]+}}  # padded, by window
+kernel.def @padded(%a: !kernel.buffer<read f32, 4096>, %c: !kernel.buffer<write f32, 4096>)
+    parallel("$i" < 4096) inner("$k" < 3) {
+  %x = kernel.load %a["$i + $k - 1"] if "$i + $k >= 1 && $i + $k <= 4096" : <read f32, 4096>
+  %y = kernel.reduce add %x over ["$k"] : f32
+  kernel.store %y to %c["$i"] : <write f32, 4096>
+}
