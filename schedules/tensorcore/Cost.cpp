@@ -10,6 +10,8 @@ namespace onnxc::schedules {
 // in microseconds, and rates are for one.
 static constexpr double kLoadRate = 136e3, kShallowLoads = 1.02, kLatency = 0.561,
                         kEarlyShare = 0.59;
+/// All multiprocessors share the second-level cache.
+static constexpr double kCacheRate = 10e6;
 static constexpr double kStep = 0.0625, kCopyPack = 0.00418, kRewritePack = 0.0519;
 static constexpr double kStart = 0.518, kSplit = 0.284, kSplitRate = 8890;
 static constexpr double kResult = 0.021, kSwappedResult = 1.35, kOperation = 0.000249,
@@ -72,9 +74,10 @@ double CostModel::microseconds(const matmul::Shape &t, int64_t allBlocks, int64_
       ((t.split > 1 ? kClusterBlock : 0) + kWarpgroup * groups + kNarrowTile * 32 / t.columns);
   double crowding =
       (room < 2 ? kAlone : 0) + kFullSharedMemory * t.sharedBytes() * together / shared;
+  double allLoads = blocks * steps * stepBytes / kCacheRate;
   return dispatch + crowding +
-         std::max(each / together * block,
-                  kStart + each * (busy + output * kResultsOverlap * std::min(groups / 2, 1.0)));
+         std::max({each / together * block, kStart + allLoads,
+                   kStart + each * (busy + output * kResultsOverlap * std::min(groups / 2, 1.0))});
 }
 
 } // namespace onnxc::schedules
