@@ -13,6 +13,9 @@ namespace {
 
 /// Up to here, a generated kernel wins by starting early and loading its weights meanwhile.
 constexpr int64_t kSmallConvolutionProducts = 1'500'000'000, kSmallMatmulResults = 400'000;
+constexpr int64_t kSmallMatmulProducts = 700'000'000, kShortTerms = 768;
+/// cuDNN gives a block this many queries. With wider heads than these, it is faster all the same.
+constexpr int64_t kQueriesPerBlock = 128, kNarrowHead = 64;
 constexpr int64_t kFewChannels = 64, kFewTerms = 128, kFewKeys = 512;
 /// With more rows, quantized weights are better widened once than in every tile.
 constexpr int64_t kRowsWorthWidening = 128;
@@ -63,8 +66,12 @@ struct Chooser {
       return {"a generated kernel unpacks the weights as it reads them"};
     if (!hasFastKernels())
       return {};
-    if (isActivated(result) && isAtMost(typeOf(op.getLhs()).getDim(-1), kTermsWorthFusing))
+    const sym::Expr &terms = typeOf(op.getLhs()).getDim(-1);
+    if (isActivated(result) && isAtMost(terms, kTermsWorthFusing))
       return {"a generated kernel also computes the activation after it"};
+    if (isNarrowFloat(typeOf(op).getElementType()) && isAtMost(terms, kShortTerms) &&
+        isAtMost(typeOf(op).getNumElements() * terms, kSmallMatmulProducts))
+      return {"it is so small that starting it is much of its time"};
     return {"it has too few results to keep cuBLASLt's tiles busy",
             typeOf(op).getNumElements() <= kSmallMatmulResults};
   }
@@ -99,6 +106,11 @@ struct Chooser {
       return {"its length varies freely, and each new length would need a new plan"};
     if (hasFastKernels() && isAtMost(keys, kFewKeys))
       return {"with so few keys, starting it is much of its time"};
+    sym::Expr blocks =
+        typeOf(op).getDim(0) * typeOf(op).getDim(1) * ceilDiv(queries, kQueriesPerBlock);
+    if (hasFastKernels() && isAtMost(typeOf(op).getDim(3), kNarrowHead) &&
+        isAtMost(blocks, options.target.multiprocessors * 3 / 4))
+      return {"it has too few queries to fill the GPU, so a generated kernel splits the keys"};
     return {};
   }
 };
