@@ -14,26 +14,27 @@ constexpr int64_t kMaxResultsPerThread = 16, kMaxPositions = 8;
 /// Results times unrolled taps.
 constexpr int64_t kMaxUnrolledTerms = 400;
 
-/// Whether what the load reads along `tap` lies at least `distance` apart, at or next to the middle
-/// position. A piece of a concatenation, or a row that repeats, spans less than its loop suggests.
-bool spans(const Schedule &s, const MemoryAccess &load, unsigned position, unsigned tap,
+/// Whether the load moves by `distance` along `axis`, at or next to the middle of `other`. A piece
+/// of a concatenation, or a row that repeats, spans less than its loop suggests.
+bool spans(const Schedule &s, const MemoryAccess &load, unsigned axis, unsigned other,
            int64_t distance) {
-  constexpr int64_t kMaxTaps = 4096;
+  constexpr int64_t kMaxSamples = 4096;
   sym::Valuation point = s.kernel().typicalSizes();
   for (const std::string &symbol : load.offset.symbols())
     point.try_emplace(symbol, 0);
-  auto coordinate = [&](unsigned axis) -> int64_t & { return point[s.axes().symbol(axis).name()]; };
-  for (unsigned axis : load.axes.members())
-    coordinate(axis) = s.typical(Loop(axis)) / 2;
-  int64_t taps = s.typical(Loop(tap));
-  for (int tries = 0; tries < 2; ++tries, --coordinate(position)) {
+  auto coordinate = [&](unsigned of) -> int64_t & { return point[s.axes().symbol(of).name()]; };
+  for (unsigned each : load.axes.members())
+    coordinate(each) = s.typical(Loop(each)) / 2;
+  int64_t extent = s.typical(Loop(axis));
+  for (int tries = 0; tries < 2; ++tries, --coordinate(other)) {
     std::optional<int64_t> first;
-    for (int64_t at = 0; at < taps; at += ceilDiv(taps, kMaxTaps)) {
-      coordinate(tap) = at;
+    for (int64_t at = 0; at < extent; at += ceilDiv(extent, kMaxSamples)) {
+      coordinate(axis) = at;
       std::optional<int64_t> offset = load.offset.evaluate(point);
       if (!offset || !load.mask.evaluate(point).value_or(true))
         continue;
-      first = first.value_or(*offset);
+      if (!first)
+        first = offset;
       if (std::abs(*offset - *first) >= distance)
         return true;
     }
@@ -47,12 +48,12 @@ std::optional<unsigned> slidingAxis(const Schedule &s) {
   for (const MemoryAccess &load : s.kernel().accesses()) {
     auto stride = [&](unsigned axis) { return s.kernel().typicalStride(load, axis); };
     auto reaches = [&](unsigned axis, unsigned other) {
-      return stride(axis) > 0 && s.typical(Loop(axis)) > stride(other) / stride(axis);
+      return stride(axis) > 0 && s.typical(Loop(axis)) > stride(other) / stride(axis) &&
+             spans(s, load, axis, other, stride(other));
     };
     for (unsigned position : (load.axes & s.axes().parallel()).members())
       for (unsigned tap : (load.axes & s.axes().inner()).members())
-        if (reaches(position, tap) && reaches(tap, position) &&
-            spans(s, load, position, tap, stride(position)))
+        if (reaches(position, tap) && reaches(tap, position))
           sliding = std::max(sliding.value_or(0), position);
   }
   return sliding;

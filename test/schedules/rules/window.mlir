@@ -46,3 +46,16 @@ kernel.def @padded(%a: !kernel.buffer<read f32, 4096>, %c: !kernel.buffer<write 
   %y = kernel.reduce add %x over ["$k"] : f32
   kernel.store %y to %c["$i"] : <write f32, 4096>
 }
+
+// A global pool of concatenated channels.
+// CHECK: kernel {{[0-9a-f]+}}  # pooled, by column-reduction
+// CHECK: window declined: no input is read in overlapping windows
+kernel.def @pooled(%a: !kernel.buffer<read f32, 12544>, %b: !kernel.buffer<read f32, 12544>,
+                   %c: !kernel.buffer<write f32, 512>)
+    parallel("$i" < 512) inner("$k" < 49) {
+  %left = kernel.load %a["$i + 256*$k"] if "$i <= 255" : <read f32, 12544>
+  %right = kernel.load %b["$i + 256*$k - 256"] if "$i >= 256" : <read f32, 12544>
+  %x = kernel.apply add %left, %right : (f32, f32) -> f32
+  %y = kernel.reduce add %x over ["$k"] : f32
+  kernel.store %y to %c["$i"] : <write f32, 512>
+}
