@@ -1,4 +1,4 @@
-"""Finding and mending what goes wrong in f16."""
+"""Reduced precisions, and finding and mending what goes wrong in f16."""
 
 import shlex
 
@@ -57,3 +57,20 @@ def test_an_unknown_node_is_refused(tmp_path):
         '"hugo"'
         in onnxc(model, "-o", tmp_path / "m.bin", *F16, "--keep-f32", "hugo", status=1).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "weights"),
+    [
+        ("g (float[64, 256] x) => (y) { y = MatMul (x, w) }", (256, 64)),
+        ("g (float[1, 64, 256] x) => (y) { a = Conv (x, w) y = Conv (a, w) }", (64, 64, 3)),
+    ],
+    ids=["product", "convolutions"],
+)
+def test_tf32_rounds_its_factors_without_a_bias(text, weights, target, tmp_path):
+    """With positive terms, cutting the factors off would give an error of 7e-4 a layer."""
+    model = parse(text, w=np.abs(normal(*weights)))
+    shape = [d.dim_value for d in model.graph.input[0].type.tensor_type.shape.dim]
+    folder_with_reference(tmp_path, model, [np.abs(normal(*shape, seed=1))])
+    flags = ["--precision", "tf32", "--disable", "all"]
+    check_folder(tmp_path, tmp_path, *target, *flags, tolerance=1e-4)

@@ -194,7 +194,13 @@ ONNXC_DEVICE void multiply(int first, int steps, auto left, auto right, auto rew
       visitLeft<S>(rewriteLeft, kCopy, stage, first + i);
     if constexpr (S.right == Fill::Rewrite)
       visitRight<S>(rewriteRight, kCopy, stage, first + i);
-    if constexpr (S.warpgroups && (S.left != Fill::Copy || S.right != Fill::Copy))
+    constexpr bool kRounds = kIsSame<T, tf32>;
+    auto roundPack = [](Action, SharedAddress at, auto...) ONNXC_LAMBDA { roundPackToTF32(at); };
+    if constexpr (kRounds && S.left == Fill::Copy)
+      visitLeft<S>(roundPack, kCopy, stage, 0);
+    if constexpr (kRounds && S.right == Fill::Copy)
+      visitRight<S>(roundPack, kCopy, stage, 0);
+    if constexpr (S.warpgroups && (kRounds || S.left != Fill::Copy || S.right != Fill::Copy))
       publishToMmas();
     barrier();
     accumulator.addStage(stage, skippedBy);

@@ -40,6 +40,12 @@ ONNXC_DEVICE void writePack(SharedAddress to, Floats... values) {
     store(sharedPointer<T>(to), Array<f32, kPack>{values...});
 }
 
+/// Tensor cores would cut off what was copied, and that bias adds up from layer to layer.
+ONNXC_DEVICE void roundPackToTF32(SharedAddress at) {
+  Array<f32, 4> pack = readPack<f32>(at);
+  writePack<tf32>(at, pack[0], pack[1], pack[2], pack[3]);
+}
+
 /// Calls `visit(address, row, pack)` for this thread's packs of a tile.
 template <Shape S, Fill How, int Rows>
 ONNXC_DEVICE void forEachPack(SharedAddress tile, auto visit) {
