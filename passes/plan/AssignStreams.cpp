@@ -16,11 +16,20 @@ constexpr size_t kStreams = 4;
 /// can.
 constexpr double kLaunchTime = 2, kWaitTime = 1, kFillingTime = 12;
 constexpr double kFlopsPerMicrosecond = 4e8, kBytesPerMicrosecond = 2.5e6;
+/// A result this large has threads enough for every multiprocessor, however short the step.
+constexpr int64_t kFillingBytes = 2 << 20;
 
 double durationOf(StepOp step, const Estimates &estimates) {
   return kLaunchTime +
          std::max(static_cast<double>(estimates.of(step.getFlops())) / kFlopsPerMicrosecond,
                   static_cast<double>(estimates.of(step.getBytes())) / kBytesPerMicrosecond);
+}
+
+bool hasLargeResult(StepOp step, const Estimates &estimates) {
+  return llvm::any_of(step.getLaunch().getWrites(), [&](Value buffer) {
+    auto temporary = buffer.getDefiningOp<TemporaryOp>();
+    return temporary && estimates.of(bytesOf(temporary)) > kFillingBytes;
+  });
 }
 
 bool readsInput(StepOp step) {
@@ -57,8 +66,9 @@ void assignStreams(func::FuncOp function) {
                              return followsInput[earlier];
                            }));
     double limit = followsInput.back() ? kFillingTime : kLaunchTime + kWaitTime;
+    bool fillsGpu = duration >= limit || hasLargeResult(step, estimates);
     size_t stream = 0;
-    for (size_t other = 1; other < kStreams && duration < limit; ++other)
+    for (size_t other = 1; other < kStreams && !fillsGpu; ++other)
       if (startOn(other) < startOn(stream))
         stream = other;
     ends.push_back(freeAt[stream] = startOn(stream) + duration);

@@ -21,3 +21,14 @@ func.func @steps_that_fill_the_gpu_take_turns(%x: !large, %y: !large) -> (!large
   %b = library.matmul %y, %y activation none : (!large, !large) -> !large
   return %a, %b : !large, !large
 }
+
+!rows = !graph.tensor<[32768, 64], f16>
+
+// CHECK-LABEL: func.func @short_steps_with_large_results_take_turns
+// CHECK-COUNT-3: plan.step on 0 after []
+func.func @short_steps_with_large_results_take_turns(%x: !rows, %v: !x, %w: !x) -> !rows {
+  %a = library.matmul %x, %v activation none : (!rows, !x) -> !rows
+  %b = library.matmul %x, %w activation none : (!rows, !x) -> !rows
+  %c = graph.elementwise add %a, %b : (!rows, !rows) -> !rows
+  return %c : !rows
+}
