@@ -13,7 +13,7 @@ namespace {
 
 /// Up to here, a generated kernel wins by starting early and loading its weights meanwhile.
 constexpr int64_t kSmallConvolutionProducts = 1'500'000'000, kSmallMatmulResults = 400'000;
-constexpr int64_t kSmallMatmulProducts = 700'000'000, kShortTerms = 768;
+constexpr int64_t kSmallMatmulProducts = 700'000'000, kShortTerms = 512;
 /// cuDNN gives a block this many queries. With wider heads than these, it is faster all the same.
 constexpr int64_t kQueriesPerBlock = 128, kNarrowHead = 64;
 constexpr int64_t kFewChannels = 64, kFewTerms = 128, kFewKeys = 512;
@@ -39,6 +39,7 @@ struct Chooser {
   /// Only what the user declared: a guess is no reason to leave the library.
   sym::Valuation typical;
   Value result;
+  Activation activation;
 
   bool isAtMost(const sym::Expr &size, int64_t limit) const {
     std::optional<int64_t> usual = size.evaluate(typical);
@@ -69,7 +70,9 @@ struct Chooser {
     const sym::Expr &terms = typeOf(op.getLhs()).getDim(-1);
     if (isActivated(result) && isAtMost(terms, kTermsWorthFusing))
       return {"a generated kernel also computes the activation after it"};
-    if (isNarrowFloat(typeOf(op).getElementType()) && isAtMost(terms, kShortTerms) &&
+    // cuBLASLt's GELU is the cheaper one.
+    if (isNarrowFloat(typeOf(op).getElementType()) && activation != Activation::GeluTanh &&
+        isAtMost(terms, kShortTerms) &&
         isAtMost(typeOf(op).getNumElements() * terms, kSmallMatmulProducts))
       return {"it is so small that starting it is much of its time"};
     return {"it has too few results to keep cuBLASLt's tiles busy",
@@ -117,9 +120,11 @@ struct Chooser {
 
 } // namespace
 
-Preference preferGenerated(Operation *op, Value result, const LibraryOptions &options,
+Preference preferGenerated(const Epilogue &epilogue, const LibraryOptions &options,
                            const sym::Analyzer &facts) {
-  Chooser chooser{options, facts, Sizes::of(op->getParentOfType<func::FuncOp>()).typical, result};
+  Operation *op = epilogue.ops.front();
+  Chooser chooser{options, facts, Sizes::of(op->getParentOfType<func::FuncOp>()).typical,
+                  epilogue.ops.back()->getResult(0), epilogue.activation};
   Preference preference;
   if (!options.preferLibraries)
     preference = llvm::TypeSwitch<Operation *, Preference>(op).Case<MatmulOp, ConvOp, AttentionOp>(

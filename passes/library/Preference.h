@@ -1,7 +1,7 @@
 // Where a generated kernel should be faster than a library call that is valid.
 #pragma once
 
-#include "passes/Passes.h"
+#include "passes/library/Epilogue.h"
 
 namespace onnxc {
 
@@ -11,8 +11,8 @@ struct Preference {
   sym::Cond where;
 };
 
-/// For a convolution, matmul or attention, and the `result` of what a call would take with it.
-Preference preferGenerated(mlir::Operation *op, mlir::Value result, const LibraryOptions &options,
+/// For a convolution, matmul or attention, with what a call would take after it.
+Preference preferGenerated(const Epilogue &epilogue, const LibraryOptions &options,
                            const sym::Analyzer &facts);
 
 } // namespace onnxc

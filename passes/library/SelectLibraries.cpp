@@ -74,7 +74,7 @@ static void select(Operation *op, const LibraryOptions &options, Rewriter &r) {
       continue;
     }
     Operation *last = epilogue.ops.back();
-    Preference preference = preferGenerated(op, last->getResult(0), options, r.facts());
+    Preference preference = preferGenerated(epilogue, options, r.facts());
     if (preference.where.isTrue()) {
       notes = {fmt::format("{} was passed over: {}", kind, preference.reason)};
       r.discard(call);
