@@ -65,14 +65,14 @@ struct Chooser {
     if (!unpackingOps(op.getRhs()).empty() &&
         !facts.canProve(typeOf(op).getDim(-2) > kRowsWorthWidening))
       return {"a generated kernel unpacks the weights as it reads them"};
-    if (!hasFastKernels())
+    // Rounding TF32 factors costs a generated product more than starting early gains.
+    if (!hasFastKernels() || !isNarrowFloat(typeOf(op).getElementType()))
       return {};
     const sym::Expr &terms = typeOf(op.getLhs()).getDim(-1);
     if (isActivated(result) && isAtMost(terms, kTermsWorthFusing))
       return {"a generated kernel also computes the activation after it"};
     // cuBLASLt's GELU is the cheaper one.
-    if (isNarrowFloat(typeOf(op).getElementType()) && activation != Activation::GeluTanh &&
-        isAtMost(terms, kShortTerms) &&
+    if (activation != Activation::GeluTanh && isAtMost(terms, kShortTerms) &&
         isAtMost(typeOf(op).getNumElements() * terms, kSmallMatmulProducts))
       return {"it is so small that starting it is much of its time"};
     return {"it has too few results to keep cuBLASLt's tiles busy",
