@@ -1,6 +1,9 @@
 #include "compiler/onnx/Folder.h"
 
+#include "compiler/onnx/SizeRounding.h"
 #include "ir/graph/Interpreter.h"
+
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <cmath>
 
@@ -10,18 +13,63 @@ namespace onnxc::importer {
 using namespace graph;
 using sym::Expr;
 
-/// float32 holds the integers up to here exactly.
-static constexpr int64_t kExactInFloat = 1 << 24;
+static constexpr int64_t kExactInFloat64 = int64_t{1} << 53;
 static constexpr int64_t kMaxDenominator = 1 << 12;
 
 static Expr asNumber(const sym::Cond &holds) { return sym::select(holds, 1, 0); }
 
+static sym::Cond isWithin(const Expr &value, int64_t most) {
+  return value <= most && value >= -most;
+}
+
+static bool areExact(const Folder::Elements &elements) {
+  return !elements || llvm::all_of(*elements, [](const auto &x) { return x.isExact; });
+}
+
+static Shape numeratorsOf(ArrayRef<Folder::Fraction> elements) {
+  return llvm::map_to_vector<4>(elements, [](const auto &x) { return x.numerator; });
+}
+
 std::optional<Shape> Folder::sizesOf(Value value) {
-  Elements elements =
-      isa<IntegerType>(typeOf(value).getElementType()) ? elementsOf(value) : Elements();
-  if (!elements)
+  if (!isa<IntegerType>(typeOf(value).getElementType()))
     return std::nullopt;
-  return llvm::map_to_vector<4>(*elements, [](const Fraction &x) { return x.numerator; });
+  settle(value, Mode::Settling);
+  Elements elements = elementsOf(value);
+  return elements ? std::optional(numeratorsOf(*elements)) : std::nullopt;
+}
+
+void Folder::requireUnchanged(Value value) {
+  Elements ideal = elementsOf(value);
+  if (areExact(ideal))
+    return;
+  settle(value, Mode::SettlingWithoutWraps);
+  Elements actual = elementsOf(value);
+  if (!actual)
+    return;
+  Shape sizes = numeratorsOf(*ideal);
+  for (auto [size, settled] : llvm::zip_equal(sizes, *actual))
+    b.require(eq(settled.numerator, size), [&] {
+      return fmt::format("the size {} must not change as it is rounded to float32", size);
+    });
+  learn(value, sizes);
+}
+
+void Folder::settle(Value value, Mode how) {
+  llvm::SetVector<Operation *> stale;
+  auto visit = [&](Value reached) {
+    if (!areExact(elementsOf(reached)))
+      stale.insert(reached.getDefiningOp());
+  };
+  visit(value);
+  for (size_t next = 0; next < stale.size(); ++next)
+    llvm::for_each(stale[next]->getOperands(), visit);
+  auto ops = stale.takeVector();
+  llvm::sort(ops, [](Operation *x, Operation *y) { return x->isBeforeInBlock(y); });
+  llvm::SaveAndRestore settling(mode, how);
+  for (Operation *op : ops) {
+    Elements elements = derive(op);
+    known[op->getResult(0)] = elements;
+  }
 }
 
 void Folder::learn(Value value, ArrayRef<Expr> elements) {
@@ -34,11 +82,13 @@ Tensor Folder::simplify(Tensor value) {
     return value;
   // Asking for floats too keeps the recursion shallow.
   Elements elements = elementsOf(value);
-  std::optional<Shape> sizes = elements ? sizesOf(value) : std::nullopt;
-  auto isConstant = [](const Expr &size) { return size.constant().has_value(); };
-  if (!sizes || (value.elementType().isInteger(1) && !llvm::all_of(*sizes, isConstant)))
+  if (!elements || !areExact(elements) || value.isFloat())
     return value;
-  return b.sizes(*sizes, *value.type().getStaticShape(), value.elementType());
+  Shape sizes = numeratorsOf(*elements);
+  auto isConstant = [](const Expr &size) { return size.constant().has_value(); };
+  if (value.elementType().isInteger(1) && !llvm::all_of(sizes, isConstant))
+    return value;
+  return b.sizes(sizes, *value.type().getStaticShape(), value.elementType());
 }
 
 Folder::Elements Folder::elementsOf(Value value) {
@@ -62,20 +112,77 @@ Folder::Elements Folder::derive(Operation *op) {
     return apply(elementwise);
   if (isa<BroadcastOp, ReshapeOp, TransposeOp, SliceOp, ConcatOp, GatherOp>(op))
     return move(op);
+  auto reduction = dyn_cast<ReduceOp>(op);
+  return reduction ? reduce(reduction) : std::nullopt;
+}
 
-  auto reduce = dyn_cast<ReduceOp>(op);
-  std::optional<Shape> sizes = reduce ? sizesOf(reduce.getInput()) : std::nullopt;
-  if (!sizes || sizes->empty() || !reduce.getType().getNumElements().is(1))
+Folder::Elements Folder::reduce(ReduceOp op) {
+  Type element = op.getType().getElementType();
+  Elements terms = isa<IntegerType>(element) ? elementsOf(op.getInput()) : std::nullopt;
+  if (!terms || terms->empty() || !op.getType().getNumElements().is(1))
     return std::nullopt;
-  Expr total = sizes->front();
-  for (const Expr &size : llvm::drop_begin(*sizes)) {
-    Combiner how = reduce.getCombiner();
+  Expr total = terms->front().numerator;
+  for (const Expr &size : numeratorsOf(ArrayRef(*terms).drop_front())) {
+    Combiner how = op.getCombiner();
     total = how == Combiner::Add   ? total + size
             : how == Combiner::Mul ? total * size
             : how == Combiner::Max ? max(total, size)
                                    : min(total, size);
   }
-  return {{{total}}};
+  if (total.kind() == Expr::Kind::Overflow)
+    return std::nullopt;
+  return {{hold({total, 1, areExact(terms)}, element)}};
+}
+
+/// Whether it would fit its type if no symbol were more than `most`.
+static bool fitsWhileSmall(sym::Analyzer facts, const Expr &value, const sym::Cond &fits,
+                           int64_t most) {
+  for (const std::string &symbol : value.symbols())
+    facts.assume(Expr::symbol(symbol) <= most);
+  return facts.canProve(fits);
+}
+
+Folder::Fraction Folder::holdInInt32(const Fraction &ideal) {
+  const Expr &value = ideal.numerator;
+  sym::Cond fits = value <= INT32_MAX && value >= INT32_MIN;
+  if (value.constant() || b.facts().canProve(!fits))
+    return {wrapToInt32(value), 1, ideal.isExact};
+  if (b.facts().canProve(fits))
+    return ideal;
+  if (mode == Mode::Marking)
+    return {value, 1, false};
+  // What wraps only if a dimension itself nearly does is better refused than carried through every
+  // later size: TensorFlow's exporter holds all shapes in int32.
+  if (mode == Mode::Settling && !fitsWhileSmall(b.facts(), value, fits, INT32_MAX / 4))
+    return {wrapToInt32(value)};
+  b.require(fits, [&] { return fmt::format("the size {} is held in int32, and must fit", value); });
+  return ideal;
+}
+
+Folder::Fraction Folder::hold(Fraction ideal, Type element) {
+  Expr &value = ideal.numerator;
+  if (element.isSignlessInteger(32))
+    return holdInInt32(ideal);
+  if (element.isSignlessInteger(64) && mode == Mode::Marking && !value.constant()) {
+    // As a size, what overflows is refused when the model runs. As data, it wraps.
+    sym::Valuation large;
+    for (const std::string &symbol : value.symbols())
+      large[symbol] = INT32_MAX;
+    ideal.isExact = ideal.isExact && value.evaluate(large);
+  }
+  if (!isa<FloatType>(element))
+    return ideal;
+  sym::Cond fits = isWithin(value, element.isF32() ? kExactInFloat32 : kExactInFloat64);
+  if (b.facts().canProve(fits))
+    return ideal;
+  if (element.isF32() && (mode != Mode::Marking || value.constant()))
+    value = roundToFloat32(b, value);
+  else if (mode == Mode::Marking)
+    ideal.isExact = false;
+  else
+    b.require(fits,
+              [&] { return fmt::format("the size {} is held in float64, and must fit", value); });
+  return ideal;
 }
 
 Folder::Elements Folder::read(const Constant &constant) {
@@ -92,7 +199,7 @@ Folder::Elements Folder::read(const Constant &constant) {
     int64_t denominator = 1;
     for (; denominator < kMaxDenominator && number != std::floor(number); denominator *= 2)
       number *= 2;
-    if (number != std::floor(number) || std::abs(number) > kExactInFloat)
+    if (number != std::floor(number) || std::abs(number) > kExactInFloat32)
       return std::nullopt;
     elements.push_back({static_cast<int64_t>(number), denominator});
   }
@@ -138,11 +245,15 @@ Folder::Elements Folder::apply(ElementwiseOp op) {
   SmallVector<Fraction, 4> results;
   for (size_t position : llvm::seq(operands.front().size())) {
     auto x =
-        llvm::map_to_vector<3>(operands, [&](const auto &operand) { return operand[position]; });
+        llvm::map_to_vector<4>(operands, [&](const auto &operand) { return operand[position]; });
     std::optional<Fraction> result = onFloats ? applyToFloats(op, x) : applyToIntegers(op, x);
     if (!result || result->numerator.kind() == Expr::Kind::Overflow)
       return std::nullopt;
-    results.push_back({b.facts().simplify(result->numerator), result->denominator});
+    result->numerator = b.facts().simplify(result->numerator);
+    result->isExact = result->isExact && areExact(x);
+    // `applyToFloats` knows which of its results need rounding.
+    Type to = op.getType().getElementType();
+    results.push_back(onFloats && isa<FloatType>(to) ? *result : hold(*result, to));
   }
   return results;
 }
@@ -155,7 +266,7 @@ Expr Folder::divideTowardZero(const Expr &a, const Expr &divisor) const {
 
 std::optional<Folder::Fraction> Folder::applyToIntegers(ElementwiseOp op, ArrayRef<Fraction> x) {
   Type to = op.getType().getElementType();
-  // In narrower or unsigned types, arithmetic on sizes may wrap.
+  // Narrower and unsigned types are left to the GPU.
   if (!to.isInteger(1) && !to.isSignlessInteger(32) && !to.isSignlessInteger(64) && !to.isF32() &&
       !to.isF64())
     return std::nullopt;
@@ -205,8 +316,30 @@ std::optional<Folder::Fraction> Folder::applyToIntegers(ElementwiseOp op, ArrayR
   }
 }
 
-/// Only what floats compute exactly: one rounded division may come last before the result is made
-/// whole.
+Folder::Fraction Folder::makeWhole(ScalarFn how, Fraction x, Type element) {
+  auto whole = [&](const Expr &numerator, int64_t denominator) {
+    return how == ScalarFn::Floor  ? numerator / denominator
+           : how == ScalarFn::Ceil ? ceilDiv(numerator, denominator)
+                                   : divideTowardZero(numerator, denominator);
+  };
+  const Expr &a = x.numerator;
+  Expr ideal = whole(a, x.denominator);
+  // While the dividend is exact, rounding never carries a quotient to a whole number.
+  sym::Cond isSmall = b.facts().simplify(isWithin(a, kExactInFloat32));
+  if (llvm::isPowerOf2_64(x.denominator) || isSmall.isTrue())
+    return {ideal};
+  if (element.isF64())
+    return {ideal, 1, hold({a}, element).isExact};
+  if (mode == Mode::Marking && !a.constant())
+    return {ideal, 1, false};
+  // With two digits more than float32's, and a last one that says whether any others follow.
+  int64_t scale = int64_t{4} << llvm::Log2_64_Ceil(x.denominator);
+  Expr digits = a * scale / x.denominator * 2 + asNumber(ne(a * scale % x.denominator, 0));
+  return {sym::select(isSmall, ideal, whole(roundToFloat32(b, digits), 2 * scale))};
+}
+
+/// Sums and products of short binary fractions. One other division may come last, before the result
+/// is made whole.
 std::optional<Folder::Fraction> Folder::applyToFloats(ElementwiseOp op, ArrayRef<Fraction> x) {
   using enum ScalarFn;
   Type to = op.getType().getElementType();
@@ -214,32 +347,33 @@ std::optional<Folder::Fraction> Folder::applyToFloats(ElementwiseOp op, ArrayRef
     return std::nullopt;
   const Fraction &a = x.front(), &c = x.back();
   ScalarFn fn = op.getFn() == Cast && isa<IntegerType>(to) ? Trunc : op.getFn();
-  if (fn == Floor || fn == Ceil || fn == Trunc) {
-    b.require(a.numerator <= kExactInFloat && a.numerator >= -kExactInFloat, [&] {
-      return fmt::format("{} is computed in floats, and must be at most 2^24", a.numerator);
-    });
-    return {{fn == Floor  ? a.numerator / a.denominator
-             : fn == Ceil ? ceilDiv(a.numerator, a.denominator)
-                          : divideTowardZero(a.numerator, a.denominator)}};
-  }
-  auto isExact = [](const Fraction &f) {
+  Type from = typeOf(op.getInputs().front()).getElementType();
+  if (fn == Floor || fn == Ceil || fn == Trunc)
+    return makeWhole(fn, a, from);
+  auto isShort = [](const Fraction &f) {
     return llvm::isPowerOf2_64(f.denominator) && f.denominator <= kMaxDenominator;
   };
-  if (!llvm::all_of(x, isExact))
+  if (!llvm::all_of(x, isShort))
     return std::nullopt;
   std::optional<int64_t> divisor = c.numerator.constant();
   if (fn == Cast || fn == Convert)
-    return a;
-  if (fn == Mul)
-    return {{a.numerator * c.numerator, a.denominator * c.denominator}};
-  if (fn == Div && divisor > 0 && *divisor <= kExactInFloat)
+    return from.isF64() ? hold(a, to) : a;
+  auto movesOnlyThePoint = [](const Fraction &factor) {
+    return llvm::isPowerOf2_64(std::abs(factor.numerator.constant().value_or(0)));
+  };
+  if (fn == Mul) {
+    Fraction product{a.numerator * c.numerator, a.denominator * c.denominator};
+    return llvm::any_of(x, movesOnlyThePoint) ? product : hold(product, to);
+  }
+  if (fn == Div && divisor > 0 && *divisor <= kExactInFloat32)
     return {{a.numerator * c.denominator, a.denominator * *divisor}};
   if (fn != Add && fn != Sub)
     return std::nullopt;
   int64_t common = std::max(a.denominator, c.denominator);
-  return {{a.numerator * (common / a.denominator) +
-               c.numerator * (common / c.denominator) * (fn == Add ? 1 : -1),
-           common}};
+  Fraction sum{a.numerator * (common / a.denominator) +
+                   c.numerator * (common / c.denominator) * (fn == Add ? 1 : -1),
+               common};
+  return a.numerator.is(0) || c.numerator.is(0) ? sum : hold(sum, to);
 }
 
 } // namespace onnxc::importer

@@ -42,6 +42,8 @@ public:
   /// The elements of an integer input, if they follow from the inputs' shapes and constants.
   std::optional<Shape> knownSizes(size_t index) const;
   std::optional<graph::Constant> knownConstant(size_t index) const;
+  /// As Folder::requireUnchanged. It comes before any other look at the input.
+  void requireUnchangedSizes(size_t index) const { folder.requireUnchanged(input(index)); }
   // These have the runtime read what is not known. The first takes one size for each axis.
   Shape sizesInput(size_t index, Sign sign = Sign::NotNegative) const;
   Expr sizeInput(size_t index, Sign sign = Sign::NotNegative) const;

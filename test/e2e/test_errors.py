@@ -41,12 +41,12 @@ def test_folder_as_model(tmp_path):
 
 @pytest.mark.parametrize("last", ["Identity", "NonZero"], ids=["whole", "in segments"])
 def test_shapes_that_no_input_can_have_are_refused(last, tmp_path):
-    text = f"""g (float[2, 4, 24] q, float[a, b] k, float[2, 6, 24] v, float[4, 10] mask) => (z) {{
-        [attend] y = Attention <kv_num_heads = 3, q_num_heads = 3> (q, k, v, mask)
+    text = f"""g (float[a] x, float[b] w, float[3] c, float[5] d) => (z) {{
+        [sum] s = Add (x, w) u = MatMul (x, c) v = MatMul (w, d) y = Sum (s, u, v)
         z = {last} (y) }}"""
-    onnx.save(parse(text, opset=23), tmp_path / "m.onnx")
+    onnx.save(parse(text), tmp_path / "m.onnx")
     error = onnxc(tmp_path / "m.onnx", "-o", tmp_path / "m.bin", *HOST, status=1).stderr
-    assert 'node "attend"' in error
+    assert 'node "sum"' in error
     assert "no input shapes allow" in error
 
 

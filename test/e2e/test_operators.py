@@ -103,6 +103,21 @@ CASES = [
           y = Einsum <equation = "...ij,jkk,...k->i..."> (a, b, c) }""",
         [normal(2, 3, 4), normal(4, 5, 5), normal(2, 5)],
     ),
+    *(
+        case(
+            f"Shrink of {dtype}",
+            f"""({dtype}[n] x) => (y, z) {{ y = Shrink <lambd = 0.5, bias = {bias}> (x)
+              z = Shrink <lambd = 2.5, bias = -0.25> (x) }}""",
+            [np.arange(low, 9, dtype=dtype)],
+        )
+        for dtype, low, bias in [("int8", -9, 2.5), ("int64", -9, 3.0), ("uint8", 0, 1.5)]
+    ),
+    case(
+        "thresholds that float16 does not hold",
+        """(float16[n] x) => (y, z) {
+          y = Shrink <lambd = 0.3> (x) z = ThresholdedRelu <alpha = 0.3> (x) }""",
+        [np.float16([0.3, -0.3, 0.2998])],
+    ),
     case("Det", "(float[2, n, n] x) => (y) { y = Det (x) }", [normal(2, 9, 9)], [normal(2, 1, 1)]),
     case(
         "RoiAlign and MaxRoiPool",

@@ -42,6 +42,32 @@ static Tensor lowerSoftplus(Node &node, Builder &b) {
   return b.max(x, 0) + b.apply(ScalarFn::Log1p, b.exp(-b.abs(x)));
 }
 
+/// `x + amount`, toward zero. Integers keep all their digits.
+static Tensor shifted(Tensor x, double amount) {
+  Builder &b = x.builder();
+  if (x.isFloat())
+    return x + amount;
+  if (!(std::abs(amount) < 0x1p63))
+    fail("its bias is {}, which no integer holds", amount);
+  Tensor lower = x + static_cast<int64_t>(std::floor(amount));
+  if (amount == std::floor(amount))
+    return lower;
+  return b.select(b.cast(x, b.ops().getF64Type()) < -amount, lower + 1, lower);
+}
+
+// ONNX's bodies of these two round the attributes to the input's type.
+static Tensor lowerShrink(Node &node, Builder &b) {
+  Tensor x = b.atLeastF32(node.input(0)), real = x.isFloat() ? x : b.cast(x, b.ops().getF64Type());
+  float bias = node.floatAttr("bias", 0), limit = node.floatAttr("lambd", 0.5F);
+  return b.convert(
+      b.select(real < -limit, shifted(x, bias), b.select(real > limit, shifted(x, -bias), 0)),
+      node.input(0).elementType());
+}
+
+static Tensor lowerThresholdedRelu(Node &node, Builder &b) {
+  return b.select(b.atLeastF32(node.input(0)) > node.floatAttr("alpha", 1), node.input(0), 0);
+}
+
 static Tensor gelu(Tensor x, bool approximate) {
   Builder &b = x.builder();
   Tensor step = approximate ? b.tanh((x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi))
@@ -71,7 +97,9 @@ llvm::ArrayRef<OpLowering> activationOps() {
       {"LeakyRelu", {6, 16}, lowerLeakyRelu},
       {"PRelu", {7, 9, 16}, lowerPRelu},
       {"Relu", {6, 13, 14}, lowerRelu},
+      {"Shrink", {9}, lowerShrink},
       {"Softplus", {1, 22}, lowerSoftplus},
+      {"ThresholdedRelu", {10, 22}, lowerThresholdedRelu},
       {"com.microsoft.BiasGelu", {1}, lowerBiasedGelu<false>},
       {"com.microsoft.FastGelu", {1}, lowerBiasedGelu<true>},
       {"com.microsoft.Gelu", {1}, lowerBiasedGelu<false>},

@@ -1,4 +1,5 @@
-// ONNX Runtime's transformer operators, spelled out as the passes expect attention to be.
+// ONNX's Attention and ONNX Runtime's transformer operators, spelled out as the passes expect
+// attention to be.
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Matmul.h"
@@ -23,6 +24,10 @@ Tensor mergeHeads(Tensor x) {
 
 Tensor repeatHeads(Tensor x, const Expr &heads) {
   Builder &b = x.builder();
+  b.require(eq(heads % x.dim(1), 0), [&] {
+    return fmt::format("its {} query heads must be a multiple of its {} key heads", heads,
+                       x.dim(1));
+  });
   return b.regroup(
       b.broadcast(b.unsqueeze(x, {2}), {x.dim(0), x.dim(1), heads / x.dim(1), x.dim(2), x.dim(3)}),
       1, 3, heads);
@@ -47,11 +52,27 @@ Tensor masked(Tensor scores, Tensor isOpen, double fill) {
   return scores + b.select(isOpen, b.scalar(0, scores.elementType()), fill);
 }
 
-/// The key padding mask, which is lengths, or ends and then starts, or flags; and causality.
-Tensor applyMasks(Node &node, Tensor scores, Tensor mask, Tensor bias) {
+/// The other keys do not count, whatever their scores are.
+Tensor keepOnly(Tensor scores, Tensor isOpen) {
+  return scores.builder().select(isOpen, scores, -HUGE_VAL);
+}
+
+/// ONNX Runtime's `unidirectional`. The first query stands just after the `past` keys, however many
+/// keys are new, and the last query sees them all.
+Tensor hideLaterKeys(Tensor scores, const Expr &past) {
   Builder &b = scores.builder();
-  Expr batch = scores.dim(0), keys = scores.dim(3);
-  Tensor key = b.iota(keys);
+  Expr queries = scores.dim(2), keys = scores.dim(3);
+  Tensor query = b.positions(queries, 0, 2), isOpen = b.iota(keys) <= query + past;
+  if (!b.facts().canProve(keys <= past + queries))
+    isOpen = isOpen | b.equal(query, queries - 1);
+  return keepOnly(scores, isOpen);
+}
+
+/// The key padding mask, which is lengths, or ends and then starts, or flags; and causality.
+Tensor applyMasks(Node &node, Tensor scores, Tensor mask, Tensor bias, const Expr &past) {
+  Builder &b = scores.builder();
+  Expr batch = scores.dim(0);
+  Tensor key = b.iota(scores.dim(3));
   float fill = node.floatAttr("mask_filter_value", kMaskFill);
   if (bias)
     scores = scores + bias;
@@ -68,10 +89,101 @@ Tensor applyMasks(Node &node, Tensor scores, Tensor mask, Tensor bias) {
     scores = masked(
         scores, b.unsqueeze(mask, axisRange(1, std::max<int64_t>(5 - mask.rank(), 1))) > 0, fill);
   }
-  if (node.boolAttr("unidirectional", false))
-    scores =
-        masked(scores, key <= b.positions(scores.dim(2), 0, 2) + (keys - scores.dim(2)), -HUGE_VAL);
-  return scores;
+  return node.boolAttr("unidirectional", false) ? hideLaterKeys(scores, past) : scores;
+}
+
+/// What ONNX's Attention does to its scores. Each is null if it would do nothing.
+struct Masks {
+  Tensor bias, isOpen;
+  /// For each query, whether any key is left.
+  Tensor seesAny;
+};
+
+Masks masksOf(Node &node, Tensor scores, const Expr &past) {
+  Builder &b = scores.builder();
+  Expr queries = scores.dim(2), keys = scores.dim(3);
+  Masks masks;
+  auto close = [&](Tensor isOpen) { masks.isOpen = masks.isOpen ? masks.isOpen & isOpen : isOpen; };
+
+  // Keys that follow from positions are those before an end.
+  Tensor end;
+  if (node.hasInput(6))
+    end = b.reshape(node.input(6), {scores.dim(0), 1, 1, 1});
+  if (node.boolAttr("is_causal", false)) {
+    Tensor after = b.positions(queries, 2, 4) + 1;
+    end = !end ? after + past : node.hasInput(4) ? b.min(end, after + past) : end + after - queries;
+  }
+  if (end)
+    close(b.iota(keys) < end);
+  if (!node.hasInput(3)) {
+    masks.seesAny = node.hasInput(6) ? end > 0 : Tensor();
+    return masks;
+  }
+
+  Tensor mask = node.inputOfRank(3, 0, 4);
+  mask = b.unsqueeze(mask, axisRange(0, 4 - mask.rank()));
+  bool isFlags = mask.elementType().isInteger(1);
+  mask = isFlags ? mask : b.cast(mask, scores.elementType());
+  if (node.version() >= 24 && node.input(3).rank() > 0) {
+    b.require(mask.dim(3) <= keys, [] { return "its mask must not be longer than its keys"; });
+    mask = b.pad(mask, PadMode::Constant, b.scalar(isFlags ? 0 : -HUGE_VAL, mask.elementType()),
+                 Shape(4, 0), {0, 0, 0, keys - mask.dim(3)});
+  }
+  if (isFlags)
+    close(mask);
+  else
+    masks.bias = mask;
+  Tensor counts = isFlags ? masks.isOpen : ~b.equal(mask, -HUGE_VAL);
+  masks.seesAny = b.reduce(Combiner::Max, !isFlags && end ? counts & masks.isOpen : counts, {3});
+  return masks;
+}
+
+/// As ONNX has corrected it since version 24 came out: causality counts back from
+/// `nonpad_kv_seqlen`, and a query that sees no key gives zeros.
+Tensor lowerOnnxAttention(Node &node, Builder &b) {
+  int64_t rank = node.inputOfRank(0, 3, 4).rank();
+  node.ignoreAttrs({"q_num_heads", "kv_num_heads"});
+  auto operand = [&](size_t index, llvm::StringRef heads) {
+    Tensor x = node.inputOfRank(index, rank, rank);
+    x = rank == 3 ? splitHeads(x, node.positiveAttr(heads)) : x;
+    return index > 0 && node.hasInput(3 + index)
+               ? b.concat({node.inputOfRank(3 + index, 4, 4), x}, 2)
+               : x;
+  };
+  if (node.hasInput(4) != node.hasInput(5))
+    fail("it needs both past_key and past_value, or neither");
+  Tensor q = operand(0, "q_num_heads"), k = operand(1, "kv_num_heads"),
+         v = operand(2, "kv_num_heads");
+  node.setOutput(1, k);
+  node.setOutput(2, v);
+
+  // The scale comes first, lest a float16 product overflow.
+  if (node.hasAttr("scale"))
+    q = q * node.floatAttr("scale");
+  else if (std::optional<int64_t> width = q.dim(3).constant())
+    q = q * (1 / std::sqrt(static_cast<double>(*width)));
+  else
+    q = q * b.rsqrt(b.materialize(q.dim(3), q.elementType()));
+  Tensor product = b.matmul(q, b.swapAxes(repeatHeads(k, q.dim(1)), 2, 3));
+  float cap = node.floatAttr("softcap", 0);
+  Tensor capped = cap > 0 ? b.tanh(product / cap) * cap : product;
+
+  Masks masks = masksOf(node, capped, node.hasInput(4) ? node.input(4).dim(2) : 0);
+  Tensor scores = masks.bias ? capped + b.broadcast(masks.bias, capped.shape()) : capped;
+  scores = masks.isOpen ? keepOnly(scores, b.broadcast(masks.isOpen, capped.shape())) : scores;
+  Tensor weights =
+      b.softmax(b.convert(scores, node.typeAttr("softmax_precision", scores.elementType())), {3});
+  // Unlike a test for NaN, this leaves the NaN of a query that does see keys.
+  auto orZeros = [&](Tensor x) { return masks.seesAny ? b.select(masks.seesAny, x, 0) : x; };
+
+  int64_t stage = node.intAttr("qk_matmul_output_mode", 0);
+  if (stage < 0 || stage > 3)
+    fail("its qk_matmul_output_mode is {}, and must be 0 to 3", stage);
+  if (node.wantsOutput(3))
+    node.setOutput(3, stage == 3 ? orZeros(b.convert(weights, q.elementType()))
+                                 : Tensors{product, capped, scores}[stage]);
+  Tensor y = orZeros(b.matmul(b.convert(weights, v.elementType()), repeatHeads(v, q.dim(1))));
+  return b.convert(rank == 3 ? mergeHeads(y) : y, q.elementType());
 }
 
 /// `x` is [batch, head, position, width], and `positions` [batch or 1, position].
@@ -137,7 +249,7 @@ Tensor lowerAttention(Node &node, Builder &b) {
   if (node.wantsOutput(1))
     node.setOutput(1, b.concat({b.unsqueeze(k, {0}), b.unsqueeze(v, {0})}, 0));
   return weigh(applyMasks(node, scoresOf(node, part(0, widths[0]), k), node.optionalInput(3),
-                          node.optionalInput(5)),
+                          node.optionalInput(5), k.dim(2) - all.dim(1)),
                v);
 }
 
@@ -164,8 +276,22 @@ Tensor lowerMultiHeadAttention(Node &node, Builder &b) {
     node.setOutput(index, parts.back());
   }
   return weigh(applyMasks(node, scoresOf(node, parts[0], parts[1]), node.optionalInput(4),
-                          node.optionalInput(5)),
+                          node.optionalInput(5), node.hasInput(6) ? node.input(6).dim(2) : 0),
                parts[2]);
+}
+
+/// In a first prompt, ONNX Runtime reads only the first of the `position_ids`, and counts on from
+/// it for the whole batch.
+Tensor givenPositions(Tensor ids, Tensor q, const Expr &total) {
+  Builder &b = ids.builder();
+  Expr batch = q.dim(0), fresh = q.dim(2);
+  sym::Cond isFirst = b.facts().simplify(eq(total, fresh));
+  b.require(isFirst || (eq(ids.dim(0), batch) && ids.dim(1) >= fresh),
+            [] { return "its position_ids must have a position for each query"; });
+  Tensor all = flatten(ids), steps = b.iota(fresh),
+         counts = b.equal(b.materialize(sym::select(isFirst, 1, 0), ids.elementType()), 1);
+  Tensor places = b.select(counts, 0, b.positions(batch, 0, 2) * ids.dim(1) + steps);
+  return b.take(all, places, 0) + b.select(counts, steps, 0);
 }
 
 Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
@@ -186,11 +312,13 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
   Tensor lengths = b.reshape(asInt64(node.input(5)), {q.dim(0), 1}) + 1,
          past = b.max(lengths - fresh, 0), positions = past + b.iota(fresh);
   bool isInterleaved = node.boolAttr("rotary_interleaved", false);
-  if (node.boolAttr("do_rotary", false))
+  if (node.boolAttr("do_rotary", false)) {
+    Tensor turns =
+        node.hasInput(9) ? givenPositions(node.inputOfRank(9, 2, 2), q, total) : positions;
     for (Tensor *x : {&q, &k})
-      *x = rotate(*x, node.hasInput(9) ? node.inputOfRank(9, 2, 2) : positions,
-                  node.inputOfRank(7, 2, 2), node.inputOfRank(8, 2, 2), isInterleaved,
+      *x = rotate(*x, turns, node.inputOfRank(7, 2, 2), node.inputOfRank(8, 2, 2), isInterleaved,
                   node.input(7).dim(1));
+  }
 
   Expr room =
       b.facts().simplify(node.hasInput(3) ? max(total, node.inputOfRank(3, 4, 4).dim(2)) : total);
@@ -213,8 +341,12 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
   if (node.hasInput(10))
     scores = scores + b.padWithZeros(node.inputOfRank(10, 4, 4), Shape(4, 0),
                                      {0, 0, 0, room - node.input(10).dim(3)});
-  return weigh(
-      masked(scores, window < 0 ? behind >= 0 : (behind >= 0) & (behind < window), -HUGE_VAL), v);
+  Tensor isOpen = (behind >= 0) & (b.iota(room) < b.unsqueeze(lengths, {2, 3}));
+  if (window < 0)
+    return weigh(keepOnly(scores, isOpen), v);
+  // The window of a query in the padding may hold no key.
+  return b.select(b.unsqueeze(positions - window + 1 < lengths, {2}),
+                  weigh(keepOnly(scores, isOpen & (behind < window)), v), 0);
 }
 
 Tensor lowerEmbedLayerNormalization(Node &node, Builder &b) {
@@ -239,6 +371,7 @@ Tensor lowerEmbedLayerNormalization(Node &node, Builder &b) {
 
 llvm::ArrayRef<OpLowering> attentionOps() {
   static const OpLowering rows[] = {
+      {"Attention", {23, 24}, lowerOnnxAttention},
       {"com.microsoft.Attention", {1}, lowerAttention, "no do_rotary or shared buffer"},
       {"com.microsoft.EmbedLayerNormalization", {1}, lowerEmbedLayerNormalization},
       {"com.microsoft.GroupQueryAttention",

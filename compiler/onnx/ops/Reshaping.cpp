@@ -44,6 +44,7 @@ static Shape resolveOnDevice(Node &node, Shape shape, bool copiesZeros) {
 
 static Tensor lowerReshape(Node &node, Builder &b) {
   Tensor x = node.input(0);
+  node.requireUnchangedSizes(1);
   bool isData = !node.knownSizes(1), copiesZeros = !node.boolAttr("allowzero", false);
   Shape shape = node.sizesInput(1, Sign::Any);
   if (isData && !llvm::all_of(shape, [&](const Expr &size) {

@@ -1,5 +1,6 @@
 // Resize and Upsample, an axis at a time.
 #include "compiler/onnx/OpTable.h"
+#include "compiler/onnx/SizeRounding.h"
 #include "compiler/onnx/ops/Composites.h"
 
 #include <cmath>
@@ -17,19 +18,20 @@ struct Stretch {
 
 Tensor single(Tensor x) { return asFloat64(asFloat32(x)); }
 
-/// floor(size * scale), where the scale stands for the simplest fraction that rounds to it.
-Expr scaled(const Expr &size, double scale) {
-  constexpr int64_t kMaxDenominator = 4096, kExactDenominator = int64_t{1} << 32;
+/// floor(size * scale). As in ONNX Runtime, the product is a float32: 10 times 0.7 is 7, though the
+/// scale is a little less. A whole scale or a power of two gives the exact product.
+Expr scaled(Builder &b, const Expr &size, double scale) {
   if (!(scale > 0 && scale < INT32_MAX))
     fail("a scale is {}, and must be positive", scale);
-  auto numerator = [&](int64_t denominator) {
-    return static_cast<int64_t>(std::round(scale * static_cast<double>(denominator)));
-  };
-  for (int64_t denominator = 1; denominator <= kMaxDenominator; ++denominator)
-    if (static_cast<float>(static_cast<double>(numerator(denominator)) /
-                           static_cast<double>(denominator)) == scale)
-      return size * numerator(denominator) / denominator;
-  return size * numerator(kExactDenominator) / kExactDenominator;
+  int shift = 0;
+  for (; scale != std::floor(scale); ++shift)
+    scale *= 2;
+  auto digits = static_cast<int64_t>(scale);
+  if (shift > 62)
+    return 0;
+  Expr product = shift == 0 || digits == 1 ? size * digits
+                                           : roundToFloat32(b, roundToFloat32(b, size) * digits);
+  return product / (int64_t{1} << shift);
 }
 
 class Resizer {
@@ -95,7 +97,7 @@ private:
       scales = asFloat64(b.reshape(scales, Expr(count)));
       lengths = known.empty() ? node.flow.sizesOf(asInt64(single(own * scales)), Sign::NotNegative)
                               : llvm::map_to_vector<4>(llvm::seq(count), [&](int64_t i) {
-                                  return scaled(from[i], known[i]);
+                                  return scaled(b, from[i], known[i]);
                                 });
     } else {
       lengths = node.sizesInput(3);
@@ -105,7 +107,7 @@ private:
         scales = b.broadcast(
             b.reduce(policy == "not_larger" ? Combiner::Min : Combiner::Max, scales, {0}),
             Expr(count));
-        lengths = node.flow.sizesOf(asInt64(scales * own + 0.5), Sign::NotNegative);
+        lengths = node.flow.sizesOf(asInt64(single(scales * own) + 0.5), Sign::NotNegative);
       }
     }
 
