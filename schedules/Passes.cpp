@@ -50,6 +50,10 @@ private:
 
     std::vector<std::string> fingerprints;
     for (auto def : llvm::make_early_inc_range(getOperation().getOps<kernel::DefOp>())) {
+      if (propose) {
+        printCandidates(def, *target, rules);
+        continue;
+      }
       OpBuilder builder(def);
       auto alternatives = scheduleKernel(def, *target, file ? &*file : nullptr, builder, &rules);
       if (failed(alternatives))
@@ -72,10 +76,19 @@ private:
     llvm::outs().flush();
   }
 
+  static void printCandidates(kernel::DefOp def, const Target &target, const RuleSet &rules) {
+    OwningOpRef<ModuleOp> scratch = ModuleOp::create(def.getLoc());
+    OpBuilder builder = OpBuilder::atBlockEnd(scratch->getBody());
+    llvm::for_each(proposeSchedules(def, target, Kernel(def).typicalSizes(), builder, &rules),
+                   printSchedule);
+  }
+
   Option<std::string> targetName{*this, "target", llvm::cl::init("sm_90")};
   Option<std::string> path{*this, "file", llvm::cl::desc("A schedule file to follow")};
   ListOption<std::string> ruleNames{*this, "rules", llvm::cl::desc("Try only these")};
   Option<bool> print{*this, "print", llvm::cl::desc("Print the schedules, and who declined")};
+  Option<bool> propose{*this, "propose",
+                       llvm::cl::desc("Only print the tuner's candidates for the typical sizes")};
 };
 
 } // namespace

@@ -23,7 +23,7 @@ def test_an_address_that_nvrtc_leaves_undefined(target):
     )
     data = [[normal(24, m, m), np.ones(m, np.int32), normal(m, 16)] for m in (16, 40, 72)]
     options = {"precision": "f16", "disable": "all", "target": target_name(target)}
-    assert Case(model, data).fault(2e-2, **options) is None
+    assert Case(model, data).fault(**options) is None
 
 
 @pytest.mark.parametrize("precision", [None, "tf32", "f16"])
@@ -49,7 +49,7 @@ def test_a_convolution_keeps_nan_and_infinity(channels, size, taps, group, preci
     ]
     case = Case(graph.model(outputs), [[image, normal(*image.shape, seed=1)]])
     options = {"precision": precision, "prefer_libraries": True, "target": target_name(target)}
-    assert case.fault(2e-2, **options) is None
+    assert case.fault(**options) is None
 
 
 @pytest.mark.parametrize("precision", [None, "tf32", "f16"])
@@ -63,4 +63,4 @@ def test_a_product_keeps_nan_and_infinity(size, precision, target):
     )
     case = Case(graph.model([plain, graph.node("Relu", rectified)]), [[rows, rows]])
     options = {"precision": precision, "prefer_libraries": True, "target": target_name(target)}
-    assert case.fault(2e-2, **options) is None
+    assert case.fault(**options) is None

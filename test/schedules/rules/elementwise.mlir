@@ -1,4 +1,8 @@
 // RUN: onnxc-opt --schedule-kernels=print %s -o /dev/null | FileCheck %s
+// RUN: onnxc-opt --schedule-kernels=propose %s -o /dev/null | FileCheck %s --check-prefix=TUNER
+
+// TUNER-COUNT-3: # copy, by elementwise
+// TUNER-NOT: kernel
 
 // CHECK: kernel {{[0-9a-f]+}}  # copy, by elementwise
 // CHECK: vectorize

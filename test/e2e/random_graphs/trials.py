@@ -1,0 +1,80 @@
+"""What a seed stands for: a graph, and a way to compile it."""
+
+import copy
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx
+from differential import Case
+
+from random_graphs import RandomGraph
+
+GENERATED, LIBRARIES = {"disable": "all"}, {"prefer_libraries": True}
+F16, BF16, TF32 = ({"precision": name} for name in ("f16", "bf16", "tf32"))
+# The seeds take turns at these: the model's float type, the options, and whether the tuner's
+# schedules are forced.
+VARIANTS = [
+    (np.float32, {}, False),
+    (np.float32, F16, False),
+    (np.float16, {}, False),
+    (np.float32, F16 | LIBRARIES, False),
+    (np.float32, GENERATED, True),
+    (np.float32, F16 | GENERATED, True),
+    (ml_dtypes.bfloat16, {}, False),
+    (np.float32, BF16, False),
+    (np.float32, GENERATED, False),
+    (np.float32, F16 | GENERATED, False),
+    (np.float16, LIBRARIES, False),
+    (np.float32, TF32, False),
+]
+
+
+@dataclass
+class Trial:
+    case: Case
+    options: dict[str, Any]  # For `Case.fault`.
+
+    @staticmethod
+    def of(seed: int, target: str | None) -> "Trial":
+        dtype, options, is_tuned = VARIANTS[seed % len(VARIANTS)]
+        graph = RandomGraph(seed, dtype)
+        whole = Case(graph.model, graph.data_sets())
+        case = whole.part(whole.outputs)
+        options = options | {"target": target} | ({"tuning": seed} if is_tuned else {})
+        # Bounds and typical sizes choose other kernels, and spare those with 64-bit indices.
+        dims = graph.dimensions()
+        if dims and (is_tuned or graph.chance(0.6)):
+            options["dims"] = {dim.name: f"0..{max(dim.sizes)}:{dim.sizes[0]}" for dim in dims}
+        return Trial(case, options)
+
+    def options_for(self, case: Case) -> dict[str, Any]:
+        """A part of the graph may lack some of the dimensions."""
+        ports = (port.type.tensor_type.shape.dim for port in case.model.graph.input)
+        names = {dim.dim_param for dims in ports for dim in dims}
+        dims = {name: n for name, n in self.options.get("dims", {}).items() if name in names}
+        return self.options | {"dims": dims}
+
+    def fault(self, case: Case | None = None) -> str | None:
+        """Of its own case, or of a part of it."""
+        case = case or self.case
+        return case.fault(**self.options_for(case))
+
+    def shrink(self, folder: Path, seconds: float) -> str:
+        """Saves the smallest wrong case that it finds in that time, and describes it."""
+        end, small = time.monotonic() + seconds, self.case
+        small.save(folder)  # In case that it crashes.
+        for step in small.shrinking(lambda case: time.monotonic() < end and self.fault(case)):
+            small = step
+        shutil.rmtree(folder)
+        small.save(folder)
+        text = f"{self.fault(small)}\n{self.options_for(small)}, in {folder}\n"
+        for tensor in (graph := copy.deepcopy(small.model.graph)).initializer:
+            if np.prod(tensor.dims) > 8:
+                tensor.ClearField("raw_data")
+        (folder / "fault.txt").write_text(text := text + onnx.printer.to_text(graph))
+        return text
