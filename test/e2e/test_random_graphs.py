@@ -11,7 +11,7 @@ import onnx
 import pytest
 from differential import NoReferenceError
 from differential.schedules import tuned_schedule
-from random_graphs import RandomGraph
+from random_graphs import RandomGraph, campaign
 from random_graphs.builder import PATTERNS
 from random_graphs.trials import Trial
 from random_graphs.workers import Lost, results
@@ -65,6 +65,17 @@ def test_the_tuners_schedules_are_forced(tmp_path):
         assert result.stderr == ""
         sources.add(result.stdout)
     assert len(sources) > 2
+
+
+@pytest.mark.parametrize(("alone", "failed"), [("failed", 12), ("passed", 0)])
+def test_a_batch_that_fails_is_judged_seed_by_seed(alone, failed):
+    run = campaign.Campaign(campaign.parse(["0:24:12", "--shrink", "0"]))
+    run.take(run.jobs.pop(), [campaign.Verdict([0, 12], "failed", "crash")])
+    while run.jobs:
+        job = run.jobs.pop()
+        outcome = alone if job.seeds == [12] else "passed"
+        run.take(job, [campaign.Verdict(job.seeds, outcome, "crash")])
+    assert run.outcomes == {0: "passed", 12: "passed", failed: "failed"}
 
 
 def test_a_crash_costs_only_its_own_result():

@@ -120,13 +120,16 @@ def finite_part(array: np.ndarray) -> np.ndarray:
 
 
 def widened(x: Bounded, error: np.ndarray) -> Bounded:
-    """With one more error, which is independent of the others."""
-    return Bounded(x.value, np.hypot(x.radius, finite_part(error)), x.dtype)
+    """With one more error, which is independent of the others. Its worst case always fits."""
+    error = np.abs(finite_part(error))
+    return Bounded(
+        x.value, np.maximum(np.hypot(x.radius, error), x.radius + error / MARGIN), x.dtype
+    )
 
 
 def rounding_error(x: Bounded, form: Format) -> np.ndarray:
-    size = np.abs(finite_part(x.value))
-    return form.unit * size + np.minimum(form.underflow, size + x.radius)
+    size = np.abs(finite_part(x.value)) + x.radius
+    return form.unit * size + np.minimum(form.underflow, size)
 
 
 def overflows(x: Bounded, form: Format) -> np.ndarray:

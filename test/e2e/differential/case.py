@@ -35,6 +35,17 @@ class Case:
     model: onnx.ModelProto
     data_sets: list[list[np.ndarray]]
 
+    @staticmethod
+    def joined(cases: Sequence["Case"]) -> "Case":
+        """Side by side in one model. They share no names, and have as many data sets each."""
+        model = helper.make_model(
+            onnx.GraphProto(), opset_imports=cases[0].model.opset_import, ir_version=10
+        )
+        for case in cases:
+            model.graph.MergeFrom(case.model.graph)
+        sets = zip(*(case.data_sets for case in cases), strict=True)
+        return Case(model, [[array for inputs in each for array in inputs] for each in sets])
+
     @property
     def outputs(self) -> list[str]:
         return [value.name for value in self.model.graph.output]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from differential.bounds import Bounded
+from differential.bounds import Bounded, rounding_error, widened
 from differential.precision import Precision
 
 
@@ -10,7 +10,7 @@ def tolerance(wanted: Bounded, precision: Precision) -> np.ndarray:
     """An output may be stored narrow although it was computed wide."""
     if not wanted.is_float:
         return wanted.radius
-    return np.maximum(wanted.radius, precision.format_of(wanted).unit * np.abs(wanted.value))
+    return widened(wanted, rounding_error(wanted, precision.format_of(wanted))).radius
 
 
 def difference(result: np.ndarray, wanted: Bounded, precision: Precision) -> str | None:

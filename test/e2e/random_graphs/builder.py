@@ -70,7 +70,8 @@ def pattern(weight: float = 1) -> Callable[[Pattern], Pattern]:
 
 
 class RandomGraph:
-    """Each node is named after its pattern, so a failure says what kind it is."""
+    """A node's name has its pattern, which says what kind a failure is. Every name has the seed,
+    so that several graphs can be one model."""
 
     def __init__(self, seed: int, dtype: Any = np.float32) -> None:
         self.rng, self.dtype = np.random.default_rng(seed), np.dtype(dtype)
@@ -78,7 +79,7 @@ class RandomGraph:
         self.weights: list[onnx.TensorProto] = []
         self.inputs: dict[str, tuple[np.dtype, Shape, Filler]] = {}
         self.outputs: list[str] = []
-        self.prefix, self.count = "start", 0
+        self.seed, self.prefix, self.count = seed, "start", 0
         self.is_dynamic, self.has_nonfinite = self.chance(0.3), self.chance(0.12)
         self.may_be_empty = True
         self.values = [self.new_input(self.random_shape())]
@@ -167,7 +168,7 @@ class RandomGraph:
         return values
 
     def new_input(self, shape: Shape, fill: Filler | None = None, dtype: Any = None) -> Value:
-        name = f"x{len(self.inputs)}"
+        name = f"x{len(self.inputs)}_{self.seed}"
         self.inputs[name] = np.dtype(dtype or self.dtype), shape, fill or self.ordinary
         return Value(name, shape)
 
@@ -186,12 +187,12 @@ class RandomGraph:
 
     def name(self, word: str) -> str:
         self.count += 1
-        return f"{self.prefix}.{word}{self.count}"
+        return f"{self.prefix}.{word}{self.count}_{self.seed}"
 
     def weight(self, values: Any) -> str:
         """A Python float has the model's float type."""
         array = self.constant(values) if type(values) is float else np.asarray(values)
-        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
+        self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}_{self.seed}"))
         return self.weights[-1].name
 
     def results(self, count: int, op: str, *inputs: Any, **attributes: Any) -> list[str]:

@@ -47,10 +47,10 @@ def standardize(g: RandomGraph, x: Value) -> Value | None:
 
 @pattern()
 def extreme_scale(g: RandomGraph, x: Value) -> Value | None:
-    """Every tensor fits f16, but the weights times the scale would not."""
+    """Every result fits f16, but the weights do not, or would not with the scale in them."""
     if len(x.shape) < 2:
         return None
-    size, weight, scale = g.pick((2e3, 1e-2, 1 / 60_000), (2e-3, 20, 1e4))
+    size, weight, scale = g.pick((2e3, 1e-2, 1 / 60_000), (2e-3, 20, 1e4), (2e4, 1e-6, 50.0))
     y = g.node("Mul", g.node("Tanh", x), size)
     if len(x.shape) > 2 and x.is_fixed(1) and g.chance(0.5):
         g.forbid_empty(x.shape[1:])

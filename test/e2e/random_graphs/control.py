@@ -33,7 +33,7 @@ def step(g: RandomGraph, x: Value) -> Value:
     return g.pick(arithmetic.unary, arithmetic.binary)(g, x)
 
 
-@pattern(0.7)
+@pattern(0.35)
 def branch(g: RandomGraph, x: Value) -> Value:
     match g.pick("input", "size", "data") if x.shape else "input":
         case "input":
@@ -50,7 +50,7 @@ def branch(g: RandomGraph, x: Value) -> Value:
     return g.add(x.shape, "If", condition, **bodies)
 
 
-@pattern(0.7)
+@pattern(0.35)
 def loop(g: RandomGraph, x: Value) -> Value:
     """A short count that is known has its rounds written out."""
     rounds = g.pick(1, 2, 3, 5)

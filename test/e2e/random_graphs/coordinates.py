@@ -14,7 +14,7 @@ def predicted(g: RandomGraph, shape: Shape) -> str:
     return y if g.dtype == np.float32 else g.cast(y, np.float32)
 
 
-@pattern(0.7)
+@pattern(0.4)
 def suppression(g: RandomGraph, x: Value) -> Value:
     """torchvision's `batched_nms` moves each class's boxes far from the others'."""
     count, is_centred = BOXES if g.is_dynamic else g.pick(12, 50), g.pick(0, 0, 1)

@@ -86,13 +86,16 @@ def top_k(g: RandomGraph, x: Value) -> Value:
     k, descending = min(g.pick(1, 2, 5, 50), smallest(y.shape[axis])), g.pick(1, 1, 0)
     values, indices = g.results(2, "TopK", y, [k], axis=axis, largest=descending)
     g.output(*g.some(values, indices))
-    match g.pick("plain", "gather", "filter", "route"):
+    match g.pick("plain", "gather", "filter", "nucleus", "route"):
         case "gather":
             g.output(g.node("Equal", g.node("GatherElements", y, indices, axis=axis), values))
         case "filter":  # Top-k sampling.
             last = g.node("Slice", values, [k - 1], [k], [axis])
             g.output(is_out := g.node("Less" if descending else "Greater", y, last))
             return g.add(y.shape, "Softmax", g.node("Where", is_out, -np.inf, y), axis=axis)
+        case "nucleus":  # Top-p sampling.
+            mass = g.node("CumSum", g.node("Softmax", values, axis=axis), axis)
+            g.output(g.node("Greater", mass, 0.9))
         case "route":  # A mixture of experts.
             zeros = g.node("Expand", 0.0, g.node("Shape", y))
             shares = g.node("Softmax", values, axis=axis)
@@ -124,7 +127,7 @@ def pool_indices(g: RandomGraph, x: Value) -> Value | None:
     return g.pick(x, Value(values, [*y.shape[:2], *sizes]))
 
 
-@pattern(0.5)
+@pattern(0.3)
 def unique(g: RandomGraph, x: Value) -> Value | None:
     """Of a few levels that rounding keeps apart, though it changes them."""
     if g.dtype.name == "bfloat16":  # ONNX's Unique does not take it.

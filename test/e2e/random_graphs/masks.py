@@ -5,7 +5,16 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from random_graphs.builder import LENGTH, MAX_ELEMENTS, RandomGraph, Shape, Value, largest, pattern
+from random_graphs.builder import (
+    LENGTH,
+    MAX_ELEMENTS,
+    Filler,
+    RandomGraph,
+    Shape,
+    Value,
+    largest,
+    pattern,
+)
 
 
 def lowest(g: RandomGraph) -> float:
@@ -16,14 +25,24 @@ def fill_value(g: RandomGraph) -> float:
     return g.pick(-np.inf, lowest(g), -1e4, -3e4 if g.dtype == np.float16 else -1e9)
 
 
-def visibility(g: RandomGraph, shape: Shape) -> str:
+def visible(g: RandomGraph) -> Filler:
     """Some of its rows may hide everything."""
     hidden_rows = g.pick(0, 0.3, 0.3, 1)
 
     def fill(sizes: list[int]) -> np.ndarray:
         return (g.rng.random(sizes) < 0.7) & (g.rng.random([*sizes[:-1], 1]) >= hidden_rows)
 
-    return g.new_input(shape, fill, bool).name
+    return fill
+
+
+def visibility(g: RandomGraph, shape: Shape) -> str:
+    return g.new_input(shape, visible(g), bool).name
+
+
+def given_mask(g: RandomGraph, shape: Shape) -> Value:
+    """The caller makes the floats, so the compiler cannot see how large they are."""
+    sees, fill = visible(g), fill_value(g)
+    return g.new_input(shape, lambda sizes: np.where(sees(sizes), 0, fill))
 
 
 def causality(g: RandomGraph, scores: str) -> str:
@@ -55,7 +74,11 @@ def spelling(g: RandomGraph) -> Callable[[RandomGraph, str, str], str]:
 def masked_softmax(g: RandomGraph, x: Value) -> Value | None:
     if not x.shape:
         return None
-    logits = spelling(g)(g, x.name, visibility(g, x.shape[g.pick(0, -1) :]))
+    shape = x.shape[g.pick(0, -1) :]
+    if g.chance(0.25):
+        logits = g.node("Add", x, given_mask(g, shape))
+    else:
+        logits = spelling(g)(g, x.name, visibility(g, shape))
     match g.pick("plain", "scaled", "compared", "shown"):
         case "scaled":
             logits = g.node("Mul", logits, g.pick(128**-0.5, 0.7))
@@ -104,7 +127,7 @@ def attention(g: RandomGraph, x: Value) -> Value | None:
     if largest([*batch, keys]) * max(largest([rows]), size) > 2 * MAX_ELEMENTS:
         return None
     k, v = (g.operand([*batch, keys, size]) for _ in range(2))
-    kind = g.pick("none", "bias", "mask", "mask", "causal", "both", "cache")
+    kind = g.pick("none", "bias", "given", "mask", "mask", "causal", "both", "cache")
     if kind == "cache":
         k, is_written = cache(g, [*batch, keys, size])
     k = g.node("Transpose", k, perm=[*range(rank - 2), rank - 1, rank - 2])
@@ -112,6 +135,8 @@ def attention(g: RandomGraph, x: Value) -> Value | None:
     scores = g.node(*g.pick(("Mul", scores, size**-0.5), ("Div", scores, size**0.5)))
     if kind == "bias":
         scores = g.node("Add", scores, g.operand([g.pick(1, rows), keys]))
+    elif kind == "given":
+        scores = g.node("Add", scores, given_mask(g, [g.pick(1, rows), keys]))
     elif kind == "cache":
         scores = selected(g, scores, is_written)
     elif kind != "none":
@@ -119,7 +144,10 @@ def attention(g: RandomGraph, x: Value) -> Value | None:
         padding = [visibility(g, [g.pick(1, rows), keys])] if kind != "causal" else []
         sees = g.node("And", *causal, *padding) if kind == "both" else (causal + padding)[0]
         scores = spelling(g)(g, scores, sees)
-    g.output((y := g.add(q.shape, "MatMul", g.node("Softmax", scores), v)).name)
+    weights = g.node("Softmax", scores)
+    if g.chance(0.2):  # PyTorch's guard for rows that see nothing.
+        weights = g.node("Where", g.node("IsNaN", weights), 0.0, weights)
+    g.output((y := g.add(q.shape, "MatMul", weights, v)).name)
     return y
 
 

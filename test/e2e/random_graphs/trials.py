@@ -3,6 +3,7 @@
 import copy
 import shutil
 import time
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,12 @@ VARIANTS = [
     (np.float16, LIBRARIES, False),
     (np.float32, TF32, False),
 ]
+NEED_THE_CPU = {"If", "Loop", "NonMaxSuppression", "Unique"}
+
+
+def dimension_names(case: Case) -> set[str]:
+    shapes = (port.type.tensor_type.shape for port in case.model.graph.input)
+    return {dim.dim_param for shape in shapes for dim in shape.dim if dim.dim_param}
 
 
 @dataclass
@@ -45,17 +52,32 @@ class Trial:
         graph = RandomGraph(seed, dtype)
         whole = Case(graph.model, graph.data_sets())
         case = whole.part(whole.outputs)
+        if not dimension_names(case):
+            del case.data_sets[1:]
         options = options | {"target": target} | ({"tuning": seed} if is_tuned else {})
         # Bounds and typical sizes choose other kernels, and spare those with 64-bit indices.
-        dims = graph.dimensions()
-        if dims and (is_tuned or graph.chance(0.6)):
+        dims = graph.dimensions() if len(case.data_sets) > 1 else []
+        if dims and (is_tuned or graph.chance(0.7)):
             options["dims"] = {dim.name: f"0..{max(dim.sizes)}:{dim.sizes[0]}" for dim in dims}
         return Trial(case, options)
 
+    @staticmethod
+    def joined(trials: Sequence["Trial"]) -> "Trial":
+        """Of trials with the same `company`. Most of a small compile is the compiler's start."""
+        dims = {name: n for trial in trials for name, n in trial.options.get("dims", {}).items()}
+        return Trial(
+            Case.joined([trial.case for trial in trials]), trials[0].options | {"dims": dims}
+        )
+
+    @property
+    def company(self) -> Hashable:
+        """Within a variant. A graph that needs the CPU stays alone, or it would cut the others."""
+        needs_cpu = any(node.op_type in NEED_THE_CPU for node in self.case.model.graph.node)
+        return id(self) if needs_cpu else (len(self.case.data_sets), "dims" in self.options)
+
     def options_for(self, case: Case) -> dict[str, Any]:
         """A part of the graph may lack some of the dimensions."""
-        ports = (port.type.tensor_type.shape.dim for port in case.model.graph.input)
-        names = {dim.dim_param for dims in ports for dim in dims}
+        names = dimension_names(case)
         dims = {name: n for name, n in self.options.get("dims", {}).items() if name in names}
         return self.options | {"dims": dims}
 

@@ -173,6 +173,11 @@ def compare(_: Context, a: Bounded, b: Bounded, *, function: Function) -> Bounde
     return y
 
 
+@operator("IsNaN")
+def is_nan(_: Context, x: Bounded) -> Bounded:
+    return bounded(np.isnan(x.value), 1.0 * x.unknown, np.dtype(bool))
+
+
 @operator("Not")
 def negation(_: Context, x: Bounded) -> Bounded:
     return Bounded(~x.value, x.radius, x.dtype)

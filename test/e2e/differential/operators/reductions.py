@@ -19,6 +19,14 @@ def reduce_sum(c: Context, x: Bounded, axes: Bounded, *, mean: bool, keepdims: i
     return c.precision.stored(total(x, tuple(axes.certain()), bool(keepdims), mean=mean))
 
 
+@operator("CumSum")
+def running_sum(c: Context, x: Bounded, axis: Bounded) -> Bounded:
+    """A parallel scan stores partial sums on its way."""
+    error = x.radius + c.precision.format_of(x).unit * np.abs(finite_part(x.value))
+    value, radius = (np.cumsum(array, axis.certain().item()) for array in (x.value, error))
+    return c.precision.stored(bounded(value, radius, x.dtype, np.isinf(radius)))
+
+
 @operator("GlobalAveragePool")
 def global_average(c: Context, x: Bounded) -> Bounded:
     return c.precision.stored(total(x, tuple(range(2, len(x.shape))), mean=True))
