@@ -1,6 +1,7 @@
 #include "runtime/host/Grid.h"
 
 #include "runtime/host/Fiber.h"
+#include "runtime/host/SharedWrites.h"
 
 #include <algorithm>
 #include <array>
@@ -20,8 +21,6 @@ namespace {
 /// With fewer CUDA threads than this, starting a CPU thread costs more than it saves.
 constexpr uint64_t kMinThreadsPerWorker = 2048;
 constexpr size_t kExchangeBytes = size_t{kLanes} * kMaxExchangeBytes;
-/// All ones are a NaN in every float type.
-constexpr char kPoison = '\xff';
 
 uint64_t volume(Dim3 dims) { return uint64_t{dims.x} * dims.y * dims.z; }
 
@@ -45,6 +44,7 @@ class Worker;
 
 struct Fiber : Thread {
   Worker *worker;
+  SharedWrites *writes;
   FiberState state;
   /// What the barrier that it last waited at gave.
   bool flag;
@@ -79,6 +79,8 @@ public:
         exchange(job.launch.cooperative ? 2 * kExchangeBytes * numBlocks * warpsPerBlock : 0),
         fibers(size_t{numBlocks} * threadsPerBlock),
         warpBarriers(size_t{numBlocks} * warpsPerBlock), blockBarriers(numBlocks) {
+    for (unsigned block = 0; block < numBlocks; ++block)
+      sharedWrites.emplace_back(sharedOf(block), sharedStride, threadsPerBlock);
     for (size_t i = 0; i < fibers.size(); ++i)
       describe(fibers[i], job.checks ? fibers.size() - 1 - i : i);
   }
@@ -102,6 +104,11 @@ private:
     return size_t{fiber.clusterRank} * warpsPerBlock + fiber.rank / kLanes;
   }
 
+  char *sharedOf(unsigned block) {
+    size_t padding = -reinterpret_cast<uintptr_t>(shared.data()) % kSharedAlignment;
+    return shared.data() + padding + block * sharedStride;
+  }
+
   void describe(Fiber &fiber, size_t index) {
     fiber.worker = this;
     fiber.rank = index % threadsPerBlock;
@@ -109,8 +116,7 @@ private:
     fiber.threadIdx = position(fiber.rank, job.launch.block);
     fiber.blockDim = job.launch.block;
     fiber.gridDim = job.launch.grid;
-    size_t padding = -reinterpret_cast<uintptr_t>(shared.data()) % kSharedAlignment;
-    fiber.shared = shared.data() + padding + fiber.clusterRank * sharedStride;
+    fiber.shared = sharedOf(fiber.clusterRank);
     fiber.sharedStride = static_cast<long>(sharedStride);
     if (job.launch.cooperative)
       for (size_t turn : {0, 1})
@@ -120,6 +126,28 @@ private:
     };
     fiber.yield = [](Thread *self) { fiberOf(self).worker->yield(fiberOf(self)); };
     fiber.fault = [](Thread *self, const char *what) { fiberOf(self).worker->job.fault = what; };
+    trackWrites(fiber);
+  }
+
+  void trackWrites(Fiber &fiber) {
+    fiber.writes = &sharedWrites[fiber.clusterRank];
+    fiber.startCopy = [](Thread *self, unsigned to, const void *pack) {
+      if (const char *what = fiberOf(self).writes->startCopy(self->rank, to, pack))
+        self->fault(self, what);
+    };
+    fiber.commitCopies = [](Thread *self) { fiberOf(self).writes->commitCopies(self->rank); };
+    fiber.waitCopies = [](Thread *self, unsigned pendingGroups) {
+      fiberOf(self).writes->waitCopies(self->rank, pendingGroups);
+    };
+    fiber.noteStore = [](Thread *self, unsigned to, unsigned bytes) {
+      if (const char *what = fiberOf(self).writes->store(self->rank, to, bytes))
+        self->fault(self, what);
+    };
+    fiber.fenceProxy = [](Thread *self) { fiberOf(self).writes->fence(self->rank); };
+    fiber.requireFenced = [](Thread *self, unsigned pack) {
+      if (const char *what = fiberOf(self).writes->readAsync(pack))
+        self->fault(self, what);
+    };
   }
 
   void moveTo(Dim3 cluster) {
@@ -131,6 +159,8 @@ private:
       for (size_t i = first; i < first + threadsPerBlock; ++i)
         fibers[i].blockIdx = block;
     }
+    if (job.launch.sharedBytes > 0)
+      std::ranges::for_each(sharedWrites, &SharedWrites::startBlock);
     if (job.checks)
       std::ranges::fill(shared, kPoison);
   }
@@ -219,6 +249,8 @@ private:
   unsigned threadsPerBlock, warpsPerBlock, numBlocks;
   size_t sharedStride;
   std::vector<char> shared, exchange;
+  /// By block.
+  std::vector<SharedWrites> sharedWrites;
   /// In the order in which they start.
   std::vector<Fiber> fibers;
   std::vector<Barrier> warpBarriers;

@@ -14,6 +14,8 @@ constexpr unsigned kLanes = 32;
 constexpr unsigned kMaxExchangeBytes = 64;
 /// Of the start of a block's shared memory.
 constexpr unsigned kSharedAlignment = 1024;
+/// Of an asynchronous copy.
+constexpr unsigned kCopyBytes = 16;
 
 /// Barriers 0 to 15 are a block's own, as on the GPU.
 constexpr unsigned kNumBlockBarriers = 16;
@@ -38,6 +40,17 @@ struct Thread {
   void (*yield)(Thread *self);
   /// Makes the launch fail once it is over. `what` must outlive the launch.
   void (*fault)(Thread *self, const char *what);
+
+  // Addresses here count bytes from `shared`.
+  /// As cp.async does. The pack's kCopyBytes arrive only with the wait for their group.
+  void (*startCopy)(Thread *self, unsigned to, const void *pack);
+  void (*commitCopies)(Thread *self);
+  void (*waitCopies)(Thread *self, unsigned pendingGroups);
+  void (*noteStore)(Thread *self, unsigned to, unsigned bytes);
+  /// As fence.proxy.async does, for this thread's stores and for its copies that have arrived.
+  void (*fenceProxy)(Thread *self);
+  /// Faults unless such a fence has followed each write to the pack.
+  void (*requireFenced)(Thread *self, unsigned pack);
 };
 
 /// The type of a kernel's symbol. `arguments` point to the values, as for cuLaunchKernel.

@@ -37,8 +37,6 @@ struct Block {
 
   int firstRow, rows, keys;
   f32 rate;
-  /// Some rows of the operands are not copied.
-  bool computes;
   int rank = S.cluster > 1 ? clusterRank() : 0;
   // Through a shuffle, the compiler knows that the number is the same in the whole warp.
   u32 warp = S.warpgroups ? shuffle(threadIdx.x / kWarpSize, 0) : threadIdx.x / kWarpSize;
@@ -85,7 +83,7 @@ struct Block {
   template <int Pending>
   ONNXC_METHOD void awaitCopies() const {
     waitCopies<Pending>();
-    if (S.warpgroups && computes)
+    if constexpr (S.warpgroups)
       publishToMmas();
     barrier();
   }
@@ -234,8 +232,7 @@ ONNXC_DEVICE void attend(int firstRow, int rows, int keys, f32 scale, const void
   Operand<decltype(qOffset), decltype(qCompute)> queries{q, qCopied, qOffset, qCompute};
   Operand<decltype(kOffset), decltype(kCompute)> keyRows{k, kCopied, kOffset, kCompute};
   Operand<decltype(vOffset), decltype(vCompute)> values{v, vCopied, vOffset, vCompute};
-  Block<T, S> block{firstRow, rows, keys, scale * fast::kLog2E,
-                    qCopied < rows || kCopied < keys || vCopied < keys};
+  Block<T, S> block{firstRow, rows, keys, scale * fast::kLog2E};
   if (block.isAlone() && block.rank != 0)
     return wait();
 

@@ -37,6 +37,14 @@ static inline void requireAligned(const void *address, unsigned long bytes) {
     fault("it accesses a misaligned address");
 }
 
+/// Tensor cores see a store to shared memory only after a fence.
+static inline void noteStore(const void *address, unsigned bytes) {
+  Thread *thread = self;
+  unsigned long offset = (unsigned long)address - (unsigned long)thread->shared;
+  if (offset < (unsigned long)thread->sharedStride)
+    thread->noteStore(thread, offset, bytes);
+}
+
 /// What each lane of the warp gave, by lane. It stays valid until the next call but one begins.
 template <typename T>
 __attribute__((noinline)) static const T *gatherWarp(const T &mine) {

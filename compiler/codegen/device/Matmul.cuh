@@ -200,7 +200,8 @@ ONNXC_DEVICE void multiply(int first, int steps, auto left, auto right, auto rew
       visitLeft<S>(roundPack, kCopy, stage, 0);
     if constexpr (kRounds && S.right == Fill::Copy)
       visitRight<S>(roundPack, kCopy, stage, 0);
-    if constexpr (S.warpgroups && (kRounds || S.left != Fill::Copy || S.right != Fill::Copy))
+    // The tensor cores are still busy with the stage before, which hides the fence.
+    if constexpr (S.warpgroups)
       publishToMmas();
     barrier();
     accumulator.addStage(stage, skippedBy);

@@ -127,6 +127,7 @@ ONNXC_DEVICE void store(T *address, const Array<From, N> &values, bool mask = tr
   if constexpr (N > 1)
     host::requireAligned(address, kPiece);
   __builtin_memcpy(address, &stored, kBytes);
+  host::noteStore(address, kBytes);
 #else
   using Piece = typename detail::Piece<kPiece>::Type;
   auto pieces = bitCast<Array<Piece, kBytes / kPiece>>(stored);

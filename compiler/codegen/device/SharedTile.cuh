@@ -33,11 +33,15 @@ ONNXC_DEVICE T *sharedPointer(SharedAddress address) {
 
 template <bool InL1 = false>
 ONNXC_DEVICE void copyAsync(SharedAddress to, const void *from, bool mask = true) {
-  store(sharedPointer<u32>(to), load<4>(static_cast<const u32 *>(from), mask));
+  host::requireAligned(sharedPointer<u32>(to), kPackBytes);
+  Array<u32, 4> pack = load<4>(static_cast<const u32 *>(from), mask);
+  host::self->startCopy(host::self, to, &pack);
 }
-ONNXC_DEVICE void commitCopies() {}
+ONNXC_DEVICE void commitCopies() { host::self->commitCopies(host::self); }
 template <int Pending>
-ONNXC_DEVICE void waitCopies() {}
+ONNXC_DEVICE void waitCopies() {
+  host::self->waitCopies(host::self, Pending);
+}
 
 #else
 

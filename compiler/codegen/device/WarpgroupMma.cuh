@@ -54,10 +54,19 @@ static inline Floats packAt(TileOperand<RowBytes> tile, int row, int pack) {
 #endif
 }
 
+/// The warpgroup's threads divide an operand's packs among them.
+template <int RowBytes>
+static inline void requirePublished(TileOperand<RowBytes> tile, int rows, int packs) {
+  for (int i = self->rank % kWarpgroupSize; i < rows * packs; i += kWarpgroupSize)
+    self->requireFenced(self, swizzle<RowBytes>(tile.start + tile.offset + i / packs * RowBytes +
+                                                i % packs * kPackBytes));
+}
+
 /// `a` holds the thread's two rows, as two packs each.
 template <typename T, int N, bool Transposed, int RowBytes>
 __attribute__((noinline)) static void multiplyRows(f32 *sums, const Array<Floats, 4> &a,
                                                    TileOperand<RowBytes> b, bool accumulate) {
+  requirePublished(b, Transposed ? 16 : N, Transposed ? N / 8 : 2);
   int firstColumn = self->rank % 4 * 2;
   for (int i = 0; i < N / 4; ++i) {
     int n = i / 2 * 8 + firstColumn + i % 2;
@@ -80,7 +89,7 @@ __attribute__((noinline)) static void multiplyRows(f32 *sums, const Array<Floats
 
 } // namespace host
 
-ONNXC_DEVICE void publishToMmas() {}
+ONNXC_DEVICE void publishToMmas() { host::self->fenceProxy(host::self); }
 ONNXC_DEVICE void beginMmas() {}
 ONNXC_DEVICE void commitMmas() {}
 template <int Pending>
@@ -91,6 +100,7 @@ ONNXC_DEVICE void pinSums(Array<f32, N> &) {}
 template <typename T, int Count, int RowBytes>
 ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, TileOperand<RowBytes> a,
                                TileOperand<RowBytes> b, bool accumulate = true) {
+  host::requirePublished(a, 64, 2);
   int thread = host::self->rank % kWarpgroupSize;
   int row = thread / kWarpSize * 16 + thread % kWarpSize / 4;
   Array<host::Floats, 4> rows;
@@ -113,7 +123,8 @@ ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, const Array<u32, 4> &a,
 
 #else
 
-/// After a thread's own stores to a tile, and before the barrier that hands it to the tensor cores.
+/// The tensor cores read through the async proxy. So this comes after a thread's stores to a tile
+/// and after the wait for its copies, and before the barrier that hands the tile over.
 ONNXC_DEVICE void publishToMmas() { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
 ONNXC_DEVICE void beginMmas() { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
 ONNXC_DEVICE void commitMmas() { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
