@@ -68,11 +68,9 @@ void Context::run(Tensors inputs, Tensors outputs, onnxc_stream stream) {
     return runners.front().executor->run(runners.front().check(inputs, outputs), stream);
   const format::ModelT &metadata = model->metadata();
   Binding binding = model->bindForKnownOutputs(inputs);
-  checkSignature(metadata.outputs, outputs, "output");
-  std::vector<std::byte *> targets;
-  for (size_t i = 0; i < outputs.size(); ++i)
-    targets.push_back(checkedData(*metadata.outputs[i], outputs[i], binding.sizes,
-                                  model->info().device, "output"));
+  Pointers pointers;
+  checkTensors(metadata, binding.sizes, model->info().device, inputs, outputs, pointers);
+  const std::vector<std::byte *> &targets = pointers.outputs;
   std::span<Machine::Register> made = machine.run(asValues(inputs), stream);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const format::TensorT &declared = *metadata.outputs[i];

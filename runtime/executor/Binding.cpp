@@ -2,6 +2,7 @@
 
 #include "runtime/executor/Failure.h"
 #include "runtime/executor/Frame.h"
+#include "runtime/executor/Overlaps.h"
 
 #include <algorithm>
 #include <fmt/ranges.h>
@@ -213,8 +214,8 @@ std::byte *checkedElement(const format::TensorT &declared, const onnxc_tensor &g
                                      device, "input");
 }
 
-std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &given, Sizes sizes,
-                       DLDevice device, const char *role) {
+static std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &given,
+                              Sizes sizes, DLDevice device, const char *role) {
   checkShape(declared, given, sizes, role);
   if (bytesOf(declared, sizes) == 0)
     return nullptr;
@@ -227,6 +228,18 @@ std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &give
         "strides of the shared inputs say",
         role, declared.name, fmt::join(shapeOf(given), ", "), fmt::join(room, ", "));
   return checkedPointer(declared, given, room, device, role);
+}
+
+void checkTensors(const format::ModelT &model, Sizes sizes, DLDevice device, Tensors inputs,
+                  Tensors outputs, Pointers &pointers) {
+  checkSignature(model.outputs, outputs, "output");
+  pointers.inputs.resize(inputs.size());
+  pointers.outputs.resize(outputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i)
+    pointers.inputs[i] = checkedData(*model.inputs[i], inputs[i], sizes, device, "input");
+  for (size_t i = 0; i < outputs.size(); ++i)
+    pointers.outputs[i] = checkedData(*model.outputs[i], outputs[i], sizes, device, "output");
+  checkOverlaps(model, sizes, pointers);
 }
 
 void checkBuffers(const format::ModelT &model, const format::ProgramT &program, Sizes sizes,

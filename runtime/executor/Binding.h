@@ -19,6 +19,12 @@ struct Binding {
   bool hasShapesOf(const format::ModelT &model, Tensors inputs) const;
 };
 
+/// The caller's memory, in the model's order. Empty tensors are null.
+struct Pointers {
+  std::vector<std::byte *> inputs, outputs;
+  bool operator==(const Pointers &) const = default;
+};
+
 DLDataType dlpackType(format::ElementType type);
 
 /// Checks the count, types and ranks. `role` is "input" or "output".
@@ -28,12 +34,13 @@ void checkSignature(const std::vector<std::unique_ptr<format::TensorT>> &declare
 /// The inputs have passed `checkSignature`.
 Binding bindSizes(const format::ModelT &model, Tensors inputs);
 
-/// Checks the shape, layout, device and alignment of a tensor that has passed `checkSignature`.
-/// Returns its first byte, or null if it is empty.
-std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &given, Sizes sizes,
-                       DLDevice device, const char *role);
+/// Checks the tensors' shapes, layouts, devices, alignments and overlaps, and fills in `pointers`.
+/// `sizes` have been bound to the inputs.
+void checkTensors(const format::ModelT &model, Sizes sizes, DLDevice device, Tensors inputs,
+                  Tensors outputs, Pointers &pointers);
 
-/// Likewise for a tensor of an input that is a sequence or optional, which may have any shape.
+/// Checks a tensor of an input that is a sequence or optional, which may have any shape. Returns
+/// its first byte, or null if it is empty.
 std::byte *checkedElement(const format::TensorT &declared, const onnxc_tensor &given,
                           DLDevice device);
 

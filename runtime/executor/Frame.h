@@ -15,12 +15,6 @@ constexpr uint64_t alignUp(uint64_t bytes, uint64_t multiple = format::kAlignmen
   return (bytes + multiple - 1) / multiple * multiple;
 }
 
-/// The caller's memory, in the model's order. Empty tensors are null.
-struct Pointers {
-  std::vector<std::byte *> inputs, outputs;
-  bool operator==(const Pointers &) const = default;
-};
-
 /// A library call's operands. `inputs` are x and w, a and b, or q, k and v.
 struct Addresses {
   std::array<std::byte *, 3> inputs{};

@@ -136,8 +136,8 @@ onnxc_status onnxc_context_set(onnxc_context *context, onnxc_option option, int6
 ///
 /// `inputs` and `outputs` describe memory on the model's device, in the model's order. The arrays
 /// are read only during the call; the memory stays yours and must remain valid until the run has
-/// finished. An output must not overlap any other tensor, --alias aside. A context owns one arena,
-/// so its runs must not overlap: use one context per stream.
+/// finished. An output that overlaps any other tensor is refused, --alias aside. A context owns one
+/// arena, so its runs must not overlap: use one context per stream.
 ///
 /// While `stream` is being captured, the run joins your graph if its shapes are warm. Otherwise it
 /// returns ONNXC_COLD_SHAPE and leaves the capture valid.
