@@ -3,6 +3,7 @@
 
 #include "compiler/Aliases.h"
 #include "compiler/Extensions.h"
+#include "compiler/Relatives.h"
 #include "compiler/Reports.h"
 #include "compiler/Settings.h"
 #include "compiler/artifact/Artifact.h"
@@ -233,11 +234,12 @@ private:
                        options.timingCache->string()));
 
     tune::TimingCache unused = cache;
-    Compiled compiled{std::move(imported.flow), settings.targets};
+    Compiled compiled{std::move(imported.flow)};
+    compiled.parts.resize(imported.parts.size());
     std::vector<std::string> fingerprints;
-    for (const OwningOpRef<ModuleOp> &graph : imported.parts) {
-      std::vector<Program> &programs = compiled.parts.emplace_back();
-      for (const Target &target : settings.targets) {
+    auto addTarget = [&](const Target &target) {
+      compiled.targets.push_back(target);
+      for (auto [graph, programs] : llvm::zip_equal(imported.parts, compiled.parts)) {
         Program &program = programs.emplace_back(target, specialize(*graph, target, Stage::Calls),
                                                  settings.scheduleRules);
         schedules::ScheduleFile tuned = applyTimings(program, cache, unused);
@@ -245,7 +247,12 @@ private:
         for (const auto &[name, alternatives] : program.alternatives)
           fingerprints.push_back(alternatives.front().fingerprint);
       }
-    }
+    };
+    llvm::for_each(settings.targets, addTarget);
+    // PTX would do for these too, but takes seconds to load and needs a driver as new as NVRTC.
+    while (std::optional<Target> relative =
+               options.ptx ? findSmallerRelative(compiled) : std::nullopt)
+      addTarget(*relative);
     if (scheduleFile)
       llvm::for_each(scheduleFile->unmatched(fingerprints), warner);
     if (!unused.entries.empty())

@@ -29,7 +29,7 @@ struct ModelSource {
 struct CompileOptions {
   /// "sm_90" or "host", for example. At least one.
   std::vector<std::string> targets;
-  /// Adds PTX for the last target, so that the model also runs on later GPUs.
+  /// Adds PTX for the oldest and the last target, so that the model runs on every later GPU.
   bool ptx = false;
   /// "tf32", "f16" or "bf16"; empty for the model's own.
   std::string precision;

@@ -30,7 +30,14 @@ llvm::Expected<Settings> Settings::from(const CompileOptions &options) {
   if (options.ptx) {
     if (settings.targets.back().isHost)
       return wrongUsage("the host target has no PTX");
-    settings.targets.push_back(settings.targets.back().portable());
+    Target last = settings.targets.back(), oldest = last;
+    for (const Target &target : settings.targets)
+      if (!target.isHost && target.sm < oldest.sm)
+        oldest = target;
+    settings.targets.push_back(last.portable());
+    // For the GPUs in between that take none of the machine code, such as a Tegra.
+    if (oldest.sm < last.sm)
+      settings.targets.push_back(oldest.portable());
   }
 
   settings.graph = {narrowingOf(options.precision), narrowingOf(options.io), options.keepF32};

@@ -3,7 +3,9 @@
 #include "compiler/artifact/Interface.h"
 #include "compiler/artifact/LibraryCalls.h"
 #include "compiler/codegen/Codegen.h"
+#include "compiler/codegen/Nvrtc.h"
 #include "runtime/format/Container.h"
+#include "runtime/format/Needs.h"
 
 using namespace mlir;
 
@@ -45,9 +47,17 @@ public:
     addBuffers(source.plan);
     for (plan::StepOp step : source.steps())
       addStep(step, source);
+    if (!source.target.isHost)
+      addNeeds(source.target);
   }
 
 private:
+  void addNeeds(const Target &target) {
+    program->needs = std::make_unique<format::NeedsT>(format::inferNeeds(*program));
+    if (!program->code.empty())
+      program->needs->driver_version = codegen::leastDriverVersion(/*isPtx=*/target.isPortable);
+  }
+
   void addCode(const Program &source) {
     using codegen::CodeKind;
     for (const std::string &object : source.objects) {

@@ -22,6 +22,13 @@ std::string read(nvrtcProgram program, nvrtcResult (*getSize)(nvrtcProgram, size
 
 } // namespace
 
+uint32_t leastDriverVersion(bool isPtx) {
+  int major = 0, minor = 0;
+  nvrtcVersion(&major, &minor);
+  // A driver loads the machine code of later minor versions, but cannot compile their PTX.
+  return 1000 * major + (isPtx ? 10 * minor : 0);
+}
+
 std::string nvrtcVersionText() {
   int major = 0, minor = 0;
   nvrtcVersion(&major, &minor);

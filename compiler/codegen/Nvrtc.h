@@ -11,6 +11,9 @@ namespace onnxc::codegen {
 llvm::Expected<std::string> compileWithNvrtc(const std::string &source,
                                              const std::string &architecture);
 
+/// Of the driver that loads its output, as cuDriverGetVersion gives it.
+uint32_t leastDriverVersion(bool isPtx);
+
 /// Such as "13.0".
 std::string nvrtcVersionText();
 

@@ -1,5 +1,6 @@
 #include "runtime/api/LoadedModel.h"
 
+#include "runtime/cuda/Compatibility.h"
 #include "runtime/cuda/CudaBackend.h"
 #include "runtime/executor/Failure.h"
 #include "runtime/host/HostBackend.h"
@@ -13,17 +14,13 @@ namespace {
 std::string describeTargets(const format::ModelT &model) {
   std::vector<std::string> targets;
   for (size_t i = 0; i < model.programs.size(); ++i)
-    targets.push_back(model.programs[i]->target + (cuda::isPtx(model, i) ? " (PTX)" : ""));
+    targets.push_back(cuda::nameOfProgram(model, i));
   return fmt::to_string(fmt::join(targets, ", "));
 }
 
 std::unique_ptr<Backend> loadOnGpu(const format::Reader &file, int device) {
   const cuda::Gpu &gpu = cuda::Gpu::get(device);
-  std::optional<size_t> program = cuda::bestProgram(file.model(), gpu.info.sm);
-  if (!program)
-    fail(ONNXC_NO_DEVICE, "GPU {} ({}) is sm_{}; compile with --target sm_{}", gpu.ordinal,
-         gpu.info.name, gpu.info.sm, gpu.info.sm);
-  return std::make_unique<cuda::CudaBackend>(file, *program, gpu);
+  return std::make_unique<cuda::CudaBackend>(file, cuda::bestProgram(file.model(), gpu), gpu);
 }
 
 std::unique_ptr<Backend> load(const format::Reader &file, const std::filesystem::path &path,

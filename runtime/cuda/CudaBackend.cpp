@@ -3,26 +3,10 @@
 #include "runtime/cuda/CudaExecutor.h"
 #include "runtime/executor/Failure.h"
 
-#include <algorithm>
-
 namespace onnxc::cuda {
 namespace {
 
 constexpr uint32_t kSharedBytesWithoutOptIn = 48 << 10;
-constexpr uint32_t kPortableClusterBlocks = 8;
-
-bool hasPtx(const format::ProgramT &program) {
-  return std::ranges::any_of(program.code,
-                             [](const auto &code) { return code->kind == format::CodeKind::Ptx; });
-}
-
-bool runsOn(const format::ProgramT &program, uint32_t sm) {
-  if (program.target == "host" || program.sm > sm)
-    return false;
-  if (program.exact_sm)
-    return program.sm == sm;
-  return hasPtx(program) || program.code.empty() || program.sm / 10 == sm / 10;
-}
 
 Owned<CUmodule> loadModule(std::span<const std::byte> code) {
   // PTX needs the terminating zero that a string has.
@@ -41,35 +25,10 @@ CUfunction loadFunction(CUmodule module, const format::KernelCallT &kernel) {
         driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     static_cast<int>(kernel.shared_bytes)),
         fmt::format("give kernel {} {} bytes of shared memory", kernel.name, kernel.shared_bytes));
-  const std::vector<uint32_t> &cluster = kernel.cluster;
-  if (!cluster.empty() && cluster[0] * cluster[1] * cluster[2] > kPortableClusterBlocks)
-    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
-                                      1),
-          action);
   return function;
 }
 
 } // namespace
-
-bool isPtx(const format::ModelT &model, size_t program) {
-  return std::ranges::any_of(format::partsOf(model),
-                             [&](const auto *part) { return hasPtx(*part->programs[program]); });
-}
-
-std::optional<size_t> bestProgram(const format::ModelT &model, int sm) {
-  auto merit = [&](size_t i) { return std::pair(!isPtx(model, i), model.programs[i]->sm); };
-  auto runs = [&](size_t i) {
-    return runsOn(*model.programs[i], sm) &&
-           std::ranges::all_of(model.segments, [&](const auto &segment) {
-             return runsOn(*segment->programs[i], sm);
-           });
-  };
-  std::optional<size_t> best;
-  for (size_t i = 0; i < model.programs.size(); ++i)
-    if (runs(i) && (!best || merit(i) > merit(*best)))
-      best = i;
-  return best;
-}
 
 CudaBackend::CudaBackend(const format::Reader &file, size_t programIndex, const Gpu &gpu)
     : Backend(file, file.model(), programIndex), gpu(gpu) {

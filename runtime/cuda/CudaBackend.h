@@ -3,15 +3,7 @@
 #include "runtime/cuda/Memory.h"
 #include "runtime/executor/Backend.h"
 
-#include <optional>
-
 namespace onnxc::cuda {
-
-bool isPtx(const format::ModelT &model, size_t program);
-
-/// The program for the latest SM version that runs on `sm`. Machine code goes before PTX, which
-/// the driver would have to compile.
-std::optional<size_t> bestProgram(const format::ModelT &model, int sm);
 
 /// A program's weights and kernels on a GPU.
 class CudaBackend : public runtime::Backend {

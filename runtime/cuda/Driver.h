@@ -14,6 +14,7 @@ struct Driver {
   runtime::SharedLibrary library{"libcuda.so.1", runtime::SharedLibrary::Lifetime::Process};
 
   ONNXC_IMPORT(cuInit);
+  ONNXC_IMPORT(cuDriverGetVersion);
   ONNXC_IMPORT(cuGetErrorName);
   ONNXC_IMPORT(cuGetErrorString);
 

@@ -7,6 +7,9 @@
 
 namespace onnxc::cuda {
 
+/// Every GPU with clusters allows this many.
+static constexpr uint32_t kPortableClusterBlocks = 8;
+
 static std::atomic<uint64_t> queries;
 
 uint64_t Gpu::propertyQueries() { return queries; }
@@ -34,6 +37,12 @@ Gpu::Gpu(int ordinal) : ordinal(ordinal) {
   // Two transfers a clock, which is given in kHz; the width is in bits.
   info.peak_bytes_per_second = 2 * 1e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
                                attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  sharedBytesPerBlock = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  if (attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH))
+    blocksPerCluster = kPortableClusterBlocks;
+  int version = 0;
+  check(cu.cuDriverGetVersion(&version), "read the driver's version");
+  driverVersion = version;
 }
 
 const Gpu &Gpu::get(int device) {

@@ -26,6 +26,10 @@ public:
 
   int ordinal;
   onnxc_gpu_info info{};
+  /// The most that a kernel may ask for.
+  uint32_t sharedBytesPerBlock = 0, blocksPerCluster = 1;
+  /// 13020 for CUDA 13.2.
+  uint32_t driverVersion = 0;
 
 private:
   explicit Gpu(int ordinal);

@@ -1,3 +1,4 @@
+#include "ir/target/Target.h"
 #include "tools/onnxc/Commands.h"
 #include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/tensors/Files.h"
@@ -11,14 +12,16 @@ namespace onnxc::cli {
 /// Returns what to tell the user about the choice.
 static std::string chooseTargets(CompileOptions &options) {
   onnxc_gpu_info gpu;
-  if (onnxc_gpu_describe(ONNXC_DEFAULT_DEVICE, &gpu) == ONNXC_OK) {
+  bool hasGpu = onnxc_gpu_describe(ONNXC_DEFAULT_DEVICE, &gpu) == ONNXC_OK;
+  if (hasGpu && Target::find(fmt::format("sm_{}", gpu.sm))) {
     options.targets = {fmt::format("sm_{}", gpu.sm)};
     return fmt::format("compiling for {}, this machine's {}", options.targets[0], gpu.name);
   }
   options.targets = {"sm_80", "sm_90"};
   options.ptx = true;
-  return "no GPU here, so compiling for sm_80 and sm_90, with PTX for later GPUs; "
-         "--target host runs on the CPU";
+  return fmt::format("{}, so compiling for sm_80 and sm_90, with PTX for later GPUs; "
+                     "--target host runs on the CPU",
+                     hasGpu ? fmt::format("sm_{} is no target", gpu.sm) : "no GPU here");
 }
 
 static CompileOptions::Binding readBinding(const std::string &argument) {

@@ -1,5 +1,6 @@
 // What the command line reads from a model.bin without running it.
 #include "runtime/format/Container.h"
+#include "runtime/format/Needs.h"
 #include "runtime/format/Sizes.h"
 #include "tools/onnxc/Calls.h"
 #include "tools/onnxc/Commands.h"
@@ -180,7 +181,12 @@ private:
       entry["bytes"] = (*call.sizes)[call.step.bytes];
       calls.push_back(std::move(entry));
     }
+    format::NeedsT needs = format::needsOf(model, described);
     return Object{{"target", jsonText(model.programs[described]->target)},
+                  {"needs", Object{{"shared_bytes", needs.shared_bytes},
+                                   {"cluster_blocks", needs.cluster_blocks},
+                                   {"tegra", needs.tegra},
+                                   {"driver_version", needs.driver_version}}},
                   {"arena_bytes", arenaBytes(model, described)},
                   {"calls", std::move(calls)}};
   }

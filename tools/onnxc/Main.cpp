@@ -42,7 +42,7 @@ void addCompileFlags(CLI::App &app, CompileCommand &command) {
   addRepeated(app, "--target", options.targets, "sm_90,...|host",
               "Default: this machine's GPU, or else sm_80,sm_90 with PTX")
       ->delimiter(',');
-  app.add_flag("--ptx", options.ptx, "Add PTX for the last target, to run on later GPUs too");
+  app.add_flag("--ptx", options.ptx, "Add PTX, to run on every GPU from the oldest target on");
   app.add_option("--precision", options.precision, "Default: the model's own")
       ->type_name("")
       ->check(oneOf({"tf32", "f16", "bf16"}));

@@ -1,0 +1,10 @@
+# Stand-ins for NVIDIA's driver and cuBLASLt, under their names, for GPUs that the tests lack.
+add_library(standin_cuda SHARED Device.cpp Memory.cpp Streams.cpp)
+add_library(standin_cublas SHARED Cublas.cpp)
+target_link_libraries(standin_cublas PRIVATE standin_cuda)
+set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+set_target_properties(standin_cublas PROPERTIES OUTPUT_NAME cublasLt SOVERSION 13)
+foreach(library standin_cuda standin_cublas)
+  target_include_directories(${library} SYSTEM PRIVATE ${ONNXC_CUDA_INCLUDE_DIR})
+  set_target_properties(${library} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/standin)
+endforeach()
