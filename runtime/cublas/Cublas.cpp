@@ -2,12 +2,16 @@
 // row-major matrix, read as column-major, is its own transpose.
 #include "runtime/cublas/Cublas.h"
 
+#include "runtime/cublas/Activations.h"
+#include "runtime/cuda/Probe.h"
 #include "runtime/executor/Failure.h"
 #include "runtime/executor/SharedLibrary.h"
 
 #include <algorithm>
 #include <cstring>
 #include <cublasLt.h>
+#include <map>
+#include <numeric>
 
 namespace onnxc::cublas {
 namespace {
@@ -19,7 +23,7 @@ using format::ElementType;
 
 /// What NVIDIA advises for recent GPUs. A plan takes only as much as its algorithm needs.
 constexpr uint64_t kMaxWorkspaceBytes = 32 << 20;
-constexpr int kDefaultChoices = 1, kTuningChoices = 24;
+constexpr int kDefaultChoices = 1, kSpareChoices = 8, kTuningChoices = 24;
 
 struct Api {
   SharedLibrary library{fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
@@ -154,7 +158,7 @@ const Operand &addendOf(const MatmulProblem &matmul) {
 class MatmulPlan : public cuda::Plan {
 public:
   MatmulPlan(cublasLtHandle_t handle, const MatmulProblem &matmul)
-      : handle(handle), matmul(matmul), operation(operationOf(matmul)),
+      : matmul(matmul), handle(handle), operation(operationOf(matmul)),
         a(layoutOf(matmul.b, matmul.y.dims[0], isRowMajor(matmul.b))),
         b(layoutOf(matmul.a, matmul.y.dims[0], isRowMajor(matmul.a))),
         c(layoutOf(addendOf(matmul), matmul.y.dims[0], /*rowMajor=*/true)),
@@ -220,16 +224,43 @@ public:
                                   stream);
     };
     check(matmul.y.type == ElementType::F64 ? multiply(1.0) : multiply(1.0F));
+    if (activation)
+      activation->enqueue(at.y, stream);
   }
+
+  /// What cuBLASLt computes, and what follows that.
+  const MatmulProblem matmul;
+  std::optional<ActivationPass> activation;
 
 private:
   cublasLtHandle_t handle;
-  MatmulProblem matmul;
   Owned<cublasLtMatmulDesc_t> operation;
   /// In cuBLAS's terms: d = a * b + c.
   Owned<cublasLtMatrixLayout_t> a, b, c, d;
   cublasLtMatmulAlgo_t algorithm{};
 };
+
+/// What decides the kernel that an algorithm runs, so that new sizes seldom cost a new trial.
+std::vector<int64_t> kernelOf(const MatmulPlan &plan) {
+  const MatmulProblem &matmul = plan.matmul;
+  const Epilogue &epilogue = matmul.epilogue;
+  std::vector<int64_t> key = plan.tactic;
+  key.insert(key.end(),
+             {static_cast<int64_t>(matmul.y.type), matmul.allowTf32, epilogueOf(epilogue),
+              epilogue.bias ? epilogue.bias->alignment : 0, epilogue.residual.has_value()});
+  for (const Operand *matrix : {&matmul.a, &matmul.b, &matmul.y, &addendOf(matmul)}) {
+    size_t inner = isRowMajor(*matrix) ? 2 : 1;
+    int64_t alignment = matrix->alignment;
+    for (size_t axis = 0; axis < matrix->dims.size(); ++axis) {
+      if (axis == inner || matrix->dims[axis] > 1)
+        alignment = std::gcd(alignment, (axis == inner ? matrix->dims : matrix->strides)[axis] *
+                                            format::bytesOf(matrix->type));
+      key.push_back(matrix->dims[axis] == 1);
+    }
+    key.insert(key.end(), {static_cast<int64_t>(inner), alignment});
+  }
+  return key;
+}
 
 class Cublas : public cuda::Library {
 public:
@@ -237,10 +268,16 @@ public:
 
   std::unique_ptr<cuda::Plan> buildDefault(const Problem &problem, uint64_t limit) override {
     std::unique_ptr<MatmulPlan> plan = describe(problem);
-    auto suggestions = plan->suggestions(kDefaultChoices, limit);
-    if (suggestions.empty())
-      fail(ONNXC_FAILED, "cuBLASLt has no algorithm for it");
-    plan->choose(suggestions.front().algo, suggestions.front().workspaceSize);
+    if (chooseFaithful(*plan, kDefaultChoices, limit))
+      return plan;
+    // A later algorithm may be many times slower, but one more pass over the result costs little.
+    MatmulProblem plain = plan->matmul;
+    Activation activation = std::exchange(plain.epilogue.activation, Activation::None);
+    plan = describe(plain);
+    if (!chooseFaithful(*plan, kSpareChoices, limit))
+      fail(ONNXC_FAILED, "its algorithms turn NaN or infinity into 0");
+    if (activation != Activation::None)
+      plan->activation = activations.passFor(activation, plain.y);
     return plan;
   }
 
@@ -248,6 +285,8 @@ public:
                                     uint64_t limit) override {
     std::unique_ptr<MatmulPlan> plan = describe(problem);
     plan->choose(tactic, limit);
+    if (hidesNonFinite(*plan))
+      fail(ONNXC_FAILED, "the algorithm turns NaN or infinity into 0");
     return plan;
   }
 
@@ -263,6 +302,30 @@ private:
     return std::make_unique<MatmulPlan>(handle.get(), std::get<MatmulProblem>(problem));
   }
 
+  /// Takes the first that passes its trial, among the heuristics' `most` first choices.
+  bool chooseFaithful(MatmulPlan &plan, int most, uint64_t limit) {
+    auto suggestions = plan.suggestions(most, limit);
+    if (suggestions.empty())
+      fail(ONNXC_FAILED, "cuBLASLt has no algorithm for it");
+    return std::ranges::any_of(suggestions, [&](const cublasLtMatmulHeuristicResult_t &suggestion) {
+      plan.choose(suggestion.algo, suggestion.workspaceSize);
+      return !hidesNonFinite(plan);
+    });
+  }
+
+  bool hidesNonFinite(const MatmulPlan &plan) {
+    if (epilogueOf(plan.matmul.epilogue) == CUBLASLT_EPILOGUE_DEFAULT ||
+        plan.matmul.y.type == ElementType::F64)
+      return false;
+    std::vector<int64_t> kernel = kernelOf(plan);
+    if (!verdicts.contains(kernel))
+      verdicts.emplace(kernel, !cuda::keepsNonFinite(plan, plan.matmul, trialStream.get()));
+    return verdicts.at(kernel);
+  }
+
+  std::map<std::vector<int64_t>, bool> verdicts;
+  cuda::Owned<CUstream> trialStream = cuda::createStream();
+  Activations activations;
   Owned<cublasLtHandle_t> handle = make(api().cublasLtCreate, api().cublasLtDestroy);
 };
 

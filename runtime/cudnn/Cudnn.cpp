@@ -1,8 +1,8 @@
 #include "runtime/cudnn/Cudnn.h"
 
 #include "runtime/cuda/Driver.h"
+#include "runtime/cuda/Probe.h"
 #include "runtime/cudnn/Operations.h"
-#include "runtime/cudnn/Probe.h"
 #include "runtime/executor/Failure.h"
 
 #include <algorithm>
@@ -225,7 +225,7 @@ private:
     Kernel kernel{plan.tactic, conv->x.type, conv->transposed, epilogue.bias || epilogue.residual,
                   epilogue.activation};
     if (!verdicts.contains(kernel))
-      verdicts.emplace(kernel, !keepsNonFinite(plan, *conv, trialStream.get()));
+      verdicts.emplace(kernel, !cuda::keepsNonFinite(plan, *conv, trialStream.get()));
     return verdicts.at(kernel);
   }
 

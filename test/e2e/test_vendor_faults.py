@@ -1,9 +1,13 @@
 """The smallest models on which NVRTC or a library, left to itself, may give a wrong result."""
 
 import numpy as np
+import onnx
+import onnxc
 import pytest
+from capi import Context, Model, library
 from differential import Case
-from support import Graph, normal, parse
+from standin import count, on_stand_in
+from support import Graph, compile_model, normal, parse
 
 
 def target_name(target):
@@ -64,3 +68,61 @@ def test_a_product_keeps_nan_and_infinity(size, precision, target):
     case = Case(graph.model([plain, graph.node("Relu", rectified)]), [[rows, rows]])
     options = {"precision": precision, "prefer_libraries": True, "target": target_name(target)}
     assert case.fault(**options) is None
+
+
+def layer(dtype, width, activation="Relu"):
+    graph = Graph()
+    weights = (normal(512, width, scale=0.05).astype(dtype), normal(width).astype(dtype))
+    y = graph.node("Gemm", graph.input(dtype, ["n", 512]), *weights)
+    attributes = {"approximate": "tanh"} if activation == "Gelu" else {}
+    return graph.model([graph.node(activation, y, **attributes) if activation else y]), *weights
+
+
+@pytest.mark.filterwarnings("error:.*fallback")
+@pytest.mark.parametrize("activation", [None, "Relu", "Gelu"])
+@pytest.mark.parametrize("width", [250, 251, 256])
+def test_an_epilogue_keeps_nan_at_any_alignment(width, activation, target):
+    model, weight, bias = layer(np.float16, width, activation)
+    compiled = onnxc.compile(model, target=target_name(target), prefer_libraries=True)
+    for rows in (33, 256, 33, 7):
+        x = normal(rows, 512).astype(np.float16)
+        x[3, 5] = np.nan
+        y = x.astype(float) @ weight.astype(float) + bias
+        if activation == "Relu":
+            y = np.maximum(y, 0)
+        elif activation:
+            y = y / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3)))
+        np.testing.assert_allclose(compiled(x), y, rtol=2e-3, atol=2e-3)
+
+
+def run_on_nan(binary, dtype):
+    """Gives the last result, its launches, the products of all runs, and whether it warned."""
+    model = Model(binary)
+    context = Context(model)
+    for rows in (33, 34, 35, 35, 35):
+        x, y = normal(rows, 512).astype(dtype), model.empty((rows, 250), dtype)
+        x[3, 5] = np.nan
+        context.run([model.upload(x)], [y])
+    warned = library.onnxc_context_next_warning(context.handle) != 0
+    return y.read(), context.statistics().launches, count("Products"), warned
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize(
+    ("activation", "flaws", "launches", "trial_products"),
+    [
+        ("Relu", {}, 1, 2),
+        ("Relu", {"flawed_relus": 4}, 2, 1 + 2),
+        ("Relu", {"flawed_biases": 2}, 2, 1 + 1 + 1 + 2),
+        (None, {"flawed_biases": 1}, 1, 1 + 2),
+    ],
+)
+def test_a_product_stays_with_cublas_when_an_epilogue_hides_nan(
+    activation, flaws, launches, trial_products, dtype, tmp_path
+):
+    onnx.save(layer(dtype, 250, activation)[0], tmp_path / "m.onnx")
+    flags = "--target", "sm_90", "--prefer-libraries"
+    binary = compile_model(tmp_path / "m.onnx", tmp_path / "m.bin", *flags)
+    y, *counts = on_stand_in(run_on_nan, binary, dtype, **flaws)
+    assert np.isnan(y).all(1).nonzero()[0].tolist() == [3]
+    assert counts == [launches, trial_products + 5, False]

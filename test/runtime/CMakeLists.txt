@@ -1,1 +1,1 @@
-onnxc_add_unit_test(runtime_tests onnxc_executor)
+onnxc_add_unit_test(runtime_tests onnxc_executor onnxc_runtime)
