@@ -8,7 +8,8 @@ namespace {
 /// The nodes that the next captured one will depend on.
 struct Frontier {
   Nodes nodes;
-  std::vector<CUgraphEdgeData> edges;
+  /// A caller may leave an edge that does not wait for its node to end.
+  bool waitsInFull = true;
 
   static Frontier of(CUstream stream) {
     CUstreamCaptureStatus status{};
@@ -18,29 +19,41 @@ struct Frontier {
     check(
         driver().cuStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
         "inspect a stream capture");
-    Frontier frontier{{nodes, nodes + count}, std::vector<CUgraphEdgeData>(count)};
-    if (edges)
-      std::copy_n(edges, count, frontier.edges.begin());
-    return frontier;
+    auto isDefault = [](const CUgraphEdgeData &edge) {
+      return edge.type == CU_GRAPH_DEPENDENCY_TYPE_DEFAULT &&
+             edge.from_port == CU_GRAPH_KERNEL_NODE_PORT_DEFAULT;
+    };
+    return {{nodes, nodes + count}, !edges || std::all_of(edges, edges + count, isDefault)};
   }
 
   bool contains(CUgraphNode node) const { return std::ranges::count(nodes, node) > 0; }
+};
 
-  void join(const Frontier &other) {
-    for (size_t i = 0; i < other.nodes.size(); ++i)
-      if (!contains(other.nodes[i])) {
-        nodes.push_back(other.nodes[i]);
-        edges.push_back(other.edges[i]);
-      }
+/// Where a branch has got to.
+struct BranchEnd {
+  Nodes nodes;
+  /// Kernels read the model's inputs before their wait, as they do weights. So one may start early
+  /// only if the caller's work is known to be over: after a kernel of ours that waited in full.
+  /// A library's kernel will not do, since it may let the next start before it has waited itself.
+  bool inputsAreComplete = false;
+
+  void join(const BranchEnd &other) {
+    for (CUgraphNode node : other.nodes)
+      if (std::ranges::count(nodes, node) == 0)
+        nodes.push_back(node);
+    inputsAreComplete |= other.inputsAreComplete;
   }
 
+  /// With edges that wait in full.
   void applyTo(CUstream stream) {
-    if (of(stream).nodes != nodes)
-      check(driver().cuStreamUpdateCaptureDependencies(
-                stream, nodes.empty() ? nullptr : nodes.data(),
-                nodes.empty() ? nullptr : edges.data(), nodes.size(),
-                CU_STREAM_SET_CAPTURE_DEPENDENCIES),
-            "branch a stream capture");
+    if (Frontier now = Frontier::of(stream); now.nodes == nodes && now.waitsInFull)
+      return;
+    std::vector<CUgraphEdgeData> edges(nodes.size());
+    check(driver().cuStreamUpdateCaptureDependencies(stream, nodes.empty() ? nullptr : nodes.data(),
+                                                     nodes.empty() ? nullptr : edges.data(),
+                                                     nodes.size(),
+                                                     CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+          "branch a stream capture");
   }
 };
 
@@ -115,25 +128,31 @@ Nodes recordStep(const Launcher &launcher, size_t step, CUstream stream, bool ov
 std::vector<Nodes> recordSequence(const Launcher &launcher, CUstream stream,
                                   const runtime::Options &options) {
   const auto &steps = launcher.program.steps;
+  Nodes callers = Frontier::of(stream).nodes;
   // One CUDA stream records every branch, by being told what each step depends on.
-  std::vector<Frontier> branchEnds(launcher.sequence.scratchOffsets.size(), Frontier::of(stream));
+  std::vector<BranchEnd> branchEnds(launcher.sequence.scratchOffsets.size(),
+                                    {callers, /*inputsAreComplete=*/callers.empty()});
   std::vector<bool> isStarted(branchEnds.size());
-  std::vector<Frontier> stepEnds;
+  std::vector<BranchEnd> stepEnds;
   std::vector<Nodes> nodes;
   for (size_t i = 0; i < steps.size(); ++i) {
     size_t branch = options.branches ? steps[i]->stream : 0;
+    BranchEnd &end = branchEnds[branch];
     if (options.branches) {
       if (!isStarted[branch] && !steps[i]->after.empty())
-        branchEnds[branch] = {}; // Those steps already follow what came before the sequence.
+        end = {}; // Those steps already follow what came before the sequence.
       for (uint32_t earlier : steps[i]->after)
-        branchEnds[branch].join(stepEnds[earlier]);
-      branchEnds[branch].applyTo(stream);
+        end.join(stepEnds[earlier]);
     }
-    nodes.push_back(recordStep(launcher, i, stream, options.dependentLaunch && i > 0));
-    stepEnds.push_back(branchEnds[branch] = Frontier::of(stream));
+    end.applyTo(stream);
+    nodes.push_back(
+        recordStep(launcher, i, stream, options.dependentLaunch && end.inputsAreComplete));
+    end.nodes = Frontier::of(stream).nodes;
+    end.inputsAreComplete |= launcher.sequence.choices[i].function != nullptr;
+    stepEnds.push_back(end);
     isStarted[branch] = true;
   }
-  Frontier all = Frontier::of(stream);
+  BranchEnd all{Frontier::of(stream).nodes};
   for (size_t branch = 0; branch < branchEnds.size(); ++branch)
     if (isStarted[branch])
       all.join(branchEnds[branch]);

@@ -18,7 +18,8 @@ CUgraphNodeType typeOf(CUgraphNode node);
 /// Returns its nodes, the last first, or none if they are not a simple chain.
 Nodes recordStep(const Launcher &launcher, size_t step, CUstream stream, bool overlap);
 
-/// Likewise for every step. Whatever is captured next waits for all branches.
+/// Likewise for every step. None overlaps what was captured before, and whatever is captured next
+/// waits for all branches.
 std::vector<Nodes> recordSequence(const Launcher &launcher, CUstream stream,
                                   const runtime::Options &options);
 

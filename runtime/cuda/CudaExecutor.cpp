@@ -155,7 +155,7 @@ private:
       return false;
     forgetLatest();
     Sequence sequence = choose(binding, /*mayBuild=*/true);
-    storage.growFor(sequence, stream.get());
+    storage.growFor(sequence, stream.get(), [&] { waitForRuns(); });
     replay = replays.find(sequence.choices);
     bool isNew = replay == nullptr;
     if (isNew) {
@@ -205,7 +205,9 @@ private:
     if (!storage.fits(sequence))
       failAsCold(*request.binding);
     for (const Choice &choice : sequence.choices)
-      capturedPlans.insert(choice.plan);
+      captured.insert(choice.plan);
+    for (const std::shared_ptr<std::byte> &memory : storage.hold())
+      captured.insert(memory);
     launches = 0;
     for (const Nodes &nodes :
          recordSequence({backend, storage, sequence, request.pointers}, on, options))
@@ -224,8 +226,8 @@ private:
   Storage storage;
 
   PlanCache plans;
-  /// A caller's graph may use these for as long as the context lives.
-  std::set<std::shared_ptr<const Plan>> capturedPlans;
+  /// Plans and memory that a caller's graph may use for as long as the context lives.
+  std::set<std::shared_ptr<const void>, std::owner_less<>> captured;
   std::set<std::string> reported;
   Lru<std::vector<Choice>, Replay> replays;
 

@@ -79,10 +79,11 @@ bool Storage::fits(const Sequence &sequence) const {
          total.counters <= counters.size();
 }
 
-void Storage::growFor(const Sequence &sequence, CUstream stream) {
-  arena.growTo(sequence.arenaBytes, stream);
-  workspace.growTo(sequence.scratchOffsets.back().workspace, stream);
-  counters.growTo(sequence.scratchOffsets.back().counters, stream);
+void Storage::growFor(const Sequence &sequence, CUstream stream,
+                      const std::function<void()> &waitForRuns) {
+  arena.growTo(sequence.arenaBytes, stream, waitForRuns);
+  workspace.growTo(sequence.scratchOffsets.back().workspace, stream, waitForRuns);
+  counters.growTo(sequence.scratchOffsets.back().counters, stream, waitForRuns);
 }
 
 Launcher::Launcher(const CudaBackend &backend, const Storage &storage, const Sequence &sequence,
@@ -127,13 +128,16 @@ void Launcher::enqueue(size_t step, CUstream stream, bool overlap) const try {
 
 uint64_t Launcher::enqueueAll(CUstream stream, bool overlap, bool marksNodes) const {
   uint64_t count = 0;
+  // Kernels read inputs before their wait, so the first waits in full for the caller's work.
+  bool inputsAreComplete = false;
   for (size_t step = 0; step < sequence.choices.size(); ++step) {
     if (sequence.choices[step].isEmpty())
       continue;
     std::optional<NvtxRange> range;
     if (marksNodes)
       range.emplace(fmt::to_string(fmt::join(program.steps[step]->nodes, ", ")));
-    enqueue(step, stream, overlap && count > 0);
+    enqueue(step, stream, overlap && inputsAreComplete);
+    inputsAreComplete |= sequence.choices[step].function != nullptr;
     ++count;
   }
   return count;

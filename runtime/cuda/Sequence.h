@@ -35,8 +35,12 @@ struct Storage {
       : arena(gpu, "the arena"), workspace(gpu, "the workspace"), counters(gpu, "the counters") {}
 
   bool fits(const Sequence &sequence) const;
-  /// `stream` is idle.
-  void growFor(const Sequence &sequence, CUstream stream);
+  /// As Region::growTo does.
+  void growFor(const Sequence &sequence, CUstream stream, const std::function<void()> &waitForRuns);
+  /// For a graph that will not be patched when the regions move.
+  std::array<std::shared_ptr<std::byte>, 3> hold() const {
+    return {arena.hold(), workspace.hold(), counters.hold()};
+  }
 
   Region arena, workspace, counters;
 };

@@ -73,9 +73,13 @@ void Trials::bind(std::vector<format::Shape> shapes) {
         });
   }
   sequence.emplace(program, binding, std::move(choices));
-  storage.growFor(*sequence, stream.get());
+  growFor(*sequence);
   Launcher launcher(backend, storage, *sequence, pointers);
   stepMs = timeStepsInOrder(launcher, stream.get());
+}
+
+void Trials::growFor(const Sequence &part) {
+  storage.growFor(part, stream.get(), [&] { driver().cuStreamSynchronize(stream.get()); });
 }
 
 Problem Trials::problemOf(size_t step) const {
@@ -116,7 +120,7 @@ Sequence Trials::excerpt(size_t first, size_t end) {
   for (size_t step = first; step < end; ++step)
     choices[step] = sequence->choices[step];
   Sequence part(program, binding, std::move(choices));
-  storage.growFor(part, stream.get());
+  growFor(part);
   return part;
 }
 
@@ -132,7 +136,7 @@ std::shared_ptr<Graph> Trials::capture(size_t first, size_t end) {
   Sequence part = excerpt(first, end);
   // A plan may own the code that the graph launches, so it must outlast a later `choose`.
   return {new Graph(Launcher(backend, storage, part, pointers), stream.get(), Options()),
-          [held = part.choices](Graph *graph) { delete graph; }};
+          [held = part.choices, memory = storage.hold()](Graph *graph) { delete graph; }};
 }
 
 double Trials::microsecondsOf(const Graph &graph) {

@@ -39,6 +39,7 @@ public:
 
 private:
   void makeTensors();
+  void growFor(const Sequence &part);
   Choice choiceFor(size_t step, const Option &option);
   runtime::Problem problemOf(size_t step) const;
   /// With only the steps from `first` up to `end`.
