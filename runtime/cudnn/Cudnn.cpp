@@ -94,8 +94,10 @@ struct Config {
     const auto *conv = std::get_if<ConvProblem>(&problem);
     bool isPlainF32 = conv && conv->x.type == format::ElementType::F32 && !conv->allowTf32;
     return std::ranges::none_of(numericalNotes(), [&](cudnnBackendNumericalNote_t note) {
-      // A Fourier transform spreads one NaN or infinity over the whole image.
+      // A Fourier transform spreads one NaN or infinity over the whole image, and Winograd's over a
+      // tile, in which it also makes NaN of infinity.
       return note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC || note == CUDNN_NUMERICAL_NOTE_FFT ||
+             note == CUDNN_NUMERICAL_NOTE_WINOGRAD ||
              note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
              note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
              (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && isPlainF32);
