@@ -2,7 +2,7 @@
 // row-major matrix, read as column-major, is its own transpose.
 #include "runtime/cublas/Cublas.h"
 
-#include "runtime/cublas/Activations.h"
+#include "runtime/cublas/Epilogues.h"
 #include "runtime/cuda/Probe.h"
 #include "runtime/executor/Failure.h"
 #include "runtime/executor/SharedLibrary.h"
@@ -23,7 +23,7 @@ using format::ElementType;
 
 /// What NVIDIA advises for recent GPUs. A plan takes only as much as its algorithm needs.
 constexpr uint64_t kMaxWorkspaceBytes = 32 << 20;
-constexpr int kDefaultChoices = 1, kSpareChoices = 8, kTuningChoices = 24;
+constexpr int kDefaultChoices = 1, kTuningChoices = 24;
 
 struct Api {
   SharedLibrary library{fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
@@ -197,6 +197,13 @@ public:
     workspaceBytes = bytes;
   }
 
+  void chooseFirst(uint64_t limit) {
+    auto results = suggestions(kDefaultChoices, limit);
+    if (results.empty())
+      fail(ONNXC_FAILED, "cuBLASLt has no algorithm for it");
+    choose(results.front().algo, results.front().workspaceSize);
+  }
+
   void choose(const Tactic &wanted, uint64_t limit) {
     cublasLtMatmulAlgo_t chosen{};
     require(wanted.size() == std::size(chosen.data), "a whole algorithm");
@@ -214,7 +221,7 @@ public:
   }
 
   void enqueue(const Addresses &at, std::byte *workspace, CUstream stream) const override {
-    if (at.bias)
+    if (matmul.epilogue.bias)
       set(operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, at.bias);
     auto multiply = [&](auto alpha) {
       decltype(alpha) beta = at.residual ? 1 : 0;
@@ -224,13 +231,13 @@ public:
                                   stream);
     };
     check(matmul.y.type == ElementType::F64 ? multiply(1.0) : multiply(1.0F));
-    if (activation)
-      activation->enqueue(at.y, stream);
+    if (rest)
+      rest->enqueue(at.y, at.bias, stream);
   }
 
   /// What cuBLASLt computes, and what follows that.
   const MatmulProblem matmul;
-  std::optional<ActivationPass> activation;
+  std::optional<EpiloguePass> rest;
 
 private:
   cublasLtHandle_t handle;
@@ -268,16 +275,19 @@ public:
 
   std::unique_ptr<cuda::Plan> buildDefault(const Problem &problem, uint64_t limit) override {
     std::unique_ptr<MatmulPlan> plan = describe(problem);
-    if (chooseFaithful(*plan, kDefaultChoices, limit))
+    if (plan->chooseFirst(limit); !hidesNonFinite(*plan))
       return plan;
     // A later algorithm may be many times slower, but one more pass over the result costs little.
+    // The bias stays in the product if it can, since that saves a rounding.
     MatmulProblem plain = plan->matmul;
-    Activation activation = std::exchange(plain.epilogue.activation, Activation::None);
+    Epilogue rest{.activation = std::exchange(plain.epilogue.activation, Activation::None)};
     plan = describe(plain);
-    if (!chooseFaithful(*plan, kSpareChoices, limit))
-      fail(ONNXC_FAILED, "its algorithms turn NaN or infinity into 0");
-    if (activation != Activation::None)
-      plan->activation = activations.passFor(activation, plain.y);
+    if (plan->chooseFirst(limit); hidesNonFinite(*plan)) {
+      rest.bias = std::exchange(plain.epilogue.bias, std::nullopt);
+      plan = describe(plain);
+      plan->chooseFirst(limit);
+    }
+    plan->rest = epilogues.passFor(rest, plain.y);
     return plan;
   }
 
@@ -302,17 +312,6 @@ private:
     return std::make_unique<MatmulPlan>(handle.get(), std::get<MatmulProblem>(problem));
   }
 
-  /// Takes the first that passes its trial, among the heuristics' `most` first choices.
-  bool chooseFaithful(MatmulPlan &plan, int most, uint64_t limit) {
-    auto suggestions = plan.suggestions(most, limit);
-    if (suggestions.empty())
-      fail(ONNXC_FAILED, "cuBLASLt has no algorithm for it");
-    return std::ranges::any_of(suggestions, [&](const cublasLtMatmulHeuristicResult_t &suggestion) {
-      plan.choose(suggestion.algo, suggestion.workspaceSize);
-      return !hidesNonFinite(plan);
-    });
-  }
-
   bool hidesNonFinite(const MatmulPlan &plan) {
     if (epilogueOf(plan.matmul.epilogue) == CUBLASLT_EPILOGUE_DEFAULT ||
         plan.matmul.y.type == ElementType::F64)
@@ -325,7 +324,7 @@ private:
 
   std::map<std::vector<int64_t>, bool> verdicts;
   cuda::Owned<CUstream> trialStream = cuda::createStream();
-  Activations activations;
+  Epilogues epilogues;
   Owned<cublasLtHandle_t> handle = make(api().cublasLtCreate, api().cublasLtDestroy);
 };
 

@@ -28,6 +28,8 @@ int64_t spanOf(const Operand &operand) {
   return elements;
 }
 
+using Test = bool (*)(float);
+
 /// A plan's operands, of which the first is filled with what is not finite.
 class Trial {
 public:
@@ -46,24 +48,23 @@ public:
     others.fill(kSmallPositive, stream);
   }
 
-  /// Whether `judge` accepts the result both of NaN and of infinity.
-  bool passes(const std::function<bool()> &judge) const {
-    return std::ranges::all_of(std::array{kNaN, infinity(type, passesNegatives)},
-                               [&](uint32_t word) {
-                                 x.fill(word, stream);
-                                 y.fill(0, stream);
-                                 plan.enqueue(addresses, workspace.memory.get(), stream);
-                                 return judge();
-                               });
+  /// Whether `judge` accepts the result both of NaN and of infinity. It is given a test of whether
+  /// an element has kept what went in.
+  bool passes(const std::function<bool(Test isKept)> &judge) const {
+    run(kNaN);
+    if (!judge([](float value) { return std::isnan(value); }))
+      return false;
+    run(infinity(type, passesNegatives));
+    return judge([](float value) { return !std::isfinite(value); });
   }
 
-  /// Among `count` consecutive elements of the result.
-  int64_t countFinite(int64_t first, int64_t count) const {
+  /// `count` consecutive elements of the result.
+  std::vector<float> read(int64_t first, int64_t count) const {
     std::vector<std::byte> bytes(count * format::bytesOf(type));
     copyAndWait(bytes.data(), addresses.y + first * format::bytesOf(type), bytes.size(), stream);
     std::vector<float> values(count);
     host::Elements{type, bytes.data()}.load(0, 1, count, values.data());
-    return std::ranges::count_if(values, [](float value) { return std::isfinite(value); });
+    return values;
   }
 
 private:
@@ -84,6 +85,12 @@ private:
     uint64_t bytes;
   };
 
+  void run(uint32_t word) const {
+    x.fill(word, stream);
+    y.fill(0, stream);
+    plan.enqueue(addresses, workspace.memory.get(), stream);
+  }
+
   static uint64_t bytesOf(const Operand &operand) {
     return alignUp(kTensorAlignment + spanOf(operand) * format::bytesOf(operand.type));
   }
@@ -102,18 +109,18 @@ bool keepsNonFinite(const Plan &plan, const ConvProblem &conv, CUstream stream) 
   Trial trial(plan, conv.x, conv.w, conv.epilogue, conv.y, stream);
   Operand firstImage = conv.y;
   firstImage.dims[0] = 1;
-  int64_t count = spanOf(firstImage);
   // A window that sees only padding is finite.
-  return trial.passes([&] { return trial.countFinite(0, count) < count; });
+  return trial.passes(
+      [&](Test isKept) { return std::ranges::any_of(trial.read(0, spanOf(firstImage)), isKept); });
 }
 
 bool keepsNonFinite(const Plan &plan, const MatmulProblem &matmul, CUstream stream) {
   Trial trial(plan, matmul.a, matmul.b, matmul.epilogue, matmul.y, stream);
   int64_t columns = matmul.y.dims[2];
   // Tiles at the edges may run other code, so this reads the first row and the last.
-  return trial.passes([&] {
-    return trial.countFinite(0, columns) + trial.countFinite(spanOf(matmul.y) - columns, columns) ==
-           0;
+  return trial.passes([&](Test isKept) {
+    return std::ranges::all_of(trial.read(0, columns), isKept) &&
+           std::ranges::all_of(trial.read(spanOf(matmul.y) - columns, columns), isKept);
   });
 }
 

@@ -6,7 +6,7 @@
 
 namespace onnxc::cuda {
 
-/// Whether an input of NaN or infinity gives a result that is not finite either.
+/// Whether an input of NaN gives NaN, and one of infinity a result that is not finite either.
 bool keepsNonFinite(const Plan &plan, const runtime::ConvProblem &conv, CUstream stream);
 bool keepsNonFinite(const Plan &plan, const runtime::MatmulProblem &matmul, CUstream stream);
 

@@ -112,9 +112,9 @@ def run_on_nan(binary, dtype):
     ("activation", "flaws", "launches", "trial_products"),
     [
         ("Relu", {}, 1, 2),
-        ("Relu", {"flawed_relus": 4}, 2, 1 + 2),
-        ("Relu", {"flawed_biases": 2}, 2, 1 + 1 + 1 + 2),
-        (None, {"flawed_biases": 1}, 1, 1 + 2),
+        ("Relu", {"flawed_relu": True}, 2, 1 + 2),
+        ("Relu", {"flawed_relu": True, "flawed_bias": True}, 2, 1 + 1),
+        (None, {"flawed_bias": True}, 2, 1),
     ],
 )
 def test_a_product_stays_with_cublas_when_an_epilogue_hides_nan(

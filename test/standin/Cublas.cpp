@@ -1,6 +1,6 @@
 // cuBLASLt for single f32 and f16 products, with the faults that the environment asks for:
-// STANDIN_FLAWED_RELUS and STANDIN_FLAWED_BIASES say in how many of the first algorithms that
-// epilogue turns NaN into 0.
+// with STANDIN_FLAWED_RELU that epilogue makes 0 of NaN, and with STANDIN_FLAWED_BIAS that one
+// makes minus infinity of it.
 #include "test/standin/StandIn.h"
 
 #include <cmath>
@@ -9,7 +9,6 @@
 
 namespace {
 
-constexpr int kAlgorithms = 4;
 uint64_t products = 0;
 
 struct Operation {
@@ -54,11 +53,12 @@ cublasStatus_t destroy(Handle handle) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-float finish(float sum, cublasLtEpilogue_t epilogue, int64_t algorithm) {
+float finish(float sum, cublasLtEpilogue_t epilogue) {
   bool hasRelu = epilogue & CUBLASLT_EPILOGUE_RELU, hasBias = epilogue & CUBLASLT_EPILOGUE_BIAS;
-  if (std::isnan(sum) && ((hasRelu && algorithm < standin::setting("FLAWED_RELUS", 0)) ||
-                          (hasBias && algorithm < standin::setting("FLAWED_BIASES", 0))))
-    return 0;
+  if (hasBias && standin::setting("FLAWED_BIAS", 0))
+    sum = std::fmax(sum, -INFINITY);
+  if (hasRelu && standin::setting("FLAWED_RELU", 0))
+    sum = std::fmax(sum, 0.0F);
   return hasRelu && sum < 0 ? 0 : sum;
 }
 
@@ -122,8 +122,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
                                               cublasLtMatmulPreference_t, int most,
                                               cublasLtMatmulHeuristicResult_t *results,
                                               int *count) {
-  for (*count = 0; *count < std::min(most, kAlgorithms); ++*count)
-    results[*count] = {.algo = {{static_cast<uint64_t>(*count)}}};
+  *results = {};
+  *count = 1;
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -145,8 +145,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t described, 
   static CUfunc_st kernel;
   auto multiply = [=, operation = as<Operation>(described), a = as<Layout>(aLayout),
                    b = as<Layout>(bLayout), c = as<Layout>(cLayout), d = as<Layout>(dLayout),
-                   addsC = *static_cast<const float *>(beta) != 0,
-                   number = static_cast<int64_t>(algorithm->data[0])] {
+                   addsC = *static_cast<const float *>(beta) != 0] {
     auto [flipsA, flipsB] = operation.transposes;
     ++products;
     for (int64_t column = 0; column < d.columns; ++column)
@@ -156,7 +155,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t described, 
           sum += a.load(aData, row, k, flipsA) * b.load(bData, k, column, flipsB);
         if (operation.epilogue & CUBLASLT_EPILOGUE_BIAS)
           sum += d.load(operation.bias, row, 0);
-        d.store(dData, row, column, finish(sum, operation.epilogue, number));
+        d.store(dData, row, column, finish(sum, operation.epilogue));
       }
   };
   standin::enqueue(stream, &kernel, multiply);
