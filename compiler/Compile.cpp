@@ -7,6 +7,7 @@
 #include "compiler/Reports.h"
 #include "compiler/Settings.h"
 #include "compiler/artifact/Artifact.h"
+#include "compiler/codegen/Lookalikes.h"
 #include "compiler/onnx/Import.h"
 #include "compiler/tune/Tuner.h"
 
@@ -80,9 +81,8 @@ public:
 
   void write(const std::filesystem::path &output) {
     Compiled compiled = buildPrograms();
-    for (std::vector<Program> &programs : compiled.parts)
-      for (Program &program : programs)
-        program.buildCode(options.threads);
+    for (size_t target : llvm::seq(compiled.targets.size()))
+      buildCode(compiled.programsFor(target), options.threads);
     artifact::write(output, compiled, options);
   }
 
@@ -253,6 +253,8 @@ private:
     while (std::optional<Target> relative =
                options.ptx ? findSmallerRelative(compiled) : std::nullopt)
       addTarget(*relative);
+    for (size_t target : llvm::seq(compiled.targets.size()))
+      codegen::parameterizeLookalikes(kernelsOf(compiled.programsFor(target)));
     if (scheduleFile)
       llvm::for_each(scheduleFile->unmatched(fingerprints), warner);
     if (!unused.entries.empty())

@@ -11,6 +11,11 @@ struct Compiled {
   std::vector<Target> targets;
   /// The flow's segments, or else the whole model. Each has a program for each target.
   std::vector<std::vector<Program>> parts;
+
+  /// The programs for one of `targets`.
+  llvm::SmallVector<Program *> programsFor(size_t target) {
+    return llvm::map_to_vector(parts, [&](std::vector<Program> &part) { return &part[target]; });
+  }
 };
 
 } // namespace onnxc

@@ -39,14 +39,6 @@ codegen::CodeKind Program::codeKind() const {
   return target.isHost ? HostLibrary : target.isPortable ? Ptx : Cubin;
 }
 
-void Program::buildCode(unsigned threads) {
-  llvm::Expected<codegen::BuiltCode> built =
-      codegen::buildKernels(kernels(), target, codeKind(), threads);
-  if (!built)
-    throw std::runtime_error(llvm::toString(built.takeError()));
-  addCode(kernels(), std::move(*built));
-}
-
 void Program::addCode(ArrayRef<loop::KernelOp> kernels, codegen::BuiltCode built) {
   for (auto [kernel, place] : llvm::zip_equal(kernels, built.kernels))
     builtKernels[kernel] = {static_cast<unsigned>(objects.size()) + place.object, place.symbol};
@@ -76,6 +68,32 @@ std::vector<LibraryChoices::Tactic> Program::libraryAlternativesOf(plan::CallOp 
   for (LibraryChoices::Tactic &tactic : choices.tactics)
     tactic.guard = tactic.guard && call.getGuard();
   return choices.tactics;
+}
+
+SmallVector<loop::KernelOp> kernelsOf(ArrayRef<Program *> programs) {
+  SmallVector<loop::KernelOp> all;
+  for (const Program *program : programs)
+    all.append(program->kernels());
+  return all;
+}
+
+void buildCode(ArrayRef<Program *> programs, unsigned threads) {
+  if (programs.empty())
+    return;
+  llvm::Expected<codegen::BuiltCode> built = codegen::buildKernels(
+      kernelsOf(programs), programs.front()->target, programs.front()->codeKind(), threads);
+  if (!built)
+    throw std::runtime_error(llvm::toString(built.takeError()));
+  auto place = built->kernels.begin();
+  for (Program *program : programs) {
+    DenseMap<unsigned, unsigned> ownNumbers;
+    for (loop::KernelOp kernel : program->kernels()) {
+      auto [own, isNew] = ownNumbers.try_emplace(place->object, program->objects.size());
+      if (isNew)
+        program->objects.push_back(built->objects[place->object]);
+      program->builtKernels[kernel] = {own->second, place++->symbol};
+    }
+  }
 }
 
 } // namespace onnxc

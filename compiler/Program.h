@@ -28,8 +28,6 @@ struct Program {
 
   /// A kernel takes its schedule from the first of `files` that has one, or else from the rules.
   mlir::LogicalResult schedule(llvm::ArrayRef<const schedules::ScheduleFile *> files);
-  /// Throws std::runtime_error.
-  void buildCode(unsigned threads);
   void addCode(llvm::ArrayRef<loop::KernelOp> kernels, codegen::BuiltCode built);
   /// A block with a symbol table of its own, since a loop.kernel may have its kernel.def's name.
   mlir::Block *addHomeForKernels();
@@ -53,5 +51,10 @@ struct Program {
   std::vector<std::string> objects;
   llvm::DenseMap<mlir::Operation *, codegen::BuiltCode::Kernel> builtKernels;
 };
+
+llvm::SmallVector<loop::KernelOp> kernelsOf(llvm::ArrayRef<Program *> programs);
+/// For programs of one target. A kernel that several have is compiled once. Throws
+/// std::runtime_error.
+void buildCode(llvm::ArrayRef<Program *> programs, unsigned threads);
 
 } // namespace onnxc

@@ -25,13 +25,15 @@ struct File {
   format::Writer writer;
   format::ModelT model;
   DenseMap<Attribute, int64_t> weights;
+  /// By their bytes.
+  llvm::StringMap<format::Extent> objects;
 };
 
 class ModelWriter {
 public:
   ModelWriter(File &shared, const Flow &flow, format::ModelT &model)
       : options(shared.options), file(shared.writer), model(model), sizes(describe(flow, model)),
-        weights(shared.weights) {}
+        weights(shared.weights), objects(shared.objects) {}
 
   void addTarget(const Target &target) {
     program = &addTo(model.programs);
@@ -65,8 +67,10 @@ private:
       code.kind = source.codeKind() == CodeKind::Cubin ? format::CodeKind::Cubin
                   : source.codeKind() == CodeKind::Ptx ? format::CodeKind::Ptx
                                                        : format::CodeKind::HostLibrary;
-      code.extent =
-          std::make_unique<format::Extent>(file.addCode(std::as_bytes(std::span(object))));
+      auto [entry, isNew] = objects.try_emplace(object);
+      if (isNew)
+        entry->second = file.addCode(std::as_bytes(std::span(object)));
+      code.extent = std::make_unique<format::Extent>(entry->second);
     }
     program->exact_sm =
         llvm::any_of(source.kernels(), [](loop::KernelOp kernel) { return kernel.getExactSm(); });
@@ -177,6 +181,7 @@ private:
   format::ProgramT *program = nullptr;
   BufferNumbers buffers;
   DenseMap<Attribute, int64_t> &weights;
+  llvm::StringMap<format::Extent> &objects;
 };
 
 void addPart(File &file, ArrayRef<Program> programs, format::ModelT &model) {

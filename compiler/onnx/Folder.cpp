@@ -249,7 +249,7 @@ Folder::Elements Folder::apply(ElementwiseOp op) {
     std::optional<Fraction> result = onFloats ? applyToFloats(op, x) : applyToIntegers(op, x);
     if (!result || result->numerator.kind() == Expr::Kind::Overflow)
       return std::nullopt;
-    result->numerator = b.facts().simplify(result->numerator);
+    result->numerator = b.shorten(b.facts().simplify(result->numerator));
     result->isExact = result->isExact && areExact(x);
     // `applyToFloats` knows which of its results need rounding.
     Type to = op.getType().getElementType();

@@ -125,6 +125,9 @@ void Importer::importNode(const NodeDef &def, Scope &scope) {
       if (value.rank() > kMaxRank)
         fail("its result has rank {}, and the limit is {}", value.rank(), kMaxRank);
       attribute(value);
+      // The node has required by now that its sizes are not negative.
+      if (Operation *op = Value(value).getDefiningOp(); op && op->use_empty())
+        b.nameSizes(value);
       if (!scope.values
                .try_emplace(name, isCoded(flow.typeOf(value)) ? value : folder.simplify(value))
                .second)

@@ -48,7 +48,7 @@ public:
     if (tunables.empty())
       return;
     report(fmt::format("tuning {} calls: building their kernels", tunables.size()));
-    program.buildCode(options.threads);
+    buildCode(&program, options.threads);
     std::vector<std::vector<size_t>> candidates =
         addCandidates(program, tunables, buckets, after(kShareForBuilding), warn);
     format::Reader file = writeTrialModel();

@@ -52,36 +52,35 @@ void Builder::require(const sym::Cond &condition, function_ref<std::string()> wh
   if (analyzer.canProve(!condition))
     throw InvalidOperands(what());
   SmallVector<StringRef> nodes = nodeNames(location);
-  Sizes known = Sizes::of(function());
+  std::string message =
+      nodes.empty() ? what() : fmt::format("node {:?}: {}", nodes[0].str(), what());
   // The analyzer need not prove all that it was told.
-  if (llvm::any_of(known.requirements, [&](auto &old) { return old.condition == condition; }))
-    return;
-  known.requirements.push_back(
-      {condition, nodes.empty() ? what() : fmt::format("node {:?}: {}", nodes[0].str(), what())});
-  known.store(function());
-  analyzer.assume(condition);
+  if (Sizes::add(function(), {condition, message}))
+    analyzer.assume(condition);
 }
 
 Expr Builder::define(const Expr &value) {
-  Sizes known = Sizes::of(function());
-  sym::SymbolSet taken;
-  for (const Definition &definition : known.definitions) {
-    if (definition.value == value) {
-      definition.teach(analyzer); // It may have been made under facts that have been dropped.
-      return Expr::symbol(definition.symbol);
-    }
-    taken.insert(definition.symbol);
-  }
-  for (Value argument : function().getArguments())
-    for (const Expr &size : typeOf(argument).getShape())
-      taken.merge(size.symbols());
-  std::string name = fmt::format("size{}", known.definitions.size());
-  while (taken.contains(name))
-    name += '_';
-  known.definitions.push_back({name, value});
-  known.definitions.back().teach(analyzer);
-  known.store(function());
-  return Expr::symbol(name);
+  Definition definition = Sizes::define(function(), value);
+  definition.teach(analyzer); // An old one may have been made under facts that have been dropped.
+  return Expr::symbol(definition.symbol);
+}
+
+Expr Builder::shorten(const Expr &value) {
+  if (!needsName(value))
+    return value;
+  if (analyzer.canProve(value >= 0))
+    return define(value);
+  Expr positive = define(sym::max(value, 0));
+  return positive - define(sym::max(-value, 0));
+}
+
+void Builder::nameSizes(Tensor x) {
+  if (llvm::none_of(x.shape(), needsName))
+    return;
+  Shape shape(x.shape());
+  for (Expr &size : shape)
+    size = needsName(size) ? define(size) : size;
+  Value(x).setType(TensorType::get(shape, x.elementType()));
 }
 
 /// Whether `whole` came of broadcasting `part` with other sizes, so that it is 1 or the same.

@@ -110,6 +110,10 @@ public:
   void require(const sym::Cond &condition, llvm::function_ref<std::string()> what);
   /// A symbol that stands for `value`, which must not be negative.
   sym::Expr define(const sym::Expr &value);
+  /// The same value, over new symbols if it needs a name.
+  sym::Expr shorten(const sym::Expr &value);
+  /// Defines a symbol for each size that needs a name, and puts that in the type of `x`.
+  void nameSizes(Tensor x);
   /// As NumPy does.
   Shape broadcastShapes(Exprs a, Exprs b);
 
@@ -171,6 +175,7 @@ public:
   Tensor stridedSlice(Tensor x, Exprs starts, Axes steps, Exprs shape);
   Tensor pad(Tensor x, PadMode mode, Tensor fill, Exprs low, Exprs high);
   Tensor padWithZeros(Tensor x, Exprs low, Exprs high);
+  /// Very many parts are joined in a tree of concats.
   Tensor concat(llvm::ArrayRef<Tensor> parts, int64_t axis);
   /// As graph.gather, with `indices` broadcast to `shape`, the result's.
   Tensor gather(Tensor x, llvm::ArrayRef<Tensor> indices, Axes axes, Exprs shape);
@@ -199,6 +204,7 @@ public:
 
 private:
   TensorType makeType(Exprs shape, mlir::Type element) const;
+  Tensor join(llvm::ArrayRef<Tensor> parts, int64_t axis);
   bool provablyEqual(Exprs a, Exprs b) const;
   sym::Expr broadcastSizes(const sym::Expr &a, const sym::Expr &b, Exprs shapeA, Exprs shapeB);
   mlir::func::FuncOp function() const;

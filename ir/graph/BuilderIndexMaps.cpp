@@ -126,9 +126,7 @@ Tensor Builder::padWithZeros(Tensor x, Exprs low, Exprs high) {
 
 Tensor Builder::concat(ArrayRef<Tensor> parts, int64_t axis) {
   Tensor first = parts.front();
-  Shape shape(first.shape());
-  shape[axis] = 0;
-  SmallVector<Value> inputs;
+  SmallVector<Tensor> inputs;
   for (Tensor part : parts) {
     auto what = [&] {
       return fmt::format("{}{} and {}{} must differ only in the size of axis {}",
@@ -140,13 +138,37 @@ Tensor Builder::concat(ArrayRef<Tensor> parts, int64_t axis) {
     for (int64_t other : llvm::seq(first.rank()))
       if (other != axis)
         require(eq(part.dim(other), first.dim(other)), what);
-    shape[axis] = shape[axis] + part.dim(axis);
     if (!part.dim(axis).is(0))
       inputs.push_back(part);
   }
-  if (inputs.size() < 2)
-    return inputs.empty() ? first : tensor(inputs.front());
-  return create<ConcatOp>(shape, first.elementType(), inputs, static_cast<uint64_t>(axis));
+  if (inputs.empty())
+    return first;
+  // A kernel tests each element against every part, and takes each part as a parameter.
+  constexpr size_t kMaxParts = 64, kPartsOfBranch = 16;
+  auto varies = [&](Tensor part) { return !part.dim(axis).constant(); };
+  if (inputs.size() <= kMaxParts &&
+      std::cmp_less_equal(llvm::count_if(inputs, varies), kPartsOfBranch))
+    return join(inputs, axis);
+  while (inputs.size() > kPartsOfBranch) {
+    SmallVector<Tensor> branches;
+    for (size_t next = 0; next < inputs.size(); next += kPartsOfBranch) {
+      ArrayRef<Tensor> leaves = ArrayRef(inputs).drop_front(next).take_front(kPartsOfBranch);
+      branches.push_back(join(leaves, axis));
+      if (leaves.size() > 1)
+        nameSizes(branches.back());
+    }
+    inputs = std::move(branches);
+  }
+  return join(inputs, axis);
+}
+
+Tensor Builder::join(ArrayRef<Tensor> parts, int64_t axis) {
+  if (parts.size() == 1)
+    return parts.front();
+  Shape shape(parts.front().shape());
+  shape[axis] = sym::sum(llvm::map_to_vector(parts, [&](Tensor part) { return part.dim(axis); }));
+  return create<ConcatOp>(shape, parts.front().elementType(), SmallVector<Value>(parts),
+                          static_cast<uint64_t>(axis));
 }
 
 Tensor Builder::gather(Tensor x, ArrayRef<Tensor> indices, Axes axes, Exprs shape) {

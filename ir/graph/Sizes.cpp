@@ -76,6 +76,66 @@ void Sizes::store(func::FuncOp function) const {
   setUnlessEmpty(kTypicalAttr, table.getDictionary(context));
 }
 
+static SmallVector<Attribute> listOf(func::FuncOp function, StringRef name) {
+  auto list = function->getAttrOfType<ArrayAttr>(name);
+  return list ? SmallVector<Attribute>(list.getValue()) : SmallVector<Attribute>();
+}
+
+bool Sizes::add(func::FuncOp function, const Requirement &requirement) {
+  mlir::Builder b(function.getContext());
+  Attribute condition = CondAttr::get(b.getContext(), requirement.condition);
+  SmallVector<Attribute> pairs = listOf(function, kRequirementsAttr);
+  if (llvm::any_of(pairs, [&](Attribute pair) { return cast<ArrayAttr>(pair)[0] == condition; }))
+    return false;
+  pairs.push_back(b.getArrayAttr({condition, b.getStringAttr(requirement.message)}));
+  function->setAttr(kRequirementsAttr, b.getArrayAttr(pairs));
+  return true;
+}
+
+Definition Sizes::define(func::FuncOp function, const sym::Expr &value) {
+  mlir::Builder b(function.getContext());
+  Attribute wanted = ExprAttr::get(b.getContext(), value);
+  SmallVector<Attribute> pairs = listOf(function, kDefinitionsAttr);
+  for (Attribute pair : pairs)
+    if (cast<ArrayAttr>(pair)[1] == wanted)
+      return {cast<StringAttr>(cast<ArrayAttr>(pair)[0]).str(), value};
+
+  auto isTaken = [&](const std::string &name) {
+    Attribute text = b.getStringAttr(name);
+    sym::Expr symbol = sym::Expr::symbol(name);
+    return llvm::any_of(pairs, [&](Attribute pair) { return cast<ArrayAttr>(pair)[0] == text; }) ||
+           llvm::any_of(function.getArguments(), [&](Value argument) {
+             return llvm::is_contained(typeOf(argument).getShape(), symbol);
+           });
+  };
+  std::string name = "size" + std::to_string(pairs.size());
+  while (isTaken(name))
+    name += '_';
+  pairs.push_back(b.getArrayAttr({b.getStringAttr(name), wanted}));
+  function->setAttr(kDefinitionsAttr, b.getArrayAttr(pairs));
+  return {name, value};
+}
+
+/// Of divisions, minima, maxima and choices.
+static int nestingOf(const sym::Expr &expr) {
+  using Kind = sym::Expr::Kind;
+  if (expr.operands().empty())
+    return 0;
+  int deepest = 0;
+  for (const sym::Expr &operand : expr.operands())
+    deepest = std::max(deepest, nestingOf(operand));
+  return deepest + (expr.kind() != Kind::Sum && expr.kind() != Kind::Product);
+}
+
+bool needsName(const sym::Expr &size) {
+  // The product of three strided sides stays whole, so that a reshape can take it apart again.
+  constexpr int64_t kMaxWeight = 256;
+  constexpr size_t kMaxTerms = 12;
+  constexpr int kMaxNesting = 2;
+  return size.weight() > kMaxWeight || size.operands().size() > kMaxTerms ||
+         nestingOf(size) > kMaxNesting;
+}
+
 /// Calls `visit` with each symbol in an argument's shape or capacity, and the axis where it stands.
 static void forEachArgumentSymbol(func::FuncOp function,
                                   function_ref<void(const std::string &, int64_t guess)> visit) {
@@ -108,8 +168,12 @@ sym::Analyzer analyzerFor(func::FuncOp function) {
 }
 
 void Definition::teach(sym::Analyzer &facts) const {
-  facts.assume(sym::Expr::symbol(symbol) >= 0);
-  facts.assume(sym::eq(sym::Expr::symbol(symbol), value));
+  sym::Expr name = sym::Expr::symbol(symbol);
+  if (needsName(value))
+    facts.name(name, value);
+  facts.assume(name >= 0);
+  if (!needsName(value))
+    facts.assume(sym::eq(name, value));
 }
 
 sym::Valuation typicalSizes(func::FuncOp function) {

@@ -29,6 +29,10 @@ struct Definition {
   void teach(sym::Analyzer &facts) const;
 };
 
+/// Whether a size has grown so large that it should go by a name. Sizes that are computed from it
+/// would otherwise repeat it, and a chain of them would double with each link.
+bool needsName(const sym::Expr &size);
+
 /// An output that starts with all of an input along `axis`, and lies in the same buffer.
 struct Alias {
   int64_t output, input, axis;
@@ -46,6 +50,13 @@ struct Sizes {
 
   static Sizes of(mlir::func::FuncOp function);
   void store(mlir::func::FuncOp function) const;
+
+  // These change the function without reading all of its sizes.
+
+  /// False if it has that condition already.
+  static bool add(mlir::func::FuncOp function, const Requirement &requirement);
+  /// Under the symbol that has this value already, or else a new one.
+  static Definition define(mlir::func::FuncOp function, const sym::Expr &value);
 };
 
 /// Knows that the function's symbols are not negative, their definitions and the requirements.

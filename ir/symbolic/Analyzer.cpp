@@ -24,8 +24,15 @@ struct Analyzer::State {
 Analyzer::Analyzer() : state(std::make_shared<State>()) {}
 
 void Analyzer::assume(const Cond &fact) {
-  if (!fact.isTrue())
+  if (fact.kind() == Cond::Kind::And)
+    for (const Cond &operand : fact.operands())
+      assume(operand);
+  else if (!fact.isTrue())
     State::unshared(state).assume(fact);
+}
+
+void Analyzer::name(const Expr &symbol, const Expr &value) {
+  State::unshared(state).name(symbol, value);
 }
 
 void Analyzer::assumeIndex(const Expr &index, const Expr &extent) {
@@ -33,8 +40,8 @@ void Analyzer::assumeIndex(const Expr &index, const Expr &extent) {
   // The index is to be bounded by the extent, and not the other way round.
   solver.introduce(extent);
   solver.assume(extent > 0);
-  solver.assume(index >= 0);
-  solver.assume(index < extent);
+  solver.afresh().assume(index >= 0);
+  solver.afresh().assume(index < extent);
 }
 
 Analyzer Analyzer::assuming(const Cond &fact) const {
@@ -77,6 +84,11 @@ Range Analyzer::range(const Expr &expr) const {
 Congruence Analyzer::congruence(const Expr &expr) const {
   std::lock_guard lock(state->mutex);
   return state->solver.congruence(state->solver.afresh().simplify(expr));
+}
+
+int64_t Analyzer::work() const {
+  std::lock_guard lock(state->mutex);
+  return state->solver.totalWork();
 }
 
 } // namespace onnxc::sym

@@ -17,6 +17,9 @@ struct Congruence {
 
 /// A set of assumptions, and what follows from them. A symbol is any integer until assumed
 /// otherwise. Copies are cheap and independent. One object is for one thread at a time.
+///
+/// Each question or assumption has a budget of work, which depends on no clock. Past it, a proof
+/// fails and an expression stays as it is.
 class Analyzer {
 public:
   Analyzer();
@@ -24,6 +27,9 @@ public:
   void assume(const Cond &fact);
   /// Assumes `0 <= index < extent`, and so that the extent is positive.
   void assumeIndex(const Expr &index, const Expr &extent);
+  /// Assumes that a new symbol equals `value`. Unlike an equation, this never puts the value back
+  /// in the symbol's place, so expressions over the symbol stay small.
+  void name(const Expr &symbol, const Expr &value);
   /// A scoped assumption: a copy that also knows `fact`.
   [[nodiscard]] Analyzer assuming(const Cond &fact) const;
 
@@ -36,6 +42,9 @@ public:
 
   Range range(const Expr &expr) const;
   Congruence congruence(const Expr &expr) const;
+
+  /// All the work since the last assumption that parted it from a copy.
+  int64_t work() const;
 
 private:
   struct State;

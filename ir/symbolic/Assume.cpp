@@ -11,24 +11,26 @@ using Kind = Expr::Kind;
 constexpr int kMaxAssumeDepth = 8;
 constexpr size_t kMaxBoundsPerAtom = 16;
 constexpr int kMaxNestedCases = 2, kMaxCaseSteps = 300;
+/// A name gives way to little more than another symbol.
+constexpr int64_t kMaxWeightForName = 6;
 
 void Solver::introduce(const Expr &expr) {
-  if (expr.kind() == Kind::Symbol)
-    facts.levels.try_emplace(expr, static_cast<int>(facts.levels.size()) + 1);
+  if (expr.kind() == Kind::Symbol && !facts.levels.find(expr)) {
+    int level = static_cast<int>(facts.levels.size()) + 1;
+    facts.levels[expr] = level;
+  }
   for (const Expr &operand : expr.operands())
     introduce(operand);
 }
 
-bool Solver::takeCaseStep() {
-  return ++(outerCaseSteps ? *outerCaseSteps : ownCaseSteps) <= kMaxCaseSteps;
-}
+bool Solver::takeCaseStep() { return ++effort().caseSteps <= kMaxCaseSteps && !isSpent(); }
 
 std::optional<Solver> Solver::inCase(const Cond &fact) {
   if (scopes >= kMaxNestedCases || !takeCaseStep())
     return std::nullopt;
   Solver scoped(facts);
   scoped.scopes = scopes + 1;
-  scoped.outerCaseSteps = outerCaseSteps ? outerCaseSteps : &ownCaseSteps;
+  scoped.outer = &effort();
   scoped.assume(fact);
   return scoped;
 }
@@ -48,11 +50,27 @@ void Solver::assume(const Cond &fact) {
     revisitUndecided(fact);
 }
 
+/// Proofs see the value's range, and the value itself only when they compare the name with it.
+void Solver::name(const Expr &symbol, const Expr &value) {
+  if (overflowed(value) || facts.names.find(symbol))
+    return;
+  introduce(value);
+  introduce(symbol);
+  Interval range = interval(value);
+  Congruence known = congruence(value);
+  facts.names[symbol] = value;
+  Interval &slot = facts.intervals[symbol];
+  slot = {std::max(slot.min, range.min), std::min(slot.max, range.max)};
+  if (known.modulus > 1)
+    facts.congruences[symbol] = known;
+  memo = {};
+}
+
 void Solver::record(const Cond &fact) {
   if (fact.kind() == Cond::Kind::Or) {
     Cond simple = simplify(fact);
     if (simple.kind() == Cond::Kind::Or)
-      facts.undecided.push_back(simple);
+      facts.undecided.insert(simple);
     else
       assume(simple);
     return;
@@ -67,24 +85,24 @@ void Solver::record(const Cond &fact) {
     return;
   if (fact.kind() == Cond::Kind::NonZero)
     return addInequation(simple.expr());
-  if (std::ranges::find(facts.comparisons, simple) == facts.comparisons.end())
-    facts.comparisons.push_back(simple);
+  facts.comparisons.insert(simple);
   if (fact.kind() == Cond::Kind::Zero)
     addEquality(simple.expr());
   else
     addInequality(simple.expr());
 }
 
-static bool mayShareSymbols(const Node *a, const Node *b) { return a->symbolBits & b->symbolBits; }
-
 void Solver::revisitUndecided(const Cond &fact) {
   if (assumeDepth > 2)
     return;
-  for (const Cond &old : std::vector(facts.undecided)) {
-    if (old == fact || !mayShareSymbols(Node::of(old), Node::of(fact)))
-      continue;
+  std::vector<Cond> related;
+  for (const std::string &symbol : fact.symbols())
+    for (const Cond &old : facts.undecided.about(symbol))
+      if (old != fact && std::ranges::find(related, old) == related.end())
+        related.push_back(old);
+  for (const Cond &old : related) {
     // It leaves the list first, or it would prove itself.
-    if (std::erase(facts.undecided, old) == 0)
+    if (isSpent() || !facts.undecided.erase(old))
       continue;
     memo = {};
     Nested nested(assumeDepth);
@@ -135,7 +153,7 @@ void Solver::addInequality(const Expr &unscaled) {
   }
   // Proofs only ever look below their own atoms, so what this says of lower ones is filed now.
   for (const Bound &other : opposite)
-    if (isNonNegative(other.slope * -sign))
+    if (spendOn(other.rest) && isNonNegative(other.slope * -sign))
       addInequality((bound.slope * other.rest - other.slope * bound.rest) * sign);
   // What holds of a minimum or maximum holds of one of its operands, so of the only one left.
   if (atom.kind() != (sign > 0 ? Kind::Max : Kind::Min))
@@ -150,7 +168,7 @@ void Solver::addInequation(const Expr &expr) {
   if (int sign = signOf(expr))
     return assume(expr * sign > 0);
   if (!isNonZero(expr))
-    facts.undecided.push_back(ne(expr, 0));
+    facts.undecided.insert(ne(expr, 0));
 }
 
 void Solver::addCongruence(const Expr &expr, int64_t modulus, int64_t remainder) {
@@ -180,7 +198,9 @@ std::optional<Expr> Solver::eliminableSymbol(const Expr &expr) {
   for (const Expr &term : termsOf(expr)) {
     const Expr &symbol = monomialOf(term);
     if (symbol.kind() == Kind::Symbol && magnitude(coefficientOf(term)) == 1 &&
-        !(expr - term).uses(symbol.name()) && (!best || levelOf(symbol) > levelOf(*best)))
+        (!best || levelOf(symbol) > levelOf(*best)) &&
+        (!facts.names.find(symbol) || expr.weight() <= kMaxWeightForName) && spendOn(expr) &&
+        !(expr - term).uses(symbol.name()))
       best = symbol;
   }
   return best;
@@ -200,24 +220,21 @@ void Solver::addEquality(const Expr &expr) {
   if (solved && atom.kind() == Kind::Mod && value.constant())
     if (int64_t modulus = atom.operands()[1].constant().value_or(0); modulus > 0)
       addCongruence(atom.operands()[0], modulus, *value.constant());
-  if (solved && weightOf(value) < weightOf(atom))
+  if (solved && value.weight() < atom.weight())
     addRewrite(atom, value);
 }
 
 void Solver::addRewrite(const Expr &atom, const Expr &value) {
-  if (overflowed(value) || !facts.rewrites.try_emplace(atom, value).second)
+  if (overflowed(value) || facts.rewrites.find(atom))
     return;
+  facts.rewrites[atom] = value;
   memo = {};
   if (atom.kind() != Kind::Symbol)
     return;
   // Whatever was said of the symbol now holds of its value.
-  std::vector<Cond> stale;
-  std::erase_if(facts.comparisons, [&](const Cond &old) {
-    bool uses = old.uses(atom.name());
-    if (uses)
-      stale.push_back(old);
-    return uses;
-  });
+  std::vector<Cond> stale = facts.comparisons.about(atom.name());
+  for (const Cond &old : stale)
+    facts.comparisons.erase(old);
   for (const Cond &old : stale)
     assume(old);
 }

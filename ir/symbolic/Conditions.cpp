@@ -10,7 +10,7 @@ using Kind = Cond::Kind;
 /// An expression of the same sign, without the terms that are too small to change it:
 /// with 0 <= l < 8, `8*o + l < 8*m` is `o < m`.
 Expr Solver::dropLowDigits(const Expr &expr) {
-  if (termsOf(expr).size() < 2)
+  if (termsOf(expr).size() < 2 || !spendOn(expr))
     return expr;
   std::vector<int64_t> steps;
   for (const Expr &term : termsOf(expr)) {
@@ -28,15 +28,38 @@ Expr Solver::dropLowDigits(const Expr &expr) {
   return expr;
 }
 
+/// Whether `test` holds of the expression, or once its newest names give way to their values. Only
+/// a few do, so a chain of names costs no more than a short one.
+bool Solver::holdsUnfolded(Expr expr, bool (Solver::*test)(const Expr &)) {
+  constexpr int kMaxUnfoldings = 2;
+  for (int unfoldings = 0; !(this->*test)(expr); ++unfoldings) {
+    if (facts.names.empty() || scopes > 0 || unfoldings == kMaxUnfoldings || !spendOn(expr))
+      return false;
+    SymbolSet symbols = expr.symbols();
+    std::optional<Expr> newest;
+    for (const std::string &name : symbols)
+      if (Expr symbol = Expr::symbol(name);
+          facts.names.find(symbol) && (!newest || levelOf(symbol) > levelOf(*newest)))
+        newest = symbol;
+    // Its range has been tried, so the value helps only if it meets the rest of the expression.
+    const Expr *value = newest ? facts.names.find(*newest) : nullptr;
+    if (!value ||
+        std::ranges::none_of(symbols, [&](const std::string &name) { return value->uses(name); }))
+      return false;
+    expr = simplify(expr.substitute({{newest->name(), *value}}));
+  }
+  return true;
+}
+
 Cond Solver::simplifyComparison(Kind kind, const Expr &expr) {
   if (kind == Kind::NonNegative) {
-    if (isNonNegative(expr))
+    if (holdsUnfolded(expr, &Solver::isNonNegative))
       return Cond::constant(true);
-    if (isNonNegative(-1 - expr))
+    if (holdsUnfolded(-1 - expr, &Solver::isNonNegative))
       return Cond::constant(false);
     return comparison(kind, dropLowDigits(expr));
   }
-  if (isZero(expr))
+  if (holdsUnfolded(expr, &Solver::isZero))
     return Cond::constant(kind == Kind::Zero);
   if (isNonZero(expr))
     return Cond::constant(kind == Kind::NonZero);
@@ -59,15 +82,16 @@ Cond Solver::simplify(const Cond &cond) {
   }
   if (overflowed(result))
     result = cond;
-  else if (std::ranges::find(facts.undecided, result) != facts.undecided.end())
+  else if (facts.undecided.contains(result))
     result = Cond::constant(true);
-  memo.conditions.emplace(cond, result);
+  if (!isSpent())
+    memo.conditions.emplace(cond, result);
   return result;
 }
 
 /// One of the cases holds if it does where the others do not.
 bool Solver::proveAny(std::span<const Cond> cases) {
-  for (size_t i = 0; i < cases.size(); ++i) {
+  for (size_t i = 0; i < cases.size() && !isSpent(); ++i) {
     std::vector<Cond> others(cases.begin(), cases.end());
     others.erase(others.begin() + static_cast<ptrdiff_t>(i));
     std::optional<Solver> scoped = inCase(!junction(Kind::Or, others));
@@ -82,7 +106,7 @@ bool Solver::prove(const Cond &cond) {
     return std::ranges::all_of(cond.operands(), [&](const Cond &part) { return prove(part); });
   // Half the work of simplifying, which would also try to refute it.
   if (cond.kind() == Kind::NonNegative)
-    return isNonNegative(simplify(cond.expr()));
+    return holdsUnfolded(simplify(cond.expr()), &Solver::isNonNegative);
   Cond simple = simplify(cond);
   return simple.isTrue() || (simple.kind() == Kind::Or && proveAny(simple.operands()));
 }

@@ -31,6 +31,8 @@ Division Solver::divide(const Expr &dividend, const Expr &divisor) {
   Expr key = Node::make(Kind::FloorDiv, {dividend, divisor});
   if (auto known = memo.divisions.find(key); known != memo.divisions.end())
     return known->second;
+  if (!spendOn(key))
+    return {dividend / divisor, dividend % divisor};
 
   Division result;
   if (isPositive(divisor)) {
@@ -41,7 +43,8 @@ Division Solver::divide(const Expr &dividend, const Expr &divisor) {
   } else {
     result = {dividend / divisor, resolve(dividend % divisor)};
   }
-  memo.divisions.emplace(key, result);
+  if (!isSpent())
+    memo.divisions.emplace(key, result);
   return result;
 }
 
@@ -95,11 +98,13 @@ std::optional<Division> Solver::divideInSteps(const Expr &dividend, const Expr &
   for (const Expr &term : termsOf(dividend))
     consider(commonFactor(term, factor));
   // A step may divide several terms and be the common factor of none alone.
-  for (size_t i = 0, count = steps.size(); i < count; ++i)
+  for (size_t i = 0, count = steps.size(); i < count && spendOn(dividend); ++i)
     for (size_t j = 0; j < i; ++j)
       consider(commonFactor(steps[i], steps[j]));
 
   for (const Expr &step : steps) {
+    if (!spendOn(dividend))
+      break;
     std::optional<Digits> digits = isPositive(step) ? splitDigits(dividend, step) : std::nullopt;
     if (!digits)
       continue;
@@ -193,10 +198,11 @@ Expr Solver::recombine(Expr sum) {
   auto lighter = [&]() -> std::optional<Expr> {
     for (const Expr &term : termsOf(sum))
       for (const Expr &atom : atomsOf(term))
-        if (atom.kind() == Kind::FloorDiv || atom.kind() == Kind::Mod)
+        if ((atom.kind() == Kind::FloorDiv || atom.kind() == Kind::Mod) && spendOn(atom))
           for (const Expr &zero : joinings(term, atom))
-            if (Expr next = sum + zero; !overflowed(next) && weightOf(next) < weightOf(sum))
-              return next;
+            if (spendOn(sum))
+              if (Expr next = sum + zero; !overflowed(next) && next.weight() < sum.weight())
+                return next;
     return std::nullopt;
   };
   while (hasDivision(sum) && !isAtom(sum)) {

@@ -131,12 +131,8 @@ Expr select(const Cond &condition, const Expr &ifTrue, const Expr &ifFalse) {
 
 Expr withOperands(const Expr &expr, std::span<const Expr> operands) {
   switch (expr.kind()) {
-  case Kind::Sum: {
-    SumBuilder sum;
-    for (const Expr &operand : operands)
-      sum.add(operand);
-    return sum.build();
-  }
+  case Kind::Sum:
+    return sum(operands);
   case Kind::Product:
     return product(operands);
   case Kind::FloorDiv:

@@ -60,6 +60,8 @@ public:
   /// A name that is no identifier is written in single quotes. Identifiers may hold `$` and `.`.
   std::string str() const;
   size_t hash() const;
+  /// Roughly the cost of evaluation: a symbol, sum or product counts 1, and a division 16.
+  int64_t weight() const;
   /// Compares forms, not values: see `eq` and `Analyzer::canProveEqual`.
   bool operator==(const Expr &other) const;
 
@@ -94,6 +96,7 @@ public:
   /// As a person would write it, such as `seq % 8 == 0` or `n <= 32`.
   std::string str() const;
   size_t hash() const;
+  int64_t weight() const;
   bool operator==(const Cond &other) const;
 
 private:
@@ -112,6 +115,7 @@ Expr ceilDiv(const Expr &a, const Expr &b);
 Expr min(const Expr &a, const Expr &b);
 Expr max(const Expr &a, const Expr &b);
 Expr select(const Cond &condition, const Expr &ifTrue, const Expr &ifFalse);
+Expr sum(std::span<const Expr> terms);
 Expr product(std::span<const Expr> factors);
 
 Cond eq(const Expr &a, const Expr &b);

@@ -209,6 +209,8 @@ SymbolSet Expr::symbols() const {
 
 size_t Expr::hash() const { return node ? node->hash : mix(2, static_cast<size_t>(value)); }
 
+int64_t Expr::weight() const { return node ? node->weight : 0; }
+
 bool Expr::operator==(const Expr &other) const {
   if (node == other.node)
     return value == other.value;
@@ -244,6 +246,8 @@ SymbolSet Cond::symbols() const {
 }
 
 size_t Cond::hash() const { return node ? node->hash : 0; }
+
+int64_t Cond::weight() const { return node ? node->weight : 0; }
 
 bool Cond::operator==(const Cond &other) const {
   return hash() == other.hash() && compare(*this, other) == 0;

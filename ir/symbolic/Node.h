@@ -54,7 +54,6 @@ bool overflowed(const ExprOrCond &value) {
 inline bool hasDivision(const Expr &expr) {
   return hasKind(expr, Expr::Kind::FloorDiv) || hasKind(expr, Expr::Kind::Mod);
 }
-inline int64_t weightOf(const Expr &expr) { return Node::of(expr) ? Node::of(expr)->weight : 0; }
 
 Expr overflow();
 /// The constant, or Overflow.

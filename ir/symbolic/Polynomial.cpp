@@ -132,6 +132,13 @@ Expr operator*(const Expr &a, const Expr &b) {
   return sum.build();
 }
 
+Expr sum(std::span<const Expr> terms) {
+  SumBuilder total;
+  for (const Expr &term : terms)
+    total.add(term);
+  return total.build();
+}
+
 Expr product(std::span<const Expr> factors) {
   // An empty tensor has no elements, however large its other sizes.
   if (std::ranges::any_of(factors, [](const Expr &factor) { return factor.is(0); }))

@@ -16,8 +16,8 @@ int Solver::levelOf(const Expr &expr) {
   if (!node)
     return 0;
   if (node->kind == Kind::Symbol) {
-    auto found = facts.levels.find(expr);
-    return found == facts.levels.end() ? 0 : found->second;
+    const int *found = facts.levels.find(expr);
+    return found ? *found : 0;
   }
   int level = 0;
   for (const Expr &operand : node->operands)
@@ -30,7 +30,7 @@ Expr Solver::topAtom(const Expr &expr) {
   std::pair<int, int64_t> topRank;
   for (const Expr &term : termsOf(expr)) {
     for (const Expr &atom : atomsOf(term)) {
-      std::pair rank(levelOf(atom), weightOf(atom));
+      std::pair rank(levelOf(atom), atom.weight());
       if (!top || rank > topRank || (rank == topRank && compare(atom, *top) > 0))
         top = &atom, topRank = rank;
     }
@@ -49,7 +49,7 @@ int Solver::signOf(const Expr &expr) {
 
 /// With its top atom at a bound, an expression that is at most (sign 1) or at least `expr`.
 std::optional<Expr> Solver::extremeOverTopAtom(const Expr &expr, int sign) {
-  if (expr.constant())
+  if (expr.constant() || !spendOn(expr))
     return std::nullopt;
   Expr atom = topAtom(expr);
   Bound parts = isolate(expr, atom);
@@ -90,8 +90,8 @@ void Solver::addBoundsOfForm(const Expr &atom, int sign, std::vector<Bound> &bou
 
 std::vector<Bound> Solver::boundsOf(const Expr &atom, int sign) {
   std::vector<Bound> bounds;
-  if (auto known = facts.bounds.find(atom); known != facts.bounds.end())
-    for (const Bound &bound : known->second)
+  if (const std::vector<Bound> *known = facts.bounds.find(atom))
+    for (const Bound &bound : *known)
       if (signOf(bound.slope) != -sign)
         bounds.push_back(bound);
   addBoundsOfForm(atom, sign, bounds);
@@ -140,6 +140,8 @@ bool Solver::eliminateTopAtom(const Expr &expr) {
     if (side == -sign)
       continue;
     for (const Bound &bound : boundsOf(atom, side)) {
+      if (isSpent())
+        return false;
       // Take a multiple of the bound, which is not negative, from the goal or a multiple of it.
       auto [times, left] = takeMultiples(goal.slope, bound.slope);
       if (left.is(0)) {
@@ -169,6 +171,8 @@ bool Solver::isNonNegative(const Expr &unscaled) {
   if (facts.bounds.empty() && std::ranges::all_of(termsOf(unscaled), isLinear))
     return false;
 
+  if (!spendOn(unscaled))
+    return false;
   Expr expr = divideCoefficients(unscaled, contentOf(unscaled));
   if (auto known = memo.nonNegative.find(expr); known != memo.nonNegative.end())
     return known->second;
@@ -181,7 +185,7 @@ bool Solver::isNonNegative(const Expr &unscaled) {
   // A proof that comes back to its own goal fails.
   memo.nonNegative[expr] = false;
   bool proved = eliminateTopAtom(expr);
-  if (!proved && proofDepth > 1 && proofSteps > kMaxProofSteps)
+  if (!proved && (isSpent() || (proofDepth > 1 && proofSteps > kMaxProofSteps)))
     memo.nonNegative.erase(expr);
   else
     memo.nonNegative[expr] = proved;
@@ -195,8 +199,7 @@ bool Solver::isNonZero(const Expr &expr) {
     return true;
   if (expr.kind() == Kind::Product)
     return std::ranges::all_of(atomsOf(expr), [&](const Expr &atom) { return isNonZero(atom); });
-  return !facts.undecided.empty() &&
-         std::ranges::find(facts.undecided, ne(expr, 0)) != facts.undecided.end();
+  return facts.undecided.contains(ne(expr, 0));
 }
 
 } // namespace onnxc::sym

@@ -7,6 +7,8 @@ namespace onnxc::sym {
 
 using Kind = Expr::Kind;
 constexpr Wide kInfinite = Interval::kInfinite;
+/// How far a chain of symbols that bound each other is followed.
+constexpr int kMaxBoundDepth = 16;
 
 /// Widens bounds that left 64 bits.
 static Interval between(Wide min, Wide max) {
@@ -121,10 +123,17 @@ Interval Solver::interval(const Expr &expr) {
   if (!isNew)
     return slot;
   Interval result = intervalOfForm(expr);
-  if (auto known = facts.intervals.find(expr); known != facts.intervals.end())
-    result = intersect(result, known->second);
-  if (auto known = facts.bounds.find(expr); known != facts.bounds.end()) {
-    for (const Bound &bound : known->second) {
+  if (const Interval *known = facts.intervals.find(expr))
+    result = intersect(result, *known);
+  // The names within a name's value have the ranges that they were given.
+  if (const Expr *value = facts.names.find(expr); value && boundDepth == 0) {
+    Nested nested(boundDepth);
+    result = intersect(result, interval(*value));
+  }
+  const std::vector<Bound> *bounds = facts.bounds.find(expr);
+  if (bounds && boundDepth < kMaxBoundDepth) {
+    Nested nested(boundDepth);
+    for (const Bound &bound : *bounds) {
       Interval slope = interval(bound.slope), rest = interval(bound.rest);
       if (slope.min > 0 && slope.max > 0)
         result = intersect(result, between(-divideByPositives(rest, slope).max, kInfinite));
@@ -132,8 +141,8 @@ Interval Solver::interval(const Expr &expr) {
         result.max = std::min(result.max, divideByPositives(rest, {-slope.max, -slope.min}).max);
     }
   }
-  if (auto known = facts.congruences.find(expr); known != facts.congruences.end())
-    result = align(result, known->second);
+  if (const Congruence *known = facts.congruences.find(expr))
+    result = align(result, *known);
   return slot = result;
 }
 
@@ -188,10 +197,10 @@ Congruence Solver::congruence(const Expr &expr) {
   Congruence result = congruenceOfForm(expr);
   if (facts.congruences.empty() || result.modulus == 0)
     return result;
-  auto known = facts.congruences.find(expr - offsetOf(expr));
-  if (known == facts.congruences.end() || known->second.modulus <= result.modulus)
+  const Congruence *known = facts.congruences.find(expr - offsetOf(expr));
+  if (!known || known->modulus <= result.modulus)
     return result;
-  return combine(Kind::Sum, known->second, {0, offsetOf(expr)});
+  return combine(Kind::Sum, *known, {0, offsetOf(expr)});
 }
 
 } // namespace onnxc::sym

@@ -14,10 +14,13 @@ Expr Solver::simplify(const Expr &expr) {
     return expr;
   if (auto known = memo.simplified.find(expr); known != memo.simplified.end())
     return known->second;
+  if (!spendOn(expr))
+    return expr;
   Expr result = resolve(simplifyForm(expr));
   if (overflowed(result))
     result = expr;
-  memo.simplified.emplace(expr, result);
+  if (!isSpent())
+    memo.simplified.emplace(expr, result);
   return result;
 }
 
@@ -25,9 +28,9 @@ Expr Solver::simplify(const Expr &expr) {
 Expr Solver::resolve(const Expr &expr) {
   if (expr.constant())
     return expr;
-  if (auto known = facts.rewrites.find(expr); known != facts.rewrites.end()) {
+  if (const Expr *known = facts.rewrites.find(expr)) {
     Nested nested(rewriteDepth);
-    return nested.exceeds(kMaxRewriteDepth) ? known->second : simplify(known->second);
+    return nested.exceeds(kMaxRewriteDepth) ? *known : simplify(*known);
   }
   Interval range = interval(expr);
   return range.isPoint() ? fromWide(range.min) : expr;
@@ -85,7 +88,7 @@ Expr Solver::simplifySelect(const Expr &expr) {
     // If the other value serves in this case too, there is no choice to make.
     if (scoped->isZero(scoped->simplify(values[0] - values[1])))
       return values[1 - i];
-    if (Expr simpler = scoped->simplify(values[i]); weightOf(simpler) < weightOf(values[i]))
+    if (Expr simpler = scoped->simplify(values[i]); simpler.weight() < values[i].weight())
       values[i] = simpler;
   }
   return select(condition, values[0], values[1]);

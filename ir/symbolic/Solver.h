@@ -3,13 +3,17 @@
 // Atoms are ranked: first by their most recently introduced symbol, then by weight. An inequality
 // is filed under its highest atom, and so bounds that atom by lower ones. A proof eliminates atoms
 // from the top, as Fourier and Motzkin do, until plain intervals decide.
+//
+// Each question has a budget of work. Once that is spent, only intervals prove anything, and
+// expressions stay as they are.
 #pragma once
 
 #include "ir/symbolic/Analyzer.h"
 #include "ir/symbolic/Node.h"
+#include "ir/symbolic/SharedMap.h"
 
 #include <unordered_map>
-#include <unordered_set>
+#include <utility>
 
 namespace onnxc::sym {
 
@@ -28,23 +32,40 @@ struct Bound {
   Expr slope, rest;
 };
 
-struct Facts {
-  template <typename T>
-  using ByExpr = std::unordered_map<Expr, T>;
+/// A set of conditions, each filed under all its symbols.
+class CondsBySymbol {
+public:
+  bool contains(const Cond &cond) const;
+  void insert(const Cond &cond);
+  /// False if it was not there.
+  bool erase(const Cond &cond);
+  /// The oldest first.
+  std::vector<Cond> about(std::string_view symbol) const;
 
-  /// The order in which symbols were introduced, from 1.
-  ByExpr<int> levels;
-  /// Of atoms and other monomials.
-  ByExpr<Interval> intervals;
-  ByExpr<std::vector<Bound>> bounds;
-  ByExpr<Congruence> congruences;
-  /// Atoms that equal something simpler.
-  ByExpr<Expr> rewrites;
-  /// Comparisons as they were assumed, to restate when one of their atoms is rewritten.
-  std::vector<Cond> comparisons;
-  /// Disjunctions and inequations, which may resolve as more is assumed.
-  std::vector<Cond> undecided;
+private:
+  SharedMap<std::vector<Cond>> lists;
 };
+
+struct Facts {
+  /// The order in which symbols were introduced, from 1.
+  SharedMap<int> levels;
+  /// Of atoms and other monomials.
+  SharedMap<Interval> intervals;
+  SharedMap<std::vector<Bound>> bounds;
+  SharedMap<Congruence> congruences;
+  /// Atoms that equal something simpler.
+  SharedMap<Expr> rewrites;
+  /// What each name stands for.
+  SharedMap<Expr> names;
+  /// Comparisons as they were assumed, to restate when one of their atoms is rewritten.
+  CondsBySymbol comparisons;
+  /// Disjunctions and inequations, which may resolve as more is assumed.
+  CondsBySymbol undecided;
+};
+
+/// The work that one question or assumption may take, in about the nodes that it visits. BERT
+/// and Llama of dynamic sizes get the same kernels with a fifth of it.
+constexpr int64_t kBudget = 50'000;
 
 class Solver {
 public:
@@ -52,14 +73,16 @@ public:
   explicit Solver(Facts facts) : facts(std::move(facts)) {}
   /// Each question or assumption from outside starts with this.
   Solver &afresh() {
-    ownCaseSteps = 0;
+    pastWork += std::exchange(own, {}).work;
     return *this;
   }
+  int64_t totalWork() const { return pastWork + own.work; }
   const Facts &getFacts() const { return facts; }
 
   // Assume.cpp
   void introduce(const Expr &expr);
   void assume(const Cond &fact);
+  void name(const Expr &symbol, const Expr &value);
 
   // Simplify.cpp
   Expr simplify(const Expr &expr);
@@ -85,6 +108,20 @@ private:
   private:
     int &depth;
   };
+
+  /// What a question has used. Cases open further cases, and all share the outermost solver's.
+  struct Effort {
+    int64_t work = 0;
+    int caseSteps = 0;
+  };
+  Effort &effort() { return outer ? *outer : own; }
+  bool isSpent() { return effort().work >= kBudget; }
+  /// Pays for a step that walks `expr`. False if the step must not be taken.
+  bool spendOn(const Expr &expr) {
+    constexpr int64_t kStep = 16;
+    effort().work = std::min(effort().work + kStep + expr.weight(), kBudget);
+    return !isSpent();
+  }
 
   // Assume.cpp
   void record(const Cond &fact);
@@ -150,20 +187,24 @@ private:
   Cond simplifyComparison(Cond::Kind kind, const Expr &expr);
   Expr dropLowDigits(const Expr &expr);
   bool proveAny(std::span<const Cond> cases);
+  bool holdsUnfolded(Expr expr, bool (Solver::*test)(const Expr &));
 
   Facts facts;
   /// How many case splits this solver lies within.
   int scopes = 0;
-  /// Cases open further cases as they assume and prove, so all share the outermost solver's count.
-  int ownCaseSteps = 0, *outerCaseSteps = nullptr;
-  int proofDepth = 0, proofSteps = 0, rewriteDepth = 0, assumeDepth = 0;
+  Effort own, *outer = nullptr;
+  int64_t pastWork = 0;
+  int proofDepth = 0, proofSteps = 0, rewriteDepth = 0, assumeDepth = 0, boundDepth = 0;
 
-  /// Dropped whenever the facts change.
+  /// Dropped whenever the facts change. It keeps nothing that the budget cut short.
   struct Memo {
-    Facts::ByExpr<Expr> simplified;
-    Facts::ByExpr<Interval> intervals;
-    Facts::ByExpr<bool> nonNegative;
-    Facts::ByExpr<Division> divisions;
+    template <typename T>
+    using ByExpr = std::unordered_map<Expr, T>;
+
+    ByExpr<Expr> simplified;
+    ByExpr<Interval> intervals;
+    ByExpr<bool> nonNegative;
+    ByExpr<Division> divisions;
     std::unordered_map<Cond, Cond> conditions;
   } memo;
 };

@@ -133,6 +133,7 @@ private:
   void visit(ConcatOp op) {
     Shape at = index;
     sym::Expr &position = at[op.getAxis()];
+    group.numParts += op.getNumOperands();
     for (Value part : op.getInputs()) {
       const sym::Expr &size = typeOf(part).getShape()[op.getAxis()];
       element.conditions.push_back(position < size);

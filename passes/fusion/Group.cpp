@@ -34,12 +34,35 @@ Shape reshapeIndex(Exprs index, Exprs from, Exprs to) {
       open = open.drop_back(), to = to.drop_back();
     }
   }
+  // So do runs of axes with as many elements, or the position would be a product of all the sizes.
+  for (size_t source = 1; source < from.size(); ++source) {
+    sym::Expr count = sym::product(from.drop_front(source));
+    for (size_t target = 1; target < to.size() && !count.constant(); ++target) {
+      if (sym::product(to.drop_front(target)) != count)
+        continue;
+      Shape parts =
+          reshapeIndex(index.take_front(source), from.take_front(source), to.take_front(target));
+      parts.append(
+          reshapeIndex(index.drop_front(source), from.drop_front(source), to.drop_front(target)));
+      llvm::copy(parts, open.begin());
+      return result;
+    }
+  }
   sym::Expr position = linearize(index, from);
   for (size_t axis = 0; axis < to.size(); ++axis) {
     sym::Expr quotient = position / sym::product(to.drop_front(axis + 1));
     open[axis] = axis == 0 ? quotient : quotient % to[axis];
   }
   return result;
+}
+
+bool Element::isTangled() const {
+  // Each reshape or reflection may repeat the index several times.
+  constexpr int64_t kMaxWeight = 1000;
+  int64_t weight = mask.weight();
+  for (const sym::Expr &subscript : index)
+    weight += subscript.weight();
+  return weight > kMaxWeight;
 }
 
 Group::Group(Value base, size_t position, const sym::Analyzer &facts, const Estimates &estimates)
@@ -79,6 +102,13 @@ void Group::addRootAxes() {
 Element &Group::add(Element element) {
   element.group = this;
   return elements.emplace_back(std::move(element));
+}
+
+bool Group::hasRoomFor(const Element &element) const {
+  constexpr size_t kMaxElements = 600, kMaxParts = 64;
+  auto concat = element.value.getDefiningOp<graph::ConcatOp>();
+  return size() <= kMaxElements && !element.isTangled() &&
+         (!concat || numParts + concat.getNumOperands() <= kMaxParts);
 }
 
 Element &Group::addRoot(Value value, Shape index) {

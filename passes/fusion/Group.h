@@ -44,6 +44,9 @@ struct Element {
   /// It is evaluated within a contraction's or pool's sum.
   bool isFactor = false;
   bool isSimplified = false;
+
+  /// Its index or mask has grown so large that no more index maps should be composed into it.
+  bool isTangled() const;
 };
 
 /// An index that is data.
@@ -86,12 +89,16 @@ public:
   std::optional<sym::SymbolSet> rowAxes;
   /// Sibling matmuls loop together.
   std::optional<std::pair<Shape, Shape>> sumLoopsAndIndex;
+  /// Of all the concats that it computes. Each is a test for each element.
+  size_t numParts = 0;
   std::vector<Store> stores;
   std::map<std::string, Subscript, std::less<>> subscripts;
   /// Those that it computes elements of, the last first.
   llvm::SetVector<mlir::Operation *> ops;
 
   Element &add(Element element);
+  /// Whether its code stays of a bounded size if it computes the element, too.
+  bool hasRoomFor(const Element &element) const;
   /// An element that is evaluated once at each point of the root axes.
   Element &addRoot(mlir::Value value, Shape index);
   size_t size() const { return elements.size(); }

@@ -27,8 +27,8 @@ constexpr double kLaunchCost = 2e6, kWorkCost = 0.1, kNegligibleCost = 3e5;
 constexpr double kLatencyCost = 1.2e4;
 /// About as many blocks repeat what comes before a matmul with few rows.
 constexpr double kBlocksOfFewRows = 128;
-/// These bound a kernel's code.
-constexpr size_t kMaxGroupElements = 600, kMaxCopiesInGroup = 8;
+/// This bounds a kernel's code.
+constexpr size_t kMaxCopiesInGroup = 8;
 
 class Partitioner {
 public:
@@ -60,7 +60,8 @@ private:
       return addFallback(call, needs);
     if (auto scatter = dyn_cast<ScatterOp>(op))
       return addScatter(scatter, needs);
-    if (layout::isView(op) || op->hasAttr(layout::kPrologueAttr) || (!mustStore && isPositions(op)))
+    bool isFree = layout::isView(op) && llvm::none_of(needs, std::mem_fn(&Element::isTangled));
+    if (isFree || op->hasAttr(layout::kPrologueAttr) || (!mustStore && isPositions(op)))
       return compute(needs);
     if (lineage.of(value).isEpilogue)
       return visitEpilogue(op, needs, mustStore);
@@ -275,8 +276,7 @@ private:
   bool canRecompute(Operation *op, ArrayRef<Element *> needs) const {
     DenseMap<Group *, size_t> copies;
     for (Element *element : needs)
-      if (++copies[element->group] > kMaxCopiesInGroup ||
-          element->group->size() > kMaxGroupElements)
+      if (++copies[element->group] > kMaxCopiesInGroup || !element->group->hasRoomFor(*element))
         return false;
     if (!lineage.of(op->getResult(0)).followsReduction)
       return true;

@@ -5,6 +5,8 @@
 #include "compiler/onnx/model/Error.h"
 #include "runtime/format/Model.h"
 
+#include "llvm/ADT/ScopeExit.h"
+
 using namespace mlir;
 
 namespace onnxc::importer {
@@ -12,6 +14,8 @@ using format::FlowOp;
 
 /// A loop of this many rounds is written out, so that it needs no CPU and fuses.
 static constexpr int64_t kMaxUnrolledRounds = 4;
+/// Nested ones are, from the innermost on, while no body is imported more often than this.
+static constexpr int64_t kMaxImportsOfBody = 32;
 /// Exporters write a count like INT64_MAX for "no limit".
 static constexpr int64_t kEndless = int64_t{1} << 62;
 
@@ -102,10 +106,20 @@ SmallVector<DataType> FlowBuilder::typesOf(Branch make) {
   return types;
 }
 
+FlowBuilder::Round FlowBuilder::importBody(Nest &inner, Body body, const Expr &round,
+                                           ArrayRef<Tensor> carried) {
+  std::swap(nest, inner);
+  auto leave = llvm::make_scope_exit([&] { std::swap(nest, inner); });
+  return body(round, carried);
+}
+
 Tensors FlowBuilder::unroll(int64_t count, Tensors carried, Body body) {
   SmallVector<Tensors> stacks;
   for (int64_t round : llvm::seq(count)) {
-    Round result = body(round, carried);
+    // More is known of one round than of all, so the hints would be too vague.
+    Nest inner{.importsAround = nest.importsAround * (count + 1)};
+    Round result = importBody(inner, body, round, carried);
+    nest.importsWithin = std::max(nest.importsWithin, inner.importsWithin * (count + 1));
     carried = result.carried;
     stacks.resize(result.stacked.size());
     for (auto [stack, value] : llvm::zip_equal(stacks, result.stacked))
@@ -116,6 +130,19 @@ Tensors FlowBuilder::unroll(int64_t count, Tensors carried, Body body) {
   return carried;
 }
 
+/// Lets the sizes vary that did so before.
+static void widen(Form &form, const Form &earlier) {
+  if (form.rank != earlier.rank || form.shape.size() != earlier.shape.size())
+    return;
+  for (auto [size, before] : llvm::zip(form.shape, earlier.shape))
+    if (!before)
+      size.reset();
+}
+
+static bool changesRank(ArrayRef<Tensor> before, ArrayRef<Tensor> after) {
+  return !llvm::equal(before, after, [](Tensor a, Tensor b) { return a.rank() == b.rank(); });
+}
+
 Tensors FlowBuilder::loop(const std::optional<Expr> &limit, const sym::Cond &starts,
                           ArrayRef<Tensor> initial, Body body) {
   std::optional<Expr> count = limit && limit->constant() < kEndless
@@ -123,7 +150,15 @@ Tensors FlowBuilder::loop(const std::optional<Expr> &limit, const sym::Cond &sta
                                   : std::nullopt;
   Knowledge before = save();
   auto forms = llvm::map_to_vector(initial, [&](Tensor value) { return formOf(value); });
-  for (size_t numStacked = 0;; rewind(before)) {
+  LoopHint ownHint;
+  if (nest.hints && nest.hints->size() == nest.numLoops)
+    nest.hints->emplace_back();
+  LoopHint &hint = nest.hints
+                       ? *std::next(nest.hints->begin(), static_cast<ptrdiff_t>(nest.numLoops++))
+                       : ownHint;
+  for (auto [form, earlier] : llvm::zip(forms, hint.carried))
+    widen(form, earlier);
+  for (size_t &numStacked = hint.numStacked;; rewind(before)) {
     Expr round = addVariable("round", 1), goesOn = addVariable("more", 1);
     Tensors carried, stacks;
     for (const Form &form : forms)
@@ -142,7 +177,9 @@ Tensors FlowBuilder::loop(const std::optional<Expr> &limit, const sym::Cond &sta
 
     Knowledge outside = save();
     enter(facts.canProve(!isBelowCount) ? sym::Cond() : isBelowCount);
-    Round result = body(round, carried);
+    Nest inner{.hints = &hint.inner, .importsAround = nest.importsAround};
+    Round result = importBody(inner, body, round, carried);
+    nest.importsWithin = std::max(nest.importsWithin, inner.importsWithin);
     if (result.carried.size() != carried.size())
       fail("its body gives {} carried values, but takes {}", result.carried.size(), carried.size());
     // One segment computes all that the round gives.
@@ -162,7 +199,9 @@ Tensors FlowBuilder::loop(const std::optional<Expr> &limit, const sym::Cond &sta
 
     bool isCounted = count && next.isTrue() && starts.isTrue();
     if (int64_t rounds = isCounted ? count->constant().value_or(0) : 0;
-        rounds > 0 && rounds <= kMaxUnrolledRounds) {
+        rounds > 0 && rounds <= kMaxUnrolledRounds &&
+        (nest.importsAround * (rounds + 1) * inner.importsWithin <= kMaxImportsOfBody ||
+         changesRank(carried, result.carried))) {
       rewind(before);
       return unroll(rounds, Tensors(initial), body);
     }
@@ -176,6 +215,7 @@ Tensors FlowBuilder::loop(const std::optional<Expr> &limit, const sym::Cond &sta
     if (!isSettled)
       continue;
 
+    hint.carried = forms;
     restore(outside);
     for (auto [stack, value] : llvm::zip(stacks, result.stacked)) {
       Form form = unite(formOf(value), formOf(value), before.symbols);

@@ -73,7 +73,11 @@ Expr FlowBuilder::addVariable(StringRef stem, int64_t typical) {
   if (variables.empty() && stem != "seed")
     addVariable("seed", 0);
   std::string name = fmt::format("{}{}", stem.str(), variables.size());
-  for (sym::SymbolSet taken = save().symbols; taken.contains(name);)
+  // The number keeps it apart from the other variables, and the stem from defined sizes.
+  auto isTakenBy = [&](Type input) {
+    return llvm::is_contained(cast<graph::TensorType>(input).getShape(), Expr::symbol(name));
+  };
+  while (llvm::any_of(function.getArgumentTypes(), isTakenBy))
     name += '_';
   graph::Sizes sizes = graph::Sizes::of(function);
   sizes.typical[name] = typical;
@@ -131,7 +135,8 @@ std::pair<Expr, Expr> FlowBuilder::draw() {
 
 FlowBuilder::Knowledge FlowBuilder::save() const {
   graph::Sizes sizes = graph::Sizes::of(function);
-  Knowledge now{facts, folder.known, sizes.requirements, checked, scope, {}, recorded.size()};
+  Knowledge now{facts, folder.known, sizes.requirements, checked,
+                scope, {},           recorded.size(),    sizes.definitions.size()};
   for (Type type : func::FuncOp(function).getArgumentTypes())
     for (const Expr &size : cast<graph::TensorType>(type).getShape())
       now.symbols.merge(size.symbols());
@@ -157,6 +162,9 @@ void FlowBuilder::restore(const Knowledge &knowledge) {
 
 void FlowBuilder::rewind(const Knowledge &knowledge) {
   recorded.resize(knowledge.numRecorded);
+  graph::Sizes sizes = graph::Sizes::of(function);
+  sizes.definitions.resize(knowledge.numDefinitions);
+  sizes.store(function);
   restore(knowledge);
 }
 
@@ -173,16 +181,9 @@ void FlowBuilder::replace(Value input, Value value) {
 
 void FlowBuilder::finishAlone() {
   graph::Sizes sizes = graph::Sizes::of(function);
-  // Loops that were unrolled after all leave registers, and sizes defined from variables.
-  sym::SymbolSet gone;
+  // Loops that were unrolled after all leave registers and variables.
   for (const Expr &variable : variables)
-    gone.insert(variable.name());
-  std::erase_if(sizes.definitions, [&](const graph::Definition &definition) {
-    return llvm::any_of(definition.value.symbols(),
-                        [&](const std::string &name) { return gone.contains(name); }) &&
-           gone.insert(definition.symbol).second;
-  });
-  std::erase_if(sizes.typical, [&](const auto &entry) { return gone.contains(entry.first); });
+    sizes.typical.erase(variable.name());
   sizes.store(function);
   size_t numInputs = function.getArgumentTypes().size();
   tidy(function, facts);

@@ -7,6 +7,8 @@
 #include "compiler/onnx/Folder.h"
 #include "compiler/onnx/flow/Flow.h"
 
+#include <list>
+
 namespace onnxc::importer {
 
 using graph::Shape;
@@ -120,7 +122,24 @@ private:
     size_t checked;
     unsigned scope;
     sym::SymbolSet symbols;
-    size_t numRecorded;
+    size_t numRecorded, numDefinitions;
+  };
+
+  /// What importing a loop's body has shown. A loop within another is imported again with each
+  /// import of that one's body, and starts from here. Otherwise each level would double the work.
+  struct LoopHint {
+    size_t numStacked = 0;
+    llvm::SmallVector<Form> carried;
+    /// For the loops in its body, in order.
+    std::list<LoopHint> inner;
+  };
+  /// Where the import stands among nested loops.
+  struct Nest {
+    /// Null where no body is imported twice.
+    std::list<LoopHint> *hints = nullptr;
+    size_t numLoops = 0;
+    /// How often unrolled loops import this body, and the innermost body within it so far.
+    int64_t importsAround = 1, importsWithin = 1;
   };
 
   void notifyOperationInserted(mlir::Operation *op, mlir::OpBuilder::InsertPoint) override {
@@ -141,12 +160,14 @@ private:
 
   Knowledge save() const;
   void restore(const Knowledge &knowledge);
-  /// Also drops the instructions since then.
+  /// Also drops the instructions and definitions since then.
   void rewind(const Knowledge &knowledge);
   void enter(const sym::Cond &condition);
   /// A form for both, whose sizes use only `visible` symbols.
   Form unite(Form a, const Form &b, const sym::SymbolSet &visible) const;
   Tensors unroll(int64_t count, Tensors carried, Body body);
+  /// Imports a body once, as part of `inner`.
+  Round importBody(Nest &inner, Body body, const Expr &round, llvm::ArrayRef<Tensor> carried);
 
   mlir::func::FuncOp function;
   graph::Builder &b;
@@ -159,6 +180,7 @@ private:
   llvm::DenseMap<mlir::Operation *, unsigned> scopes;
   unsigned scope = 0, numScopes = 1;
   size_t checked = 0;
+  Nest nest;
 };
 
 /// States each size in terms of all that the function knows, and drops the ops that nothing uses.

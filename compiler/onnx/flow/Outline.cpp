@@ -146,18 +146,30 @@ private:
     for (Operation *op : segment.ops)
       symbols.merge(symbolsIn(op));
     std::vector<bool> isTaken(cut.requirements.size());
+    for (size_t number = cut.checked; number < isTaken.size(); ++number) {
+      isTaken[number] = true;
+      symbols.merge(cut.requirements[number].condition.symbols());
+    }
+    addSources(symbols, known);
+    // Those that are checked already only help proofs. In a chain of sizes each is linked to all
+    // before it, so they may bring in just a few more symbols.
+    constexpr size_t kMaxMoreSymbols = 4;
+    size_t most = symbols.size() + kMaxMoreSymbols;
     for (bool grows = true; std::exchange(grows, false);) {
-      addSources(symbols, known);
-      for (auto [number, requirement] : llvm::enumerate(cut.requirements)) {
-        sym::SymbolSet used = requirement.condition.symbols();
-        if (!isTaken[number] &&
-            (number >= cut.checked ||
-             llvm::any_of(used, [&](const std::string &name) { return symbols.contains(name); }))) {
-          isTaken[number] = grows = true;
+      for (size_t number = cut.checked; number-- > 0;) {
+        if (isTaken[number])
+          continue;
+        sym::SymbolSet used = cut.requirements[number].condition.symbols();
+        size_t numNew =
+            llvm::count_if(used, [&](const std::string &name) { return !symbols.contains(name); });
+        if (numNew < used.size() && symbols.size() + numNew <= most) {
+          isTaken[number] = true;
+          grows |= numNew > 0;
           symbols.merge(used);
         }
       }
     }
+    addSources(symbols, known);
     graph::Sizes sizes;
     for (auto [number, requirement] : llvm::enumerate(cut.requirements))
       if (isTaken[number])

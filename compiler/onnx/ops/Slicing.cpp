@@ -68,7 +68,10 @@ static Tensor lowerSlice(Node &node, Builder &b) {
     int64_t step = std::clamp(given, -kFarAway, kFarAway);
     Expr most = step > 0 ? size : size - 1;
     first[axis] = clampPosition(start, size, 0, most, b.facts());
-    Expr span = clampPosition(end, size, step > 0 ? 0 : -1, most, b.facts()) - first[axis];
+    // A start past the end leaves nothing either way, and unclamped it does not repeat the size.
+    bool isPlain = step > 0 && start.constant() >= 0 && start.constant() < kFarAway;
+    Expr span = clampPosition(end, size, step > 0 ? 0 : -1, most, b.facts()) -
+                (isPlain ? start : first[axis]);
     shape[axis] = b.facts().simplify(ceilDiv(max(step > 0 ? span : -span, 0), std::abs(step)));
     strides[axis] = b.facts().canProve(shape[axis] <= 1) ? 1 : step;
   }
@@ -92,13 +95,13 @@ static Tensor lowerSplit(Node &node, Builder &b) {
     return fmt::format("the parts {} must add up to the axis's size, {}", graph::toString(sizes),
                        x.dim(axis));
   };
-  b.require(eq(std::accumulate(sizes.begin(), sizes.end(), Expr(0)), x.dim(axis)), what);
+  b.require(eq(sym::sum(sizes), x.dim(axis)), what);
   Tensors parts;
   Expr start = 0;
   for (const Expr &size : sizes) {
     b.require(size >= 0, what);
     parts.push_back(b.slice(x, axis, start, size));
-    start = start + size;
+    start = b.shorten(start + size);
   }
   return node.setOutputs(parts);
 }

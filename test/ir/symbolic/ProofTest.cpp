@@ -40,6 +40,19 @@ TEST_CASE("overflow makes a proof fail") {
   CHECK_FALSE(knowing(n >= INT64_MAX / 2).canProve(n * n <= INT64_MAX));
 }
 
+TEST_CASE("a name has its value's range, and equals the value without giving way to it") {
+  Expr n = Expr::symbol("n"), size = Expr::symbol("size"), value = min(n / 3, 40) * 4;
+  Analyzer facts = knowing(n >= 0);
+  facts.name(size, value);
+  CHECK(facts.simplify(size + 1) == size + 1);
+  CHECK(facts.range(size).max == 160);
+  CHECK(facts.assuming(n <= 9).range(size).max == 12);
+  CHECK(facts.canProve(eq(size % 4, 0)));
+  CHECK(facts.canProveEqual((size + 1) / 3, (value + 1) / 3));
+  CHECK(facts.canProve(size <= 2 * n));
+  CHECK_FALSE(facts.canProve(size <= n));
+}
+
 TEST_CASE("an assumption ends with its scope") {
   Expr n = Expr::symbol("n");
   Analyzer outer = knowing(n >= 0);

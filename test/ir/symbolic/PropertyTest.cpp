@@ -139,6 +139,28 @@ TEST_CASE("simplifying keeps the value, which is in its range and congruence cla
   }
 }
 
+TEST_CASE("what is proved of a name holds of its value") {
+  int proofs = 0;
+  Expr name = Expr::symbol("name");
+  for (unsigned seed = 0; seed < 3000; ++seed) {
+    Generator generator(seed);
+    Analyzer facts;
+    std::vector<Point> points = generator.assume(facts);
+    Term value = generator.term(2), other = generator.term(2), limit = generator.term(1);
+    facts.name(name, value.expr);
+    facts.assume(name <= limit.expr);
+    std::erase_if(points, [&](const Point &p) { return value.at(p) > limit.at(p); });
+    bool isBelow = facts.canProve(name < other.expr),
+         isSame = facts.canProveEqual(name, other.expr);
+    proofs += !points.empty() && (isBelow || isSame);
+    CAPTURE(seed, value.expr.str(), other.expr.str());
+    REQUIRE(std::ranges::all_of(points, [&](const Point &p) {
+      return (!isBelow || value.at(p) < other.at(p)) && (!isSame || value.at(p) == other.at(p));
+    }));
+  }
+  CHECK(proofs > 100);
+}
+
 TEST_CASE("what is proved holds everywhere") {
   int proofs = 0;
   for (unsigned seed = 0; seed < 6000; ++seed) {
