@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from differential.bounds import FLOAT32, Bounded, Choice, bounded, finite_part, widened
+from differential.bounds import FLOAT32, Bounded, Choice, bounded, finite_part
 from differential.operators.elementwise import plus
 from differential.operators.ordering import INDEX, Ranking
 from differential.operators.products import product
@@ -40,9 +40,7 @@ def convolve(
     columns = taps.moved(lambda a: np.moveaxis(a, -1, 2).reshape(images, group, terms, prod(sizes)))
     rows = c.precision.factor(w).moved(lambda array: array.reshape(group, -1, terms))
     y = product(rows, columns).moved(lambda array: array.reshape(images, w.shape[0], *sizes))
-    # Winograd's and Fourier's algorithms mix a position's rounding with its neighbours'.
-    plane = np.abs(finite_part(y.value)).max(tuple(range(2, len(y.shape))), keepdims=True)
-    y = c.precision.stored(widened(y, FLOAT32.unit * plane))
+    y = c.precision.stored(y)
     if bias:
         y = c.precision.stored(plus(y, bias.moved(lambda a: a.reshape(-1, *[1] * len(sizes)))))
     return y
