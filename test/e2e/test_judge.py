@@ -164,6 +164,14 @@ def test_a_mask_keeps_its_value_and_swallows_the_scores():
     assert fault([np.nan, np.nan])
 
 
+def test_only_a_hidden_keys_value_may_be_skipped():
+    text = "g (float[1, 2] x, float[2, 3] v) => (y) { p = Softmax (x) y = MatMul (p, v) }"
+    fault = judge(text, [f32([[0, -np.inf]]), f32([[1, 2, np.nan], [np.nan, 5, 6]])])
+    assert fault([[1, 2, np.nan]]) is fault([[np.nan, 2, np.nan]]) is None
+    assert fault([[1, np.nan, np.nan]])
+    assert fault([[1, 2, 0]])
+
+
 def test_a_value_beyond_f16_may_overflow_only_there():
     text, inputs = "g (float[1] x) => (y) { y = Exp (x) }", [f32([12])]
     assert judge(text, inputs, "f16")([np.inf]) is None

@@ -54,6 +54,8 @@ class Bounded:
     radius: np.ndarray
     dtype: np.dtype
     is_constant: bool = False
+    # A softmax's result, whose zeros stand for hidden keys.
+    is_attention: bool = False
     # Set on a maximum or the like, and on its indices.
     choice: Choice | None = None
     # Says what is wrong with a result, where the radius cannot.

@@ -196,4 +196,4 @@ def select(_: Context, condition: Bounded, a: Bounded, b: Bounded) -> Bounded:
     if condition.radius.any():
         either = MARGIN * np.abs(a.value - b.value) + np.maximum(a.radius, b.radius)
         radius = np.where(condition.radius > 0, np.where(np.isnan(either), np.inf, either), radius)
-    return Bounded(value, radius, a.dtype)
+    return Bounded(value, radius, a.dtype, is_attention=a.is_attention or b.is_attention)

@@ -35,7 +35,12 @@ def product(a: Bounded, b: Bounded) -> Bounded:
 
 @operator("MatMul")
 def matmul(c: Context, a: Bounded, b: Bounded) -> Bounded:
-    return c.precision.stored(product(c.precision.factor(a), c.precision.factor(b)))
+    y = product(c.precision.factor(a), c.precision.factor(b))
+    if a.is_attention and not np.isfinite(b.value).all():
+        # Attention may skip a hidden key's value, or else make NaN of zero times it.
+        is_open = (a.value == 0).astype("f4") @ (~np.isfinite(b.value)).astype("f4") > 0
+        y = bounded(y.value, y.radius, y.dtype, y.unknown | is_open)
+    return c.precision.stored(y)
 
 
 @operator("Gemm")

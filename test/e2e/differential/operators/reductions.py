@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 from differential.bounds import FLOAT32, Bounded, bounded, finite_part, rounded, widened
@@ -65,7 +67,7 @@ def softmax(c: Context, x: Bounded, *, is_log: bool, axis: int = -1) -> Bounded:
     least = np.where(radius < 10, low / (low + np.maximum(row_sum(high) - high, 0)), 0)
     radius = np.where(np.isneginf(x.value), 0, np.fmax(most - value, value - least))
     y = bounded(value, radius, x.dtype, unknown)
-    return c.precision.stored(rounded(y, form))
+    return replace(c.precision.stored(rounded(y, form)), is_attention=True)
 
 
 def normalized(c: Context, x: Bounded, scale: Bounded, epsilon: float) -> Bounded:
