@@ -10,6 +10,7 @@
 #include "compiler/codegen/Lookalikes.h"
 #include "compiler/onnx/Import.h"
 #include "compiler/tune/Tuner.h"
+#include "runtime/format/OutputFile.h"
 
 #include "llvm/Support/ThreadPool.h"
 
@@ -35,8 +36,10 @@ std::string print(ModuleOp module) {
 
 class Compilation {
 public:
-  Compilation(const ModelSource &model, const CompileOptions &options)
-      : model(model), options(options), threads(llvm::hardware_concurrency(options.threads)),
+  /// `output` is empty if no model.bin is written.
+  Compilation(const ModelSource &model, const CompileOptions &options, std::filesystem::path output)
+      : model(model), options(options), output(std::move(output)),
+        threads(llvm::hardware_concurrency(options.threads)),
         context(MLIRContext::Threading::DISABLED) {
     DialectRegistry registry;
     registerDialects(registry);
@@ -66,6 +69,7 @@ public:
     }
     settings = std::move(*checked);
     try {
+      protectInputs();
       readScheduleFile();
       work(*this);
       result.succeeded = true;
@@ -79,7 +83,7 @@ public:
     return std::move(result);
   }
 
-  void write(const std::filesystem::path &output) {
+  void write() {
     Compiled compiled = buildPrograms();
     for (size_t target : llvm::seq(compiled.targets.size()))
       buildCode(compiled.programsFor(target), options.threads);
@@ -128,6 +132,22 @@ private:
     result.text += text;
   }
 
+  void protect(const std::filesystem::path &input, std::string_view role) const {
+    format::refuseToReplace(output, input, role);
+    if (options.tune && options.timingCache)
+      format::refuseToReplace(*options.timingCache, input, role);
+  }
+
+  /// All but the external data, which only the model knows.
+  void protectInputs() const {
+    protect(model.path, "the model");
+    protect(options.schedule.value_or(""), "the schedule");
+    protect(options.gpuLock.value_or(""), "the GPU's lock");
+    for (const CompileOptions::Binding &binding : options.bindings)
+      protect(binding.file, fmt::format("bound to the input {:?}", binding.input));
+    format::refuseToReplace(output, options.timingCache.value_or(""), "the timing cache");
+  }
+
   void readScheduleFile() {
     if (!options.schedule)
       return;
@@ -155,6 +175,8 @@ private:
   ImportedModel optimize() {
     std::optional<ImportedModel> imported = importModel(model, options, context);
     check(success(imported.has_value()));
+    for (const std::filesystem::path &file : imported->externalFiles)
+      protect(file, "the model's external data");
     if (imported->flow && !options.aliases.empty())
       throw std::runtime_error("--alias needs a model without branches, loops, random numbers or "
                                "sizes that depend on data");
@@ -267,6 +289,7 @@ private:
 
   const ModelSource &model;
   const CompileOptions &options;
+  std::filesystem::path output;
   Settings settings;
   std::optional<schedules::ScheduleFile> scheduleFile;
   CompileResult result;
@@ -279,11 +302,11 @@ private:
 
 CompileResult compile(const ModelSource &model, const std::filesystem::path &output,
                       const CompileOptions &options) {
-  return Compilation(model, options).run([&](Compilation &c) { c.write(output); });
+  return Compilation(model, options, output).run([](Compilation &c) { c.write(); });
 }
 
 CompileResult emit(const ModelSource &model, Stage stage, const CompileOptions &options) {
-  return Compilation(model, options).run([&](Compilation &c) { c.emit(stage); });
+  return Compilation(model, options, {}).run([&](Compilation &c) { c.emit(stage); });
 }
 
 } // namespace onnxc

@@ -70,6 +70,8 @@ struct CompileOptions {
     int32_t elementType;
     std::vector<int64_t> shape;
     std::vector<std::byte> bytes;
+    /// Where the bytes came from, if from a file. No output will replace it.
+    std::filesystem::path file;
   };
   std::vector<Binding> bindings;
 
@@ -97,7 +99,8 @@ struct CompileResult {
   std::string text;
 };
 
-/// Writes model.bin. After a failure, an earlier file at `output` is as it was.
+/// Writes model.bin. After a failure, an earlier file at `output` is as it was. It is an error if
+/// `output` is a file that the compile reads, under any name.
 CompileResult compile(const ModelSource &model, const std::filesystem::path &output,
                       const CompileOptions &options);
 

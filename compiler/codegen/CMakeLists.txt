@@ -20,6 +20,6 @@ onnxc_add_library(onnxc_codegen .)
 onnxc_use_mlir(onnxc_codegen)
 target_sources(onnxc_codegen PRIVATE ${embedded})
 target_include_directories(onnxc_codegen SYSTEM PRIVATE ${NVRTC_INCLUDE_DIR})
-target_link_libraries(onnxc_codegen PUBLIC onnxc_ir PRIVATE ${NVRTC_LIBRARY} Threads::Threads)
+target_link_libraries(onnxc_codegen PUBLIC onnxc_ir PRIVATE onnxc_format ${NVRTC_LIBRARY} Threads::Threads)
 set_source_files_properties(HostCompiler.cpp PROPERTIES
   COMPILE_DEFINITIONS ONNXC_BUILD_CXX="${CMAKE_CXX_COMPILER}")

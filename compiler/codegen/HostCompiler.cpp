@@ -1,9 +1,8 @@
 #include "compiler/codegen/HostCompiler.h"
 
-#include "compiler/AtomicFile.h"
 #include "compiler/codegen/DeviceHeaders.h"
+#include "runtime/format/OutputFile.h"
 
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/CachePruning.h"
@@ -76,8 +75,12 @@ Expected<std::string> readFile(const Twine &path) {
 Error writeFile(const std::string &path, StringRef bytes) {
   if (std::error_code error = sys::fs::create_directories(sys::path::parent_path(path)))
     return createFileError(path, error);
-  std::error_code error = writeAtomically(path, bytes);
-  return error ? createFileError(path, error) : Error::success();
+  try {
+    format::writeWhole(path, bytes);
+  } catch (const std::runtime_error &error) {
+    return createStringError(error.what());
+  }
+  return Error::success();
 }
 
 /// Named after everything that decides the library's bytes. Empty if the user has no cache folder.
@@ -99,11 +102,13 @@ std::string cacheFile(const std::string &compiler, ArrayRef<std::string> flags, 
 
 Expected<std::string> runCompiler(const std::string &compiler, ArrayRef<std::string> flags,
                                   StringRef source) {
-  SmallString<128> scratch;
-  if (std::error_code error = sys::fs::createUniqueDirectory("onnxc", scratch))
-    return createStringError("cannot make a temporary folder: " + error.message());
-  std::string folder = scratch.str().str();
-  auto cleanUp = make_scope_exit([&] { (void)sys::fs::remove_directories(folder); });
+  std::optional<format::TemporaryFolder> scratch;
+  try {
+    scratch.emplace();
+  } catch (const std::system_error &error) {
+    return createStringError(error.what());
+  }
+  std::string folder = scratch->path();
 
   std::string input = folder + "/kernels.cpp", output = folder + "/kernels.so",
               log = folder + "/log";

@@ -339,6 +339,7 @@ static ImportedModel buildModel(const ModelDef &model, const CompileOptions &opt
   ImportedModel imported = Importer(model, added, function).run(signature, io);
   if (!imported.flow)
     imported.parts.push_back(std::move(module));
+  imported.externalFiles = model.externalFiles;
   return imported;
 }
 

@@ -13,6 +13,8 @@ struct ImportedModel {
   /// Each has one function, @main. They are the flow's segments, or else there is one.
   std::vector<mlir::OwningOpRef<mlir::ModuleOp>> parts;
   std::optional<Flow> flow;
+  /// Of the model's external data.
+  std::vector<std::filesystem::path> externalFiles;
 };
 
 /// Gives nothing after an error. Of the options it applies `dims`, `shapes` and `bindings`, and

@@ -1,6 +1,6 @@
 #include "compiler/tune/TimingCache.h"
 
-#include "compiler/AtomicFile.h"
+#include "runtime/format/OutputFile.h"
 
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
@@ -91,9 +91,7 @@ void TimingCache::write(const std::filesystem::path &path) const {
   for (const auto &[key, entry] : entries)
     records.push_back(toJson(key, entry));
   json::Value whole = json::Object{{"version", kVersion}, {"entries", std::move(records)}};
-  if (std::error_code error = writeAtomically(path.string(), llvm::formatv("{0:1}\n", whole).str()))
-    throw std::runtime_error(
-        fmt::format("cannot write the timing cache {}: {}", path.string(), error.message()));
+  format::writeWhole(path, llvm::formatv("{0:1}\n", whole).str());
 }
 
 } // namespace onnxc::tune

@@ -10,10 +10,10 @@
 #include "ir/kernel/Axes.h"
 #include "runtime/cuda/Trials.h"
 #include "runtime/executor/Failure.h"
+#include "runtime/format/Temporary.h"
 
 #include "llvm/Support/Errno.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FileUtilities.h"
 
 #include <sys/file.h>
 
@@ -165,12 +165,10 @@ private:
 
   /// The mapping outlives the file.
   format::Reader writeTrialModel() const {
-    SmallString<128> path;
-    if (std::error_code error = llvm::sys::fs::createTemporaryFile("onnxc-trials", "bin", path))
-      throw std::runtime_error("cannot create a temporary file for tuning: " + error.message());
-    llvm::FileRemover remover(path);
-    artifact::write(path.c_str(), program, options);
-    return format::Reader(path.c_str());
+    format::TemporaryFolder scratch;
+    std::filesystem::path path = scratch.path() / "trials.bin";
+    artifact::write(path, program, options);
+    return format::Reader(path);
   }
 
   TimingCache::Entry measure(const Tunable &tunable, ArrayRef<size_t> candidates,

@@ -34,8 +34,10 @@ struct Driver {
   ONNXC_IMPORT(cuMemAlloc);
   ONNXC_IMPORT(cuMemCreate);
   ONNXC_IMPORT(cuMemFree);
+  ONNXC_IMPORT(cuMemFreeHost);
   ONNXC_IMPORT(cuMemGetAllocationGranularity);
   ONNXC_IMPORT(cuMemGetInfo);
+  ONNXC_IMPORT(cuMemHostAlloc);
   ONNXC_IMPORT(cuMemMap);
   ONNXC_IMPORT(cuMemRelease);
   ONNXC_IMPORT(cuMemSetAccess);
@@ -66,6 +68,7 @@ struct Driver {
   ONNXC_IMPORT(cuStreamIsCapturing);
   ONNXC_IMPORT(cuStreamSynchronize);
   ONNXC_IMPORT(cuStreamUpdateCaptureDependencies);
+  ONNXC_IMPORT(cuStreamWaitEvent);
 
   ONNXC_IMPORT(cuGraphDestroy);
   ONNXC_IMPORT(cuGraphExecDestroy);

@@ -1,11 +1,8 @@
 #include "runtime/format/Container.h"
 #include "runtime/format/Header.h"
+#include "runtime/format/OutputFile.h"
 
-#include <cstdio>
 #include <fmt/format.h>
-#include <random>
-#include <system_error>
-#include <unistd.h>
 
 namespace onnxc::format {
 namespace fs = std::filesystem;
@@ -13,22 +10,17 @@ namespace fs = std::filesystem;
 static uint64_t paddingAfter(uint64_t bytes) { return -bytes % kAlignment; }
 
 struct Writer::State {
-  fs::path path, temporary;
-  std::unique_ptr<FILE, int (*)(FILE *)> file{nullptr, std::fclose};
+  explicit State(const fs::path &path) : file(path) {}
+
+  OutputFile file;
   std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash{XXH3_createState(), XXH3_freeState};
   Section section{.offset = sizeof(Header)};
   std::vector<std::byte> code;
 
-  void check(bool succeeded) const {
-    if (!succeeded)
-      throw Error(fmt::format("cannot write {}: {}", path.string(),
-                              std::generic_category().message(errno)));
-  }
-
   void write(std::span<const std::byte> bytes) {
     if (bytes.empty())
       return;
-    check(std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size());
+    file.write(bytes);
     XXH3_64bits_update(hash.get(), bytes.data(), bytes.size());
     section.bytes += bytes.size();
   }
@@ -48,23 +40,12 @@ struct Writer::State {
   }
 };
 
-Writer::Writer(const fs::path &path) : state(std::make_unique<State>()) {
-  // Renaming over a device or a folder would destroy it.
-  std::error_code ignored;
-  if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored))
-    throw Error(fmt::format("cannot write {}: it is not a regular file", path.string()));
-  state->path = path;
-  state->temporary = path.parent_path() / fmt::format(".onnxc-{:08x}.tmp", std::random_device()());
-  state->file.reset(std::fopen(state->temporary.c_str(), "wbxe"));
-  state->check(state->file != nullptr);
-  std::fseek(state->file.get(), sizeof(Header), SEEK_SET);
+Writer::Writer(const fs::path &path) : state(std::make_unique<State>(path)) {
+  state->file.seek(sizeof(Header));
   XXH3_64bits_reset(state->hash.get());
 }
 
-Writer::~Writer() {
-  std::error_code ignored;
-  fs::remove(state->temporary, ignored);
-}
+Writer::~Writer() = default;
 
 uint64_t Writer::beginWeight() {
   state->align();
@@ -91,7 +72,7 @@ uint64_t Writer::commit(const ModelT &model) {
   try {
     validate(model, state->code.size());
   } catch (const Error &error) {
-    throw Error(fmt::format("cannot write {}: {}", state->path.string(), error.what()));
+    throw Error(fmt::format("cannot write {}: {}", state->file.path().string(), error.what()));
   }
   flatbuffers::FlatBufferBuilder builder;
   builder.Finish(Model::Pack(builder, &model));
@@ -104,11 +85,10 @@ uint64_t Writer::commit(const ModelT &model) {
   header.metadata = state->finishSection();
   header.checksum = header.computeChecksum();
 
-  FILE *file = state->file.get();
-  state->check(std::fseek(file, 0, SEEK_SET) == 0 &&
-               std::fwrite(&header, sizeof header, 1, file) == 1 && std::fflush(file) == 0 &&
-               fsync(fileno(file)) == 0 && std::fclose(state->file.release()) == 0 &&
-               std::rename(state->temporary.c_str(), state->path.c_str()) == 0);
+  state->file.seek(0);
+  state->file.write(std::as_bytes(std::span(&header, 1)));
+  state->file.sync();
+  state->file.commit();
   return header.metadata.offset + header.metadata.bytes;
 }
 

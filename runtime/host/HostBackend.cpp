@@ -2,6 +2,7 @@
 
 #include "runtime/executor/Failure.h"
 #include "runtime/executor/SharedLibrary.h"
+#include "runtime/format/Temporary.h"
 #include "runtime/host/Grid.h"
 #include "runtime/host/LibraryCalls.h"
 
@@ -50,15 +51,8 @@ void poison(std::span<std::byte> memory) {
 
 /// The loader reads only files, and takes two files of one name for the same library.
 SharedLibrary loadLibrary(std::span<const std::byte> image) {
-  std::string folder = std::filesystem::temp_directory_path() / "onnxc-XXXXXX";
-  if (!mkdtemp(folder.data()))
-    fail(ONNXC_FAILED, "cannot create the folder {}: {}", folder, std::strerror(errno));
-  auto remove = [](const std::string *path) {
-    std::error_code ignored;
-    std::filesystem::remove_all(*path, ignored);
-  };
-  std::unique_ptr<std::string, decltype(remove)> cleanup(&folder, remove);
-  std::string path = folder + "/kernels.so";
+  format::TemporaryFolder scratch;
+  std::string path = scratch.path() / "kernels.so";
   std::ofstream stream(path, std::ios::binary);
   if (!stream.write(reinterpret_cast<const char *>(image.data()), std::ssize(image)).flush())
     fail(ONNXC_FAILED, "cannot write the model's kernels to {}", path);

@@ -60,6 +60,41 @@ def test_changed_weights_count(freeze, device, compilations):
     assert len(compilations) == 1 + freeze
 
 
+def swap_two_rows(data):
+    data[[0, 1]] = data[[1, 0]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_frozen_weights_notice_writes_that_pytorch_does_not_count(dtype, device, compilations):
+    # Of odd lengths, and one of them larger than a block's share of the checksum.
+    net = nn.Sequential(nn.Linear(131, 129), nn.Linear(129, 3)).to(device, dtype)
+    x, fast = torch.randn(2, 131).to(device, dtype), build(net, device, freeze=True)
+    elsewhere = torch.from_dlpack(net[1].weight.detach())
+    writes = [
+        lambda: None,
+        lambda: net[0].weight.data.neg_(),
+        lambda: swap_two_rows(net[0].weight.data),
+        lambda: net[1].bias.data[-1].add_(1),
+        lambda: elsewhere[2, 128].add_(3),
+    ]
+    for count, write in enumerate(writes, 1):
+        write()
+        for _ in range(2):
+            torch.testing.assert_close(fast(x), net(x), atol=5e-3, rtol=5e-3)
+        assert len(compilations) == count
+
+
+def test_a_frozen_weight_may_be_a_view_or_made_for_inference(device, compilations):
+    with torch.inference_mode():
+        net, x = nn.Linear(6, 5, bias=False), torch.randn(2, 6, device=device)
+        net.weight = nn.Parameter(torch.randn(6, 7, device=device)[:, 1:6].T)
+        fast = build(net, device, freeze=True)
+        assert_close(fast(x), net(x))
+        net.weight[-1, -1] += 1
+        assert_close(fast(x), net(x))
+    assert len(compilations) == 2
+
+
 def test_one_compilation_serves_every_size(device, compilations):
     def attend(x):
         heads = x.view(x.shape[0], x.shape[1], 2, -1).transpose(1, 2)

@@ -1,6 +1,7 @@
 // Device memory. No address is ever given out twice, so a stale one shows.
 #include "test/standin/StandIn.h"
 
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <set>
@@ -82,6 +83,16 @@ CUresult cuMemAlloc(CUdeviceptr *start, size_t bytes) {
 
 CUresult cuMemFree(CUdeviceptr start) {
   return release(allocated, start, allocated.contains(start) ? allocated.at(start) : 0);
+}
+
+CUresult cuMemHostAlloc(void **data, size_t bytes, unsigned) {
+  *data = std::calloc(bytes, 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *data) {
+  std::free(data);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp *,

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -46,6 +47,16 @@ struct CUstream_st {
   CUgraph graph = nullptr;
   Dependencies next;
 };
+
+struct CUevent_st {
+  CUstream recordedOn = nullptr;
+};
+
+static std::set<std::pair<CUstream, CUstream>> waits;
+/// Whether `stream` was told to wait for `other` since this was last asked of the two.
+extern "C" bool standInTakeWait(CUstream stream, CUstream other) {
+  return waits.erase({stream, other}) > 0;
+}
 
 static uint64_t earlyLaunches = 0;
 /// How many kernels outside a capture were allowed to start before the one before them ended.
@@ -97,17 +108,24 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned) {
-  *event = nullptr;
+  *event = new CUevent_st;
   return CUDA_SUCCESS;
 }
-CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
+CUresult cuEventDestroy(CUevent event) { return destroy(event); }
 CUresult cuEventQuery(CUevent) { return CUDA_SUCCESS; }
-CUresult cuEventRecordWithFlags(CUevent, CUstream, unsigned) { return CUDA_SUCCESS; }
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned) {
+  event->recordedOn = stream;
+  return CUDA_SUCCESS;
+}
 CUresult cuEventSynchronize(CUevent) { return CUDA_SUCCESS; }
 CUresult cuEventElapsedTime(float *, CUevent, CUevent) { return CUDA_ERROR_NOT_SUPPORTED; }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) {
   *stream = new CUstream_st;
+  return CUDA_SUCCESS;
+}
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  waits.emplace(stream, event->recordedOn);
   return CUDA_SUCCESS;
 }
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }

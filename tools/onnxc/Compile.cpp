@@ -30,7 +30,7 @@ static CompileOptions::Binding readBinding(const std::string &argument) {
   while (split < argument.rfind('=') && !llvm::sys::fs::exists(argument.substr(split + 1)))
     split = argument.find('=', split + 1);
   Tensor tensor = readTensor(argument.substr(split + 1));
-  return {argument.substr(0, split), tensor.type->onnx, tensor.shape, tensor.packed()};
+  return {argument.substr(0, split), tensor.type->onnx, tensor.shape, tensor.packed(), tensor.file};
 }
 
 ExitStatus OperatorsCommand::execute() {
@@ -48,8 +48,6 @@ void CompileCommand::completeOptions() {
 
 ExitStatus CompileCommand::execute() {
   auto start = std::chrono::steady_clock::now();
-  if (!stage && llvm::sys::fs::equivalent(model.string(), output.string()))
-    throw Error("the output {} is the model itself; choose another name", output.string());
   completeOptions();
   if (!quiet)
     options.progress = [](const std::string &line) { message("{}", line); };

@@ -1,13 +1,11 @@
 // Finds the nodes that go wrong in f16 or bf16, by narrowing only the first so many of them.
 //
 // Looking at each node's result instead would change what is fused, and so what is ever rounded.
+#include "runtime/format/Temporary.h"
 #include "tools/onnxc/Inputs.h"
 #include "tools/onnxc/Session.h"
 #include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/tensors/Compare.h"
-
-#include <llvm/Support/FileSystem.h>
-#include <llvm/Support/FileUtilities.h>
 
 namespace onnxc::cli {
 namespace {
@@ -18,9 +16,6 @@ constexpr size_t kMaxCulprits = 8;
 class Search {
 public:
   explicit Search(const DiagnoseCommand &command) : command(command) {
-    if (std::error_code error = llvm::sys::fs::createTemporaryFile("onnxc", "bin", binary))
-      throw Error("cannot create a temporary file: {}", error.message());
-    remover.setFile(binary);
     CompileOptions wide = command.compiler.options;
     tolerance = {command.tolerance.value_or(defaultTolerance(wide.precision))};
     wide.precision = wide.io = "";
@@ -48,12 +43,12 @@ public:
 
 private:
   std::vector<Tensor> run(const CompileOptions &options) {
-    CompileResult result = compile(command.compiler.model, binary.c_str(), options);
+    CompileResult result = compile(command.compiler.model, binary, options);
     if (!result.succeeded)
       throw Error("it does not compile: {}", result.diagnostics.back().message);
     if (nodes.empty())
       nodes = std::move(result.nodes);
-    Session session({binary.c_str()});
+    Session session({binary});
     session.bind(readInputs(session.inputs(), command.inputs));
     session.run();
     return session.downloadOutputs();
@@ -73,8 +68,8 @@ private:
   }
 
   const DiagnoseCommand &command;
-  llvm::SmallString<64> binary;
-  llvm::FileRemover remover;
+  format::TemporaryFolder scratch;
+  std::filesystem::path binary = scratch.path() / "model.bin";
   Tolerance tolerance;
   std::vector<std::string> nodes;
   std::vector<Tensor> expected;

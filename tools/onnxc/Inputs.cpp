@@ -54,7 +54,8 @@ public:
         throw Error("input {:?}, {}[{}], is missing; {}", name, type.name,
                     fmt::join(std::span(info.dim_names, info.ndim), ", "), listInputs());
       try {
-        tensors.push_back(convert(std::move(slot->tensor), type));
+        std::string file = slot->tensor.file;
+        tensors.emplace_back(convert(std::move(slot->tensor), type)).file = std::move(file);
       } catch (const Error &error) {
         throw Error("input {:?}, from {}: {}", name, slot->source, error.what());
       }

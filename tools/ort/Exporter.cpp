@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <llvm/ADT/SmallString.h>
-#include <llvm/Support/FileSystem.h>
 #include <onnx/onnx_pb.h>
 #include <set>
 
@@ -105,14 +104,8 @@ static void declare(onnx::ValueInfoProto &proto, Ort::ConstValueInfo input) {
 }
 
 Exporter::Exporter(Ort::ConstGraph graph) : graph(graph) {
-  llvm::SmallString<128> path;
-  if (std::error_code error = llvm::sys::fs::createUniqueDirectory("onnxc", path))
-    throw std::system_error(error, "cannot make a temporary folder");
-  folder = path.str().str();
-  weights.open(folder / kWeightsFile, std::ios::binary);
+  weights.open(folder.path() / kWeightsFile, std::ios::binary);
 }
-
-Exporter::~Exporter() { (void)llvm::sys::fs::remove_directories(folder.string()); }
 
 uint64_t Exporter::offsetOf(const std::string &name, Ort::ConstValue weight) {
   auto [entry, isNew] = offsets.try_emplace(name, weights.tellp());
@@ -157,10 +150,10 @@ std::filesystem::path Exporter::write(const Nodes &nodes, const Values &inputs,
       }
     }
   }
-  std::filesystem::path path = folder / "model.onnx";
+  std::filesystem::path path = folder.path() / "model.onnx";
   std::ofstream file(path, std::ios::binary);
   if (!weights.flush() || !model.SerializeToOstream(&file) || !file.flush())
-    throw std::runtime_error(fmt::format("cannot write the model into {}", folder.string()));
+    throw std::runtime_error(fmt::format("cannot write the model into {}", folder.path().string()));
   return path;
 }
 

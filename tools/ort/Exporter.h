@@ -1,6 +1,8 @@
 // Writes nodes of ONNX Runtime's graph as an ONNX file.
 #pragma once
 
+#include "runtime/format/Temporary.h"
+
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -18,9 +20,6 @@ std::string uniqueName(Ort::ConstNode node);
 class Exporter {
 public:
   explicit Exporter(Ort::ConstGraph graph);
-  ~Exporter();
-  Exporter(const Exporter &) = delete;
-  Exporter &operator=(const Exporter &) = delete;
 
   /// Replaces the earlier model. Each weight is written only once.
   std::filesystem::path write(const Nodes &nodes, const Values &inputs, const Values &outputs);
@@ -29,7 +28,7 @@ private:
   uint64_t offsetOf(const std::string &name, Ort::ConstValue weight);
 
   Ort::ConstGraph graph;
-  std::filesystem::path folder;
+  format::TemporaryFolder folder;
   std::ofstream weights;
   std::map<std::string, uint64_t> offsets;
 };

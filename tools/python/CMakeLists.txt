@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind REQUIRED CONFIG)
 
-nanobind_add_module(onnxc_python STABLE_ABI NB_SUPPRESS_WARNINGS Compiler.cpp Runtime.cpp)
+nanobind_add_module(onnxc_python STABLE_ABI NB_SUPPRESS_WARNINGS
+  Capsule.cpp Checksum.cpp Compiler.cpp Events.cpp Runtime.cpp)
 target_link_libraries(onnxc_python PRIVATE onnxc_compiler onnxc_runtime)
 # Other extensions in the process may hold another LLVM.
 target_link_options(onnxc_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,5 +1,6 @@
 // The extension module, and the compiler's part of it. The package's Python files are the API.
 #include "compiler/Compile.h"
+#include "runtime/format/Temporary.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
@@ -12,6 +13,8 @@ namespace nb = nanobind;
 using onnxc::CompileOptions;
 using Path = std::filesystem::path;
 
+void defineChecksums(nb::module_ &module);
+void defineEvents(nb::module_ &module);
 void defineRuntime(nb::module_ &module);
 
 /// Gives the errors and the warnings.
@@ -51,6 +54,15 @@ NB_MODULE(_core, module) {
             {std::move(input), type, std::move(shape), {first, first + data.size()}});
       });
 
+  // Unlike `tempfile`'s, it also goes if SIGTERM ends the process.
+  struct Scratch {
+    std::optional<onnxc::format::TemporaryFolder> folder;
+  };
+  nb::class_<Scratch>(module, "TemporaryFolder")
+      .def(nb::init())
+      .def("__enter__", [](Scratch &scratch) { return scratch.folder.emplace().path(); })
+      .def("__exit__", [](Scratch &scratch, const nb::args &) { scratch.folder.reset(); });
+
   // Bytes go first, since they would also pass for a path.
   module.def("compile",
              [](const nb::bytes &model, const Path &output, const CompileOptions &options) {
@@ -61,4 +73,6 @@ NB_MODULE(_core, module) {
     return compileModel(model, output, options);
   });
   defineRuntime(module);
+  defineEvents(module);
+  defineChecksums(module);
 }

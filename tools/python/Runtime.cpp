@@ -1,4 +1,7 @@
 // The runtime's C API for Python, with ownership and exceptions.
+#include "runtime/executor/Failure.h"
+#include "tools/python/Capsule.h"
+
 #include <bit>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -61,6 +64,14 @@ struct Array {
     return array;
   }
 
+  static Array emptyOnHost(Shape shape, Type type) {
+    constexpr std::align_val_t kAlignment{256};
+    Array array{.device = {kDLCPU, 0}, .type = type, .shape = std::move(shape)};
+    array.data = operator new(array.bytes(), kAlignment);
+    array.owner = {array.data, [=](void *data) { operator delete(data, kAlignment); }};
+    return array;
+  }
+
   size_t bytes() const {
     uint64_t bits = type.second;
     for (int64_t size : shape)
@@ -96,19 +107,22 @@ struct Array {
             strides.empty() ? nullptr : strides.data()};
   }
 
-  nb::ndarray<> exported() const {
-    std::vector<size_t> sizes(shape.begin(), shape.end());
-    nb::capsule keeper(new std::shared_ptr(owner), [](void *kept) noexcept {
-      delete static_cast<std::shared_ptr<void> *>(kept);
-    });
-    return {data,
-            sizes.size(),
-            sizes.data(),
-            keeper,
-            strides.empty() ? nullptr : strides.data(),
-            {type.first, type.second, 1},
-            device.device_type,
-            device.device_id};
+  /// With the same strides, and so with whatever lies between its elements.
+  Array copied(const Model &model, bool toHost) const {
+    int64_t last = 0;
+    for (size_t axis = 0; axis < strides.size(); ++axis)
+      last += (shape[axis] - 1) * strides[axis];
+    Shape span = strides.empty() || bytes() == 0 ? shape : Shape{last + 1};
+    Array copy = toHost ? emptyOnHost(span, type) : empty(model, span, type);
+    check((toHost ? onnxc_copy_to_host : onnxc_copy_to_device)(model.handle.get(), copy.data, data,
+                                                               copy.bytes()));
+    copy.shape = shape;
+    copy.strides = strides;
+    return copy;
+  }
+
+  nb::object exported(bool isVersioned, bool isCopy) {
+    return toCapsule(describe(), owner, isVersioned, isCopy ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
   }
 
   std::shared_ptr<void> owner;
@@ -201,6 +215,16 @@ nb::list describeAll(const onnxc_tensor_info *first, size_t count) {
 void defineRuntime(nb::module_ &module) {
   using Released = nb::call_guard<nb::gil_scoped_release>;
   nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  nb::register_exception_translator(
+      [](const std::exception_ptr &thrown, void *type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const onnxc::runtime::Failure &failure) {
+          PyErr_SetString(static_cast<PyObject *>(type), failure.what());
+        }
+      },
+      error.ptr());
+  module.attr("DLPACK_VERSION") = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION);
   module.def("local_sm", []() -> std::optional<int> {
     onnxc_gpu_info gpu;
     return onnxc_gpu_describe(ONNXC_DEFAULT_DEVICE, &gpu) == ONNXC_OK ? std::optional(gpu.sm)
@@ -209,11 +233,19 @@ void defineRuntime(nb::module_ &module) {
 
   nb::class_<Array>(module, "Array")
       .def_static("of", &Array::of, nb::arg().noconvert())
+      .def_static("of_writable",
+                  [](const nb::object &source) {
+                    nb::ndarray<> writable;
+                    if (!nb::try_cast(source, writable, /*convert=*/false))
+                      throw Error("a tensor in `out` is read-only");
+                    return Array::of(nb::ndarray<nb::ro>(writable));
+                  })
       .def_ro("shape", &Array::shape)
       .def_ro("type", &Array::type)
       .def_prop_ro("nbytes", &Array::bytes)
       .def("narrowed", &Array::narrowed)
-      .def("exported", &Array::exported, nb::rv_policy::reference);
+      .def("copied", &Array::copied, Released())
+      .def("exported", &Array::exported);
 
   nb::class_<Model>(module, "Model")
       .def(nb::init<const std::filesystem::path &, int>(), Released())

@@ -30,8 +30,10 @@ std::shared_ptr<const llvm::MemoryBuffer> ExternalData::map(const std::string &l
   if (std::filesystem::is_regular_file(path, error)) {
     auto buffer = llvm::MemoryBuffer::getFile(path.string(), /*IsText=*/false,
                                               /*RequiresNullTerminator=*/false);
-    if (buffer)
+    if (buffer) {
+      paths.push_back(path);
       return files[location] = std::move(*buffer);
+    }
     error = buffer.getError();
   }
   fail("cannot read {:?}, the external data of tensor {:?}: {}\n"

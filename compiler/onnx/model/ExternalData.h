@@ -16,6 +16,8 @@ public:
 
   /// Points `tensor` into a mapped file. `fields` are the TensorProto's `external_data`.
   void attach(TensorDef &tensor, const std::map<std::string, std::string> &fields);
+  /// The files that it has mapped.
+  std::vector<std::filesystem::path> paths;
 
 private:
   std::shared_ptr<const llvm::MemoryBuffer> map(const std::string &location,

@@ -119,6 +119,7 @@ struct ModelDef {
   Opsets opsets;
   /// By qualified name and overload.
   std::map<std::pair<std::string, std::string>, FunctionDef> functions;
+  std::vector<std::filesystem::path> externalFiles;
 
   const FunctionDef *functionFor(const NodeDef &node) const;
 };

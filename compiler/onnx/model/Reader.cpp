@@ -100,6 +100,8 @@ class Converter {
 public:
   explicit Converter(std::filesystem::path model = {}) : external(std::move(model)) {}
 
+  const std::vector<std::filesystem::path> &externalFiles() const { return external.paths; }
+
   TensorDef convert(onnx::TensorProto &proto) {
     TensorDef tensor{.name = proto.name(),
                      .type = static_cast<DataType>(proto.data_type()),
@@ -271,6 +273,7 @@ ModelDef readModel(const std::filesystem::path &path,
     NodeDef call{.domain = normalDomain(function.domain()), .op = function.name()};
     model.functions[{call.qualifiedOp(), function.overload()}] = converter.convert(function);
   }
+  model.externalFiles = converter.externalFiles();
   return model;
 }
 

@@ -1,6 +1,6 @@
 #include "tools/onnxc/tensors/Files.h"
 
-#include "compiler/AtomicFile.h"
+#include "runtime/format/OutputFile.h"
 
 #include <fmt/ranges.h>
 #include <llvm/Support/MemoryBuffer.h>
@@ -23,7 +23,10 @@ std::vector<Tensor> readTensors(const std::filesystem::path &path) {
   if (!file)
     throw Error("cannot read {}: {}", path.string(), file.getError().message());
   try {
-    return parseTensors((*file)->getBuffer());
+    std::vector<Tensor> tensors = parseTensors((*file)->getBuffer());
+    for (Tensor &tensor : tensors)
+      tensor.file = path;
+    return tensors;
   } catch (const Error &error) {
     throw Error("{}: {}", path.string(), error.what());
   }
@@ -38,8 +41,7 @@ Tensor readTensor(const std::filesystem::path &path) {
 
 void writeTensor(const std::filesystem::path &path, const Tensor &tensor) {
   std::string bytes = path.extension() == ".pb" ? formatTensorProto(tensor) : formatNpy(tensor);
-  if (std::error_code error = writeAtomically(path.string(), bytes))
-    throw Error("cannot write {}: {}", path.string(), error.message());
+  format::writeWhole(path, bytes);
 }
 
 Tensor tensorFromBytes(const ElementType &type, Shape shape, std::string_view bytes) {

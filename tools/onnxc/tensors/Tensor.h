@@ -74,6 +74,8 @@ struct Tensor {
   std::vector<std::byte> bytes;
   /// What its file calls it, if anything.
   std::string name;
+  /// The path that it was read from, if any.
+  std::string file;
 };
 
 /// Floats round to another float type; integers and booleans must keep their values. Throws for a

@@ -26,14 +26,42 @@ DTYPES = {
 }
 TYPES = {dtype: code for code, dtype in DTYPES.items()}
 CPU = 1
-DEFAULT_STREAM, DLPACK_DEFAULT_STREAM = 0, 1
+DEFAULT_STREAM, DLPACK_DEFAULT_STREAM, DLPACK_NO_STREAM = 0, 1, -1
+
+
+class Uses:
+    """The work on some memory of a GPU that streams other than the default one have been given.
+
+    The default stream may always have some. The order of a captured graph's launches is up to
+    whoever launches it.
+    """
+
+    def __init__(self) -> None:
+        self.write: _core.Event | None = None
+        self.reads: dict[int, _core.Event] = {}
+
+    def precede(self, gpu: int, stream: int, writes: bool) -> None:
+        events = [self.write, *self.reads.values()] if writes else [self.write]
+        if stream not in (DEFAULT_STREAM, DLPACK_DEFAULT_STREAM):
+            if _core.is_capturing(gpu, stream):
+                return
+            events.append(_core.Event(gpu, DEFAULT_STREAM))
+        for event in filter(None, events):
+            event.precede(stream)
+
+    def add(self, event: _core.Event, stream: int, writes: bool) -> None:
+        if writes:
+            self.write, self.reads = event, {}
+        else:
+            self.reads[stream] = event
 
 
 class DeviceArray:
     """Memory on a model's device. Any library can take it through DLPack."""
 
-    def __init__(self, model: _core.Model, array: _core.Array) -> None:
-        self._model, self._array = model, array
+    def __init__(self, model: _core.Model, array: _core.Array, uses: Uses | None = None) -> None:
+        self._model, self._array, self._uses = model, array, uses or Uses()
+        self._device = model.device
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -45,18 +73,50 @@ class DeviceArray:
 
     def narrow(self, axis: int, length: int) -> "DeviceArray":
         """The first `length` positions of an axis, in the same memory."""
-        return DeviceArray(self._model, self._array.narrowed(axis, length))
+        return DeviceArray(self._model, self._array.narrowed(axis, length), self._uses)
 
     def numpy(self) -> np.ndarray:
         """A copy, once the work on it is done."""
+        self._precede(DEFAULT_STREAM, writes=False)
         return download(self._model, self._array)
 
-    def __dlpack__(self, **_: Any) -> Any:
-        self._model.synchronize(DEFAULT_STREAM)
-        return self._array.exported()
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """As the array API standard says. Without a stream, or for a copy, the CPU waits."""
+        wanted = self._device if dl_device is None else (int(dl_device[0]), dl_device[1])
+        moves = wanted != self._device
+        if moves and (wanted != (CPU, 0) or copy is False):
+            raise BufferError(
+                f"the array is on the DLPack device {self._device}, and "
+                + ("only a copy can be on the CPU" if wanted == (CPU, 0) else f"not on {wanted}")
+            )
+        if stream is not None and stream < DLPACK_NO_STREAM:
+            raise ValueError(f"{stream} is no stream")
+
+        array, copies = self._array, moves or bool(copy)
+        if copies:
+            self._precede(DEFAULT_STREAM, writes=False)
+            array = array.copied(self._model, moves)
+        elif stream is None:
+            self._precede(DEFAULT_STREAM, writes=True)
+            self._model.synchronize(DEFAULT_STREAM)
+        elif stream != DLPACK_NO_STREAM:
+            self._precede(stream, writes=True)
+        is_versioned = max_version is not None and max_version[0] >= _core.DLPACK_VERSION[0]
+        return array.exported(is_versioned, copies)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._model.device
+        return self._device
+
+    def _precede(self, stream: int, writes: bool) -> None:
+        if self._device[0] != CPU:
+            self._uses.precede(self._device[1], stream, writes)
 
 
 def upload(model: _core.Model, values: np.ndarray) -> _core.Array:
@@ -100,11 +160,30 @@ class Library:
     def stream(self) -> int:
         return DEFAULT_STREAM
 
-    def borrow(self, tensor: Any) -> _core.Array:
+    def borrow(self, tensor: Any, writes: bool = False) -> _core.Array:
+        """The stream waits for the work that the tensor has been given."""
         if isinstance(tensor, DeviceArray):
+            tensor._precede(self.stream(), writes)
             return tensor._array
-        stream = None if self.model.device[0] == CPU else self.stream() or DLPACK_DEFAULT_STREAM
-        return _core.Array.of(tensor.__dlpack__(stream=stream))
+        # A tensor on another device has no use for our stream. The run refuses it by name.
+        has_stream = self.model.device[0] != CPU and tensor.__dlpack_device__() == self.model.device
+        stream = self.stream() or DLPACK_DEFAULT_STREAM if has_stream else None
+        try:
+            capsule = tensor.__dlpack__(
+                stream=stream, max_version=_core.DLPACK_VERSION, copy=False if writes else None
+            )
+        except TypeError:  # How a library from before DLPack 1.0 answers.
+            capsule = tensor.__dlpack__(stream=stream)
+        return _core.Array.of_writable(capsule) if writes else _core.Array.of(capsule)
+
+    def note_run(self, stream: int, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Of a run on a stream other than the default one."""
+        event, gpu = None, self.model.device[1]
+        for tensors, writes in [(inputs, False), (outputs, True)]:
+            for tensor in tensors:
+                if isinstance(tensor, DeviceArray) and not _core.is_capturing(gpu, stream):
+                    event = event or _core.Event(gpu, stream)
+                    tensor._uses.add(event, stream, writes)
 
     def empty(self, shape: Sequence[int], dtype: np.dtype) -> Any:
         return DeviceArray(self.model, self.model.empty(shape, TYPES[dtype]))
@@ -121,6 +200,8 @@ class NumPy(Library):
 
 class Jax(Library):
     def adopt(self, result: Any) -> Any:
+        # JAX may free the inputs as soon as the call returns.
+        self.model.synchronize(DEFAULT_STREAM)
         return sys.modules["jax"].numpy.from_dlpack(result)
 
 
@@ -152,9 +233,9 @@ class Torch(Library):
         # What PyTorch's own compiled code calls. `current_stream` takes far longer.
         return self.torch._C._cuda_getCurrentRawStream(self.gpu)
 
-    def borrow(self, tensor: Any) -> _core.Array:
+    def borrow(self, tensor: Any, writes: bool = False) -> _core.Array:
         if not isinstance(tensor, self.torch.Tensor):
-            return super().borrow(tensor)
+            return super().borrow(tensor, writes)
         # The run is on PyTorch's own stream, so there is nothing to wait for.
         return _core.Array.of(self.torch.to_dlpack(tensor))
 

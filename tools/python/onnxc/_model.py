@@ -132,7 +132,9 @@ class Model:
                 raise Error("outputs of this model share their inputs' buffers, so it needs `out`")
             arrays = list(map(self._take, repeat(library), inputs, self.inputs))
             made = out or list(map(library.empty, self._model.output_shapes(arrays), self._dtypes))
-            context.run(arrays, list(map(library.borrow, made)), stream)
+            context.run(arrays, list(map(library.borrow, made, repeat(True))), stream)
+            if stream:
+                library.note_run(stream, inputs, made)
             results = list(out or map(library.adopt, made))
         while warning := context.next_warning():
             warnings.warn(warning, stacklevel=3)

@@ -4,7 +4,6 @@ The model.bin travels through Ray's object store, and each worker loads it once,
 """
 
 import asyncio
-import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
@@ -17,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from onnxc._batching import Tensors, obstacle_to_batching, parse_request, run_requests
-from onnxc._core import Error
+from onnxc._core import Error, TemporaryFolder
 from onnxc._model import Model
 
 # In a list, since Ray would otherwise put the bytes themselves into each worker's arguments.
@@ -29,10 +28,9 @@ def ship(path: str | PathLike[str]) -> Shipped:
 
 
 def receive(shipped: Shipped) -> Model:
-    with tempfile.NamedTemporaryFile(suffix=".bin") as file:
-        file.write(ray.get(shipped[0]))
-        file.flush()
-        return Model(file.name)
+    with TemporaryFolder() as scratch:
+        (scratch / "model.bin").write_bytes(ray.get(shipped[0]))
+        return Model(scratch / "model.bin")
 
 
 class Predictor:

@@ -4,7 +4,6 @@ Each graph is exported to ONNX and compiled at its first call. One that cannot b
 same there runs in PyTorch, with a warning that says why.
 """
 
-import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +14,8 @@ from torch.fx import GraphModule
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import onnxc
+from onnxc import _core
+from onnxc._frozen import Frozen
 
 ALIGNMENT = 16
 
@@ -86,7 +87,9 @@ class Compiled:
                 raise Declined(f"its argument {node.name} is neither a tensor nor the size of one")
         self.check_tensors([examples[i] for i in tensors])
         self.run: Callable[..., Any] | None = None
-        self.stamp: list[tuple[int, int]] = []
+        self.built: Frozen | None = None
+        # What the graph holds itself is a constant with or without `freeze`.
+        self.own = [*graph.parameters(), *graph.buffers()]
 
     def check_tensors(self, inputs: list[torch.Tensor]) -> None:
         outputs = [example_of(node) for node in self.graph.graph.output_node().args[0]]
@@ -125,7 +128,7 @@ class Compiled:
 
     def build(self, arguments: Sequence[Any]) -> Callable[..., Any]:
         options = {key: value for key, value in self.options.items() if key != "freeze"}
-        with tempfile.TemporaryDirectory() as scratch:
+        with _core.TemporaryFolder() as scratch:
             try:
                 self.export(arguments, Path(scratch, "model.onnx"))
             except Exception as error:  # The exporters raise many kinds.
@@ -147,16 +150,24 @@ class Compiled:
         return run
 
     def __call__(self, *arguments: Any) -> Any:
+        if self.run:
+            return self.run(*arguments)
         # PyTorch calls one graph with the weights of any module of the same class.
-        stamp = [(arguments[i].data_ptr(), arguments[i]._version) for i in self.frozen]
-        if self.run is None or stamp != self.stamp:
-            try:
-                self.run = self.build(arguments)
-            except Declined as reason:
-                self.run, self.frozen, stamp = leave_to_pytorch(self.graph, reason), [], []
-            # While they are held, no other tensor can take their addresses.
-            self.stamp, self.held = stamp, [arguments[i].detach() for i in self.frozen]
-        return self.run(*arguments)
+        weights = [arguments[i] for i in self.frozen] + self.own
+        if self.built and (results := self.built.run_unless_stale(weights, arguments)):
+            return results
+        self.built = None
+        try:
+            if any(weight.device != self.device for weight in self.own):
+                raise Declined("it holds a tensor of another device")
+            run = self.build(arguments)
+        except Declined as reason:
+            run, weights = leave_to_pytorch(self.graph, reason), []
+        if weights:
+            self.built = Frozen(run, weights, self.device.index)
+        else:
+            self.run = run
+        return run(*arguments)
 
 
 def leave_to_pytorch(graph: GraphModule, reason: Declined) -> Callable[..., Any]:
