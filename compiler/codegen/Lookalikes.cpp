@@ -27,7 +27,7 @@ bool mayBeParameter(OpOperand &use) {
     return false;
   if (auto apply = dyn_cast<kernel::ApplyOp>(use.getOwner()))
     return llvm::is_contained({Add, Sub, Mul, Min, Max, Eq, Lt, Le, Select}, apply.getFn());
-  return isa<loop::LoadOp, loop::StoreOp, loop::PrefetchOp>(use.getOwner());
+  return !isa<loop::ForOp, loop::IntrinsicOp>(use.getOwner());
 }
 
 Pattern patternOf(loop::KernelOp kernel) {

@@ -97,8 +97,16 @@ Folder::Elements Folder::elementsOf(Value value) {
   Elements elements;
   TensorType type = typeOf(value);
   if (value.getDefiningOp() && type.getStaticShape() &&
-      type.getNumElements().constant() <= kMaxListLength)
+      type.getNumElements().constant() <= kMaxListLength) {
+    // A Sum of thousands of inputs is a chain too long for recursion, so its start goes first.
+    SmallVector<Value> chain;
+    for (auto op = value.getDefiningOp<ElementwiseOp>(); op && !known.contains(op.getOperand(0));
+         op = chain.back().getDefiningOp<ElementwiseOp>())
+      chain.push_back(op.getOperand(0));
+    for (Value link : llvm::reverse(chain))
+      elementsOf(link);
     elements = derive(value.getDefiningOp());
+  }
   return known[value] = elements;
 }
 

@@ -84,15 +84,18 @@ void Builder::nameSizes(Tensor x) {
 }
 
 /// Whether `whole` came of broadcasting `part` with other sizes, so that it is 1 or the same.
-static bool covers(const Sizes &known, const Expr &whole, const Expr &part) {
-  if (whole == part)
-    return true;
+static bool covers(const Sizes &known, const Expr &whole, const Expr &part, int depth = 0) {
+  constexpr int kMaxDepth = 8;
+  if (whole == part || depth == kMaxDepth)
+    return whole == part;
   return llvm::any_of(known.definitions, [&](const Definition &definition) {
     const Expr &value = definition.value;
     if (value.kind() != Expr::Kind::Select ||
-        (whole != value && whole != Expr::symbol(definition.symbol)))
+        (whole != value &&
+         (whole.kind() != Expr::Kind::Symbol || whole.name() != definition.symbol)))
       return false;
-    return llvm::any_of(value.operands(), [&](const Expr &a) { return covers(known, a, part); });
+    return llvm::any_of(value.operands(),
+                        [&](const Expr &a) { return covers(known, a, part, depth + 1); });
   });
 }
 

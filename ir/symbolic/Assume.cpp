@@ -66,6 +66,26 @@ void Solver::name(const Expr &symbol, const Expr &value) {
   memo = {};
 }
 
+/// For `symbol - select(...) == 0`, as when many sizes are broadcast together. Past the first few,
+/// such a symbol is only a name, or each proof would go through the cases of them all.
+bool Solver::nameLateChoice(const Expr &expr) {
+  constexpr int kMaxChain = 3;
+  if (expr.operands().size() != 2 || expr.kind() != Kind::Sum)
+    return false;
+  const Expr &symbol = expr.operands()[0];
+  Expr value = -expr.operands()[1];
+  if (symbol.kind() != Kind::Symbol || value.kind() != Kind::Select || value.uses(symbol.name()))
+    return false;
+  int length = 1;
+  for (const std::string &name : value.symbols())
+    if (const int *before = facts.choices.find(Expr::symbol(name)))
+      length = std::max(length, *before + 1);
+  facts.choices[symbol] = length;
+  if (length > kMaxChain)
+    name(symbol, value);
+  return length > kMaxChain;
+}
+
 void Solver::record(const Cond &fact) {
   if (fact.kind() == Cond::Kind::Or) {
     Cond simple = simplify(fact);
@@ -75,6 +95,8 @@ void Solver::record(const Cond &fact) {
       assume(simple);
     return;
   }
+  if (fact.kind() == Cond::Kind::Zero && nameLateChoice(fact.expr()))
+    return;
   // What an equation defines is newer than what defines it.
   for (const Expr &term : termsOf(fact.expr()))
     if (monomialOf(term).kind() != Kind::Symbol)

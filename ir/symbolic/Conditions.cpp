@@ -42,8 +42,9 @@ bool Solver::holdsUnfolded(Expr expr, bool (Solver::*test)(const Expr &)) {
           facts.names.find(symbol) && (!newest || levelOf(symbol) > levelOf(*newest)))
         newest = symbol;
     // Its range has been tried, so the value helps only if it meets the rest of the expression.
+    // A choice would cost a proof for each case.
     const Expr *value = newest ? facts.names.find(*newest) : nullptr;
-    if (!value ||
+    if (!value || value->kind() == Expr::Kind::Select ||
         std::ranges::none_of(symbols, [&](const std::string &name) { return value->uses(name); }))
       return false;
     expr = simplify(expr.substitute({{newest->name(), *value}}));

@@ -57,6 +57,8 @@ struct Facts {
   SharedMap<Expr> rewrites;
   /// What each name stands for.
   SharedMap<Expr> names;
+  /// Of a symbol that equals a choice: the length of the chain of such symbols that it ends.
+  SharedMap<int> choices;
   /// Comparisons as they were assumed, to restate when one of their atoms is rewritten.
   CondsBySymbol comparisons;
   /// Disjunctions and inequations, which may resolve as more is assumed.
@@ -128,6 +130,7 @@ private:
   void addInequality(const Expr &expr);
   void addConstantBound(const Expr &term, int64_t offset);
   void addEquality(const Expr &expr);
+  bool nameLateChoice(const Expr &expr);
   void addInequation(const Expr &expr);
   void addCongruence(const Expr &expr, int64_t modulus, int64_t remainder);
   void addRewrite(const Expr &atom, const Expr &value);

@@ -56,13 +56,23 @@ Shape reshapeIndex(Exprs index, Exprs from, Exprs to) {
   return result;
 }
 
+static int depthOf(const sym::Expr &expr) {
+  int depth = 0;
+  for (const sym::Expr &operand : expr.operands())
+    depth = std::max(depth, depthOf(operand) + 1);
+  return depth;
+}
+
 bool Element::isTangled() const {
-  // Each reshape or reflection may repeat the index several times.
+  // Each reshape or reflection may repeat the index several times, and each broadcast wraps it.
   constexpr int64_t kMaxWeight = 1000;
+  constexpr int kMaxDepth = 12;
   int64_t weight = mask.weight();
   for (const sym::Expr &subscript : index)
     weight += subscript.weight();
-  return weight > kMaxWeight;
+  return weight > kMaxWeight || llvm::any_of(index, [](const sym::Expr &subscript) {
+           return depthOf(subscript) > kMaxDepth;
+         });
 }
 
 Group::Group(Value base, size_t position, const sym::Analyzer &facts, const Estimates &estimates)
