@@ -114,6 +114,7 @@ def test_a_new_file_follows_the_umask(folder):
 COMMANDS = {
     "compile": [ONNXC, "model.onnx", "-o", "model.bin", *HOST],
     "diagnose": [ONNXC, "diagnose", "model.onnx", "z.npy", "z.npy", *HOST],
+    "python": [sys.executable, "-c", "import onnxc; onnxc.compile('model.onnx', target='host')"],
 }
 
 

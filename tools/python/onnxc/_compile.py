@@ -1,6 +1,6 @@
-import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -65,9 +65,9 @@ def compile(
         tensor = from_array(np.asarray(array))
         options.bind(name, tensor.data_type, list(tensor.dims), tensor.raw_data)
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with nullcontext(Path()) if output else _core.TemporaryFolder() as scratch:
         source = model if isinstance(model, str | PathLike | bytes) else model.SerializeToString()
-        binary = output or Path(scratch, "model.bin")
+        binary = output or scratch / "model.bin"
         errors, remarks = _core.compile(source, binary, options)
         for remark in remarks:
             warnings.warn(remark, stacklevel=2)
