@@ -23,14 +23,14 @@ Expr roundToFloat32(graph::Builder &b, const Expr &value) {
     return value;
   bool hasSign = !facts.canProve(value >= 0);
   Expr magnitude = hasSign ? max(value, -value) : value;
-  // Each choice keeps its name, so that later proofs do not look into it.
   auto name = [&](const Expr &ifSmall, const Expr &ifLarge) {
     Expr chosen = sym::select(magnitude <= kExactInFloat32, ifSmall, ifLarge);
     return chosen.symbols().empty() ? chosen : b.define(chosen);
   };
   Expr spacing = name(1, spacingAt(magnitude, facts.range(magnitude).max.value_or(INT64_MAX)));
   Expr nearest = (magnitude + spacing / 2 - 1 + magnitude / spacing % 2) / spacing * spacing;
-  Expr rounded = name(magnitude, max(nearest, kExactInFloat32));
+  // This last one is simple enough for proofs, such as that it is 1 only if `value` is.
+  Expr rounded = name(magnitude, kExactInFloat32 + name(0, nearest - kExactInFloat32));
   return hasSign ? sym::select(value >= 0, rounded, -rounded) : rounded;
 }
 

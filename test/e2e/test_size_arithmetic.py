@@ -106,6 +106,13 @@ def test_the_sizes_of_a_reshape_stay_plain(steps):
     assert compiled.outputs[0].shape[0].replace(" ", "") == "a*b"
 
 
+def test_a_float_range_is_as_long_as_the_tensor_that_it_is_added_to():
+    text = """g (float[n] x) => (y, z) { h = Size (x) f = Cast <to = 1> (h)
+        r = Range (zero, f, one) y = Add (x, r) z = Sub (r, x) }"""
+    model = parse(text, zero=np.float32(0), one=np.float32(1))
+    assert check(model, [[normal(1)], [normal(9)]], ["host"]).outputs[0].shape == ("n",)
+
+
 def test_a_reshape_takes_a_large_size_that_float32_holds():
     text = """g (uint8[n, 0] x) => (y) { h = Shape (x) f = Cast <to = 1> (h) q = Div (f, by)
         s = Cast <to = 7> (q) y = Reshape <allowzero = 1> (x, s) }"""
