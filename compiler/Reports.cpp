@@ -60,7 +60,7 @@ static StringRef describe(const Flow::Instruction &instruction) {
     return "the CPU waits for the GPU, to read a size or a condition";
   if (instruction.op == FlowOp::JumpUnless && !instruction.sizes.front().is(0))
     return "the CPU decides what runs next";
-  return "";
+  return instruction.op == FlowOp::Fail ? "a run that comes here fails" : "";
 }
 
 Report::Report(const Compiled &model, size_t target) : flow(model.flow) {

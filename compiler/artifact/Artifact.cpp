@@ -107,6 +107,13 @@ private:
       } else if (auto weight = dyn_cast<plan::WeightOp>(op)) {
         buffer.space = format::Space::Weights;
         buffer.offset = sizes.add(sym::Expr(offsetOfWeight(weight.getValue())));
+      } else if (auto fault = dyn_cast<plan::FaultOp>(op)) {
+        buffer.space = format::Space::Faults;
+        buffer.offset = sizes.add(plan::bytesOf(value) * std::ssize(program->checks));
+        format::CheckT &check = addTo(program->checks);
+        check.node = fault.getNode();
+        check.message = fault.getMessage();
+        check.is_float = fault.getIsFloat();
       } else {
         buffer.space = format::Space::Arena;
         for (Value below : op.getOperands())

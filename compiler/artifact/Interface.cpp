@@ -57,6 +57,7 @@ static void addInstructions(const Flow &flow, format::ModelT &model, SizeProgram
     instruction.sizes = sizes.add(source.sizes);
     instruction.number = source.number;
     instruction.node = source.node;
+    instruction.message = source.message;
     for (const sym::Expr &variable : source.variables)
       instruction.variables.push_back(model.sizes[sizes.add(variable)].a());
   }

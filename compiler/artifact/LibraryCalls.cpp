@@ -9,7 +9,7 @@ namespace onnxc::artifact {
 BufferNumbers numberBuffers(func::FuncOp plan) {
   BufferNumbers numbers;
   for (Operation &op : plan.front())
-    if (isa<plan::InputOp, plan::OutputOp, plan::WeightOp, plan::TemporaryOp>(op))
+    if (isa<plan::InputOp, plan::OutputOp, plan::WeightOp, plan::FaultOp, plan::TemporaryOp>(op))
       numbers.try_emplace(op.getResult(0), numbers.size());
   return numbers;
 }

@@ -73,7 +73,7 @@ private:
     auto buffer = dyn_cast<kernel::BufferType>(value.getType());
     if (!buffer)
       return type + " " + (spellings[value] = fresh("v"));
-    static constexpr const char *kByAccess[] = {"in", "weight", "out", "shared"};
+    static constexpr const char *kByAccess[] = {"in", "weight", "out", "shared", "fault"};
     return type + (spellings[value] = fresh(kByAccess[unsigned(buffer.getAccess())]));
   }
   void define(Value value, const std::string &expression) {
@@ -89,9 +89,9 @@ private:
     for (Operation &op : block)
       TypeSwitch<Operation *>(&op)
           .Case<kernel::ConstantOp, kernel::ApplyOp, loop::IdOp, loop::ForOp, loop::IfOp,
-                loop::YieldOp, loop::LoadOp, loop::StoreOp, loop::PrefetchOp, loop::SharedOp,
-                loop::BarrierOp, loop::ShuffleOp, loop::WaitOp, loop::ArriveOp, loop::IntrinsicOp>(
-              [&](auto known) { print(known); })
+                loop::YieldOp, loop::LoadOp, loop::StoreOp, loop::ReportOp, loop::PrefetchOp,
+                loop::SharedOp, loop::BarrierOp, loop::ShuffleOp, loop::WaitOp, loop::ArriveOp,
+                loop::IntrinsicOp>([&](auto known) { print(known); })
           .Default([](Operation *) { assert(false && "not an op of a scheduled kernel"); });
     --depth;
   }
@@ -177,6 +177,10 @@ private:
   void print(loop::StoreOp op) {
     line("store({}, {}{});", address(op.getBuffer(), op.getOffset()), array(op.getValues()),
          maskArgument(op.getMask()));
+  }
+
+  void print(loop::ReportOp op) {
+    line("report({});", fmt::join(spellAll(op.getOperands()), ", "));
   }
 
   void print(loop::PrefetchOp op) {

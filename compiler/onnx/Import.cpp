@@ -2,6 +2,7 @@
 #include "compiler/onnx/Import.h"
 
 #include "compiler/onnx/Codes.h"
+#include "compiler/onnx/DefinitionChecks.h"
 #include "compiler/onnx/Resolution.h"
 #include "compiler/onnx/Signature.h"
 #include "compiler/onnx/Types.h"
@@ -31,7 +32,8 @@ public:
   Importer(const ModelDef &model, ArrayRef<Operator> added, func::FuncOp function)
       : model(model), added(added), function(function), facts(graph::analyzerFor(function)),
         ops(OpBuilder::atBlockEnd(&function.front())), location(ops.getUnknownLoc()),
-        b(ops, location, facts), folder(b), flow(function, b, facts, folder) {}
+        b(ops, location, facts), folder(b), flow(function, b, facts, folder),
+        checks(b, folder, flow) {}
 
   /// Without a flow, it completes the function and gives no parts.
   ImportedModel run(const Signature &signature, mlir::Type io);
@@ -57,6 +59,7 @@ private:
   Builder b;
   Folder folder;
   FlowBuilder flow;
+  Checks checks;
   size_t depth = 0;
   size_t nodeCount = 0;
   /// For an op, the later nodes that only passed its result on.
@@ -116,6 +119,8 @@ void Importer::importNode(const NodeDef &def, Scope &scope) {
   if (++nodeCount > kMaxNodes)
     fail("the model expands to more than {} nodes", kMaxNodes);
   Resolution found = Resolution::of(def, *scope.opsets, model, added);
+  llvm::SaveAndRestore inner(checks.innerNode,
+                             depth > 1 && !checks.isInDefinition ? def.name : checks.innerNode);
   Tensors outputs;
   try {
     outputs = lower(def, found, scope);
@@ -176,8 +181,11 @@ Tensors Importer::lower(const NodeDef &def, const Resolution &found, Scope &scop
     fail("an input is a sequence or an optional, but must be a tensor");
   if (found.schema && !takesLists)
     found.schema->check(types, def.outputs.size());
-  if (!found.row && !found.added)
+  if (!found.row && !found.added) {
+    checkInputsOfDefinition(def, inputs, checks);
+    llvm::SaveAndRestore expanding(checks.isInDefinition, true);
     return call(found.schema->expand(def, llvm::map_to_vector(inputs, describeInput)), def, inputs);
+  }
 
   auto inlineSubgraph = [&](const GraphDef &graph, ArrayRef<Tensor> arguments) {
     Scope inner{scope.opsets, scope.callAttributes, &scope};
@@ -188,7 +196,7 @@ Tensors Importer::lower(const NodeDef &def, const Resolution &found, Scope &scop
       fail("an output of its subgraph is missing");
     return outputs;
   };
-  Node node(def, found.version(), inputs, b, folder, flow, inlineSubgraph);
+  Node node(def, found.version(), inputs, b, folder, flow, checks, inlineSubgraph);
   OperatorCall outside(node);
   node.setOutput(0, found.added ? found.added->lower(outside, b) : found.row->lower(node, b));
   Tensors outputs = node.finish();

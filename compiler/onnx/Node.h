@@ -2,7 +2,7 @@
 // the importer adds the node's name, operator and opset.
 #pragma once
 
-#include "compiler/onnx/flow/FlowBuilder.h"
+#include "compiler/onnx/Checks.h"
 #include "compiler/onnx/model/Error.h"
 
 namespace onnxc::importer {
@@ -17,8 +17,8 @@ public:
 
   /// An input that is left out is null.
   Node(const NodeDef &def, int version, Tensors inputs, Builder &builder, Folder &folder,
-       FlowBuilder &flow, Inliner inliner)
-      : flow(flow), def(def), schemaVersion(version), operands(std::move(inputs)),
+       FlowBuilder &flow, Checks &checks, Inliner inliner)
+      : flow(flow), checks(checks), def(def), schemaVersion(version), operands(std::move(inputs)),
         results(def.outputs.size()), builder(builder), folder(folder), inliner(inliner) {}
 
   /// Of the operator's schema, which may be older than the model's opset.
@@ -26,6 +26,7 @@ public:
   const std::string &name() const { return def.name; }
 
   FlowBuilder &flow;
+  Checks &checks;
 
   //===- Inputs
   //--------------------------------------------------------------------------------===//

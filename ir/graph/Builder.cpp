@@ -237,6 +237,12 @@ Tensor Builder::atLeastF32(Tensor x) {
   return isNarrowFloat(x.elementType()) ? convert(x, builder.getF32Type()) : x;
 }
 
+Tensor Builder::check(Tensor holds, Tensor value, const Expr &size, StringRef message) {
+  value = cast(value, value.isFloat() ? Type(builder.getF32Type()) : builder.getI64Type());
+  return create<CheckOp>(holds.shape(), holds.elementType(), holds, broadcast(value, holds.shape()),
+                         analyzer.simplify(size), message);
+}
+
 using enum ScalarFn;
 Tensor Tensor::operator-() const { return owner->apply(Neg, *this); }
 Tensor Tensor::operator~() const { return owner->apply(Not, *this); }

@@ -156,6 +156,8 @@ public:
   Tensor log(Tensor x) { return apply(ScalarFn::Log, x); }
   Tensor tanh(Tensor x) { return apply(ScalarFn::Tanh, x); }
   Tensor sigmoid(Tensor x) { return apply(ScalarFn::Sigmoid, x); }
+  /// As graph.check, with `value` broadcast and given a type that it takes.
+  Tensor check(Tensor holds, Tensor value, const sym::Expr &size, llvm::StringRef message);
 
   //===- Index maps
   //----------------------------------------------------------------------------===//

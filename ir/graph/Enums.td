@@ -20,7 +20,7 @@ def ScalarFn : Enum<"ScalarFn", [
   "Log1p", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh",
   "Atanh", "Erf", "Sigmoid", "IsNan", "IsInf", "Not",
   // Cast is ONNX's: it always rounds to the result's type. A float becomes an integer by dropping
-  // its fraction, and NaN becomes 0; to i1 is `!= 0`.
+  // its fraction. NaN becomes the lowest i32 or i64, and 0 in the others. To i1 is `!= 0`.
   // Convert, between floats, only changes how a value is stored: a kernel need not round.
   "Cast", "Convert",
   // On integers, Div rounds toward zero and FloorDiv down. Rem takes the dividend's sign and Mod
@@ -40,7 +40,8 @@ def PadMode : Enum<"PadMode", ["Constant", "Edge", "Reflect", "Wrap"]>;
 def Activation : Enum<"Activation", ["None", "Relu", "GeluTanh"]>;
 
 // How a kernel uses a buffer. Nothing writes a Weight while the model runs. Shared is a block's own.
-def Access : Enum<"Access", ["Read", "Weight", "Write", "Shared"]>;
+// A Fault is where a check reports to the CPU.
+def Access : Enum<"Access", ["Read", "Weight", "Write", "Shared", "Fault"]>;
 
 // What a contraction's factors may be rounded to, so that tensor cores can take it.
 def Factors : Enum<"Factors", ["Exact", "TF32", "F16", "BF16"]>;

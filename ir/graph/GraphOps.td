@@ -36,6 +36,16 @@ def Graph_ElementwiseOp : Graph_Op<"elementwise"> {
   let assemblyFormat = "$fn $inputs" # signature;
 }
 
+def Graph_CheckOp : Graph_Op<"check"> {
+  let summary = "Gives `holds`. An element that is false and is needed fails the run, which goes on";
+  let description = [{
+    `value` is i64 or a float of at most 32 bits, of the same shape. In `message`, which is a format
+    string, `{value}` stands for the element at fault and `{size}` for `size`, which is not negative.
+  }];
+  let arguments = (ins Graph_Tensor:$holds, Graph_Tensor:$value, Graph_ExprAttr:$size, StrAttr:$message);
+  let assemblyFormat = "$holds `of` $value `against` $size `else` $message" # signature;
+}
+
 //===- Index maps: each element of the result is an element of an operand -------------------------===//
 
 def Graph_BroadcastOp : Graph_Op<"broadcast"> {
@@ -78,7 +88,7 @@ def Graph_GatherOp : Graph_Op<"gather"> {
   let description = [{
     Axis a of the input is indexed by axis `axes[a]` of the result or, where that is -1, by the next
     of `indices`: integer tensors of the result's shape. A negative index counts from the end, and
-    one that is still out of range is clamped.
+    one that is still out of range is clamped: it takes a graph.check to report it.
   }];
   let arguments = (ins Graph_Tensor:$input, Variadic<Graph_Tensor>:$indices, DenseI64ArrayAttr:$axes);
   let assemblyFormat = "$input `[` $indices `]` $axes" # signature;

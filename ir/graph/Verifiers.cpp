@@ -97,6 +97,16 @@ LogicalResult ElementwiseOp::verify() {
       failed(verifyElement(*this, getResult(), isPredicate(getFn()) ? boolean : element)));
 }
 
+LogicalResult CheckOp::verify() {
+  Type element = typeOf(getValue()).getElementType();
+  if (!element.isSignlessInteger(64) && !element.isF32() && !isNarrowFloat(element))
+    return emitOpError("expects a value of i64, or a float of at most 32 bits");
+  return failure(
+      failed(verifyElement(*this, {getHolds(), getResult()}, IntegerType::get(getContext(), 1))) ||
+      failed(verifyShape(*this, getHolds(), getType().getShape())) ||
+      failed(verifyShape(*this, getValue(), getType().getShape())));
+}
+
 LogicalResult BroadcastOp::verify() {
   Shape shape(typeOf(getInput()).getShape());
   for (auto [from, to] : llvm::zip(shape, getType().getShape()))

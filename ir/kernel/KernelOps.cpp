@@ -39,7 +39,7 @@ Type BufferType::parse(AsmParser &parser) {
     return {};
   std::optional<Access> access = symbolizeAccess(keyword);
   if (!access) {
-    parser.emitError(start, "expected read, weight, write or shared");
+    parser.emitError(start, "expected read, weight, write, shared or fault");
     return {};
   }
   return get(parser.getContext(), *access, element, numElements);

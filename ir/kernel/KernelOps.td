@@ -95,6 +95,14 @@ def Kernel_LoadOp : Kernel_Op<"load", [Pure]> {
   let hasCustomAssemblyFormat = 1;
 }
 
+def Kernel_CheckOp : Kernel_Op<"check", [Pure]> {
+  let summary = "Gives `holds`. Where it is false, `value` and `size` are reported to a fault buffer";
+  let arguments = (ins I1:$holds, AnyTypeOf<[I64, F32]>:$value, I64:$size, Kernel_Buffer:$fault);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$holds `of` $value `against` $size `to` $fault attr-dict `:` type($value) `,` "
+                       "type($fault)";
+}
+
 def Kernel_ReduceOp : Kernel_Op<"reduce", [Pure, AllTypesMatch<["input", "result"]>]> {
   let summary = "Combines the input over inner axes, in any order. With no axes it is the input";
   let arguments = (ins Combiner:$combiner, AnyType:$input, Graph_ExprsAttr:$axes);

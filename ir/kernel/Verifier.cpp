@@ -71,7 +71,8 @@ private:
   template <typename Op>
   LogicalResult verifyAccess(Op op, Type scalar, ValueRange subscripts) {
     BufferType buffer = op.getBuffer().getType();
-    if ((buffer.getAccess() == Access::Write) != std::is_same_v<Op, StoreOp>)
+    if ((buffer.getAccess() == Access::Write) != std::is_same_v<Op, StoreOp> ||
+        buffer.getAccess() == Access::Fault)
       return op.emitOpError() << "cannot take a " << stringifyAccess(buffer.getAccess())
                               << " buffer";
     if (scalar != scalarTypeOf(buffer.getElementType()))
@@ -97,6 +98,11 @@ private:
               declared.contains(symbol.name()))
             return op->emitOpError() << symbol.str() << " cannot name a subscript";
           return verifyUses(op, subscript.getExtent());
+        })
+        .Case([&](CheckOp check) -> LogicalResult {
+          if (check.getFault().getType().getAccess() != Access::Fault)
+            return op->emitOpError("needs a fault buffer");
+          return success();
         })
         .Case<ReduceOp, DotOp, AttendOp, ConstantOp, ApplyOp>([](auto) { return success(); })
         .Default([&](Operation *) { return op->emitOpError("cannot be in a kernel"); });

@@ -78,6 +78,12 @@ def Loop_StoreOp : Loop_Op<"store", [MemoryEffects<[MemWrite]>, AttrSizedOperand
   let assemblyFormat = "$values `to` $buffer `[` $offset `]` (`if` $mask^)?" # signature;
 }
 
+def Loop_ReportOp : Loop_Op<"report", [MemoryEffects<[MemWrite]>]> {
+  let summary = "If `fails`, tells the CPU the value and the size. It does not wait for that";
+  let arguments = (ins Kernel_Buffer:$fault, AnyType:$value, I64:$size, I1:$fails);
+  let assemblyFormat = "$value `against` $size `to` $fault `if` $fails" # signature;
+}
+
 def Loop_PrefetchOp : Loop_Op<"prefetch"> {
   let summary = "Asks for the element's line to be brought into the L2 cache";
   let arguments = (ins Kernel_Buffer:$buffer, AnyInteger:$offset, Optional<I1>:$mask);

@@ -33,6 +33,12 @@ def Plan_WeightOp : Plan_BufferOp<"weight"> {
   let assemblyFormat = "$value attr-dict `:` type($value) `->` type($result)";
 }
 
+def Plan_FaultOp : Plan_BufferOp<"fault"> {
+  let summary = "Where one graph.check reports. Of several that fail, the CPU names the first";
+  let arguments = (ins StrAttr:$node, StrAttr:$message, UnitAttr:$isFloat);
+  let assemblyFormat = "$node `,` $message attr-dict `:` type($result)";
+}
+
 def Plan_TemporaryOp : Plan_BufferOp<"temporary"> {
   let summary = "Part of the arena. It starts where the last of `below` ends, whatever the sizes";
   let arguments = (ins Variadic<Kernel_Buffer>:$below);
@@ -56,6 +62,7 @@ def Plan_StepOp : Plan_Op<"step", [NoTerminator, SingleBlock]> {
 
 def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments, HasParent<"StepOp">]> {
   let summary = "Runs a kernel.def on `reads`, then `writes`. The step uses no other variable buffer";
+  let description = [{ Fault buffers are among `reads`, since they order no steps. }];
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Kernel_Buffer>:$reads,
                        Variadic<Kernel_Buffer>:$writes);
   let assemblyFormat = "$kernel (`reads` $reads^ `:` type($reads))? `writes` $writes `:` "

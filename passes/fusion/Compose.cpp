@@ -35,7 +35,7 @@ public:
     element.source = Element::Source::Computed;
     TypeSwitch<Operation *>(element.value.getDefiningOp())
         .Case<ConstantOp, SizesOp, IotaOp>([](auto) {})
-        .Case<ElementwiseOp, BroadcastOp, ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp,
+        .Case<ElementwiseOp, CheckOp, BroadcastOp, ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp,
               GatherOp, PoolOp, MatmulOp, ConvOp, AttentionOp>([&](auto op) { visit(op); })
         .Case([&](ReduceOp op) { visit(op, row); })
         .Default([](Operation *) { llvm_unreachable("a primitive has no index map"); });
@@ -83,6 +83,11 @@ private:
   void visit(ElementwiseOp op) {
     for (Value input : op.getInputs())
       read(input, index);
+  }
+
+  void visit(CheckOp op) {
+    read(op.getHolds(), index);
+    read(op.getValue(), index);
   }
 
   void visit(BroadcastOp op) {

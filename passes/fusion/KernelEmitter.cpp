@@ -55,7 +55,7 @@ private:
     known.push_back(buffer);
     kernel::BufferType type = kernel::bufferTypeOf(buffer);
     Access access =
-        isWritten || type.getAccess() == Access::Weight ? type.getAccess() : Access::Read;
+        isWritten || type.getAccess() != Access::Write ? type.getAccess() : Access::Read;
     return body->insertArgument(position,
                                 kernel::BufferType::get(b.getContext(), access,
                                                         type.getElementType(),
@@ -190,12 +190,13 @@ private:
       value = load(element);
       break;
     case Source::Computed:
-      value = TypeSwitch<Operation *, Value>(element.value.getDefiningOp())
-                  .Case<graph::ConstantOp, graph::SizesOp, graph::IotaOp, graph::ElementwiseOp,
-                        graph::PadOp, graph::ConcatOp, graph::ReduceOp, graph::PoolOp,
-                        graph::AttentionOp>([&](auto op) { return compute(element, op); })
-                  .Case<graph::MatmulOp, graph::ConvOp>(
-                      [&](auto) { return dot(element, element.loops); });
+      value =
+          TypeSwitch<Operation *, Value>(element.value.getDefiningOp())
+              .Case<graph::ConstantOp, graph::SizesOp, graph::IotaOp, graph::ElementwiseOp,
+                    graph::CheckOp, graph::PadOp, graph::ConcatOp, graph::ReduceOp, graph::PoolOp,
+                    graph::AttentionOp>([&](auto op) { return compute(element, op); })
+              .Case<graph::MatmulOp, graph::ConvOp>(
+                  [&](auto) { return dot(element, element.loops); });
       break;
     case Source::Undecided:
       llvm_unreachable("the partition left an element undecided");
@@ -253,6 +254,17 @@ private:
     Type from = typeOf(op.getOperand(0)).getElementType();
     bool rounds = op.getFn() == ScalarFn::Cast && to != from && graph::byteWidth(from) > 1;
     return rounds && rounding ? apply(*rounding, value) : value;
+  }
+
+  /// The operands mean nothing where the mask fails, or outside a loop that has no rounds.
+  Value compute(const Element &element, graph::CheckOp op) {
+    sym::Cond exists = element.mask;
+    for (const sym::Expr &size : op.getType().getShape())
+      exists = exists && size > 0;
+    Value holds = select(exists, {}, emit(*element.operands[0]), constant(b.getBoolAttr(true)));
+    Value value = emit(*element.operands[1]), size = index(op.getSize());
+    return b.create<kernel::CheckOp>(location, holds, value, size,
+                                     argumentFor(placements.faultOf(op), /*isWritten=*/false));
   }
 
   Value compute(const Element &element, graph::PadOp) {

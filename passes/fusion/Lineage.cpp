@@ -79,7 +79,7 @@ Ancestry Lineage::derive(Operation *op) const {
     if (Operation *latest = of(operand).latest)
       if (!result.latest || positionOf(latest) > positionOf(result.latest))
         result.latest = latest;
-  result.isEpilogue = result.latest && isa<ElementwiseOp, ReshapeOp, TransposeOp>(op);
+  result.isEpilogue = result.latest && isa<ElementwiseOp, CheckOp, ReshapeOp, TransposeOp>(op);
   for (Value operand : op->getOperands()) {
     const Ancestry &before = of(operand);
     if (!before.latest || before.latest != result.latest)
@@ -90,7 +90,7 @@ Ancestry Lineage::derive(Operation *op) const {
     result.followsReduction |=
         before.followsReduction && !operand.getDefiningOp()->hasAttr(layout::kStoredAttr);
   }
-  if (!isa<ElementwiseOp>(op))
+  if (!isa<ElementwiseOp, CheckOp>(op))
     result.lastView = op;
   result.isFunnel = result.isEpilogue && isFunnel(op, result.latest);
   return result;
@@ -114,8 +114,19 @@ bool Lineage::isFunnel(Operation *op, Operation *anchor) const {
   });
 }
 
+/// A check, or the comparisons that lead to it. They share their loads with the use that they
+/// guard, and a thread does them once for a row, so they are never worth a kernel of their own.
+static bool isPartOfCheck(Operation *op) {
+  constexpr int kMaxDepth = 4;
+  for (int depth = 0; depth < kMaxDepth && isa<ElementwiseOp>(op) && op->hasOneUse() &&
+                      typeOf(op->getResult(0)).getElementType().isInteger(1);
+       ++depth)
+    op = *op->user_begin();
+  return isa<CheckOp>(op);
+}
+
 void Lineage::estimateCost(Operation *op, Ancestry &ancestry) const {
-  if (isHeavy(op))
+  if (isHeavy(op) || isPartOfCheck(op))
     return;
   ancestry.work = workOf(op);
   for (Value operand : op->getOperands()) {

@@ -50,6 +50,18 @@ Placement Placements::placeInConcat(Value part, ConcatOp concat) {
   return placement;
 }
 
+Value Placements::faultOf(CheckOp check) {
+  Value &fault = faults[check];
+  if (!fault) {
+    SmallVector<StringRef> nodes = nodeNames(check.getLoc());
+    auto type = kernel::BufferType::get(check.getContext(), Access::Fault, builder.getI64Type(), 2);
+    fault = builder.create<plan::FaultOp>(
+        builder.getUnknownLoc(), type, nodes.empty() ? "" : nodes.front(), check.getMessage(),
+        isa<FloatType>(typeOf(check.getValue()).getElementType()));
+  }
+  return fault;
+}
+
 Value Placements::weightOf(const Constant &constant) {
   Value &weight = weights[constant];
   if (!weight) {

@@ -17,6 +17,8 @@ public:
   explicit Placements(mlir::OpBuilder &builder) : builder(builder) {}
 
   Placement of(mlir::Value value);
+  /// Its place among the others is that of the first call, so ask for a check's causes before it.
+  mlir::Value faultOf(graph::CheckOp check);
 
 private:
   struct ConstantHash {
@@ -29,6 +31,7 @@ private:
 
   mlir::OpBuilder &builder;
   llvm::DenseMap<mlir::Value, Placement> placed;
+  llvm::DenseMap<mlir::Operation *, mlir::Value> faults;
   std::unordered_map<graph::Constant, mlir::Value, ConstantHash> weights;
 };
 

@@ -79,7 +79,7 @@ private:
     }
     if (auto reshapeOp = dyn_cast<ReshapeOp>(op))
       return orderAfter(reshapeOp);
-    if (isa<SliceOp, BroadcastOp, PadOp, ReduceOp, PoolOp>(op))
+    if (isa<CheckOp, SliceOp, BroadcastOp, PadOp, ReduceOp, PoolOp>(op))
       return orderOf(op->getOperand(0));
     if (isa<ElementwiseOp, ConcatOp>(op))
       return orderOf(leadingOperand(op));

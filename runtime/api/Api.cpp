@@ -57,8 +57,10 @@ const Backend &backendOf(const onnxc_model *model) {
 onnxc_status copy(const onnxc_model *model, void *to, const void *from, size_t bytes) {
   return guarded([&] {
     const Backend &backend = backendOf(model);
-    if (bytes > 0)
-      backend.copy(notNull(to, "to"), notNull(from, "from"), bytes);
+    if (bytes == 0)
+      return;
+    backend.copy(notNull(to, "to"), notNull(from, "from"), bytes);
+    model->loaded->faultWatch().report(nullptr);
   });
 }
 
@@ -133,6 +135,10 @@ onnxc_status onnxc_warm(onnxc_context *context, const onnxc_tensor *inputs, size
   return guarded([&] { notNull(context, "context")->warm(array(inputs, num_inputs, "inputs")); });
 }
 
+onnxc_status onnxc_context_check(onnxc_context *context) {
+  return guarded([&] { notNull(context, "context")->check(); });
+}
+
 const char *onnxc_context_next_warning(onnxc_context *context) {
   return context ? context->nextWarning() : nullptr;
 }
@@ -162,7 +168,10 @@ onnxc_status onnxc_copy_to_host(const onnxc_model *model, void *to, const void *
 }
 
 onnxc_status onnxc_synchronize(const onnxc_model *model, onnxc_stream stream) {
-  return guarded([&] { backendOf(model).synchronize(stream); });
+  return guarded([&] {
+    backendOf(model).synchronize(stream);
+    model->loaded->faultWatch().report(stream);
+  });
 }
 
 onnxc_status onnxc_gpu_describe(int device, onnxc_gpu_info *info) {

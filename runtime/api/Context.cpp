@@ -20,7 +20,8 @@ static std::vector<onnxc_value> asValues(Tensors tensors) {
 }
 
 Context::Context(std::shared_ptr<const LoadedModel> loaded)
-    : model(std::move(loaded)), machine(model->backend(), runners),
+    : model(std::move(loaded)), watched(model->faultWatch(), runners),
+      machine(model->backend(), runners),
       options{.useGraphs = !isTurnedOff("ONNXC_GRAPHS"),
               .dependentLaunch = !isTurnedOff("ONNXC_DEPENDENT_LAUNCH"),
               .branches = !isTurnedOff("ONNXC_BRANCHES")} {
@@ -63,9 +64,27 @@ void Context::warm(Tensors inputs) {
   runners.front().executor->warm(runners.front().bind(inputs));
 }
 
+void Context::beginRun(onnxc_stream stream) {
+  reportFaults(runners, "an earlier run failed at ");
+  watched.runsOn(stream);
+}
+
+void Context::endRun() const {
+  // Only on the host target has the run finished by now.
+  if (model->info().device.device_type == kDLCPU)
+    check();
+}
+
 void Context::run(Tensors inputs, Tensors outputs, onnxc_stream stream) {
-  if (!hasFlow())
-    return runners.front().executor->run(runners.front().check(inputs, outputs), stream);
+  beginRun(stream);
+  if (hasFlow())
+    runFlow(inputs, outputs, stream);
+  else
+    runners.front().executor->run(runners.front().check(inputs, outputs), stream);
+  endRun();
+}
+
+void Context::runFlow(Tensors inputs, Tensors outputs, onnxc_stream stream) {
   const format::ModelT &metadata = model->metadata();
   Binding binding = model->bindForKnownOutputs(inputs);
   Pointers pointers;
@@ -86,7 +105,9 @@ void Context::run(Tensors inputs, Tensors outputs, onnxc_stream stream) {
 }
 
 const onnxc_value *Context::run(std::span<const onnxc_value> inputs, onnxc_stream stream) {
+  beginRun(stream);
   std::span<Machine::Register> made = machine.run(inputs, stream);
+  endRun();
   resultTensors.assign(made.size(), {});
   results.clear();
   for (size_t i = 0; i < made.size(); ++i) {
@@ -101,6 +122,7 @@ void Context::time(Tensors inputs, Tensors outputs, size_t runsPerSample,
                    std::span<double> sampleMs) {
   if (runsPerSample == 0)
     fail(ONNXC_INVALID_ARGUMENT, "a sample needs at least one run");
+  beginRun(nullptr);
   auto millisecondsOf = [&](size_t runs) {
     auto start = std::chrono::steady_clock::now();
     for (size_t run = 0; run < runs; ++run)
@@ -119,12 +141,14 @@ void Context::time(Tensors inputs, Tensors outputs, size_t runsPerSample,
   }
   for (size_t i = 0; i < ms.size(); ++i)
     sampleMs[i] = ms[i] / static_cast<double>(runsPerSample);
+  check();
 }
 
 void Context::profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_profile> steps) {
   if (steps.size() != model->info().num_steps)
     fail(ONNXC_INVALID_ARGUMENT, "the model has {} steps, but got room for {}",
          model->info().num_steps, steps.size());
+  beginRun(nullptr);
   for (size_t i = 0; i < steps.size(); ++i)
     steps[i] = {.kind = "kernel",
                 .name = "",
@@ -141,12 +165,15 @@ void Context::profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_prof
     isTimed[part] = true;
   });
   model->backend().synchronize(nullptr);
+  check();
 }
 
 void Context::profile(size_t part, const Request &request, std::span<onnxc_step_profile> steps) {
   for (size_t earlier = 0; earlier < part; ++earlier)
     steps = steps.subspan(runners[earlier].backend.program.steps.size());
   std::vector<StepTiming> timings = runners[part].executor->profile(request);
+  // Steps that are repeated out of order read what is no longer their input.
+  runners[part].faults.take();
   for (size_t i = 0; i < timings.size(); ++i) {
     const format::StepT &step = *runners[part].backend.program.steps[i];
     const format::CallUnion &call = step.alternatives[timings[i].alternative]->call;

@@ -16,16 +16,21 @@ public:
   const onnxc_value *run(std::span<const onnxc_value> inputs, onnxc_stream stream);
   void time(Tensors inputs, Tensors outputs, size_t runsPerSample, std::span<double> sampleMs);
   void profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_profile> steps);
+  void check() const { reportFaults(runners); }
   onnxc_statistics statistics() const;
   const char *nextWarning();
 
 private:
   bool hasFlow() const { return !model->metadata().flow.empty(); }
+  void beginRun(onnxc_stream stream);
+  void endRun() const;
+  void runFlow(Tensors inputs, Tensors outputs, onnxc_stream stream);
   void profile(size_t part, const Request &request, std::span<onnxc_step_profile> steps);
 
   std::shared_ptr<const LoadedModel> model;
   /// One for each of the model's parts.
   std::deque<Runner> runners;
+  FaultWatch::Entry watched;
   Machine machine;
   Options options;
   std::vector<std::vector<onnxc_tensor>> resultTensors;

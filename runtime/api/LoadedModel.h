@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/executor/Backend.h"
+#include "runtime/api/FaultWatch.h"
 
 namespace onnxc::runtime {
 
@@ -13,6 +13,8 @@ public:
   const Backend &backend() const { return *loaded; }
   const onnxc_model_info &info() const { return description; }
   std::span<const char *const> nodesOf(size_t step) const { return stepNodes[step]; }
+
+  FaultWatch &faultWatch() const { return watch; }
 
   /// Those of format::partsOf.
   std::vector<const Backend *> parts() const;
@@ -36,6 +38,7 @@ private:
   std::deque<Dimensions> dimensions;
   std::vector<std::vector<const char *>> stepNodes;
   onnxc_model_info description{};
+  mutable FaultWatch watch;
 };
 
 } // namespace onnxc::runtime

@@ -28,6 +28,16 @@ CUfunction loadFunction(CUmodule module, const format::KernelCallT &kernel) {
   return function;
 }
 
+/// A context may be created while a stream is being captured, which allocating would else break.
+template <typename Call>
+CUresult besideCaptures(Call call) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+  CUresult result = call();
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+  return result;
+}
+
 } // namespace
 
 CudaBackend::CudaBackend(const format::Reader &file, size_t programIndex, const Gpu &gpu)
@@ -78,6 +88,18 @@ void *CudaBackend::allocate(size_t bytes) const {
 void CudaBackend::free(void *data) const {
   Gpu::Scope scope(gpu);
   FreeOnDevice()(static_cast<std::byte *>(data));
+}
+
+std::shared_ptr<void> CudaBackend::allocateMapped(size_t bytes) const {
+  Gpu::Scope scope(gpu);
+  void *data = nullptr;
+  check(besideCaptures(
+            [&] { return driver().cuMemHostAlloc(&data, bytes, CU_MEMHOSTALLOC_DEVICEMAP); }),
+        "allocate memory for faults");
+  return {data, [&gpu = gpu](void *held) {
+            Gpu::Scope freeing(gpu);
+            besideCaptures([&] { return driver().cuMemFreeHost(held); });
+          }};
 }
 
 void CudaBackend::copy(void *to, const void *from, size_t bytes) const {

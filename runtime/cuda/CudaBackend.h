@@ -15,6 +15,7 @@ public:
   DLDevice device() const override { return {kDLCUDA, gpu.ordinal}; }
   void *allocate(size_t bytes) const override;
   void free(void *data) const override;
+  std::shared_ptr<void> allocateMapped(size_t bytes) const override;
   void copy(void *to, const void *from, size_t bytes) const override;
   void synchronize(onnxc_stream stream) const override;
   void enqueueCopy(void *to, size_t pitch, const void *from, size_t rowBytes, size_t rows,

@@ -54,7 +54,7 @@ public:
     Allocation standIn = allocate(largest, "warming");
     const format::ModelT &model = backend.model;
     graphFor({std::vector(model.inputs.size(), standIn.get()),
-              std::vector(model.outputs.size(), standIn.get())});
+              std::vector(model.outputs.size(), standIn.get()), standIn.get()});
   }
 
   void run(const Request &request, onnxc_stream callersStream) override {

@@ -69,6 +69,7 @@ struct Driver {
   ONNXC_IMPORT(cuStreamSynchronize);
   ONNXC_IMPORT(cuStreamUpdateCaptureDependencies);
   ONNXC_IMPORT(cuStreamWaitEvent);
+  ONNXC_IMPORT(cuThreadExchangeStreamCaptureMode);
 
   ONNXC_IMPORT(cuGraphDestroy);
   ONNXC_IMPORT(cuGraphExecDestroy);

@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/Timing.h"
 #include "runtime/executor/Failure.h"
+#include "runtime/executor/Faults.h"
 #include "runtime/host/Elements.h"
 
 #include <random>
@@ -18,7 +19,8 @@ static bool isFloat(format::ElementType type) { return type >= format::ElementTy
 
 Trials::Trials(const format::Reader &file, const Gpu &gpu)
     : scope(gpu), backend(file, 0, gpu), program(backend.program), storage(gpu),
-      plans(program.workspace_limit) {}
+      plans(program.workspace_limit),
+      faults(allocate(program.checks.size() * sizeof(FaultRecord), "tuning")) {}
 
 /// Zeros would run faster than real data. Integers are 1, which is a valid index and an open mask.
 static std::vector<std::byte> madeUp(format::ElementType type, int64_t count) {
@@ -39,7 +41,7 @@ static std::vector<std::byte> madeUp(format::ElementType type, int64_t count) {
 void Trials::makeTensors() {
   const format::ModelT &model = backend.file.model();
   tensors.clear();
-  pointers = {};
+  pointers = {.faults = faults.get()};
   for (auto [declared, addresses] :
        {std::pair(&model.inputs, &pointers.inputs), std::pair(&model.outputs, &pointers.outputs)}) {
     for (const auto &tensor : *declared) {

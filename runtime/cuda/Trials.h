@@ -53,6 +53,8 @@ private:
   Storage storage;
   PlanCache plans;
 
+  /// Nobody reads them: made-up inputs may well fail a check.
+  Allocation faults;
   std::shared_ptr<const runtime::Binding> binding;
   std::vector<Allocation> tensors;
   runtime::Pointers pointers;

@@ -53,6 +53,8 @@ public:
   virtual DLDevice device() const = 0;
   virtual void *allocate(size_t bytes) const = 0;
   virtual void free(void *data) const = 0;
+  /// The CPU's memory, which kernels can write at the same address.
+  virtual std::shared_ptr<void> allocateMapped(size_t bytes) const = 0;
   virtual void copy(void *to, const void *from, size_t bytes) const = 0;
   virtual void synchronize(onnxc_stream stream) const = 0;
   /// In order with the stream. The rows of `from` are dense. A single row may be the CPU's.

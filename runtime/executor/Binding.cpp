@@ -1,7 +1,7 @@
 #include "runtime/executor/Binding.h"
 
 #include "runtime/executor/Failure.h"
-#include "runtime/executor/Frame.h"
+#include "runtime/executor/Faults.h"
 #include "runtime/executor/Overlaps.h"
 
 #include <algorithm>
@@ -254,6 +254,8 @@ void checkBuffers(const format::ModelT &model, const format::ProgramT &program, 
       return bytesOf(*model.outputs[buffer.index], sizes);
     case format::Space::Weights:
       return static_cast<int64_t>(weightBytes);
+    case format::Space::Faults:
+      return static_cast<int64_t>(program.checks.size() * sizeof(FaultRecord));
     default:
       return sizes[program.arena_bytes];
     }

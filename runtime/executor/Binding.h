@@ -22,6 +22,8 @@ struct Binding {
 /// The caller's memory, in the model's order. Empty tensors are null.
 struct Pointers {
   std::vector<std::byte *> inputs, outputs;
+  /// The context's Faults.
+  std::byte *faults = nullptr;
   bool operator==(const Pointers &) const = default;
 };
 

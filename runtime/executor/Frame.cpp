@@ -54,6 +54,8 @@ std::byte *Frame::address(uint32_t index) const {
     return pointers.outputs[buffer.index];
   case Space::Weights:
     return const_cast<std::byte *>(weights) + sizes[buffer.offset];
+  case Space::Faults:
+    return pointers.faults + sizes[buffer.offset];
   default:
     return arena + sizes[buffer.offset];
   }

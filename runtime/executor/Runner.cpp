@@ -1,8 +1,13 @@
 #include "runtime/executor/Runner.h"
 
+#include "runtime/executor/Failure.h"
+
 namespace onnxc::runtime {
 
-Runner::Runner(const Backend &backend) : backend(backend), executor(backend.createExecutor()) {}
+Runner::Runner(const Backend &backend)
+    : backend(backend), faults(backend), executor(backend.createExecutor()) {
+  request.pointers.faults = faults.data();
+}
 
 const std::shared_ptr<const Binding> &Runner::bind(Tensors inputs) {
   checkSignature(backend.model.inputs, inputs, "input");
@@ -19,6 +24,15 @@ const Request &Runner::check(Tensors inputs, Tensors outputs) {
   checkTensors(backend.model, request.binding->sizes, backend.device(), inputs, outputs,
                request.pointers);
   return request;
+}
+
+void reportFaults(const std::deque<Runner> &runners, std::string_view prefix) {
+  std::optional<std::string> first;
+  for (const Runner &runner : runners)
+    if (std::optional<std::string> fault = runner.faults.take(); !first)
+      first = std::move(fault);
+  if (first)
+    fail(ONNXC_FAULT, "{}{}", prefix, *first);
 }
 
 } // namespace onnxc::runtime

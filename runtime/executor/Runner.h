@@ -1,7 +1,9 @@
 // Checks the tensors of a model without a flow, or of a segment, for its executor.
 #pragma once
 
-#include "runtime/executor/Backend.h"
+#include "runtime/executor/Faults.h"
+
+#include <string_view>
 
 namespace onnxc::runtime {
 
@@ -13,11 +15,16 @@ public:
   const Request &check(Tensors inputs, Tensors outputs);
 
   const Backend &backend;
+  /// Before the executor, which waits for its runs when it is destroyed.
+  const Faults faults;
   const std::unique_ptr<Executor> executor;
 
 private:
   /// The latest, so that a run with the same shapes computes and allocates nothing.
   Request request;
 };
+
+/// Throws Failure with `prefix` and the first of their faults, and forgets them all.
+void reportFaults(const std::deque<Runner> &runners, std::string_view prefix = "");
 
 } // namespace onnxc::runtime

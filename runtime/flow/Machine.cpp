@@ -172,6 +172,11 @@ void Machine::execute(const Instruction &instruction) {
   case FlowOp::Reshape:
     registers[out[0]] = {{{tensorIn(in[0]).data, sizesOf(instruction), tensorIn(in[0]).bytes}}};
     return;
+  case FlowOp::Fail:
+    // A fault of the kernels before it may be why the run came here.
+    backend.synchronize(stream);
+    reportFaults(runners);
+    fail(ONNXC_FAULT, "node {:?}: {}", instruction.node, instruction.message);
   default:
     return editSequence(instruction);
   }
@@ -221,6 +226,7 @@ void Machine::read(const Instruction &instruction) {
          instruction.node, elements.size(), slot.shape);
   backend.enqueueCopy(elements.data(), 0, slot.data.get(), slot.bytes, 1, stream);
   backend.synchronize(stream);
+  reportFaults(runners);
   for (int64_t element : elements) {
     if (element < 0 && !isSigned)
       fail(ONNXC_INVALID_ARGUMENT, "node {:?} got the sizes {}, which must not be negative",

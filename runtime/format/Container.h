@@ -9,7 +9,8 @@
 
 namespace onnxc::format {
 
-constexpr uint32_t kFormatVersion = 1;
+/// The one that is written. All earlier ones are read too.
+constexpr uint32_t kFormatVersion = 2;
 
 /// Every weight, piece of code and section starts at a multiple of this.
 constexpr uint64_t kAlignment = 256;
@@ -43,6 +44,7 @@ class Reader {
 public:
   explicit Reader(const std::filesystem::path &path);
 
+  uint32_t version() const { return formatVersion; }
   const ModelT &model() const { return metadata; }
   std::span<const std::byte> weights() const { return weightSection; }
   std::span<const std::byte> code(const CodeT &code) const;
@@ -57,6 +59,7 @@ private:
 
   std::shared_ptr<void> mapping;
   std::span<const std::byte> file, weightSection, codeSection;
+  uint32_t formatVersion = 0;
   ModelT metadata;
 };
 

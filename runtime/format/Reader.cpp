@@ -24,8 +24,8 @@ Header readHeader(std::span<const std::byte> file) {
     throw Error("it is not a compiled model; make one with `onnxc MODEL.onnx -o MODEL.bin`");
   if (file.size() < sizeof header)
     throw Error("the file is truncated");
-  if (header.version != kFormatVersion)
-    throw Error(fmt::format("it has format version {}, and this onnxc reads version {}",
+  if (header.version == 0 || header.version > kFormatVersion)
+    throw Error(fmt::format("it has format version {}, and this onnxc reads versions 1 to {}",
                             header.version, kFormatVersion));
   if (header.checksum != header.computeChecksum())
     throw Error("the file is damaged: its header does not match its checksum");
@@ -112,6 +112,7 @@ Reader::Reader(const std::filesystem::path &path) try {
 
 void Reader::parse() {
   Header header = readHeader(file);
+  formatVersion = header.version;
   std::span<const std::byte> rest = file.subspan(sizeof header);
   weightSection = takeSection(rest, header.weights, "weights");
   codeSection = takeSection(rest, header.code, "code");

@@ -135,6 +135,8 @@ private:
       return x.sizes.size() == 1 && x.number >= 0 && x.number < std::ssize(model.flow);
     case FlowOp::Return:
       return takes(model.outputs.size(), 0);
+    case FlowOp::Fail:
+      return takes(0, 0);
     default:
       return x.op <= FlowOp::MAX && takes(1, 1) && x.number >= 0;
     }

@@ -75,6 +75,9 @@ public:
   DLDevice device() const override { return {kDLCPU, 0}; }
   void *allocate(size_t bytes) const override { return allocateAligned(bytes); }
   void free(void *data) const override { std::free(data); }
+  std::shared_ptr<void> allocateMapped(size_t bytes) const override {
+    return {allocateAligned(bytes), std::free};
+  }
   void copy(void *to, const void *from, size_t bytes) const override {
     std::memcpy(to, from, bytes);
   }

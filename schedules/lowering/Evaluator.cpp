@@ -84,6 +84,10 @@ void Evaluator::evaluateAll(ValueRange values) {
       ops, [](Operation *op) { return isa<kernel::LoadOp>(op) && op->getNumOperands() == 1; });
   for (Operation *op : ops)
     build(op);
+  // Last, since no load may be moved above a store.
+  for (Operation *op : ops)
+    if (auto check = dyn_cast<kernel::CheckOp>(op))
+      report(check);
 }
 
 Tile Evaluator::evaluate(Value value) {
@@ -102,6 +106,7 @@ void Evaluator::build(Operation *op) {
       .Case([&](kernel::ApplyOp apply) { tile = buildApply(apply); })
       .Case([&](kernel::LoadOp load) { tile = buildLoad(load); })
       .Case([&](kernel::SubscriptOp subscript) { tile = tileOf(subscript.getInput()); })
+      .Case([&](kernel::CheckOp check) { tile = tileOf(check.getHolds()); })
       .Case([&](kernel::IndexOp index) {
         for (const Element &at : spread({index.getExpr()}, {}, index.getSubscripts(), tile.dims)) {
           std::optional<int64_t> constant = at.offset.constant();
@@ -146,6 +151,20 @@ Tile Evaluator::buildLoad(kernel::LoadOp load) {
       spread({load.getOffset(), load.getMask()}, guard, load.getSubscripts(), tile.dims);
   tile.values = builder->load(builder->bufferFor(load.getBuffer()), elements);
   return tile;
+}
+
+void Evaluator::report(kernel::CheckOp check) {
+  Scalars &scalars = builder->scalars;
+  const Tile &holds = tileOf(check.getHolds()), &value = tileOf(check.getValue());
+  Dims dims = unite(holds.dims, value.dims);
+  std::vector<Element> lanes = spread({0}, validity(axes().of(check.getResult())), {}, dims);
+  for (auto [point, lane] : llvm::zip_equal(pointsOf(dims), lanes)) {
+    Value fails = scalars.apply(ScalarFn::Not, holds.at(point));
+    if (Value exists = indices().mask(indices().simplify(lane.mask)))
+      fails = scalars.apply(ScalarFn::And, {fails, exists});
+    builder->create<loop::ReportOp>(builder->bufferFor(check.getFault()), value.at(point),
+                                    tileOf(check.getSize()).at(point), fails);
+  }
 }
 
 Element Evaluator::locate(kernel::LoadOp load) {

@@ -63,6 +63,7 @@ private:
   void build(mlir::Operation *op);
   Tile buildApply(kernel::ApplyOp apply);
   Tile buildLoad(kernel::LoadOp load);
+  void report(kernel::CheckOp check);
   sym::Cond validity(AxisSet axes) const;
   /// `element` at each point of `dims`, to which it adds those that it needs.
   std::vector<Element> spread(const Element &element, const sym::Cond &guard,

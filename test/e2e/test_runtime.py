@@ -144,25 +144,6 @@ def test_a_warm_run_joins_a_capture_and_a_cold_one_leaves_it_valid(tmp_path):
     np.testing.assert_allclose(y.read()[:16], np.tanh(later[:16] @ WEIGHT), atol=2e-5)
 
 
-def test_wild_indices_and_zero_divisors_give_what_the_manual_says(target, tmp_path):
-    text = """g (int64[4] x, int64[4] at, int64[4] by) => (taken, put, quotient, remainder) {
-        taken = Gather (x, at)
-        put = ScatterElements (x, at, by)
-        quotient = Div (at, by)
-        remainder = Mod (at, by) }"""
-    least = np.iinfo(np.int64).min
-    model = load(parse(text), tmp_path, *target)
-    inputs = [[10, 11, 12, 13], [least, 2**40, -5, 1], [-1, 0, 0, 7]]
-    outputs = [model.empty((4,), np.int64) for _ in range(4)]
-    Context(model).run([model.upload(np.array(values)) for values in inputs], outputs)
-    assert [output.read().tolist() for output in outputs] == [
-        [10, 13, 10, 11],
-        [10, 7, 12, 13],
-        [least, 0, 0, 0],
-        [0, 2**40, -5, 1],
-    ]
-
-
 def test_a_context_works_after_running_out_of_memory(target, tmp_path):
     text = """g (float[n, 1] x) => (y) {
         t = Transpose (x)  all = Add (x, t)  sums = CumSum (all, axis)

@@ -83,6 +83,15 @@ def test_threads_share_a_session_whose_shapes_depend_on_data(target):
         list(pool.map(check, range(40)))
 
 
+def test_a_fault_fails_its_run_alone(target):
+    model = parse("g (int64[n] at) => (float[n, 8] y) { [embed] y = Gather (w, at) }", w=WEIGHT)
+    options = onnxc.ort.session_options(target="host" if target else None)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
+    with pytest.raises(Exception, match='node "embed": the index 8 '):
+        session.run(None, {"at": np.array([1, 8])})
+    np.testing.assert_array_equal(session.run(None, {"at": np.array([7])})[0], WEIGHT[7:])
+
+
 def test_a_wrong_option_is_an_error():
     model = parse("g (float[2] x) => (float[2] y) { y = Exp (x) }").SerializeToString()
     options = onnxc.ort.session_options(target="sm_91")

@@ -1,6 +1,7 @@
 """torch.compile with onnxc as its backend."""
 
 import onnxc
+import onnxc.torch
 import pytest
 import torch
 from torch import nn
@@ -132,6 +133,20 @@ def test_pytorch_keeps_what_would_change_meaning(function, reason):
         result = build(function)(ours)
     assert_close(result, function(theirs))
     assert_close(ours, theirs)
+
+
+def test_a_token_past_the_table_is_an_error(device):
+    net = nn.Embedding(10, 4).to(device)
+    fast = build(net, device)
+
+    def embed(*tokens):
+        result = fast(torch.tensor(tokens, device=device)).cpu()
+        onnxc.torch.check()
+        return result
+
+    with pytest.raises(onnxc.Error, match="the index 10 "):
+        embed(3, 10)
+    assert_close(embed(3, 9), net.weight[[3, 9]].cpu())
 
 
 def test_training_still_gets_gradients():

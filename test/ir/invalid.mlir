@@ -14,3 +14,21 @@ kernel.def @store_in_no_loop(%c: !kernel.buffer<write i64, 8>) inner("$k" < 8) {
   // expected-error @+1 {{does not loop over it}}
   kernel.store %x to %c["$k"] : <write i64, 8>
 }
+
+// -----
+
+!flags = !graph.tensor<[2], i1>
+func.func @check_of_a_narrow_integer(%holds: !flags, %x: !graph.tensor<[2], i32>) -> !flags {
+  // expected-error @+1 {{expects a value of i64}}
+  %y = graph.check %holds of %x against 0 else "" : (!flags, !graph.tensor<[2], i32>) -> !flags
+  return %y : !flags
+}
+
+// -----
+
+kernel.def @check_into_a_result(%c: !kernel.buffer<write i64, 2>) {
+  %holds = kernel.constant true
+  %x = kernel.constant 0 : i64
+  // expected-error @+1 {{needs a fault buffer}}
+  %y = kernel.check %holds of %x against %x to %c : i64, <write i64, 2>
+}

@@ -15,6 +15,7 @@ namespace {
 constexpr unsigned kCases = 120;
 
 /// y[i, j] = b[j] + the sum over k of a[i, j, k], or else y[i, j, k] = a[i, j, k] - that sum.
+/// It checks that `a` is positive, which the zeros of a tile's tail are not.
 struct Case {
   explicit Case(unsigned seed) : random(seed) {
     constexpr int64_t kExtents[] = {0, 1, 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 33};
@@ -32,10 +33,16 @@ struct Case {
   std::string text(unsigned number) const {
     std::string rows = isSymbolic ? "n" : std::to_string(extents[0]);
     return fmt::format(
-        R"(kernel.def @k{n}(%a: !kernel.buffer{a}, %b: !kernel.buffer{b}, %y: !kernel.buffer{y})
+        R"(kernel.def @k{n}(%a: !kernel.buffer{a}, %b: !kernel.buffer{b}, %y: !kernel.buffer{y},
+          %fault: !kernel.buffer<fault i64, 2>)
           parallel("$i" < {rows}, "$j" < {j}) inner("$k" < {k}) {sizes} {{
         %x = kernel.load %a["{at}"] : {a}
-        %sum = kernel.reduce add %x over ["$k"] : i32
+        %wide = kernel.apply cast %x : (i32) -> i64
+        %zero = kernel.constant 0 : i64
+        %holds = kernel.apply lt %zero, %wide : (i64, i64) -> i1
+        %valid = kernel.check %holds of %wide against %zero to %fault : i64, <fault i64, 2>
+        %term = kernel.apply select %valid, %x, %x : (i1, i32, i32) -> i32
+        %sum = kernel.reduce add %term over ["$k"] : i32
         %bias = kernel.load %b["$j"] : {b}
         %r = kernel.apply {result} : (i32, i32) -> i32
         kernel.store %r to %y{place} : {y}
@@ -120,7 +127,8 @@ struct Case {
 
 } // namespace
 
-TEST_CASE("a legal schedule writes each result once, stays in bounds and changes no value") {
+TEST_CASE(
+    "a legal schedule writes each result once, stays in bounds, and keeps values and faults") {
   std::vector<Case> cases;
   std::string text;
   for (unsigned seed = 0; seed < kCases; ++seed)
@@ -141,11 +149,16 @@ TEST_CASE("a legal schedule writes each result once, stays in bounds and changes
   for (auto [number, example] : llvm::enumerate(cases)) {
     std::vector<int32_t> a(example.count), b(example.extents[1]), y(example.results(), INT32_MIN);
     for (int32_t &value : llvm::concat<int32_t>(a, b))
-      value = static_cast<int32_t>(example.below(1000));
+      value = static_cast<int32_t>(1 + example.below(1000));
+    std::vector<int64_t> fault(2);
+    bool isFaulty = !a.empty() && example.below(2) == 0;
+    if (isFaulty)
+      a[example.below(a.size())] = -7;
     CAPTURE(example.text(number), directives[number]);
-    test::Trace trace = program.runTraced(number, {a, b, y}, {{"n", example.extents[0]}});
+    test::Trace trace = program.runTraced(number, {a, b, y, fault}, {{"n", example.extents[0]}});
     REQUIRE(trace.accessesOutOfBounds == 0);
     REQUIRE(trace.elementsStored == example.results());
     REQUIRE(y == example.expected(a, b));
+    REQUIRE(fault == (isFaulty ? std::vector<int64_t>{-7, -1} : std::vector<int64_t>(2)));
   }
 }

@@ -17,6 +17,7 @@ constexpr size_t kGranularity = 2 << 20, kAddresses = size_t{1} << 40;
 using Spans = std::map<CUdeviceptr, size_t>;
 Spans reserved, mapped, allocated;
 std::set<CUmemGenericAllocationHandle> files;
+void *pinned = nullptr;
 
 void *onHost(CUdeviceptr address) { return reinterpret_cast<void *>(address); }
 
@@ -66,6 +67,8 @@ using namespace standin;
 extern "C" uint64_t standInReservedBytes() { return total(reserved); }
 extern "C" uint64_t standInAllocatedBytes() { return total(allocated); }
 extern "C" uint64_t standInMappings() { return mapped.size() + files.size(); }
+/// The latest of the CPU's memory that kernels can write.
+extern "C" uint64_t standInPinnedAddress() { return reinterpret_cast<uint64_t>(pinned); }
 
 CUresult cuMemGetInfo(size_t *free, size_t *all) {
   cuDeviceTotalMem(all, 0);
@@ -86,7 +89,7 @@ CUresult cuMemFree(CUdeviceptr start) {
 }
 
 CUresult cuMemHostAlloc(void **data, size_t bytes, unsigned) {
-  *data = std::calloc(bytes, 1);
+  pinned = *data = std::calloc(bytes, 1);
   return CUDA_SUCCESS;
 }
 

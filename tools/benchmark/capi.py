@@ -12,7 +12,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ONNXC_BUILD", ROOT if (ROOT / "lib").exists() else ROOT / "build"))
 LIBRARY = BUILD / "lib/libonnxc_runtime.so.1"
-OUT_OF_MEMORY, COLD_SHAPE = 4, 5
+OUT_OF_MEMORY, COLD_SHAPE, FAULT = 4, 5, 7
 MAX_GRAPHS, MAX_PLANS = 0, 1
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 Sizes = c.POINTER(c.c_int64)
@@ -158,6 +158,9 @@ class Context:
 
     def run_described(self, tensors: tuple[Any, ...], stream: int = 0) -> None:
         call("run", self.handle, *tensors, c.c_void_p(stream))
+
+    def check(self) -> None:
+        call("context_check", self.handle)
 
     def statistics(self) -> Statistics:
         statistics = Statistics()

@@ -45,6 +45,8 @@ ExitStatus BenchCommand::execute() const {
   double firstResultMs = millisecondsOf([&] { session = std::make_unique<Session>(model); });
   std::vector<Tensor> tensors =
       inputs.empty() ? inventInputs(session->inputs()) : readInputs(session->inputs(), inputs);
+  if (inputs.empty())
+    session->tolerateFaults();
   firstResultMs += millisecondsOf([&] {
     session->bind(tensors);
     session->run();

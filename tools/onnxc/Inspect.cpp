@@ -88,7 +88,7 @@ public:
       symbols[jsonText(symbol->name).getAsString()->str()] = symbol->typical;
     Object object = toJson(program);
     object["producer"] = jsonText(model.producer);
-    object["format_version"] = format::kFormatVersion;
+    object["format_version"] = file.version();
     object["precision"] = jsonText(model.precision);
     object["inputs"] = toJson(model.inputs);
     object["outputs"] = toJson(model.outputs);

@@ -2,6 +2,7 @@
 
 #include "tools/onnxc/Terminal.h"
 
+#include <cmath>
 #include <llvm/ADT/SmallVectorExtras.h>
 #include <numeric>
 
@@ -40,6 +41,13 @@ void Session::release() {
 void Session::reportWarnings() {
   while (const char *warning = onnxc_context_next_warning(context.get()))
     message("warning: {}", warning);
+}
+
+void Session::checkRun(onnxc_status status) {
+  if (status != ONNXC_FAULT || faults == Faults::Fail)
+    check(status);
+  else if (std::exchange(faults, Faults::Ignore) == Faults::Warn)
+    message("warning: the made-up inputs do not suit {}", onnxc_last_error());
 }
 
 std::optional<onnxc_gpu_info> Session::gpu() const {
@@ -127,15 +135,15 @@ void Session::run() {
     auto values =
         llvm::map_to_vector(in, [](const onnxc_tensor &tensor) { return onnxc_value{&tensor, 1}; });
     const onnxc_value *results = nullptr;
-    check(onnxc_run_values(context.get(), values.data(), values.size(), &results, nullptr));
+    checkRun(onnxc_run_values(context.get(), values.data(), values.size(), &results, nullptr));
     out.clear();
-    for (const onnxc_value &result : std::span(results, info().num_outputs))
+    for (const onnxc_value &result : std::span(results, results ? info().num_outputs : 0))
       out.push_back(*result.tensors);
   } else {
-    check(onnxc_run(context.get(), in.data(), in.size(), out.data(), out.size(), nullptr));
+    checkRun(onnxc_run(context.get(), in.data(), in.size(), out.data(), out.size(), nullptr));
   }
   reportWarnings();
-  check(onnxc_synchronize(model.get(), nullptr));
+  checkRun(onnxc_synchronize(model.get(), nullptr));
 }
 
 std::vector<Tensor> Session::downloadOutputs() const {
@@ -151,16 +159,17 @@ std::vector<Tensor> Session::downloadOutputs() const {
 }
 
 std::vector<double> Session::time(size_t runsPerSample, size_t samples) {
-  std::vector<double> ms(samples);
-  check(onnxc_time(context.get(), in.data(), in.size(), out.data(), out.size(), runsPerSample,
-                   ms.data(), ms.size()));
+  std::vector<double> ms(samples, NAN);
+  onnxc_status status = onnxc_time(context.get(), in.data(), in.size(), out.data(), out.size(),
+                                   runsPerSample, ms.data(), ms.size());
+  std::isnan(ms.back()) ? check(status) : checkRun(status);
   return ms;
 }
 
 std::vector<onnxc_step_profile> Session::profile() {
   std::vector<onnxc_step_profile> steps(info().num_steps);
-  check(onnxc_profile(context.get(), in.data(), in.size(), out.data(), out.size(), steps.data(),
-                      steps.size()));
+  checkRun(onnxc_profile(context.get(), in.data(), in.size(), out.data(), out.size(), steps.data(),
+                         steps.size()));
   return steps;
 }
 

@@ -26,6 +26,9 @@ public:
   /// Uploads the inputs, and makes room for their outputs.
   void bind(std::span<const Tensor> tensors);
 
+  /// From now on a fault is a warning, given once, unless it ends a run early.
+  void tolerateFaults() { faults = Faults::Warn; }
+
   /// Runs once on what was bound, and waits.
   void run();
   std::vector<Tensor> downloadOutputs() const;
@@ -43,6 +46,9 @@ private:
   void uploadIntoOutput(size_t input, const Tensor &tensor);
   void release();
   void reportWarnings();
+  void checkRun(onnxc_status status);
+
+  enum class Faults : uint8_t { Fail, Warn, Ignore } faults = Faults::Fail;
 
   std::unique_ptr<onnxc_model, decltype(&onnxc_model_destroy)> model{nullptr, onnxc_model_destroy};
   std::unique_ptr<onnxc_context, decltype(&onnxc_context_destroy)> context{nullptr,

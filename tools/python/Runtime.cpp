@@ -291,6 +291,8 @@ void defineRuntime(nb::module_ &module) {
       .def(nb::init<const Model &>())
       .def("run", &Context::run, Released())
       .def("run_values", &Context::runValues, Released())
+      .def("check",
+           [](const Context &context) { check(onnxc_context_check(context.handle.get())); })
       .def("seed",
            [](const Context &context, int64_t seed) {
              check(onnxc_context_set(context.handle.get(), ONNXC_SEED, seed));

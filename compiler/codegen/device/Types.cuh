@@ -110,14 +110,15 @@ ONNXC_DEVICE f32 roundToOdd(f64 x) {
   return bitCast<f32>((bitCast<u32>(nearest) - awayFromZero) | 1);
 }
 
-/// Drops the fraction. NaN gives 0, and a value out of range the nearest integer of the type.
+/// Drops the fraction. A value out of range gives the nearest integer of the type, and NaN the
+/// lowest of an i32 or i64, as on x86, and else 0.
 template <typename To, typename From>
 ONNXC_DEVICE To floatToInteger(From x) {
   constexpr To highest = To(~0ull >> (64 - 8 * sizeof(To) + kIsSigned<To>));
   constexpr To lowest = To(~highest);
-  if (x != x)
+  if (sizeof(To) < 4 && x != x)
     return 0;
-  return x >= From(highest) ? highest : x <= From(lowest) ? lowest : To(x);
+  return x >= From(highest) ? highest : x > From(lowest) ? To(x) : lowest;
 }
 
 /// ONNX's Cast.

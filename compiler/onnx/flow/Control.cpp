@@ -99,8 +99,11 @@ Tensors FlowBuilder::branch(const sym::Cond &condition, Branch ifTrue, Branch if
   return merged;
 }
 
+void FlowBuilder::refuse(const std::string &message) { record(FlowOp::Fail).message = message; }
+
 SmallVector<DataType> FlowBuilder::typesOf(Branch make) {
   Knowledge before = save();
+  scope = numScopes++;
   auto types = llvm::map_to_vector(make(), [&](Tensor value) { return typeOf(value); });
   rewind(before);
   return types;

@@ -22,7 +22,7 @@ struct Flow {
     std::vector<uint32_t> inputs, outputs, dead;
     graph::Shape sizes, variables;
     int64_t number = 0;
-    std::string node;
+    std::string node, message;
   };
 
   std::vector<Port> inputs, outputs;

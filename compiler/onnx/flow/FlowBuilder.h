@@ -78,6 +78,11 @@ public:
   Tensors loop(const std::optional<Expr> &count, const sym::Cond &starts,
                llvm::ArrayRef<Tensor> initial, Body body);
 
+  /// False within a branch or a loop that the CPU decides on.
+  bool surelyRuns() const { return scope == 0; }
+  /// A run that comes here fails.
+  void refuse(const std::string &message);
+
   /// Of what `make` gives. It leaves no trace.
   llvm::SmallVector<DataType> typesOf(Branch make);
 

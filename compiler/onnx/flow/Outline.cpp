@@ -23,6 +23,7 @@ sym::SymbolSet symbolsIn(Operation *op) {
   for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
     add(graph::typeOf(value).getShape());
   op->getAttrDictionary().walk([&](graph::ExprsAttr exprs) { add(exprs.getValue()); });
+  op->getAttrDictionary().walk([&](graph::ExprAttr expr) { add(expr.getValue()); });
   return symbols;
 }
 

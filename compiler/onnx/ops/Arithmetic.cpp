@@ -34,12 +34,26 @@ static Tensor lowerErf(Node &node, Builder &b) {
                      : b.cast(b.apply(Erf, b.cast(x, b.ops().getF64Type())), x.elementType());
 }
 
+static Tensor divide(ScalarFn fn, Node &node, Builder &b) {
+  Tensor x = node.input(0), divisor = node.input(1);
+  if (!divisor.isFloat())
+    divisor = orElse(node.checks.divisors(divisor, b.broadcastShapes(x.shape(), divisor.shape())),
+                     divisor, 1);
+  return b.apply(fn, {x, divisor});
+}
+
+static Tensor lowerDiv(Node &node, Builder &b) { return divide(Div, node, b); }
+
 static Tensor lowerMod(Node &node, Builder &b) {
-  return b.apply(node.boolAttr("fmod", false) ? Rem : Mod, node.inputs());
+  return divide(node.boolAttr("fmod", false) ? Rem : Mod, node, b);
 }
 
 static Tensor lowerPow(Node &node, Builder &b) {
   Tensor base = node.input(0), exponent = node.input(1);
+  if (!base.isFloat() && node.checks.mayBeNegative(exponent))
+    base = orElse(node.checks.that(~(b.equal(base, 0) & (exponent < 0)), exponent,
+                                   "integer division by zero: 0 is raised to the power {value}"),
+                  base, 1);
   // A narrow float would round a large exponent, and an integer drop its fraction.
   mlir::Type common = base.elementType();
   if (exponent.elementType() != common && (base.isFloat() || exponent.isFloat()))
@@ -63,10 +77,19 @@ static Tensor lowerIsInf(Node &node, Builder &b) {
   return b.equal(x, positive ? HUGE_VAL : -HUGE_VAL);
 }
 
-static Tensor lowerCast(Node &node, Builder &) {
+static Tensor lowerCast(Node &node, Builder &b) {
+  using enum DataType;
+  Tensor x = node.input(0);
+  DataType to = node.hasInput(1) ? node.flow.typeOf(node.input(1)) : node.dataTypeAttr("to");
+  // NaN becomes the lowest int32 or int64, which nobody takes for a result. These have no such
+  // value.
+  if (x.isFloat() && !node.checks.isInDefinition &&
+      llvm::is_contained({Int8, Int16, UInt8, UInt16, UInt32, UInt64}, to))
+    x = orElse(
+        node.checks.that(~b.apply(IsNan, x), x, fmt::format("{{value}} is no {}", nameOf(to))), x,
+        0);
   return castTo(
-      node.input(0), node.hasInput(1) ? node.flow.typeOf(node.input(1)) : node.dataTypeAttr("to"),
-      node.flow,
+      x, to, node.flow,
       {node.boolAttr("saturate", true), node.choiceAttr("round_mode", {"up", "down", "nearest"})});
 }
 
@@ -101,7 +124,7 @@ llvm::ArrayRef<OpLowering> arithmeticOps() {
       {"Ceil", {6, 13}, direct<Ceil>},
       {"Cos", {7, 22}, direct<Cos>},
       {"Cosh", {9, 22}, direct<Cosh>},
-      {"Div", {7, 13, 14}, direct<Div>},
+      {"Div", {7, 13, 14}, lowerDiv},
       {"Equal", {7, 11, 13, 19}, direct<Eq>},
       {"Erf", {9, 13}, lowerErf},
       {"Exp", {6, 13}, direct<Exp>},

@@ -83,8 +83,12 @@ Tensor applyMasks(Node &node, Tensor scores, Tensor mask, Tensor bias, const Exp
     bool hasStarts = b.facts().canProveEqual(mask.dim(0), 2 * batch);
     b.require(sym::Cond::constant(hasStarts) || eq(mask.dim(0), batch),
               [] { return "its mask must have a length for each entry of the batch"; });
-    scores = masked(scores,
-                    hasStarts ? (key < bounds(0)) & (key >= bounds(batch)) : key < bounds(0), fill);
+    Tensor isOpen = key < bounds(0), valid = node.checks.lengths(bounds(0), scores.dim(3));
+    if (hasStarts) {
+      isOpen = isOpen & (key >= bounds(batch));
+      valid = both(valid, node.checks.lengths(bounds(batch), scores.dim(3)));
+    }
+    scores = scores + orPoison(valid, b.select(isOpen, b.scalar(0, scores.elementType()), fill));
   } else if (mask) {
     scores = masked(
         scores, b.unsqueeze(mask, axisRange(1, std::max<int64_t>(5 - mask.rank(), 1))) > 0, fill);
@@ -183,15 +187,18 @@ Tensor lowerOnnxAttention(Node &node, Builder &b) {
     node.setOutput(3, stage == 3 ? orZeros(b.convert(weights, q.elementType()))
                                  : Tensors{product, capped, scores}[stage]);
   Tensor y = orZeros(b.matmul(b.convert(weights, v.elementType()), repeatHeads(v, q.dim(1))));
+  if (node.hasInput(6))
+    y = orPoison(node.checks.lengths(b.reshape(node.input(6), q.dim(0)), k.dim(2)), y);
   return b.convert(rank == 3 ? mergeHeads(y) : y, q.elementType());
 }
 
 /// `x` is [batch, head, position, width], and `positions` [batch or 1, position].
-Tensor rotate(Tensor x, Tensor positions, Tensor cosines, Tensor sines, bool isInterleaved,
-              const Expr &half) {
+Tensor rotate(Node &node, Tensor x, Tensor positions, Tensor cosines, Tensor sines,
+              bool isInterleaved, const Expr &half) {
   Builder &b = x.builder();
+  Tensor valid = node.checks.rotaryPositions(positions, min(cosines.dim(0), sines.dim(0)));
   auto angles = [&](Tensor table) {
-    return b.unsqueeze(b.take(b.slice(table, 1, 0, half), positions, 0), {1});
+    return b.unsqueeze(orPoison(valid, b.take(b.slice(table, 1, 0, half), positions, 0)), {1});
   };
   b.require(half <= cosines.dim(1) && half <= sines.dim(1) && 2 * half <= x.dim(3),
             [] { return "its rotary tables must fit its heads"; });
@@ -216,7 +223,7 @@ Tensor lowerRotaryEmbedding(Node &node, Builder &b) {
   if (positions.rank() < 2)
     positions = b.reshape(positions, {1, 1}) + b.iota(split.dim(2));
   Tensor y =
-      rotate(split, positions, cosines, node.inputOfRank(3, 2, 2),
+      rotate(node, split, positions, cosines, node.inputOfRank(3, 2, 2),
              node.boolAttr("interleaved", false), width > 0 ? Expr(width / 2) : cosines.dim(1));
   return x.rank() == 4 ? y : mergeHeads(y);
 }
@@ -316,8 +323,8 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
     Tensor turns =
         node.hasInput(9) ? givenPositions(node.inputOfRank(9, 2, 2), q, total) : positions;
     for (Tensor *x : {&q, &k})
-      *x = rotate(*x, turns, node.inputOfRank(7, 2, 2), node.inputOfRank(8, 2, 2), isInterleaved,
-                  node.input(7).dim(1));
+      *x = rotate(node, *x, turns, node.inputOfRank(7, 2, 2), node.inputOfRank(8, 2, 2),
+                  isInterleaved, node.input(7).dim(1));
   }
 
   Expr room =
@@ -333,7 +340,13 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
                     added);
   };
   node.setOutput(1, k = append(3, k));
-  node.setOutput(2, v = append(4, v));
+  // After a first prompt, an entry is its past, which the cache must hold, and all that is new.
+  Tensor valid = node.checks.inRange(
+      lengths, sym::select(eq(total, fresh), 1, fresh),
+      min(room, node.hasInput(3) ? node.input(3).dim(2) + fresh : fresh), room,
+      "the sequence length {value}, which is seqlens_k + 1, does not fit its queries, its past and "
+      "its cache of {size}");
+  node.setOutput(2, v = orPoison(valid, append(4, v)));
 
   Tensor scores = scoresOf(node, q, k), behind = b.unsqueeze(positions, {1, 3}) - b.iota(room);
   if (float cap = node.floatAttr("softcap", 0); cap != 0)
@@ -352,11 +365,17 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
 Tensor lowerEmbedLayerNormalization(Node &node, Builder &b) {
   Tensor words = node.inputOfRank(0, 2, 2);
   node.ignoreAttrs({"mask_index_type"});
-  Tensor sum =
-      b.take(node.inputOfRank(2, 2, 2), words, 0) +
-      b.take(node.inputOfRank(3, 2, 2), node.hasInput(8) ? node.input(8) : b.iota(words.dim(1)), 0);
+  auto embed = [&](size_t input, Tensor ids, std::string_view what) {
+    Tensor table = node.inputOfRank(input, 2, 2);
+    Tensor valid = node.checks.inRange(
+        ids, 0, table.dim(0) - 1, table.dim(0),
+        fmt::format("the {} {{value}} must be one of the {{size}} in its table", what));
+    return orPoison(valid, b.take(table, ids, 0));
+  };
+  Tensor sum = embed(2, words, "token");
+  sum = sum + embed(3, node.hasInput(8) ? node.input(8) : b.iota(words.dim(1)), "position");
   if (node.hasInput(1))
-    sum = sum + b.take(node.inputOfRank(4, 2, 2), node.input(1), 0);
+    sum = sum + embed(4, node.input(1), "segment");
   node.setOutput(1, node.hasInput(7) ? b.squeeze(b.sum(node.inputOfRank(7, 2, 2), {1}), {1})
                                      : b.broadcast(b.scalar(0, words.elementType()), words.dim(0)));
   node.setOutput(2, sum);

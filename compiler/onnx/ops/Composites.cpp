@@ -168,29 +168,29 @@ Tensor positionsOfTrue(Tensor mask, FlowBuilder &flow) {
                    b.iota(mask.dim(0)));
 }
 
-Tensor overwrite(Tensor x, Tensor offsets, Tensor updates) {
+Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid) {
   Builder &b = x.builder();
   Expr count = updates.type().getNumElements();
   if (count.is(0))
     return x;
   Tensor numbers = b.reshape(b.iota(count), updates.shape()), candidates = flatten(updates);
-  Tensor winners = b.scatter(
-      Combiner::Max, b.broadcast(b.scalar(-1, numbers.elementType()), x.shape()), offsets, numbers);
+  Tensor winners =
+      b.scatter(Combiner::Max, b.broadcast(b.scalar(-1, numbers.elementType()), x.shape()), offsets,
+                orElse(valid, numbers, count));
   if (!b.facts().canProve(count > 0))
     candidates = b.padWithZeros(candidates, {0}, {1});
-  return b.select(winners < 0, x, b.take(candidates, winners, 0));
+  Tensor written = b.take(candidates, winners, 0);
+  return b.select(winners < 0, x, valid ? orPoison(winners < count, written) : written);
 }
 
 Tensor offsetOf(ArrayRef<Tensor> coordinates, ArrayRef<Expr> shape) {
   Builder &b = coordinates.front().builder();
-  Tensor offset = b.scalar(0, b.ops().getI64Type()), isInside = b.scalar(1, b.ops().getI1Type());
+  Tensor offset = b.scalar(0, b.ops().getI64Type());
   for (auto [given, size] : llvm::zip_equal(coordinates, shape)) {
     Tensor at = asInt64(given);
-    at = b.select(at < 0, at + size, at);
-    isInside = isInside & (at >= 0) & (at < size);
-    offset = offset * size + at;
+    offset = offset * size + b.select(at < 0, at + size, at);
   }
-  return b.select(isInside, offset, -1);
+  return offset;
 }
 
 } // namespace onnxc::importer

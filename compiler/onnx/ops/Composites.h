@@ -28,10 +28,10 @@ Tensor sortedPositions(Tensor x, bool descending, const Expr &count);
 Tensor positionsOfTrue(Tensor mask, FlowBuilder &flow);
 
 /// `x` with `updates` at these row-major offsets, of which the last wins. Those out of range are
-/// skipped.
-Tensor overwrite(Tensor x, Tensor offsets, Tensor updates);
-/// The row-major offset of an index into `shape`, or -1 if it is out of range. A negative
-/// coordinate counts from the end.
+/// skipped. One that is not `valid` wins over all, and writes NaN.
+Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid = {});
+/// The row-major offset of an index that lies within `shape`. A negative coordinate counts from the
+/// end.
 Tensor offsetOf(llvm::ArrayRef<Tensor> coordinates, llvm::ArrayRef<Expr> shape);
 
 } // namespace onnxc::importer

@@ -8,13 +8,10 @@ static Tensor lowerGather(Node &node, Builder &b) {
   int64_t axis = node.axisAttr("axis", x.rank(), 0);
   std::optional<Shape> known = node.knownSizes(1);
   const Expr &size = x.dim(axis);
-  for (const Expr &index : known.value_or(Shape()))
-    b.require(index >= -size && index < size, [&] {
-      return fmt::format("the index {} must be in range for axis {}, of size {}", index, axis,
-                         size);
-    });
-  if (!known || known->size() != 1)
-    return b.take(x, indices, axis);
+  Tensor valid = node.checks.indices(indices, size, axis);
+  if (!known || known->size() != 1 ||
+      b.facts().canProve(known->front() < -size || known->front() >= size))
+    return orPoison(valid, b.take(x, indices, axis), axis);
   // One known position is a view.
   const Expr &index = known->front();
   Tensor row = b.slice(x, axis, sym::select(index < 0, index + size, index), 1);
@@ -24,14 +21,16 @@ static Tensor lowerGather(Node &node, Builder &b) {
 static Tensor lowerGatherElements(Node &node, Builder &b) {
   Tensor x = node.input(0), indices = node.inputOfRank(1, x.rank(), x.rank());
   Ints axes = axisRange(0, x.rank());
-  axes[node.axisAttr("axis", x.rank(), 0)] = -1;
+  int64_t along = node.axisAttr("axis", x.rank(), 0);
+  axes[along] = -1;
   for (int64_t axis : axes)
     if (axis >= 0)
       b.require(indices.dim(axis) <= x.dim(axis), [&] {
         return fmt::format("the indices {} must fit in the data {}",
                            graph::toString(indices.shape()), graph::toString(x.shape()));
       });
-  return b.gather(x, indices, axes, indices.shape());
+  Tensor valid = node.checks.indices(indices, x.dim(along), along);
+  return orPoison(valid, b.gather(x, indices, axes, indices.shape()));
 }
 
 static Tensor lowerGatherND(Node &node, Builder &b) {
@@ -51,10 +50,13 @@ static Tensor lowerGatherND(Node &node, Builder &b) {
   axes.append(depth, -1);
   axes.append(axisRange(outer, std::ssize(shape)));
   Tensors columns;
-  for (int64_t column : llvm::seq(depth))
-    columns.push_back(b.regroup(b.slice(indices, outer, column, 1), outer, outer + 1,
+  Tensor valid;
+  for (int64_t axis : llvm::seq(batch, batch + depth)) {
+    columns.push_back(b.regroup(b.slice(indices, outer, axis - batch, 1), outer, outer + 1,
                                 Shape(shape.size() - outer, 1)));
-  return b.gather(x, columns, axes, shape);
+    valid = both(valid, node.checks.indices(columns.back(), x.dim(axis), axis));
+  }
+  return orPoison(valid, b.gather(x, columns, axes, shape));
 }
 
 static Tensor lowerOneHot(Node &node, Builder &b) {
@@ -81,7 +83,9 @@ static Tensor lowerReverseSequence(Node &node, Builder &b) {
   Tensor lengths = b.reshape(node.input(1), along), step = b.positions(x.dim(time), time, x.rank());
   Ints axes = axisRange(0, x.rank());
   axes[time] = -1;
-  return b.gather(x, b.select(step < lengths, lengths - 1 - step, step), axes, x.shape());
+  Tensor valid = node.checks.lengths(lengths, x.dim(time));
+  return orPoison(valid,
+                  b.gather(x, b.select(step < lengths, lengths - 1 - step, step), axes, x.shape()));
 }
 
 llvm::ArrayRef<OpLowering> gatherOps() {

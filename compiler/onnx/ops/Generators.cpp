@@ -48,21 +48,29 @@ static Tensor lowerSize(Node &node, Builder &b) {
   return b.sizes(node.input(0).type().getNumElements(), {}, b.ops().getI64Type());
 }
 
+static constexpr const char *kZeroDelta = "its delta must not be 0";
+
 static Expr rangeLength(Node &node, Builder &b) {
   if (node.input(0).isFloat() &&
       !(node.knownConstant(0) && node.knownConstant(1) && node.knownConstant(2))) {
     auto number = [&](size_t index) {
       return b.cast(b.reshape(node.input(index), {}), b.ops().getF64Type());
     };
-    Tensor count =
-        b.cast(b.apply(ScalarFn::Ceil, (number(1) - number(0)) / number(2)), b.ops().getI64Type());
-    return max(node.flow.sizesOf(count, Sign::Any).front(), 0);
+    Tensor delta = number(2);
+    delta = orElse(node.checks.that(~b.equal(delta, 0), delta, kZeroDelta), delta, 1);
+    Tensor count = b.apply(ScalarFn::Ceil, (number(1) - number(0)) / delta);
+    if (!node.checks.followFromSizes(count))
+      count = orElse(node.checks.that(count < 0x1p62, count, "it would have {value} elements"),
+                     count, 0);
+    return max(node.flow.sizesOf(b.cast(count, b.ops().getI64Type()), Sign::Any).front(), 0);
   }
   if (node.input(0).isFloat()) {
     auto number = [&](size_t index) {
       b.reshape(node.input(index), {});
       return node.floatsInput(index).front();
     };
+    if (!node.checks.expect(sym::Cond::constant(number(2) != 0), [] { return kZeroDelta; }))
+      return 0;
     double count = std::ceil((number(1) - number(0)) / number(2));
     if (!(count < 0x1p62))
       fail("it would have {} elements", count);
@@ -70,8 +78,7 @@ static Expr rangeLength(Node &node, Builder &b) {
   }
   Expr span = node.sizeInput(1, Sign::Any) - node.sizeInput(0, Sign::Any),
        delta = node.sizeInput(2, Sign::Any);
-  b.require(ne(delta, 0), [] { return "its delta must not be 0"; });
-  return max(-(-span / delta), 0);
+  return node.checks.expect(ne(delta, 0), [] { return kZeroDelta; }) ? max(-(-span / delta), 0) : 0;
 }
 
 static Tensor lowerRange(Node &node, Builder &b) {

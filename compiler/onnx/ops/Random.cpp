@@ -71,7 +71,10 @@ Tensor lowerRandomNormal(Node &node, Builder &b) {
 }
 
 Tensor lowerBernoulli(Node &node, Builder &b) {
-  return asResult(node, uniform(node, b, shapeOf(node)) < asFloat64(node.input(0)));
+  Tensor p = asFloat64(node.input(0));
+  Tensor valid =
+      node.checks.that((p >= 0) & (p <= 1), p, "the probability {value} must be from 0 to 1");
+  return orPoison(valid, asResult(node, uniform(node, b, shapeOf(node)) < p));
 }
 
 /// The largest of the logits plus Gumbel noise has the distribution of their softmax.
@@ -79,8 +82,12 @@ Tensor lowerMultinomial(Node &node, Builder &b) {
   Tensor logits = node.inputOfRank(0, 2, 2);
   Tensor u = uniform(node, b, {logits.dim(0), node.positiveAttr("sample_size", 1), logits.dim(1)});
   Tensor noisy = b.unsqueeze(asFloat64(logits), {1}) - b.log(-b.log(u));
-  return b.cast(b.squeeze(positionOfExtreme(Combiner::Max, noisy, 2, /*last=*/false), {2}),
-                node.typeAttr("dtype", b.ops().getI32Type()));
+  Tensor top = b.reduce(Combiner::Max, noisy, {2});
+  Tensor valid = node.checks.that(top > -HUGE_VAL, top,
+                                  "a row has no class to draw: its largest logit is {value}");
+  return b.cast(
+      b.squeeze(orPoison(valid, positionOfExtreme(Combiner::Max, noisy, 2, /*last=*/false)), {2}),
+      node.typeAttr("dtype", b.ops().getI32Type()));
 }
 
 Tensor lowerDropout(Node &node, Builder &b) {
@@ -95,6 +102,9 @@ Tensor lowerDropout(Node &node, Builder &b) {
   Tensor ratio = node.hasInput(1) ? asFloat64(b.reshape(node.input(1), {}))
                                   : b.scalar(0.5, b.ops().getF64Type());
   ratio = b.select(b.reshape(node.input(2), {}), ratio, 0);
+  ratio = orPoison(node.checks.that((ratio >= 0) & (ratio < 1), ratio,
+                                    "the ratio {value} must be at least 0 and below 1"),
+                   ratio);
   Tensor keeps = uniform(node, b, x.shape(),
                          node.hasAttr("seed") ? std::optional<double>(node.intAttr("seed"))
                                               : std::nullopt) >= ratio;

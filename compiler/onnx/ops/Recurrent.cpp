@@ -110,6 +110,7 @@ public:
                                        ? swapIfBatchFirst(node.inputOfRank(index, 3, 3))
                                        : b.scalar(0, x.elementType()),
                                    {directions, batch, hidden}));
+    Tensor valid = lengths ? node.checks.lengths(lengths, steps) : Tensor();
     Tensors results =
         node.flow.loop(steps, {}, states, [&](const Expr &time, llvm::ArrayRef<Tensor> old) {
           Tensors next = step(pick(projected, 0, time), old);
@@ -120,8 +121,8 @@ public:
           return FlowBuilder::Round{next, {b.select(lengths > time, next[0], 0)}};
         });
     for (size_t index : llvm::seq(numStates))
-      node.setOutput(index + 1, swapIfBatchFirst(results[index]));
-    Tensor y = inOwnOrder(results.back(), lengths);
+      node.setOutput(index + 1, swapIfBatchFirst(orPoison(valid, results[index], 1)));
+    Tensor y = orPoison(valid, inOwnOrder(results.back(), lengths), 2);
     return isBatchFirst ? moveAxis(y, 2, 0) : y;
   }
 

@@ -5,6 +5,21 @@
 namespace onnxc::importer {
 using Axes = llvm::ArrayRef<int64_t>;
 
+void expectTerms(Node &node, Tensor x, Axes axes) {
+  Expr terms = 1, results = 1;
+  for (auto [axis, size] : llvm::enumerate(x.shape())) {
+    Expr &count = llvm::is_contained(axes, static_cast<int64_t>(axis)) ? terms : results;
+    count = count * size;
+  }
+  node.checks.expect(
+      terms.is(0) ? sym::Cond::constant(results.is(0)) : terms > 0 || eq(results, 0), [&] {
+        return fmt::format("the axes {} of the shape {} must have elements to reduce", axes,
+                           graph::toString(x.shape()));
+      });
+}
+
+static Tensor mean(Builder &b, Tensor x, Axes axes) { return b.mean(x, axes); }
+
 /// `Since` is the version in which the axes became an input.
 template <Tensor (*Reduce)(Builder &, Tensor, Axes), int Since = 18>
 static Tensor lowerReduce(Node &node, Builder &b) {
@@ -12,6 +27,9 @@ static Tensor lowerReduce(Node &node, Builder &b) {
   Ints axes = normalizeAxes(node.intsAttrOrInput("axes", Since, 1).value_or(Ints()), x.rank());
   if (!node.boolAttr("noop_with_empty_axes", false) && axes.empty())
     axes = axisRange(0, x.rank());
+  // The mean of no floats is NaN.
+  if (Reduce == mean && !x.isFloat())
+    expectTerms(node, x, axes);
   Tensor y = Reduce(b, b.atLeastF32(x), axes);
   y = x.isFloat() ? b.convert(y, x.elementType()) : b.cast(y, x.elementType());
   return node.boolAttr("keepdims", true) ? y : b.squeeze(y, axes);
@@ -25,7 +43,6 @@ template <Combiner How>
 static Tensor plain(Builder &b, Tensor x, Axes axes) {
   return b.reduce(How, x, axes);
 }
-static Tensor mean(Builder &b, Tensor x, Axes axes) { return b.mean(x, axes); }
 static Tensor l1(Builder &b, Tensor x, Axes axes) { return b.sum(b.abs(x), axes); }
 static Tensor sumSquare(Builder &b, Tensor x, Axes axes) { return b.sum(x * x, axes); }
 static Tensor l2(Builder &b, Tensor x, Axes axes) {
@@ -53,6 +70,7 @@ template <Combiner Extreme>
 static Tensor lowerArg(Node &node, Builder &b) {
   Tensor x = node.input(0);
   int64_t axis = node.axisAttr("axis", x.rank(), 0);
+  expectTerms(node, x, axis);
   Tensor position = positionOfExtreme(Extreme, x, axis, node.boolAttr("select_last_index", false));
   return node.boolAttr("keepdims", true) ? position : b.squeeze(position, axis);
 }

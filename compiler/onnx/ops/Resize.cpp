@@ -95,6 +95,10 @@ private:
         node.choiceAttr("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     if (scales) {
       scales = asFloat64(b.reshape(scales, Expr(count)));
+      if (known.empty() && !node.checks.followFromSizes(scales))
+        scales =
+            orElse(node.checks.that(scales > 0, scales, "a scale is {value}, and must be positive"),
+                   scales, 1);
       lengths = known.empty() ? node.flow.sizesOf(asInt64(single(own * scales)), Sign::NotNegative)
                               : llvm::map_to_vector<4>(llvm::seq(count), [&](int64_t i) {
                                   return scaled(b, from[i], known[i]);

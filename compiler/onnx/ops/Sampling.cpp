@@ -60,6 +60,11 @@ Tensor combineAll(ScalarFn fn, llvm::ArrayRef<Tensor> terms) {
       [&](Tensor all, Tensor next) { return all.builder().binary(fn, all, next); });
 }
 
+Tensor checkBatchIndices(Node &node, Tensor indices, const Expr &batch) {
+  return node.checks.inRange(indices, 0, batch - 1, batch,
+                             "the batch index {value} must be one of the {size} images");
+}
+
 Tensor asReal(Tensor x) { return x.isFloat() ? x.builder().atLeastF32(x) : asFloat32(x); }
 
 Tensor lowerGridSample(Node &node, Builder &b) {
@@ -145,7 +150,8 @@ Tensor lowerRoiAlign(Node &node, Builder &b) {
                                        -HUGE_VAL),
                               {4, 5}),
                      0);
-  return b.convert(b.squeeze(y, {4, 5}), x.elementType());
+  return orPoison(checkBatchIndices(node, node.input(2), x.dim(0)),
+                  b.convert(b.squeeze(y, {4, 5}), x.elementType()));
 }
 
 Tensor lowerMaxRoiPool(Node &node, Builder &b) {
@@ -153,7 +159,7 @@ Tensor lowerMaxRoiPool(Node &node, Builder &b) {
   Ints bins = boundedListAttr(node, "pooled_shape", 2, 1);
   Tensor scaled = regions * node.floatAttr("spatial_scale", 1),
          pixels = b.apply(ScalarFn::Trunc, scaled + b.apply(ScalarFn::Sign, scaled) / 2);
-  Tensor y = b.take(x, asInt64(pick(regions, 1, 0)), 0),
+  Tensor images = asInt64(pick(regions, 1, 0)), y = b.take(x, images, 0),
          hasPixels = b.scalar(1, b.ops().getI1Type());
   for (int64_t axis : {2, 3}) {
     // The axis becomes [bin, pixel].
@@ -170,7 +176,7 @@ Tensor lowerMaxRoiPool(Node &node, Builder &b) {
         axis + 1);
     hasPixels = hasPixels & b.squeeze(b.reduce(Combiner::Max, isInBin, axis + 1), axis + 1);
   }
-  return b.select(hasPixels, y, 0);
+  return orPoison(checkBatchIndices(node, images, x.dim(0)), b.select(hasPixels, y, 0));
 }
 
 /// Samples [image, offset group, channel in it, tap, outputs...], and multiplies that by the

@@ -6,11 +6,37 @@
 namespace onnxc::importer {
 namespace {
 
-Tensor combine(Node &node, Tensor x, Tensor offsets, Tensor updates) {
-  std::string how = node.choiceAttr("reduction", {"none", "add", "mul", "max", "min"});
-  return how == "none" ? overwrite(x, offsets, updates)
-                       : x.builder().scatter(*symbolizeCombiner(how), x, offsets, updates);
-}
+/// An update whose index is at fault makes NaN of position 0 along that axis. Integers have no NaN,
+/// so there it is skipped.
+class Scatterer {
+public:
+  Scatterer(Node &node, Tensor x, Tensor updates) : node(node), x(x), updates(updates) {}
+
+  /// The indices along an axis, as coordinates that are in range.
+  Tensor checked(Tensor indices, int64_t axis) {
+    node.checks.expect(x.dim(axis) > 0 || eq(indices.type().getNumElements(), 0), [&] {
+      return fmt::format("axis {} of the shape {} must have elements to update", axis,
+                         graph::toString(x.shape()));
+    });
+    Tensor own = node.checks.indices(indices, x.dim(axis), axis);
+    valid = both(valid, own);
+    return orElse(own, indices, 0);
+  }
+
+  Tensor at(llvm::ArrayRef<Tensor> coordinates) const {
+    Builder &b = x.builder();
+    std::string how = node.choiceAttr("reduction", {"none", "add", "mul", "max", "min"});
+    Tensor offsets = offsetOf(coordinates, x.shape()), isNumber = x.isFloat() ? valid : Tensor();
+    offsets = x.isFloat() ? offsets : orElse(valid, offsets, -1);
+    return how == "none"
+               ? overwrite(x, offsets, updates, isNumber)
+               : b.scatter(*symbolizeCombiner(how), x, offsets, orPoison(isNumber, updates));
+  }
+
+private:
+  Node &node;
+  Tensor x, updates, valid;
+};
 
 Tensors ownCoordinates(Builder &b, llvm::ArrayRef<Expr> shape) {
   return llvm::map_to_vector<4>(llvm::seq(std::ssize(shape)), [&](int64_t axis) {
@@ -20,10 +46,17 @@ Tensors ownCoordinates(Builder &b, llvm::ArrayRef<Expr> shape) {
 
 Tensor lowerScatterElements(Node &node, Builder &b) {
   Tensor x = node.inputOfRank(0, 1), indices = node.inputOfRank(1, x.rank(), x.rank());
+  int64_t along = node.axisAttr("axis", x.rank(), 0);
+  for (int64_t axis : llvm::seq(x.rank()))
+    if (axis != along)
+      node.checks.expect(indices.dim(axis) <= x.dim(axis), [&] {
+        return fmt::format("the indices {} must fit in the data {}",
+                           graph::toString(indices.shape()), graph::toString(x.shape()));
+      });
+  Scatterer scatterer(node, x, b.broadcast(node.input(2), indices.shape()));
   Tensors coordinates = ownCoordinates(b, indices.shape());
-  coordinates[node.axisAttr("axis", x.rank(), 0)] = indices;
-  return combine(node, x, offsetOf(coordinates, x.shape()),
-                 b.broadcast(node.input(2), indices.shape()));
+  coordinates[along] = scatterer.checked(indices, along);
+  return scatterer.at(coordinates);
 }
 
 Tensor lowerScatterND(Node &node, Builder &b) {
@@ -34,24 +67,38 @@ Tensor lowerScatterND(Node &node, Builder &b) {
          graph::toString(x.shape()));
   Shape shape(indices.shape().drop_back());
   llvm::append_range(shape, x.shape().drop_front(depth));
+  Scatterer scatterer(node, x, b.reshape(node.input(2), shape));
   Tensors coordinates;
   for (int64_t column : llvm::seq(depth))
-    coordinates.push_back(
-        b.unsqueeze(pick(indices, outer, column), axisRange(outer, std::ssize(shape))));
+    coordinates.push_back(scatterer.checked(
+        b.unsqueeze(pick(indices, outer, column), axisRange(outer, std::ssize(shape))), column));
   coordinates.append(ownCoordinates(b, x.shape().drop_front(depth)));
-  return combine(node, x, offsetOf(coordinates, x.shape()), b.reshape(node.input(2), shape));
+  return scatterer.at(coordinates);
 }
 
 Tensor lowerTensorScatter(Node &node, Builder &b) {
   Tensor cache = node.inputOfRank(0, 2), update = node.inputOfRank(1, cache.rank(), cache.rank());
   int64_t axis = node.axisAttr("axis", cache.rank(), -2);
   Tensor source = b.positions(cache.dim(axis), axis, cache.rank());
-  if (node.hasInput(2))
-    source = source - b.unsqueeze(node.inputOfRank(2, 1, 1), axisRange(1, cache.rank()));
-  if (node.choiceAttr("mode", {"linear", "circular"}) == "circular")
-    source = b.binary(ScalarFn::Mod, source, cache.dim(axis));
-  return b.select((source >= 0) & (source < update.dim(axis)), takeAlong(update, source, axis),
-                  cache);
+  bool isCircular = node.choiceAttr("mode", {"linear", "circular"}) == "circular";
+  Expr room = cache.dim(axis), length = update.dim(axis);
+  node.checks.expect(length <= room, [&] {
+    return fmt::format("its update, of length {}, must fit in the cache, of length {}", length,
+                       room);
+  });
+  Tensor valid;
+  if (node.hasInput(2)) {
+    Tensor starts = node.inputOfRank(2, 1, 1);
+    source = source - b.unsqueeze(starts, axisRange(1, cache.rank()));
+    if (!isCircular)
+      valid = node.checks.inRange(
+          starts, 0, room - length, room,
+          "the write index {value} must leave the update within the cache, of length {size}");
+  }
+  if (isCircular)
+    source = b.binary(ScalarFn::Mod, source, room);
+  return orPoison(
+      valid, b.select((source >= 0) & (source < length), takeAlong(update, source, axis), cache));
 }
 
 Tensor lowerMaxUnpool(Node &node, Builder &b) {
@@ -62,8 +109,13 @@ Tensor lowerMaxUnpool(Node &node, Builder &b) {
   for (auto [axis, size] : llvm::enumerate(llvm::drop_begin(shape, 2)))
     size = (size - 1) * window.strides[axis] + window.kernel[axis] - window.low[axis] -
            window.high[axis];
-  Tensor y = overwrite(b.broadcast(b.scalar(0, x.elementType()), shape),
-                       b.broadcast(node.input(1), x.shape()), x);
+  Expr count = sym::product(shape);
+  Tensor offsets = b.broadcast(node.input(1), x.shape());
+  Tensor valid =
+      node.checks.inRange(offsets, 0, count - 1, count,
+                          "the index {value} must be one of its result's {size} elements");
+  Tensor y = overwrite(b.broadcast(b.scalar(0, x.elementType()), shape), orElse(valid, offsets, 0),
+                       x, valid);
   if (!node.hasInput(2))
     return y;
   Shape wanted = node.sizesInput(2);

@@ -50,6 +50,13 @@ Tensor lowerSplitToSequence(Node &node, Builder &b) {
        isListed = lengths && lengths.rank() > 0;
   Expr each = lengths && !isListed ? node.sizeInput(1) : 1;
   b.require(each >= 1, [] { return "its split must be positive"; });
+  if (isListed) {
+    Tensor total = b.sum(asInt64(lengths), {0});
+    lengths = orElse(
+        node.checks.inRange(total, x.dim(axis), x.dim(axis), x.dim(axis),
+                            "its parts add up to {value}, and must to the axis's size, {size}"),
+        lengths, 0);
+  }
   Tensor starts =
       isListed ? scan(Combiner::Add, asInt64(lengths), 0, /*exclusive=*/true) : Tensor();
   return flow.loop(

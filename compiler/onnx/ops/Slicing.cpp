@@ -7,6 +7,8 @@ namespace onnxc::importer {
 /// Bounds like INT64_MAX mean "to the end", and must not enter sums. No axis is this long.
 static constexpr int64_t kFarAway = int64_t{1} << 60;
 
+static constexpr const char *kZeroStep = "a step is 0";
+
 /// Counts a negative position from the end, and keeps it within the bounds.
 static Expr clampPosition(const Expr &position, const Expr &size, const Expr &least,
                           const Expr &most, const sym::Analyzer &facts) {
@@ -30,6 +32,7 @@ static Tensor sliceByData(Node &node, Builder &b) {
   Tensor steps = node.hasInput(4) ? b.clamp(asInt64(node.input(4)), -kFarAway, kFarAway)
                                   : b.scalar(1, starts.elementType());
   steps = b.broadcast(steps, Expr(count));
+  steps = orElse(node.checks.that(~b.equal(steps, 0), steps, kZeroStep), steps, 1);
   Tensor backwards = asInt64(steps < 0);
   auto clamp = [&](Tensor given, const graph::Operand &least) {
     Tensor position = b.reshape(asInt64(given), Expr(count));
@@ -62,8 +65,8 @@ static Tensor lowerSlice(Node &node, Builder &b) {
   Shape first(x.rank(), 0), shape(x.shape());
   Ints strides(x.rank(), 1);
   for (auto [axis, start, end, given] : llvm::zip(axes, *starts, *ends, steps)) {
-    if (given == 0)
-      fail("a step is 0");
+    if (!node.checks.expect(ne(Expr(given), 0), [] { return kZeroStep; }))
+      continue;
     const Expr &size = x.dim(axis);
     int64_t step = std::clamp(given, -kFarAway, kFarAway);
     Expr most = step > 0 ? size : size - 1;
@@ -120,7 +123,12 @@ static Tensor padByData(Node &node, PadMode mode, llvm::ArrayRef<int64_t> axes, 
   Tensor sizes = b.sizes(llvm::map_to_vector(axes, [&](int64_t axis) { return x.dim(axis); }),
                          count, pads.elementType());
   Tensor fronts = b.max(-low, 0), kepts = sizes - fronts + b.min(high, 0);
-  Shape lengths = node.flow.sizesOf(b.max(low + sizes + high, -1), Sign::NotNegative);
+  Tensor padded = b.max(low + sizes + high, -1);
+  if (mode != PadMode::Constant)
+    padded = orElse(node.checks.that((kepts > 0) | (padded <= 0), kepts,
+                                     "the pads leave {value} elements of an axis to pad with"),
+                    padded, 0);
+  Shape lengths = node.flow.sizesOf(padded, Sign::NotNegative);
   for (auto [entry, axis, length] : llvm::enumerate(axes, lengths)) {
     Tensor front = pick(fronts, 0, entry), kept = pick(kepts, 0, entry),
            at = b.iota(length) - pick(low, 0, entry) - front;

@@ -72,9 +72,7 @@ float roundToOdd(double value) {
 template <typename To>
 To saturate(double value) {
   using Limits = std::numeric_limits<To>;
-  if (std::isnan(value))
-    return 0;
-  if (value <= static_cast<double>(Limits::min()))
+  if (std::isnan(value) || value <= static_cast<double>(Limits::min()))
     return Limits::min();
   return value >= static_cast<double>(Limits::max()) ? Limits::max() : static_cast<To>(value);
 }

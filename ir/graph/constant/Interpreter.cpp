@@ -53,6 +53,12 @@ static Constant evaluateOp(ElementwiseOp op, const Evaluation &run) {
   return Constant::elementwise(op.getFn(), op.getType().getElementType(), run.operands);
 }
 
+static Constant evaluateOp(CheckOp op, const Evaluation &run) {
+  if (llvm::is_contained(run.operands[0].ints(), 0))
+    throw InvalidOperands(op.getMessage().str());
+  return run.operands[0];
+}
+
 static Constant evaluateOp(BroadcastOp, const Evaluation &run) {
   return run.operands[0].broadcast(run.shape);
 }
@@ -164,9 +170,9 @@ Constant evaluate(Operation *op, ArrayRef<Constant> operands, const sym::Valuati
   Evaluation run{operands, sizes};
   run.shape = run.numbers(typeOf(op->getResult(0)).getShape());
   return TypeSwitch<Operation *, Constant>(op)
-      .Case<ConstantOp, SizesOp, IotaOp, ElementwiseOp, BroadcastOp, ReshapeOp, TransposeOp,
-            SliceOp, PadOp, ConcatOp, GatherOp, ScatterOp, ReduceOp, PoolOp, MatmulOp, ConvOp,
-            AttentionOp>([&](auto typed) { return evaluateOp(typed, run); })
+      .Case<ConstantOp, SizesOp, IotaOp, ElementwiseOp, CheckOp, BroadcastOp, ReshapeOp,
+            TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, ScatterOp, ReduceOp, PoolOp, MatmulOp,
+            ConvOp, AttentionOp>([&](auto typed) { return evaluateOp(typed, run); })
       .Default([](Operation *other) -> Constant {
         throw InvalidOperands(other->getName().getStringRef().str() + " is no graph primitive");
       });

@@ -85,6 +85,12 @@ std::optional<Constant> KnownValues::derive(Operation *op) {
   }
   if (auto elementwise = dyn_cast<ElementwiseOp>(op))
     return applyCompactly(elementwise, operands);
+  // A check that fails is left to run, since only that reports it.
+  if (isa<CheckOp>(op))
+    return static_cast<double>(operands[0].size()) <= kMaxFoldingWork &&
+                   !llvm::is_contained(operands[0].ints(), 0)
+               ? std::optional(operands[0])
+               : std::nullopt;
   if (isa<BroadcastOp>(op))
     return operands[0];
   if (auto transpose = dyn_cast<TransposeOp>(op))

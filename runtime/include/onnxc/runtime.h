@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /// Grows when functions are added. Existing functions and structs never change.
-#define ONNXC_API_VERSION 1
+#define ONNXC_API_VERSION 2
 
 typedef enum onnxc_status {
   ONNXC_OK = 0,
@@ -30,6 +30,9 @@ typedef enum onnxc_status {
   ONNXC_COLD_SHAPE = 5,
   /// The driver, a library or the system reported a failure.
   ONNXC_FAILED = 6,
+  /// A node met a value that it cannot take, such as an index out of range or an integer divisor of
+  /// 0. That run's outputs mean nothing, and the context goes on working. See onnxc_context_check.
+  ONNXC_FAULT = 7,
 } onnxc_status;
 
 typedef struct onnxc_model onnxc_model;
@@ -143,7 +146,9 @@ onnxc_status onnxc_context_set(onnxc_context *context, onnxc_option option, int6
 /// returns ONNXC_COLD_SHAPE and leaves the capture valid.
 ///
 /// Returns ONNXC_INVALID_ARGUMENT, with nothing enqueued, if a count, type, shape or pointer is
-/// wrong; onnxc_last_error() names the tensor. Device faults surface when you synchronize `stream`.
+/// wrong; onnxc_last_error() names the tensor. Returns ONNXC_FAULT, with nothing enqueued, if an
+/// earlier run is known to have met one. Failures of the device surface when you synchronize
+/// `stream`.
 onnxc_status onnxc_run(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs,
                        const onnxc_tensor *outputs, size_t num_outputs, onnxc_stream stream);
 
@@ -168,6 +173,15 @@ onnxc_status onnxc_run_values(onnxc_context *context, const onnxc_value *inputs,
 /// ignored.
 onnxc_status onnxc_warm(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs);
 
+/// Returns ONNXC_FAULT if a run has met one, and onnxc_last_error() names the node and the value.
+/// It does not wait, so call it once you have waited for the run or for your graph that captured
+/// it.
+///
+/// The first call that sees a fault takes it: this one, the context's next run, or a call that
+/// waits. onnxc_synchronize and the two copies answer for the contexts whose last run this thread
+/// put on their stream. A run that is still going on may report its fault again.
+onnxc_status onnxc_context_check(onnxc_context *context);
+
 /// The oldest warning not yet taken, such as a library call that gave way to its fallback, or null.
 /// Valid until the next call with this context.
 const char *onnxc_context_next_warning(onnxc_context *context);
@@ -178,7 +192,8 @@ const char *onnxc_context_next_warning(onnxc_context *context);
 onnxc_status onnxc_allocate(const onnxc_model *model, size_t bytes, void **data);
 void onnxc_free(const onnxc_model *model, void *data);
 
-/// Both copy in order with the null stream, and return when the copy is done.
+/// Both copy in order with the null stream, and return when the copy is done. It is done also if
+/// they return ONNXC_FAULT.
 onnxc_status onnxc_copy_to_device(const onnxc_model *model, void *to, const void *from,
                                   size_t bytes);
 onnxc_status onnxc_copy_to_host(const onnxc_model *model, void *to, const void *from, size_t bytes);
@@ -217,7 +232,8 @@ onnxc_status onnxc_context_statistics(const onnxc_context *context, onnxc_statis
 
 /// Warms up, then runs `num_samples * runs_per_sample` times back to back, and waits. Each of
 /// `sample_ms` is the mean time of a run in that sample, by the device's clock. A model that
-/// needs the CPU between its calls is timed by the CPU's, and `outputs` is ignored.
+/// needs the CPU between its calls is timed by the CPU's, and `outputs` is ignored. ONNXC_FAULT
+/// comes after the samples have been written, unless the CPU needed the faulty value.
 onnxc_status onnxc_time(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs,
                         const onnxc_tensor *outputs, size_t num_outputs, size_t runs_per_sample,
                         double *sample_ms, size_t num_samples);

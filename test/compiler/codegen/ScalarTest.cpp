@@ -230,10 +230,11 @@ TEST_CASE("Integers wrap and never trap") {
 
 TEST_CASE("Casts round once") {
   Cases cases;
-  cases.add<float, int32_t>(
-      "cast",
-      {{{-2.9f}, -2}, {{kNan}, 0}, {{3e9}, kHighest<int32_t>}, {{-kInf}, kLowest<int32_t>}});
-  cases.add<double, int64_t>("cast", {{{kNan}, 0}, {{1e19}, kHighest<int64_t>}});
+  cases.add<float, int32_t>("cast", {{{-2.9f}, -2},
+                                     {{kNan}, kLowest<int32_t>},
+                                     {{3e9}, kHighest<int32_t>},
+                                     {{-kInf}, kLowest<int32_t>}});
+  cases.add<double, int64_t>("cast", {{{kNan}, kLowest<int64_t>}, {{1e19}, kHighest<int64_t>}});
   cases.add<float, uint8_t>("cast", {{{200.7f}, 200}});
   cases.add<float, bool>("cast", {{{kNan}, true}, {{-0.f}, false}, {{.1f}, true}});
   cases.add<int32_t, bool>("cast", {{{256}, true}});

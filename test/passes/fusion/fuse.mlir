@@ -31,6 +31,27 @@ func.func @chained_products(%x: !x) -> !x {
 
 // -----
 
+!x = !graph.tensor<[8], i64>
+!flags = !graph.tensor<[8], i1>
+!padded = !graph.tensor<[10], i1>
+
+// A check joins its user's kernel, and holds wherever the padding hides its operands.
+// CHECK-LABEL: kernel.def @map_0
+// CHECK-SAME: !kernel.buffer<fault i64, 2>
+// CHECK: %[[HOLDS:.*]] = kernel.apply select
+// CHECK: kernel.check %[[HOLDS]] of
+// CHECK-LABEL: func.func @a_check_is_masked
+// CHECK: plan.fault "share", "got {value}"
+// CHECK: plan.launch
+// CHECK-NOT: plan.launch
+func.func @a_check_is_masked(%x: !x, %holds: !flags, %fill: !graph.tensor<[], i1>) -> !padded {
+  %valid = graph.check %holds of %x against 0 else "got {value}" : (!flags, !x) -> !flags loc("share")
+  %y = graph.pad constant %valid, %fill low [2] high [0] : (!flags, !graph.tensor<[], i1>) -> !padded
+  return %y : !padded
+}
+
+// -----
+
 !x = !graph.tensor<[64], f32>
 !updates = !graph.tensor<[8], f32>
 !offsets = !graph.tensor<[8], i64>

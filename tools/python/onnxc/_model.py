@@ -70,6 +70,14 @@ class Model:
         """Random operators start anew from this number, in every thread."""
         self._seed, self._local = seed, threading.local()
 
+    def check(self) -> None:
+        """Raises Error if a call of this thread met a fault, such as an index out of range.
+
+        It is for calls that do not wait, and does not wait either: synchronize their stream first.
+        """
+        for context in self._local.__dict__.values():
+            context.check()
+
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         if not named and len(inputs) == len(self.inputs):
             return inputs

@@ -5,6 +5,7 @@ same there runs in PyTorch, with a warning that says why.
 """
 
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from onnxc import _core
 from onnxc._frozen import Frozen
 
 ALIGNMENT = 16
+MODELS: weakref.WeakSet[onnxc.Model] = weakref.WeakSet()
 
 
 class Declined(Exception):
@@ -141,6 +143,7 @@ class Compiled:
                 raise Declined(str(error).replace(f"{scratch}/", "")) from error
         if [getattr(torch, port.dtype.name) for port in model.outputs] != self.dtypes:
             raise Declined("the export changed the types of its results")
+        MODELS.add(model)
         indices = [int(port.name.removeprefix("input")) for port in model.inputs]
 
         def run(*arguments: Any) -> Any:
@@ -173,6 +176,12 @@ class Compiled:
 def leave_to_pytorch(graph: GraphModule, reason: Declined) -> Callable[..., Any]:
     warnings.warn(f"onnxc leaves a graph to PyTorch: {reason}", stacklevel=2)
     return graph.forward
+
+
+def check() -> None:
+    """Raises onnxc.Error if a call of this thread met a fault. Synchronize its stream first."""
+    for model in list(MODELS):
+        model.check()
 
 
 def backend(
