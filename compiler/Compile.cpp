@@ -5,6 +5,7 @@
 #include "compiler/Extensions.h"
 #include "compiler/Relatives.h"
 #include "compiler/Reports.h"
+#include "compiler/SegmentDecisions.h"
 #include "compiler/Settings.h"
 #include "compiler/artifact/Artifact.h"
 #include "compiler/codegen/Lookalikes.h"
@@ -181,8 +182,11 @@ private:
       throw std::runtime_error("--alias needs a model without branches, loops, random numbers or "
                                "sizes that depend on data");
     listNodes(*imported);
-    if (imported->flow)
+    if (imported->flow) {
       settings.graph.io = Narrowing::None;
+      if (settings.graph.precision != Narrowing::None)
+        markDecidingResults(*imported->flow, imported->parts);
+    }
     PassManager passes(&context);
     if (options.extensions && options.extensions->addGraphPasses)
       options.extensions->addGraphPasses(passes.nest<func::FuncOp>());

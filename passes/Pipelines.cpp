@@ -27,12 +27,12 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
 
   // Weights are scaled before they are narrowed, so that they are rounded once.
   functions.addPass(createSimplifyAttentionPass());
-  functions.addPass(createFoldScalesPass());
+  functions.addPass(createFoldScalesPass(options));
   addCleanup(functions);
 
   functions.addPass(createMergeSiblingsPass());
   functions.addPass(createNarrowPrecisionPass(options));
-  functions.addPass(createFoldStridesPass(options.precision != Narrowing::None));
+  functions.addPass(createFoldStridesPass());
   functions.addPass(createPadChannelsPass());
   addCleanup(functions);
 }

@@ -86,7 +86,7 @@ static auto onePass(Create create) {
 void registerPasses() {
   for (auto *create : {createFoldConstantsPass, createSimplifyIndexMapsPass,
                        createSimplifyArithmeticPass, createMergeDuplicatesPass, createFoldPadsPass,
-                       createFoldScalesPass, createSimplifyAttentionPass,
+                       createFoldStridesPass, createSimplifyAttentionPass,
                        createNormalizeMatmulsPass, createMergeSiblingsPass, createPadChannelsPass,
                        createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
     registerPass(create);
@@ -98,11 +98,8 @@ void registerPasses() {
       "match-attention", "Make spelled-out attention one op", onePass([](GraphOptions options) {
         return createMatchAttentionPass(options.precision != Narrowing::None);
       }));
-  registerWithFlags<GraphFlags>(
-      "fold-strides", "Fold the strides of few-channel convolutions into channels",
-      onePass([](GraphOptions options) {
-        return createFoldStridesPass(options.precision != Narrowing::None);
-      }));
+  registerWithFlags<GraphFlags>("fold-scales", "Fold constant scales and shifts into weights",
+                                onePass(createFoldScalesPass));
   registerWithFlags<GraphFlags>("narrow-precision", "Store f32 tensors as f16 or bf16",
                                 onePass(createNarrowPrecisionPass));
   registerWithFlags<GraphFlags>("graph-pipeline", "The passes that run once for all targets",

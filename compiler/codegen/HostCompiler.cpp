@@ -55,7 +55,7 @@ std::vector<std::string> compilerFlags(bool optimize) {
                                     "-fno-asynchronous-unwind-tables",
                                     "-fvisibility-inlines-hidden"};
 #ifdef __x86_64__
-  flags.emplace_back("-mf16c");
+  flags.insert(flags.end(), {"-mf16c", "-mfma"});
 #endif
   std::string extra = sys::Process::GetEnv("ONNXC_HOST_CXXFLAGS").value_or("");
   SmallVector<StringRef> words;

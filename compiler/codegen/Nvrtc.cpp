@@ -53,8 +53,9 @@ llvm::Expected<std::string> compileWithNvrtc(const std::string &source,
   // read any memory. A lower level of optimization is the only documented way around it.
   for (const char *level : {"-Ofc=0", "-Ofc=min", "-Ofc=max"}) {
     // The driver's cache would load the driver, and make the result depend on earlier runs.
-    const char *options[] = {target.c_str(), "-std=c++20", "-minimal", "-default-device",
-                             "-no-cache",    "-w",         level};
+    // Contraction would round a product for some of its readers and not for others.
+    const char *options[] = {target.c_str(), "-std=c++20",  "-minimal", "-default-device",
+                             "-no-cache",    "-fmad=false", "-w",       level};
     if (nvrtcResult status = nvrtcCompileProgram(program, std::size(options), options))
       return llvm::createStringError(
           fmt::format("NVRTC failed for {}: {}\n{}", architecture, nvrtcGetErrorString(status),

@@ -86,6 +86,15 @@ struct PoolGeometry {
   Shape low;
 };
 
+/// How attention makes scores of its products; see graph.attention. `bias` and `mask` may be null,
+/// and are broadcast.
+struct Scoring {
+  float scale = 1;
+  mlir::Value bias, mask;
+  bool nanIsZero = false;
+};
+Scoring scoringOf(AttentionOp attention);
+
 /// Ops are inserted through `builder`, which may be a rewriter, at its insertion point. An op that
 /// would change nothing, such as a reshape to the same shape, is not made. Sizes are simplified.
 /// Axes are never negative. Sizes that must agree and are not proved to become a requirement.
@@ -200,9 +209,7 @@ public:
   /// Operands have rank 2 or more, and their batch axes are broadcast.
   Tensor matmul(Tensor lhs, Tensor rhs);
   Tensor conv(Tensor input, Tensor weight, const ConvGeometry &geometry);
-  /// `bias` may be null, and is broadcast.
-  Tensor attention(Tensor query, Tensor key, Tensor value, Tensor bias, float scale,
-                   bool nanIsZero);
+  Tensor attention(Tensor query, Tensor key, Tensor value, const Scoring &scoring);
 
 private:
   TensorType makeType(Exprs shape, mlir::Type element) const;

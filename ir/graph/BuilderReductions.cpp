@@ -128,14 +128,18 @@ Tensor Builder::conv(Tensor input, Tensor weight, const ConvGeometry &geometry) 
                         static_cast<uint64_t>(groups), geometry.transposed);
 }
 
-Tensor Builder::attention(Tensor query, Tensor key, Tensor value, Tensor bias, float scale,
-                          bool nanIsZero) {
+Scoring scoringOf(AttentionOp op) {
+  return {op.getScale().convertToFloat(), op.getBias(), op.getMask(), op.getNanIsZero()};
+}
+
+Tensor Builder::attention(Tensor query, Tensor key, Tensor value, const Scoring &scoring) {
   Shape shape(query.shape());
   shape.back() = key.dim(2);
-  Value spread = bias ? broadcast(bias, shape) : Tensor();
+  auto spread = [&](Value x) -> Value { return x ? broadcast(tensor(x), shape) : Tensor(); };
+  Value bias = spread(scoring.bias), mask = spread(scoring.mask);
   shape.back() = value.dim(3);
-  return create<AttentionOp>(shape, value.elementType(), query, key, value, spread,
-                             llvm::APFloat(scale), nanIsZero);
+  return create<AttentionOp>(shape, value.elementType(), query, key, value, bias, mask,
+                             llvm::APFloat(scoring.scale), scoring.nanIsZero);
 }
 
 } // namespace onnxc::graph

@@ -45,6 +45,8 @@ public:
   int64_t intAt(int64_t index) const;
   std::vector<double> floats() const;
   std::vector<int64_t> ints() const;
+  /// Of the finite elements of a float constant, or 0.
+  double largestMagnitude() const;
   /// Calls `consume` with consecutive pieces of the elements.
   void read(llvm::function_ref<void(Bytes)> consume) const;
 

@@ -30,7 +30,10 @@ def ScalarFn : Enum<"ScalarFn", [
   "Shl", "Shr", "Eq", "Lt", "Le",
   "Select",
   // Only in kernels, where f16 and bf16 are held as f32: the nearest value of that type.
-  "RoundF16", "RoundBF16"]>;
+  "RoundF16", "RoundBF16",
+  // Only in loops, for the terms of a product: a * b + c with one rounding. Nothing else is
+  // contracted, so a value that is computed twice has the same bits both times.
+  "Fma"]>;
 
 // On i1, Max is "any" and Min is "all".
 def Combiner : Enum<"Combiner", ["Add", "Mul", "Max", "Min"]>;

@@ -11,7 +11,7 @@ int64_t byteWidth(Type element) { return (element.getIntOrFloatBitWidth() + 7) /
 bool isNarrowFloat(Type element) { return element.isF16() || element.isBF16(); }
 
 unsigned arityOf(ScalarFn fn) {
-  if (fn == ScalarFn::Select)
+  if (fn == ScalarFn::Select || fn == ScalarFn::Fma)
     return 3;
   return fn >= ScalarFn::Add && fn <= ScalarFn::Le ? 2 : 1;
 }

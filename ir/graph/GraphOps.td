@@ -140,16 +140,19 @@ def Graph_ConvOp : Graph_Op<"conv"> {
                        "`dilations` $dilations `low` $low `high` $high `groups` $groups" # signature;
 }
 
-def Graph_AttentionOp : Graph_Op<"attention"> {
+def Graph_AttentionOp : Graph_Op<"attention", [AttrSizedOperandSegments]> {
   let summary = "softmax(scale * query * key^T + bias) * value on [batch, head, position, feature]";
   let description = [{
-    Key and value have a divisor of the query's heads, each serving consecutive ones. The bias is
-    [batch, head, query position, key position]. With `nanIsZero`, a row whose softmax is NaN, as when
-    all of it is masked, has weights of zero.
+    Key and value have a divisor of the query's heads, each serving consecutive ones. The bias, of any
+    float type, and the mask are [batch, head, query position, key position]. Where the mask is false
+    the score is the bias alone, whatever the key holds. With `nanIsZero`, a row whose softmax is NaN,
+    as when all of it is masked, has weights of zero.
   }];
   let arguments = (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value,
-                       Optional<Graph_Tensor>:$bias, F32Attr:$scale, UnitAttr:$nanIsZero);
-  let assemblyFormat = "$query `,` $key `,` $value (`bias` $bias^)? `scale` $scale" # signature;
+                       Optional<Graph_Tensor>:$bias, Optional<Graph_Tensor>:$mask, F32Attr:$scale,
+                       UnitAttr:$nanIsZero);
+  let assemblyFormat = "$query `,` $key `,` $value (`bias` $bias^)? (`mask` $mask^)? `scale` $scale" #
+                       signature;
 }
 
 #endif

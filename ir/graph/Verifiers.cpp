@@ -83,6 +83,7 @@ LogicalResult ElementwiseOp::verify() {
     return success();
   case ScalarFn::RoundF16:
   case ScalarFn::RoundBF16:
+  case ScalarFn::Fma:
     return emitOpError("has a function that exists only in kernels");
   case ScalarFn::Select:
     if (failed(verifyElement(*this, inputs.take_front(), boolean)))
@@ -252,9 +253,12 @@ LogicalResult AttentionOp::verify() {
   ArrayRef<sym::Expr> query = typeOf(getQuery()).getShape();
   ArrayRef<sym::Expr> value = typeOf(getValue()).getShape();
   Type element = getType().getElementType();
+  for (Value perScore : getOperands().drop_front(3))
+    if (failed(verifyShape(*this, perScore, {query[0], query[1], query[2], value[2]})))
+      return failure();
+  if (getMask() && (!getBias() || !typeOf(getMask()).getElementType().isInteger(1)))
+    return emitOpError("needs a mask of i1, and a bias with it");
   return failure(failed(verifyShape(*this, getKey(), {query[0], value[1], value[2], query[3]})) ||
-                 (getBias() && failed(verifyShape(*this, getBias(),
-                                                  {query[0], query[1], query[2], value[2]}))) ||
                  failed(verifyElement(*this, getOperands().take_front(3), element)) ||
                  failed(verifyShape(*this, getResult(), {value[0], query[1], query[2], value[3]})));
 }

@@ -124,7 +124,7 @@ StringRef AttentionOp::getKind() { return "cudnn.attention"; }
 
 Value AttentionOp::expand(graph::Builder &b) {
   return b.attention(b.tensor(getQuery()), b.tensor(getKey()), b.tensor(getValue()),
-                     b.tensor(getBias()), getScale().convertToFloat(), getNanIsZero());
+                     {getScale().convertToFloat(), getBias(), nullptr, getNanIsZero()});
 }
 
 LogicalResult AttentionOp::verify() {

@@ -1,6 +1,7 @@
 #include "passes/fusion/Compose.h"
 
 #include "ir/graph/Builder.h"
+#include "passes/graph/Match.h"
 #include "passes/layout/Strides.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -22,6 +23,37 @@ sym::Expr foldIntoRange(PadMode mode, const sym::Expr &index, const sym::Expr &s
     return index % size;
   sym::Expr period = max(size * 2 - 2, 1), folded = max(index, -index) % period;
   return min(folded, period - folded);
+}
+
+Shape broadcastIndex(BroadcastOp op, Shape index) {
+  for (auto [subscript, from, to] :
+       llvm::zip(index, typeOf(op.getInput()).getShape(), op.getType().getShape()))
+    if (from != to)
+      subscript = sym::select(sym::eq(from, 1), 0, subscript);
+  return index;
+}
+
+/// An element of `isPositions` in i64, as a formula.
+std::optional<sym::Expr> positionAt(Value value, const Shape &index) {
+  Operation *op = value.getDefiningOp();
+  if (!typeOf(value).getElementType().isSignlessInteger(64))
+    return std::nullopt;
+  if (std::optional<Constant> splat = splatOf(value))
+    return splat->intAt(0);
+  if (isa<IotaOp>(op))
+    return index.front();
+  Value input = op->getOperand(0);
+  if (auto broadcast = dyn_cast<BroadcastOp>(op))
+    return positionAt(input, broadcastIndex(broadcast, index));
+  if (isa<ReshapeOp>(op))
+    return positionAt(input,
+                      reshapeIndex(index, typeOf(value).getShape(), typeOf(input).getShape()));
+  if (!applies(op, {ScalarFn::Add, ScalarFn::Mul}))
+    return std::nullopt;
+  std::optional<sym::Expr> a = positionAt(input, index), b = positionAt(op->getOperand(1), index);
+  if (!a || !b)
+    return std::nullopt;
+  return applies(op, {ScalarFn::Add}) ? *a + *b : *a * *b;
 }
 
 class Composer {
@@ -91,12 +123,7 @@ private:
   }
 
   void visit(BroadcastOp op) {
-    Shape at = index;
-    for (auto [subscript, from, to] :
-         llvm::zip(at, typeOf(op.getInput()).getShape(), op.getType().getShape()))
-      if (from != to)
-        subscript = sym::select(sym::eq(from, 1), 0, subscript);
-    forward(op.getInput(), at).beforeBroadcast = index;
+    forward(op.getInput(), broadcastIndex(op, index)).beforeBroadcast = index;
   }
 
   void visit(ReshapeOp op) {
@@ -147,13 +174,21 @@ private:
     }
   }
 
+  /// A window's positions are a formula, which schedules can see through.
+  sym::Expr subscriptFor(Value indices, const sym::Expr &size) {
+    std::optional<sym::Expr> position =
+        isPositions(indices.getDefiningOp()) ? positionAt(indices, index) : std::nullopt;
+    if (position && group.simplify(within(*position, size), mask).isTrue())
+      return *position;
+    return group.addSubscript(make(indices, index, mask), size);
+  }
+
   void visit(GatherOp op) {
     Shape at;
     sym::Cond hasElements;
     auto indices = op.getIndices().begin();
     for (auto [axis, size] : llvm::zip(op.getAxes(), typeOf(op.getInput()).getShape())) {
-      at.push_back(axis >= 0 ? index[axis]
-                             : group.addSubscript(make(*indices++, index, mask), size));
+      at.push_back(axis >= 0 ? index[axis] : subscriptFor(*indices++, size));
       hasElements = hasElements && (axis >= 0 ? sym::Cond() : size >= 1);
     }
     forward(op.getInput(), at, hasElements);
@@ -257,9 +292,9 @@ private:
     read(op.getQuery(), {batch, head, position, feature});
     read(op.getKey(), {batch, keyHead, keyPosition, feature});
     read(op.getValue(), {batch, keyHead, keyPosition, index[3]});
-    if (op.getBias())
-      read(op.getBias(), {batch, head, position, keyPosition}).evaluations =
-          static_cast<double>(estimates.elements(op.getBias()));
+    for (Value perScore : op.getOperands().drop_front(3))
+      read(perScore, {batch, head, position, keyPosition}).evaluations =
+          static_cast<double>(estimates.elements(perScore));
   }
 
   Element &element;

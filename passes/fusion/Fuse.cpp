@@ -6,6 +6,7 @@
 #include "passes/fusion/KernelEmitter.h"
 #include "passes/fusion/Normalize.h"
 #include "passes/fusion/Partition.h"
+#include "passes/fusion/Rounding.h"
 #include "passes/fusion/StepNodes.h"
 #include "passes/plan/Passes.h"
 #include "schedules/Scheduler.h"
@@ -58,14 +59,16 @@ public:
 
   void run() {
     StepNodes nodes(function);
-    for (const std::unique_ptr<Group> &group : partition(function, facts, estimates))
+    std::vector<std::unique_ptr<Group>> groups = partition(function, facts, estimates);
+    toRound = findValuesToRound(groups);
+    for (const std::unique_ptr<Group> &group : groups)
       addStep(*group, nodes);
     replaceBody();
   }
 
 private:
   void addStep(Group &group, const StepNodes &nodes) {
-    EmittedKernel emitted = emitKernel(group, placements, options);
+    EmittedKernel emitted = emitKernel(group, placements, toRound, options);
     normalize(*emitted.def, {facts, sizes.requirements, estimates.valuation()});
     kernel::DefOp &def = defs[schedules::fingerprint(*emitted.def)];
     if (!def) {
@@ -147,6 +150,7 @@ private:
   Block bufferOps, stepOps;
   OpBuilder kernels, buffers, steps;
   Placements placements;
+  DenseSet<Value> toRound;
 };
 
 struct FusePass : PassWrapper<FusePass, OperationPass<ModuleOp>> {

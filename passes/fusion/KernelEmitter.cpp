@@ -11,9 +11,10 @@ using Source = Element::Source;
 
 class Emitter {
 public:
-  Emitter(Group &group, Placements &placements, const FusionOptions &options)
-      : group(group), placements(placements), options(options), b(group.base.getContext()),
-        location(b.getUnknownLoc()) {}
+  Emitter(Group &group, Placements &placements, const DenseSet<Value> &toRound,
+          const FusionOptions &options)
+      : group(group), placements(placements), toRound(toRound), options(options),
+        b(group.base.getContext()), location(b.getUnknownLoc()) {}
 
   EmittedKernel run() {
     Shape none;
@@ -201,7 +202,39 @@ private:
     case Source::Undecided:
       llvm_unreachable("the partition left an element undecided");
     }
+    if (Type type = typeOf(element.value).getElementType();
+        toRound.contains(element.value) && !fitsAlready(value, type))
+      value = apply(*roundingTo(type), value);
     return values[&element] = value;
+  }
+
+  /// Whether rounding to `narrow` is known to change nothing.
+  bool fitsAlready(Value value, Type narrow) {
+    if (auto known = fitting.find({value, narrow}); known != fitting.end())
+      return known->second;
+    auto operandsFit = [&](ValueRange operands) {
+      return llvm::all_of(operands, [&](Value each) { return fitsAlready(each, narrow); });
+    };
+    using enum ScalarFn;
+    bool fits = TypeSwitch<Operation *, bool>(value.getDefiningOp())
+                    .Case([&](kernel::LoadOp op) {
+                      return op.getBuffer().getType().getElementType() == narrow;
+                    })
+                    .Case([&](kernel::ConstantOp op) {
+                      double number = mlir::cast<FloatAttr>(op.getValue()).getValueAsDouble();
+                      return b.getFloatAttr(narrow, number).getValueAsDouble() == number;
+                    })
+                    .Case([&](kernel::ReduceOp op) {
+                      return llvm::is_contained({Combiner::Max, Combiner::Min}, op.getCombiner()) &&
+                             operandsFit(op.getInput());
+                    })
+                    .Case([&](kernel::ApplyOp op) {
+                      return op.getFn() == roundingTo(narrow) ||
+                             (llvm::is_contained({Select, Max, Min, Neg, Abs}, op.getFn()) &&
+                              operandsFit(op.getInputs().take_back(2)));
+                    })
+                    .Default(false);
+    return fitting[{value, narrow}] = fits;
   }
 
   /// With `fill` wherever its mask fails.
@@ -318,6 +351,8 @@ private:
     Type type = scalarTypeOf(element);
     Value scale = constant(b.getFloatAttr(type, op.getScale().convertToDouble()));
     Value score = apply(ScalarFn::Mul, {dot(element, element.scoreLoops), scale});
+    if (op.getMask())
+      score = apply(ScalarFn::Select, {emit(*element.operands[4]), score, zero(type)});
     if (op.getBias())
       score = apply(ScalarFn::Add, {score, cast(emit(*element.operands[3]), type)});
     Value value = emit(*element.operands[2]);
@@ -327,6 +362,7 @@ private:
 
   Group &group;
   Placements &placements;
+  const DenseSet<Value> &toRound;
   const FusionOptions &options;
   OpBuilder b;
   Location location;
@@ -334,14 +370,16 @@ private:
   EmittedKernel result;
   sym::SymbolSet looped;
   DenseMap<const Element *, Value> values;
+  DenseMap<std::pair<Value, Type>, bool> fitting;
   DenseMap<Attribute, Value> constants;
   llvm::StringMap<Value> subscripts;
 };
 
 } // namespace
 
-EmittedKernel emitKernel(Group &group, Placements &placements, const FusionOptions &options) {
-  return Emitter(group, placements, options).run();
+EmittedKernel emitKernel(Group &group, Placements &placements, const DenseSet<Value> &toRound,
+                         const FusionOptions &options) {
+  return Emitter(group, placements, toRound, options).run();
 }
 
 } // namespace onnxc::fusion

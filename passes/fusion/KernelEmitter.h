@@ -14,6 +14,8 @@ struct EmittedKernel {
   llvm::SmallVector<mlir::Value> reads, writes;
 };
 
-EmittedKernel emitKernel(Group &group, Placements &placements, const FusionOptions &options);
+/// `toRound` is the result of `findValuesToRound`.
+EmittedKernel emitKernel(Group &group, Placements &placements,
+                         const llvm::DenseSet<mlir::Value> &toRound, const FusionOptions &options);
 
 } // namespace onnxc::fusion

@@ -1,8 +1,11 @@
 // (conv(x, w) + bias) * scale + shift  ->  conv(x, w * scale) + (bias * scale + shift)
 //
 // This is how BatchNorm and Gemm's alpha disappear; matmuls are treated alike. A shared weight gets
-// a scaled copy. A result that has other users stays, and so does a scale that is not finite, which
-// would turn a zero weight into NaN.
+// a scaled copy. A result that has other users stays. So does a scale that is not finite, which
+// would turn a zero weight into NaN, or that takes the weights out of their type's range; and a
+// shift that is there to round what it is added to.
+#include "ir/graph/KnownValues.h"
+#include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 
@@ -51,11 +54,28 @@ static std::optional<Step> matchStep(ElementwiseOp op, const Rewriter &r) {
   return std::nullopt;
 }
 
-static bool allElements(Value value, llvm::function_ref<bool(double)> holds) {
-  if (std::optional<double> splat = splatValue(value))
-    return holds(*splat);
-  std::optional<Constant> constant = constantOf(value);
-  return constant && llvm::all_of(constant->floats(), holds);
+static std::optional<Constant> evaluated(Value value) {
+  std::optional<Constant> splat = splatOf(value);
+  return splat ? splat : KnownValues().compactOf(value);
+}
+
+/// Whether the weights, which will be stored as `element`, survive these factors.
+static bool canScale(Value weight, std::vector<double> factors, Type element) {
+  // Each channel of a weight that is already narrow could leave its type's far smaller range.
+  double limit = typeOf(weight).getElementType().isF16() ? 64 : 1e18;
+  std::erase(factors, 0);
+  if (!llvm::all_of(factors, [&](double factor) { return factor >= 1 / limit && factor <= limit; }))
+    return false;
+  if (factors.empty())
+    return true;
+  std::optional<Constant> constant = evaluated(weight);
+  if (!constant)
+    return false;
+  // Training leaves a few channels with factors near zero, and those do not count.
+  llvm::sort(factors);
+  double largest = constant->largestMagnitude();
+  return holdsTermsUpTo(largest * factors[factors.size() / 2], element) &&
+         holdsTermsUpTo(largest * factors.back(), element);
 }
 
 /// `scale` has rank 1.
@@ -78,20 +98,23 @@ static Tensor scaleWeight(Operation *contraction, ScalarFn fn, Tensor scale) {
   return b.reshape(scaled, weight.shape());
 }
 
-static bool foldScale(ElementwiseOp op, Rewriter &r) {
+static bool foldScale(ElementwiseOp op, Rewriter &r, Narrowing precision) {
   ScalarFn fn = op.getFn();
   std::optional<Step> step =
       fn == ScalarFn::Mul || fn == ScalarFn::Div ? matchStep(op, r) : std::nullopt;
   if (!step)
     return false;
   auto [contraction, add, bias] = step->source;
-  // A weight that is already narrow could leave its type's range, which is far smaller.
-  double limit = typeOf(op).getElementType().isF16() ? 64 : 1e18;
-  auto isTame = [&](double scale) {
-    double factor = std::abs(fn == ScalarFn::Mul ? scale : 1 / scale);
-    return factor == 0 || (factor >= 1 / limit && factor <= limit);
-  };
-  if (!isConstant(contraction->getOperand(1)) || !allElements(step->values, isTame))
+  std::optional<Constant> scales = evaluated(step->values);
+  if (!scales || !isConstant(contraction->getOperand(1)))
+    return false;
+  std::vector<double> factors = scales->floats();
+  for (double &factor : factors)
+    factor = std::abs(fn == ScalarFn::Mul ? factor : 1 / factor);
+  Type element = typeOf(op).getElementType();
+  if (element.isF32() && precision != Narrowing::None)
+    element = typeFor(precision, op.getContext());
+  if (!canScale(contraction->getOperand(1), factors, element))
     return false;
 
   graph::Builder &b = r.at(op, {contraction, add});
@@ -106,6 +129,21 @@ static bool foldScale(ElementwiseOp op, Rewriter &r) {
   return r.replace(op, result);
 }
 
+/// Adding two constants first changes the result by a rounding at their own size. That is the
+/// model's own error, unless they are large or cancel, as in (x + 2^23) - 2^23.
+static bool canReassociate(Value bias, ScalarFn fn, Value shift) {
+  constexpr double kOrdinary = 256;
+  std::optional<Constant> first = evaluated(bias), second = evaluated(shift);
+  if (!first || !second)
+    return false;
+  double largest = std::max(first->largestMagnitude(), second->largestMagnitude()), combined = 0;
+  std::vector<double> a = first->floats(), b = second->floats();
+  for (size_t i = 0; i < std::max(a.size(), b.size()) && !a.empty() && !b.empty(); ++i)
+    combined = std::max(
+        combined, std::abs(a[i % a.size()] + (fn == ScalarFn::Add ? 1 : -1) * b[i % b.size()]));
+  return largest <= kOrdinary && combined * kOrdinary >= largest;
+}
+
 static bool foldShift(ElementwiseOp op, Rewriter &r) {
   ScalarFn fn = op.getFn();
   std::optional<Step> step =
@@ -113,9 +151,10 @@ static bool foldShift(ElementwiseOp op, Rewriter &r) {
   if (!step)
     return false;
   auto [contraction, add, bias] = step->source;
-  if (allElements(step->values, [](double shift) { return shift == 0; }))
+  std::optional<Constant> shifts = evaluated(step->values);
+  if (shifts && llvm::all_of(shifts->floats(), [](double shift) { return shift == 0; }))
     return r.replace(op, step->source.result());
-  if (!bias && fn == ScalarFn::Add)
+  if (bias ? !canReassociate(bias, fn, step->values) : fn == ScalarFn::Add)
     return false;
   graph::Builder &b = r.at(op, {add});
   Tensor shift = b.tensor(step->values);
@@ -123,9 +162,14 @@ static bool foldShift(ElementwiseOp op, Rewriter &r) {
   return r.replace(op, b.tensor(contraction->getResult(0)) + shift);
 }
 
-std::unique_ptr<Pass> createFoldScalesPass() {
-  return createRulesPass<foldScale, foldShift>(
-      "fold-scales", "Fold constant scales and shifts into weights and biases");
+std::unique_ptr<Pass> createFoldScalesPass(const GraphOptions &options) {
+  return createRewritePass("fold-scales", "Fold constant scales and shifts into weights and biases",
+                           [precision = options.precision](Rewriter &rewriter) {
+                             rewriter.applyUntilStable([&](Operation *op, Rewriter &r) {
+                               auto step = dyn_cast<ElementwiseOp>(op);
+                               return step && (foldScale(step, r, precision) || foldShift(step, r));
+                             });
+                           });
 }
 
 } // namespace onnxc

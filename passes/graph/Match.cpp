@@ -58,6 +58,37 @@ bool changesFloatType(Operation *op) {
 
 bool isContraction(Operation *op) { return isa_and_present<ConvOp, MatmulOp, AttentionOp>(op); }
 
+bool applies(Operation *op, ArrayRef<ScalarFn> functions) {
+  auto elementwise = dyn_cast_if_present<ElementwiseOp>(op);
+  return elementwise && llvm::is_contained(functions, elementwise.getFn());
+}
+
+bool selectsElements(Operation *op) {
+  auto isExtreme = [](Combiner how) { return how == Combiner::Max || how == Combiner::Min; };
+  if (auto reduce = dyn_cast<ReduceOp>(op))
+    return isExtreme(reduce.getCombiner());
+  if (auto pool = dyn_cast<PoolOp>(op))
+    return isExtreme(pool.getCombiner());
+  using enum ScalarFn;
+  return isa<BroadcastOp, ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp>(op) ||
+         applies(op, {Select, Max, Min, Neg, Abs}) || changesFloatType(op);
+}
+
+bool isComparison(Operation *op) {
+  using enum ScalarFn;
+  if (!applies(op, {Eq, Lt, Le}))
+    return false;
+  bool testsSign = llvm::any_of(op->getOperands(), [](Value v) { return splatValue(v) == 0; });
+  return !testsSign ||
+         !llvm::all_of(op->getUsers(), [](Operation *user) { return applies(user, {Select}); });
+}
+
+bool roundsToInteger(Operation *op) {
+  using enum ScalarFn;
+  return applies(op, {Floor, Ceil, Round, Trunc, FloorDiv, Mod, Rem}) ||
+         (applies(op, {Cast}) && isa<IntegerType>(typeOf(op->getResult(0)).getElementType()));
+}
+
 Value beforeBroadcast(Value value) {
   auto broadcast = value.getDefiningOp<BroadcastOp>();
   return broadcast ? broadcast.getInput() : value;
@@ -103,7 +134,16 @@ Biased withConstantBias(Operation *contraction, const Rewriter &rewriter) {
   return {contraction, add, bias};
 }
 
-bool isPositions(Operation *op) {
+Operation *biasedContraction(Operation *op) {
+  if (applies(op, {ScalarFn::Add}))
+    for (Value product : op->getOperands())
+      if (isa_and_present<ConvOp, MatmulOp>(product.getDefiningOp()) &&
+          isConstant(beforeBroadcast(otherOperand(op, product))))
+        return product.getDefiningOp();
+  return nullptr;
+}
+
+static bool isPositionsWithin(Operation *op, int sums) {
   auto isMultiple = [](Operation *op) {
     auto scaled = dyn_cast_if_present<ElementwiseOp>(op);
     return scaled && isa<IntegerType>(scaled.getType().getElementType()) &&
@@ -112,8 +152,14 @@ bool isPositions(Operation *op) {
   };
   while (isa_and_present<BroadcastOp, ReshapeOp>(op) || isMultiple(op))
     op = op->getOperand(0).getDefiningOp();
+  if (sums > 0 && applies(op, {ScalarFn::Add}))
+    return llvm::all_of(op->getOperands(), [&](Value term) {
+      return isPositionsWithin(term.getDefiningOp(), sums - 1);
+    });
   return isa_and_present<IotaOp>(op);
 }
+
+bool isPositions(Operation *op) { return isPositionsWithin(op, /*sums=*/2); }
 
 llvm::SetVector<Operation *> unpackingOps(Value value) {
   constexpr size_t kMaxOps = 64;

@@ -34,6 +34,17 @@ bool changesFloatType(mlir::Operation *op);
 
 bool isContraction(mlir::Operation *op);
 
+/// `op` may be null.
+bool applies(mlir::Operation *op, llvm::ArrayRef<ScalarFn> functions);
+
+/// Whether each element of the result is, but for its sign, an element of an operand.
+bool selectsElements(mlir::Operation *op);
+
+/// But for the test of a sign that only picks an activation's branch, which has no jump there.
+bool isComparison(mlir::Operation *op);
+
+bool roundsToInteger(mlir::Operation *op);
+
 /// A broadcast's input; any other value itself.
 mlir::Value beforeBroadcast(mlir::Value value);
 
@@ -65,10 +76,13 @@ int64_t channelAxis(mlir::Operation *contraction);
 /// Takes the contraction's sole user with it, if that adds a constant bias.
 Biased withConstantBias(mlir::Operation *contraction, const Rewriter &rewriter);
 
+/// The convolution or matmul to whose result `op` adds a constant, if it does. `op` may be null.
+mlir::Operation *biasedContraction(mlir::Operation *op);
+
 /// The ops that widen a quantized weight to `value`, from constants alone. Empty if it is none.
 llvm::SetVector<mlir::Operation *> unpackingOps(mlir::Value value);
 
-/// An iota or its multiple, however it is spread. A kernel has it for free.
+/// An iota, its multiple or a sum of a few, however they are spread. A kernel has it for free.
 bool isPositions(mlir::Operation *op);
 
 } // namespace onnxc

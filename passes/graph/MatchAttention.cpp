@@ -1,7 +1,7 @@
 // matmul(softmax(scale * matmul(q, k^T) + bias), v)  ->  attention(q, k, v, bias)
 //
-// Between the two matmuls may lie, in any order: constant scales, added biases, masks that select
-// a hugely negative fill, changes of float type, and reshapes of the batch axes. IsNaN and Where
+// Between the two matmuls may lie, in any order: constant scales, added or subtracted biases, masks
+// that select a fill, changes of float type, and reshapes of the batch axes. IsNaN and Where
 // may follow the softmax. Attention whose scores or weights have another user stays, and so does
 // attention in f32 or f64, which tensor cores cannot take.
 #include "passes/graph/Match.h"
@@ -32,27 +32,7 @@ public:
     Tensor key = b.swapAxes(withHeads(b.tensor(product.getRhs())), 2, 3);
     Tensor value = withHeads(b.tensor(output.getRhs()));
     Tensor query = withHeads(b.tensor(product.getLhs()));
-    double scale = 1;
-    Tensor bias;
-    for (auto [op, scores] : steps) {
-      if (std::optional<double> factor = scaleOf(op, scores)) {
-        scale *= *factor;
-        bias = bias ? bias * *factor : bias;
-        continue;
-      }
-      auto operand = [&](Value x) { return b.reshape(b.tensor(x), shape); };
-      auto asFloat = [&](Value x) { return b.convert(operand(x), value.elementType()); };
-      if (op.getFn() == ScalarFn::Add) {
-        Tensor addend = asFloat(otherOperand(op, scores));
-        bias = bias ? bias + addend : addend;
-        continue;
-      }
-      Tensor kept = bias ? bias : b.scalar(0, value.elementType());
-      Tensor mask = operand(op.getOperand(0));
-      bias = op.getOperand(1) == scores ? b.select(mask, kept, asFloat(op.getOperand(2)))
-                                        : b.select(mask, asFloat(op.getOperand(1)), kept);
-    }
-    Tensor result = b.attention(query, key, value, bias, static_cast<float>(scale), nanIsZero);
+    Tensor result = b.attention(query, key, value, buildScoring(b, shape));
     r.at(output);
     r.replace(output, b.reshape(result, typeOf(output).getShape()));
   }
@@ -63,6 +43,34 @@ private:
     ElementwiseOp op;
     Value scores;
   };
+
+  Scoring buildScoring(graph::Builder &b, ArrayRef<sym::Expr> shape) {
+    // A mask that is added in f32 may not fit the type of the products.
+    Type element = typeOf(product).getElementType();
+    for (Step step : steps)
+      if (Type own = typeOf(step.op).getElementType(); own != element)
+        element = b.ops().getF32Type();
+    auto operand = [&](Value x) { return b.reshape(b.tensor(x), shape); };
+    auto asFloat = [&](Value x) { return b.convert(operand(x), element); };
+    double scale = 1;
+    Tensor bias, mask;
+    for (auto [op, scores] : steps) {
+      if (std::optional<double> factor = scaleOf(op, scores)) {
+        scale *= *factor;
+        bias = bias ? bias * *factor : bias;
+      } else if (op.getFn() != ScalarFn::Select) {
+        Tensor term = asFloat(otherOperand(op, scores));
+        bias = bias ? b.binary(op.getFn(), bias, term) : op.getFn() == ScalarFn::Sub ? -term : term;
+      } else {
+        bool keepsIfTrue = op.getOperand(1) == scores;
+        Tensor keeps = keepsIfTrue ? operand(op.getOperand(0)) : ~operand(op.getOperand(0));
+        bias = b.select(keeps, bias ? bias : b.scalar(0, element),
+                        asFloat(op.getOperand(keepsIfTrue ? 2 : 1)));
+        mask = mask ? mask & keeps : keeps;
+      }
+    }
+    return {static_cast<float>(scale), bias, mask, nanIsZero};
+  }
 
   ArrayRef<sym::Expr> matrixShape() { return typeOf(output.getLhs()).getShape().take_back(2); }
 
@@ -115,12 +123,10 @@ private:
   }
 
   static bool canChangeScores(ElementwiseOp op, Value scores) {
-    // Adding such a fill hides a position as well as selecting it does.
-    constexpr double kMaxFill = -1e4;
-    if (op.getFn() != ScalarFn::Select)
-      return op.getFn() == ScalarFn::Add || scaleOf(op, scores);
-    std::optional<double> fill = splatValue(op.getOperand(op.getOperand(1) == scores ? 2 : 1));
-    return scores != op.getOperand(0) && fill && *fill <= kMaxFill;
+    if (op.getFn() == ScalarFn::Select)
+      return scores != op.getOperand(0);
+    return op.getFn() == ScalarFn::Add || scaleOf(op, scores) ||
+           (op.getFn() == ScalarFn::Sub && scores == op.getOperand(0));
   }
 
   bool matchScores(Value value, int depth) {

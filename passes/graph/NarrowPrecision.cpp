@@ -1,14 +1,14 @@
 // Stores f32 tensors as f16 or bf16, for `--precision` and `--io`.
 //
 // Kernels compute in f32 whatever the types say, and a Convert need not round, so a type matters
-// only where a tensor is stored. Values at risk keep f32, and an op that reads one is written in
-// f32 and converts its result. Scalars keep f32 behind a Convert. Huge masks stay finite.
+// only where a tensor is stored. Values at risk keep f32. An op that reads one which may not fit
+// is written in f32, and converts its result. Scalars keep f32 behind a Convert. No value is
+// changed.
 #include "passes/Passes.h"
+#include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 #include "passes/graph/ValuesAtRisk.h"
-
-#include <cmath>
 
 using namespace mlir;
 
@@ -19,10 +19,6 @@ static Type elementOf(Value value) { return typeOf(value).getElementType(); }
 
 static void setElement(Value value, Type element) {
   value.setType(graph::TensorType::get(typeOf(value).getShape(), element));
-}
-
-static Type typeFor(Narrowing narrowing, MLIRContext *context) {
-  return narrowing == Narrowing::F16 ? Type(Float16Type::get(context)) : BFloat16Type::get(context);
 }
 
 /// Builds directly after the definition of `value`.
@@ -39,30 +35,6 @@ static void interpose(Value value, Rewriter &r, llvm::function_ref<Tensor(Tensor
   Value changed = build(after(value, r).tensor(value));
   for (OpOperand *use : uses)
     use->set(changed);
-}
-
-// A mask of -3e38 would round to -inf, and turn a fully masked row into NaN.
-static void keepMasksFinite(Type narrow, Rewriter &r) {
-  // Leaves room to add several masks and the scores.
-  double lowest = -std::ldexp(1.0, std::ilogb(largestFinite(narrow)) - 1);
-  for (Value source : findMaskSources(r.function())) {
-    std::optional<Constant> constant = constantOf(source);
-    auto isHuge = [&](double x) { return std::isfinite(x) && x < lowest; };
-    if (constant && llvm::none_of(constant->isSplat() && constant->size() > 0
-                                      ? std::vector{constant->floatAt(0)}
-                                      : constant->floats(),
-                                  isHuge))
-      continue;
-    interpose(source, r, [&](Tensor x) {
-      graph::Builder &b = x.builder();
-      if (!constant)
-        return b.select(b.equal(x, -INFINITY), x, b.max(x, lowest));
-      std::vector<double> values = constant->isSplat() ? std::vector{lowest} : constant->floats();
-      std::ranges::replace_if(values, isHuge, lowest);
-      return b.constant(Constant::ofFloats(x.elementType(), constant->shape(), values));
-    });
-  }
-  r.removeDeadOps();
 }
 
 /// Constants and broadcasts are shared among nodes, and each user converts them as it needs.
@@ -103,9 +75,18 @@ private:
   bool computesWide(Operation *op) const {
     if (op->getNumResults() != 1 || op->getNumRegions() != 0 || isa<ScatterOp>(op))
       return true;
-    return atRisk.contains(op->getResult(0)) ||
-           (!isContraction(op) &&
-            llvm::any_of(op->getOperands(), [&](Value v) { return atRisk.contains(v); }));
+    Value result = op->getResult(0);
+    if (atRisk.kept.contains(result) || isContraction(op))
+      return atRisk.kept.contains(result);
+    // An op that gives no f32 has no type to lose by reading f32.
+    const llvm::DenseSet<Value> &forcing = elementOf(result) == wide ? atRisk.unfit : atRisk.kept;
+    return llvm::any_of(op->getOperands(), [&](Value v) { return forcing.contains(v); });
+  }
+
+  /// Attention adds its bias in f32, whatever the type of its products.
+  bool readsWide(OpOperand &operand) const {
+    auto attention = dyn_cast<AttentionOp>(operand.getOwner());
+    return attention && operand.getOperandNumber() == 3 && atRisk.kept.contains(operand.get());
   }
 
   Value as(Type element, Value value, Operation *user) {
@@ -123,11 +104,12 @@ private:
       return setElement(op->getResult(0), elementOf(op->getOperand(0)));
     bool isWide = computesWide(op);
     for (unsigned index : operands)
-      op->setOperand(index, as(isWide ? wide : narrow, op->getOperand(index), op));
+      op->setOperand(index, as(isWide || readsWide(op->getOpOperand(index)) ? wide : narrow,
+                               op->getOperand(index), op));
     if (op->getNumResults() != 1 || op->getNumRegions() != 0)
       return;
     Value result = op->getResult(0);
-    if (elementOf(result) != wide || atRisk.contains(result))
+    if (elementOf(result) != wide || atRisk.kept.contains(result))
       return;
     if (!isWide)
       return setElement(result, narrow);
@@ -136,7 +118,7 @@ private:
 
   Type narrow, wide;
   Rewriter &r;
-  llvm::DenseSet<Value> atRisk;
+  ValuesAtRisk atRisk;
 };
 
 } // namespace
@@ -165,7 +147,6 @@ std::unique_ptr<Pass> createNarrowPrecisionPass(const GraphOptions &options) {
                              r.removeDeadOps();
                              if (options.precision != Narrowing::None) {
                                Type narrow = typeFor(options.precision, context);
-                               keepMasksFinite(narrow, r);
                                Narrower(narrow, options.keepF32, r).run();
                              }
                              if (options.io != Narrowing::None)

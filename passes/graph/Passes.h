@@ -11,15 +11,14 @@ std::unique_ptr<mlir::Pass> createSimplifyIndexMapsPass();
 std::unique_ptr<mlir::Pass> createSimplifyArithmeticPass();
 std::unique_ptr<mlir::Pass> createMergeDuplicatesPass();
 std::unique_ptr<mlir::Pass> createFoldPadsPass();
-std::unique_ptr<mlir::Pass> createFoldScalesPass();
+std::unique_ptr<mlir::Pass> createFoldScalesPass(const GraphOptions &options);
 /// With `narrowsF32`, attention in f32 is matched too, as a later pass will narrow it.
 std::unique_ptr<mlir::Pass> createMatchAttentionPass(bool narrowsF32);
 std::unique_ptr<mlir::Pass> createSimplifyAttentionPass();
 std::unique_ptr<mlir::Pass> createNormalizeMatmulsPass();
 std::unique_ptr<mlir::Pass> createMergeSiblingsPass();
 std::unique_ptr<mlir::Pass> createNarrowPrecisionPass(const GraphOptions &options);
-/// With `approximate`, also where an infinity or NaN would then reach one more position.
-std::unique_ptr<mlir::Pass> createFoldStridesPass(bool approximate);
+std::unique_ptr<mlir::Pass> createFoldStridesPass();
 std::unique_ptr<mlir::Pass> createPadChannelsPass();
 
 } // namespace onnxc

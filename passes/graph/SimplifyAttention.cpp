@@ -70,8 +70,7 @@ static bool groupHeads(AttentionOp op, Rewriter &r) {
   };
   Tensor key = once(op.getKey(), keys);
   Tensor value = once(op.getValue(), values);
-  return r.replace(op, b.attention(b.tensor(op.getQuery()), key, value, b.tensor(op.getBias()),
-                                   op.getScale().convertToFloat(), op.getNanIsZero()));
+  return r.replace(op, b.attention(b.tensor(op.getQuery()), key, value, scoringOf(op)));
 }
 
 static bool isAllZero(Value value) {
@@ -87,15 +86,22 @@ static bool isAllZero(Value value) {
   return zero;
 }
 
+static bool dropFullMask(AttentionOp op, Rewriter &) {
+  if (!op.getMask() || splatValue(op.getMask()).value_or(0) == 0)
+    return false;
+  op.getMaskMutable().clear();
+  return true;
+}
+
 static bool dropZeroBias(AttentionOp op, Rewriter &r) {
-  if (!op.getBias() || !isAllZero(op.getBias()))
+  if (!op.getBias() || op.getMask() || !isAllZero(op.getBias()))
     return false;
   op.getBiasMutable().clear();
   return true;
 }
 
 std::unique_ptr<Pass> createSimplifyAttentionPass() {
-  return createRulesPass<absorbScale, groupHeads, dropZeroBias>(
+  return createRulesPass<absorbScale, groupHeads, dropFullMask, dropZeroBias>(
       "simplify-attention", "Take scales, repeated heads and empty masks into attention");
 }
 

@@ -1,136 +1,208 @@
 #include "passes/graph/ValuesAtRisk.h"
 
+#include "passes/graph/Decisions.h"
+#include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
-
-#include <cmath>
 
 using namespace mlir;
 
 namespace onnxc {
+namespace {
 using namespace graph;
 
-static bool isF32(Value value) { return typeOf(value).getElementType().isF32(); }
+/// A larger table is a layer's weights.
+constexpr int64_t kMaxExactTable = 4096;
+/// Beside a mask's fill of this size, f16 has no digits left for a score's fraction.
+constexpr double kLeastFill = 1024;
 
-static bool applies(Operation *op, ArrayRef<ScalarFn> functions) {
-  auto elementwise = dyn_cast_if_present<ElementwiseOp>(op);
-  return elementwise && llvm::is_contained(functions, elementwise.getFn());
+bool isF32(Value value) { return typeOf(value).getElementType().isF32(); }
+
+/// The f32 constant that `value` repeats or is.
+std::optional<Constant> constantBehind(Value value) {
+  if (!isF32(value))
+    return std::nullopt;
+  std::optional<Constant> splat = splatOf(value);
+  return splat ? splat : constantOf(beforeBroadcast(value));
 }
 
-static bool isIndexMap(Operation *op) {
-  return isa<BroadcastOp, ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp>(op);
-}
+bool isSum(Operation *op) { return isa<ReduceOp>(op) && !selectsElements(op); }
 
-double largestFinite(Type element) {
-  return llvm::APFloat::getLargest(cast<FloatType>(element).getFloatSemantics()).convertToDouble();
-}
-
-/// Weights are not scanned: reading them all would double the time to compile.
-static bool isOutOfRange(Value value, Type narrow) {
-  constexpr int64_t kMaxScanned = 4096;
-  std::optional<Constant> constant = splatOf(value);
-  if (!constant)
-    constant = constantOf(beforeBroadcast(value));
-  if (!constant || constant->size() > kMaxScanned)
-    return false;
-  double largest = largestFinite(narrow);
-  return llvm::any_of(constant->floats(),
-                      [&](double x) { return std::isfinite(x) && std::abs(x) > largest; });
-}
-
-static bool isSum(Operation *op) {
-  auto reduce = dyn_cast<ReduceOp>(op);
-  return reduce && llvm::is_contained({Combiner::Add, Combiner::Mul}, reduce.getCombiner());
-}
-
-/// Whether the op's f32 result is at risk whatever its operands are.
-static bool startsRisk(Operation *op, Type narrow) {
-  if (applies(op, {ScalarFn::Cast})) {
-    Type source = typeOf(op->getOperand(0)).getElementType();
-    return source.isF64() || (isa<IntegerType>(source) && source.getIntOrFloatBitWidth() > 8);
-  }
-  // A square overflows f16 from 256 on.
-  if (applies(op, {ScalarFn::Mul}) && op->getOperand(0) == op->getOperand(1) &&
-      llvm::any_of(op->getUsers(), isSum))
-    return true;
-  if (isa<ElementwiseOp>(op))
-    return llvm::any_of(op->getOperands(),
-                        [&](Value v) { return isF32(v) && isOutOfRange(v, narrow); });
-  return isSum(op);
-}
-
-/// Whether the op needs every digit of its operand, however large that is.
-static bool needsAllDigits(Operation *op) {
-  if (applies(op, {ScalarFn::Cast}))
-    return isa<IntegerType>(typeOf(op->getResult(0)).getElementType());
+/// Whether a huge operand may give a huge result.
+bool carriesMagnitude(Operation *op) {
   using enum ScalarFn;
-  return applies(op, {Sin, Cos, Tan, Floor, Ceil, Round, Trunc, Mod, Rem});
-}
-
-llvm::DenseSet<Value> findValuesAtRisk(func::FuncOp function, Type narrow,
-                                       const llvm::DenseSet<Value> &given) {
-  llvm::DenseSet<Value> atRisk, afterContraction;
-  SmallVector<Operation *> ops;
-  function.getBody().walk([&](Operation *op) {
-    if (op->getNumResults() == 1)
-      ops.push_back(op);
-  });
-
-  for (Operation *op : ops)
-    if (isContraction(op) ||
-        llvm::any_of(op->getOperands(), [&](Value v) { return afterContraction.contains(v); }))
-      afterContraction.insert(op->getResult(0));
-
-  // What follows a contraction has lost its digits already, and is too large to keep in f32.
-  for (Operation *op : llvm::reverse(ops))
-    if (needsAllDigits(op) || atRisk.contains(op->getResult(0)))
-      for (Value operand : op->getOperands())
-        if (isF32(operand) && !afterContraction.contains(operand))
-          atRisk.insert(operand);
-
-  atRisk.insert_range(given);
-  for (Operation *op : ops) {
-    using enum ScalarFn;
-    if (!isF32(op->getResult(0)) || isContraction(op) || applies(op, {Sin, Cos, Tanh, Sigmoid}))
-      continue;
-    auto varying = llvm::make_filter_range(op->getOperands(), [](Value v) {
-      return isF32(v) && !splatOf(v) && !isConstant(beforeBroadcast(v));
-    });
-    bool inherits =
-        !varying.empty() && llvm::all_of(varying, [&](Value v) { return atRisk.contains(v); });
-    if (inherits || startsRisk(op, narrow))
-      atRisk.insert(op->getResult(0));
-  }
-  return atRisk;
+  return selectsElements(op) || isa<ReduceOp, PoolOp, ScatterOp>(op) ||
+         applies(op, {Add, Sub, Mul, Div});
 }
 
 /// The scores, if `op` is the exp(scores - max(scores)) of a softmax.
-static Value softmaxScores(Operation *op) {
+Value softmaxScores(Operation *op) {
   ElementwiseOp subtract =
       applies(op, {ScalarFn::Exp}) ? definedBy(op->getOperand(0), ScalarFn::Sub) : nullptr;
   auto max = subtract ? beforeBroadcast(subtract.getOperand(1)).getDefiningOp<ReduceOp>() : nullptr;
   return max && max.getCombiner() == Combiner::Max ? subtract.getOperand(0) : nullptr;
 }
 
-llvm::SetVector<Value> findMaskSources(func::FuncOp function) {
-  llvm::SetVector<Value> reached;
-  function.walk([&](Operation *op) {
-    auto attention = dyn_cast<AttentionOp>(op);
-    if (Value scores = attention ? attention.getBias() : softmaxScores(op))
-      reached.insert(scores);
-  });
-  llvm::SetVector<Value> sources;
-  for (size_t next = 0; next < reached.size(); ++next) {
-    Value value = reached[next];
-    Operation *op = value.getDefiningOp();
-    using enum ScalarFn;
-    if (!isF32(value))
-      continue;
-    if (!op || isa<ConstantOp>(op))
-      sources.insert(value);
-    else if (isIndexMap(op) || applies(op, {Add, Mul, Select, Min, Max}))
-      reached.insert_range(op->getOperands());
+class Analysis {
+public:
+  Analysis(func::FuncOp function, Type narrow) : function(function), narrow(narrow) {
+    for (Operation &op : function.front())
+      if (op.getNumResults() == 1)
+        ops.push_back(&op);
   }
-  return sources;
+
+  ValuesAtRisk run(const llvm::DenseSet<Value> &given) {
+    keepDigitsOfExactValues();
+    deciding = findDecidingValues(function);
+    for (Value value : deciding)
+      if (isF32(value))
+        risks.kept.insert(value);
+    findMasks();
+    risks.unfit = masks;
+    risks.unfit.insert_range(given);
+    risks.kept.insert_range(risks.unfit);
+    for (Operation *op : ops)
+      if (isF32(op->getResult(0)))
+        visit(op);
+    return std::move(risks);
+  }
+
+private:
+  void markUnfit(Value value) {
+    risks.kept.insert(value);
+    risks.unfit.insert(value);
+  }
+
+  /// Arithmetic on the inputs, and what leads to an angle or an integer, has all its digits until
+  /// it meets a layer. What follows one has lost them already, and is too large to keep in f32.
+  void keepDigitsOfExactValues() {
+    llvm::DenseSet<Value> afterLayer;
+    for (Operation *op : ops) {
+      std::optional<Constant> table =
+          isa<GatherOp>(op) ? constantOf(op->getOperand(0)) : std::nullopt;
+      if (isContraction(op) || (table && table->size() > kMaxExactTable) ||
+          llvm::any_of(op->getOperands(), [&](Value v) {
+            return isa<FloatType>(typeOf(v).getElementType()) && afterLayer.contains(v);
+          }))
+        afterLayer.insert(op->getResult(0));
+    }
+    auto keepIfExact = [&](Value value) {
+      if (isF32(value) && !afterLayer.contains(value))
+        risks.kept.insert(value);
+    };
+    for (Operation *op : llvm::reverse(ops)) {
+      Value result = op->getResult(0);
+      if (isa<ElementwiseOp>(op) && !selectsElements(op) && unpackingOps(result).empty())
+        keepIfExact(result);
+      using enum ScalarFn;
+      if (risks.kept.contains(result) || roundsToInteger(op) || applies(op, {Sin, Cos, Tan}))
+        llvm::for_each(op->getOperands(), keepIfExact);
+    }
+  }
+
+  /// On the way to a softmax, an input or a large constant may be a mask, which hides the scores
+  /// that it is added to.
+  void findMasks() {
+    llvm::SetVector<Value> reached;
+    for (Operation *op : ops) {
+      auto attention = dyn_cast<AttentionOp>(op);
+      if (Value scores = attention ? attention.getBias() : softmaxScores(op))
+        reached.insert(scores);
+    }
+    for (size_t next = 0; next < reached.size(); ++next)
+      if (Operation *op = reached[next].getDefiningOp(); op && carriesMagnitude(op))
+        reached.insert_range(llvm::make_filter_range(op->getOperands(), isF32));
+    for (Value value : reached) {
+      std::optional<Constant> constant = constantOf(value);
+      if (isF32(value) &&
+          (isa<BlockArgument>(value) || (constant && constant->largestMagnitude() >= kLeastFill)))
+        masks.insert(value);
+    }
+    for (Operation *op : ops)
+      if (reached.contains(op->getResult(0)) && carriesMagnitude(op) &&
+          llvm::any_of(op->getOperands(), [&](Value v) { return masks.contains(v); }))
+        masks.insert(op->getResult(0));
+  }
+
+  /// Whether narrowing a constant operand would change the op's result by more than rounding.
+  bool hasUnfitConstant(Operation *op) const {
+    // Their elements are terms beside others, or too many to matter each.
+    bool isLayer = isContraction(op) || biasedContraction(op) || isa<GatherOp>(op);
+    ValueRange operands = op->getOperands();
+    return llvm::any_of(isa<AttentionOp>(op) ? operands.take_front(3) : operands, [&](Value v) {
+      std::optional<Constant> constant = constantBehind(v);
+      return constant && !(isLayer ? holdsTermsUpTo(constant->largestMagnitude(), narrow)
+                                   : holdsEachOf(*constant, narrow));
+    });
+  }
+
+  /// Whether the result may be as large as a constant beyond the narrow range, such as a fill.
+  bool mayBeHuge(Operation *op) const {
+    using enum ScalarFn;
+    return carriesMagnitude(op) && llvm::any_of(op->getOpOperands(), [&](OpOperand &operand) {
+             std::optional<Constant> constant = splatOf(operand.get());
+             bool isDivisor = applies(op, {Div}) && operand.getOperandNumber() == 1;
+             bool onlyClips = constant && applies(op, {constant->floatAt(0) < 0 ? Max : Min});
+             return huge.contains(operand.get()) && !isDivisor && !onlyClips;
+           });
+  }
+
+  /// Whether the op's result may not fit whatever its operands are.
+  static bool startsRisk(Operation *op) {
+    if (applies(op, {ScalarFn::Cast})) {
+      Type source = typeOf(op->getOperand(0)).getElementType();
+      return source.isF64() || (isa<IntegerType>(source) && source.getIntOrFloatBitWidth() > 8);
+    }
+    // A square overflows f16 from 256 on.
+    if (applies(op, {ScalarFn::Mul}) && op->getOperand(0) == op->getOperand(1) &&
+        llvm::any_of(op->getUsers(), isSum))
+      return true;
+    // Statistics are few, and scales are made of them.
+    return isa<ReduceOp>(op);
+  }
+
+  bool inherits(Operation *op, const llvm::DenseSet<Value> &from) const {
+    using enum ScalarFn;
+    auto varying = llvm::make_filter_range(op->getOperands(), [](Value v) {
+      return isF32(v) && !splatOf(v) && !isConstant(beforeBroadcast(v));
+    });
+    return !isContraction(op) && !applies(op, {Sin, Cos, Tanh, Sigmoid}) && !varying.empty() &&
+           llvm::all_of(varying, [&](Value v) { return from.contains(v); });
+  }
+
+  void visit(Operation *op) {
+    Value result = op->getResult(0);
+    if (auto constant = dyn_cast<ConstantOp>(op)) {
+      // The contraction that takes a weight judges it.
+      if (!llvm::all_of(op->getUsers(), isContraction) &&
+          constant.getValue().largestMagnitude() > largestFinite(narrow))
+        huge.insert(result);
+      return;
+    }
+    if (mayBeHuge(op))
+      huge.insert(result);
+    if (isa<BroadcastOp>(op) && constantBehind(result))
+      return;
+    if (huge.contains(result) || startsRisk(op) || inherits(op, risks.unfit) ||
+        hasUnfitConstant(op))
+      markUnfit(result);
+    if (inherits(op, deciding)) {
+      deciding.insert(result);
+      risks.kept.insert(result);
+    }
+  }
+
+  func::FuncOp function;
+  Type narrow;
+  SmallVector<Operation *> ops;
+  llvm::DenseSet<Value> deciding, masks, huge;
+  ValuesAtRisk risks;
+};
+
+} // namespace
+
+ValuesAtRisk findValuesAtRisk(func::FuncOp function, Type narrow,
+                              const llvm::DenseSet<Value> &given) {
+  return Analysis(function, narrow).run(given);
 }
 
 } // namespace onnxc

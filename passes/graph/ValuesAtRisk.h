@@ -5,16 +5,16 @@
 
 namespace onnxc {
 
-/// The largest finite value of a float type.
-double largestFinite(mlir::Type element);
+struct ValuesAtRisk {
+  /// They stay f32.
+  llvm::DenseSet<mlir::Value> kept;
+  /// Those of them that may be beyond the narrow type's range, so that no reader may narrow them.
+  llvm::DenseSet<mlir::Value> unfit;
+};
 
-/// Sums and what is computed from them alone, such as a norm's statistics; integers turned into
-/// floats, and the arithmetic that leads to an index or an angle; and whatever meets a constant
-/// that `narrow` cannot hold. A contraction's result is among them only as one of `given`.
-llvm::DenseSet<mlir::Value> findValuesAtRisk(mlir::func::FuncOp function, mlir::Type narrow,
-                                             const llvm::DenseSet<mlir::Value> &given);
-
-/// The f32 constants and arguments that may hold a softmax's mask.
-llvm::SetVector<mlir::Value> findMaskSources(mlir::func::FuncOp function);
+/// A contraction's result is kept only as one of `given`, if its weights do not fit, or if it
+/// transforms coordinates.
+ValuesAtRisk findValuesAtRisk(mlir::func::FuncOp function, mlir::Type narrow,
+                              const llvm::DenseSet<mlir::Value> &given);
 
 } // namespace onnxc

@@ -25,7 +25,7 @@ static library::LibraryCall buildAttention(AttentionOp op, Rewriter &r) {
   graph::Builder &b = r.at(op);
   Tensor bias;
   if (op.getBias()) {
-    bias = b.convert(b.tensor(compactForm(op.getBias(), r)), typeOf(op).getElementType());
+    bias = b.tensor(compactForm(op.getBias(), r));
     Shape shape(bias.shape());
     shape.back() = typeOf(op.getBias()).getDim(-1);
     bias = b.broadcast(bias, shape);
@@ -60,7 +60,20 @@ static library::LibraryCall buildCall(const Epilogue &epilogue, Rewriter &r) {
                                    conv.getTransposed());
 }
 
+/// Why no call can say what the op says.
+static Refusal lacksCall(Operation *op) {
+  auto attention = dyn_cast<AttentionOp>(op);
+  if (attention && attention.getMask())
+    return "cudnn.attention declined: it can only add a mask, which does not hide a NaN";
+  if (attention && attention.getBias() &&
+      typeOf(attention.getBias()).getElementType() != attention.getType().getElementType())
+    return "cudnn.attention declined: the bias may not fit the type of the queries";
+  return std::nullopt;
+}
+
 static void select(Operation *op, const LibraryOptions &options, Rewriter &r) {
+  if (Refusal refusal = lacksCall(op))
+    return setNotes(op, *refusal);
   Declared declared{options.target, r.facts()};
   SmallVector<std::string> notes;
   SmallVector<Epilogue> epilogues = findEpilogues(op, options, r);

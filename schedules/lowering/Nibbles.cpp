@@ -91,8 +91,7 @@ bool accumulateNibbles(Scope &scope, kernel::DotOp dot, const Tile &factors, Til
                                    {parts->zeros.at(start), scalars.combineAll(Combiner::Add, xs)});
       Value centred =
           scalars.apply(ScalarFn::Sub, {call("finishNibbleProducts", products), offset});
-      total = scalars.apply(
-          ScalarFn::Add, {total, scalars.apply(ScalarFn::Mul, {centred, parts->scales.at(start)})});
+      total = scalars.addProduct(total, centred, parts->scales.at(start));
     }
   }
   return true;

@@ -44,9 +44,14 @@ Tile padded(Scope &scope, Value value, AxisSet looped, Value padding) {
   return result;
 }
 
+/// A value, or the product of two.
+struct Term {
+  Value first, second = nullptr;
+};
+
 /// Combines each of `totals` with `term` at every position along `reduced`.
 void accumulate(Scalars &scalars, Combiner combiner, Tile &totals, const Dims &reduced,
-                function_ref<Value(const Point &)> term) {
+                function_ref<Term(const Point &)> term) {
   size_t numChains = llvm::divideCeil(kIndependentChains, totals.values.size());
   SmallVector<Values> chains;
   for (Value total : totals.values)
@@ -55,10 +60,12 @@ void accumulate(Scalars &scalars, Combiner combiner, Tile &totals, const Dims &r
   for (auto [step, origin] : llvm::enumerate(pointsOf(reduced))) {
     for (auto [chain, point] : llvm::zip_equal(chains, pointsOf(totals.dims, origin))) {
       size_t which = step % numChains;
+      auto [first, second] = term(point);
       if (which == chain.size())
-        chain.push_back(term(point));
+        chain.push_back(second ? scalars.combine(Combiner::Mul, first, second) : first);
       else
-        chain[which] = scalars.combine(combiner, chain[which], term(point));
+        chain[which] = second ? scalars.addProduct(chain[which], first, second)
+                              : scalars.combine(combiner, chain[which], first);
     }
   }
   for (auto [total, chain] : llvm::zip_equal(totals.values, chains))
@@ -75,9 +82,7 @@ void accumulate(Scope &scope, Operation *op, AxisSet looped, Tile &totals) {
       dot && scope.validity(looped).isTrue() && accumulateNibbles(scope, dot, factors[0], totals))
     return;
   accumulate(scalars, combiner, totals, scope.dimsAlong(looped), [&](const Point &point) {
-    Value first = factors[0].at(point);
-    return factors.size() == 1 ? first
-                               : scalars.combine(Combiner::Mul, first, factors[1].at(point));
+    return Term{factors[0].at(point), factors.size() == 1 ? nullptr : factors[1].at(point)};
   });
 }
 
@@ -184,13 +189,14 @@ private:
     Tile values = padded(inner, op.getValue(), looped, zero);
     Dims reduced = inner.dimsAlong(looped);
     Tile higher = peaks;
-    accumulate(scalars, Combiner::Max, higher, reduced, [&](auto &at) { return scores.at(at); });
+    accumulate(scalars, Combiner::Max, higher, reduced,
+               [&](auto &at) { return Term{scores.at(at)}; });
     raisePeaks(std::move(higher));
     auto weightAt = [&](const Point &at) { return weigh(scores.at(at), peaks.at(at)); };
-    accumulate(scalars, Combiner::Add, weights, reduced, weightAt);
-    accumulate(scalars, Combiner::Add, sums, reduced, [&](const Point &at) {
-      return scalars.apply(ScalarFn::Mul, {weightAt(at), values.at(at)});
-    });
+    accumulate(scalars, Combiner::Add, weights, reduced,
+               [&](auto &at) { return Term{weightAt(at)}; });
+    accumulate(scalars, Combiner::Add, sums, reduced,
+               [&](const Point &at) { return Term{weightAt(at), values.at(at)}; });
   }
 
   void combineThreads() {

@@ -69,6 +69,11 @@ Value Scalars::identity(Combiner combiner, Type type) {
   return integer(type, lowest ? llvm::minIntN(width) : llvm::maxIntN(width));
 }
 
+Value Scalars::addProduct(Value sum, Value a, Value b) {
+  return isa<FloatType>(sum.getType()) ? apply(ScalarFn::Fma, {a, b, sum})
+                                       : combine(Combiner::Add, sum, combine(Combiner::Mul, a, b));
+}
+
 Value Scalars::combineAll(Combiner combiner, ValueRange values) {
   if (values.size() == 1)
     return values.front();

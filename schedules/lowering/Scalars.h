@@ -26,6 +26,8 @@ public:
 
   mlir::Value identity(Combiner combiner, mlir::Type type);
   mlir::Value combine(Combiner combiner, mlir::Value a, mlir::Value b);
+  /// sum + a * b, which for floats is one FMA.
+  mlir::Value addProduct(mlir::Value sum, mlir::Value a, mlir::Value b);
   /// As a balanced tree. There is at least one value.
   mlir::Value combineAll(Combiner combiner, mlir::ValueRange values);
 

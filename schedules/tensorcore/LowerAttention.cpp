@@ -79,10 +79,10 @@ private:
     auto isEarly = [&](const Attention::Operand &operand) {
       return operand.load && readsOnlyWeights(b.kernel, kernel::LoadOp(operand.load));
     };
-    return fmt::format("attention::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
+    return fmt::format("attention::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
                        featuresOf(a.keys), featuresOf(a.values), tiling.rowWarps, tiling.keyWarps,
                        tiling.warpKeys, tiling.stages, tiling.cluster, width(), b.op.getExactSm(),
-                       isEarly(a.keys) && isEarly(a.values), !a.scale.has_value(),
+                       isEarly(a.keys) && isEarly(a.values),
                        kernel::AttendOp(attend).getNanIsZero());
   }
 

@@ -61,6 +61,14 @@ def check_folder(folder, scratch, *flags, tolerance=None):
     return onnxc("verify", binary, folder, *limit).stderr
 
 
+def results(model, inputs, scratch, *flags):
+    """What onnxc makes of the inputs."""
+    data = write_folder(scratch, model, [(inputs, [])]) / "test_data_set_0"
+    binary = compile_model(scratch / "model.onnx", scratch / "model.bin", *flags)
+    onnxc("run", binary, data, "-o", scratch / "results")
+    return [np.load(scratch / f"results/output_{i}.npy") for i in range(len(model.graph.output))]
+
+
 def write_folder(folder, model, data_sets):
     """Each data set is a list of inputs and a list of outputs."""
     onnx.save(model, folder / "model.onnx")

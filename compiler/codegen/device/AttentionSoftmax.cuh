@@ -25,6 +25,8 @@ template <Shape S>
 struct RunningSoftmax {
   static constexpr int kPanels = (S.valueFeatures + kPanelFeatures - 1) / kPanelFeatures;
 
+  static constexpr f32 kLargestOffset = 1024;
+
   Array<Sums<kPanelFeatures>, kPanels> sums = {};
   f32 peak[2] = {-kInfinity, -kInfinity};
   /// Of this lane's weights alone.
@@ -41,12 +43,18 @@ struct RunningSoftmax {
       f32 newPeak = larger(highest[0], highest[1]);
       newPeak = larger(newPeak, shuffleXor(newPeak, 1));
       newPeak = larger(newPeak, shuffleXor(newPeak, 2));
-      f32 shift = shiftFor(newPeak), added[2] = {};
+      f32 shift = shiftFor(newPeak), offset = -shift * rate, added[2] = {};
+      // One FMA for each score is enough, unless rounding the offset would lose the scores.
+      if (fn::abs(offset) > kLargestOffset) {
+        offset = 0;
+        ONNXC_UNROLL
+        for (int i = 0; i < S.warpKeys / 4; ++i)
+          scores[sumIndex(half, i)] -= shift;
+      }
       ONNXC_UNROLL
       for (int i = 0; i < S.warpKeys / 4; ++i) {
         f32 &score = scores[sumIndex(half, i)];
-        // The second form is one instruction, but loses everything if the peak is near -1e9.
-        score = fast::exp2(S.biased ? (score - shift) * rate : score * rate - shift * rate);
+        score = fast::exp2(fn::fma(score, rate, offset));
         added[i % 2] += score;
       }
       if (!isFirst)
@@ -110,7 +118,7 @@ ONNXC_DEVICE Part<Width> mergeParts(f32 rate, Read read) {
     merged.total += factor * parts[i].total;
     ONNXC_UNROLL
     for (int j = 0; j < Width; ++j)
-      merged.sums[j] += factor * parts[i].sums[j];
+      merged.sums[j] = fn::fma(factor, parts[i].sums[j], merged.sums[j]);
   }
   return merged;
 }

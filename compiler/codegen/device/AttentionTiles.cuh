@@ -22,8 +22,6 @@ struct Shape {
   bool warpgroups;
   /// The keys and values that are copied may be read before `wait`.
   bool early;
-  /// Scores may hold a mask's huge values.
-  bool biased;
   bool nanIsZero;
 };
 

@@ -1,7 +1,7 @@
 // Products with 4-bit weights, in two instructions each.
 #pragma once
 
-#include "Types.cuh"
+#include "Scalar.cuh"
 
 namespace onnxc {
 
@@ -17,7 +17,7 @@ ONNXC_DEVICE f32 addNibbleProducts(f32 sum, u8 b0, u8 b1, u8 b2, u8 b3, f32 x0, 
   for (int i = 0; i < 8; ++i) {
     int place = 4 * (i % 6);
     f32 code = bitCast<f32>((i < 6 ? word : word >> 24) & 15u << place);
-    sum += code * (factors[i] * (0x1p100f / f32(1 << place)));
+    sum = fn::fma(code, factors[i] * (0x1p100f / f32(1 << place)), sum);
   }
   return sum;
 }

@@ -43,6 +43,8 @@ ONNXC_UNARY(erf, erf)
 ONNXC_BINARY(pow, pow)
 ONNXC_BINARY(rem, fmod)
 ONNXC_BINARY(copySign, copysign)
+ONNXC_DEVICE f32 fma(f32 a, f32 b, f32 c) { return ONNXC_LIBM(fmaf)(a, b, c); }
+ONNXC_DEVICE f64 fma(f64 a, f64 b, f64 c) { return ONNXC_LIBM(fma)(a, b, c); }
 #ifdef ONNXC_HOST
 template <typename T>
 ONNXC_DEVICE T rsqrt(T x) {
@@ -159,8 +161,8 @@ ONNXC_DEVICE f32 sigmoid(f32 x) { return reciprocal(1 + exp(-x)); }
 /// 1 - 2^(-t * p(t)) for t = |x|, where p is fitted to within 1e-6 of erf and grows without bound.
 ONNXC_DEVICE f32 erf(f32 x) {
   f32 t = fn::abs(x);
-  f32 p = (((0.00294416867f * t - 0.0295900791f) * t + 0.148665669f) * t + 0.91850935f) * t +
-          1.62788901f;
+  f32 p = fn::fma(0.00294416867f, t, -0.0295900791f);
+  p = fn::fma(fn::fma(fn::fma(p, t, 0.148665669f), t, 0.91850935f), t, 1.62788901f);
   return fn::copySign(1 - exp2(-t * p), x);
 }
 

@@ -67,6 +67,29 @@ Tensor checkBatchIndices(Node &node, Tensor indices, const Expr &batch) {
 
 Tensor asReal(Tensor x) { return x.isFloat() ? x.builder().atLeastF32(x) : asFloat32(x); }
 
+/// ONNX's own definition squeezes every axis of size 1, and so fails for a batch of one.
+Tensor lowerAffineGrid(Node &node, Builder &b) {
+  Tensor theta = b.atLeastF32(node.inputOfRank(0, 3, 3));
+  Shape size = node.sizesInput(1);
+  int64_t spatial = std::ssize(size) - 2;
+  b.require(
+      sym::Cond::constant(spatial == 2 || spatial == 3) && eq(theta.dim(1), spatial) &&
+          eq(theta.dim(2), spatial + 1),
+      [] { return "its size must have 4 or 5 entries, and theta be [n, 2, 3] or [n, 3, 4]"; });
+  bool aligns = node.boolAttr("align_corners", false);
+  auto column = [&](int64_t index) {
+    return b.unsqueeze(pick(theta, 2, index), axisRange(1, spatial + 1));
+  };
+  Tensor grid = column(spatial);
+  for (int64_t axis : llvm::seq(spatial)) {
+    const Expr &length = size[axis + 2];
+    Tensor at = b.cast(b.positions(length, axis + 1, spatial + 2), theta.elementType());
+    Tensor unit = aligns ? at * 2 / max(length - 1, 1) - 1 : (at * 2 + 1) / length - 1;
+    grid = grid + unit * column(spatial - 1 - axis);
+  }
+  return b.convert(grid, node.input(0).elementType());
+}
+
 Tensor lowerGridSample(Node &node, Builder &b) {
   Tensor x = node.inputOfRank(0, 3, 6),
          grid = b.atLeastF32(node.inputOfRank(1, x.rank(), x.rank()));
@@ -222,6 +245,7 @@ Tensor lowerDeformConv(Node &node, Builder &b) {
 
 llvm::ArrayRef<OpLowering> samplingOps() {
   static const OpLowering rows[] = {
+      {"AffineGrid", {20}, lowerAffineGrid},
       {"DeformConv", {19, 22}, lowerDeformConv, "up to 4 spatial axes"},
       {"GridSample", {16, 20, 22}, lowerGridSample, "up to 4 spatial axes"},
       {"MaxRoiPool", {1, 22}, lowerMaxRoiPool},

@@ -2,6 +2,7 @@
 #include "ir/graph/constant/Elements.h"
 #include "ir/graph/constant/Storage.h"
 
+#include <cmath>
 #include <numeric>
 
 using namespace mlir;
@@ -117,6 +118,31 @@ void Constant::read(function_ref<void(Bytes)> consume) const {
     int64_t count = std::min(kPiece, size() - done);
     consume(Bytes(reader.view(*this, done, count, scratch), count * byteWidth(elementType())));
   }
+}
+
+double Constant::largestMagnitude() const {
+  // Weights are large, so their order is not worked out where it does not matter.
+  if (isSplat())
+    return size() > 0 && std::isfinite(floatAt(0)) ? std::abs(floatAt(0)) : 0;
+  const auto *strided = std::get_if<Strided>(&storage->recipe);
+  if (strided && strided->source.size() == size() &&
+      llvm::none_of(strided->axes, [](const Stride &axis) { return axis.step == 0; }))
+    return strided->source.largestMagnitude();
+  double largest = 0;
+  if (const auto *interleaved = std::get_if<Interleaved>(&storage->recipe)) {
+    for (const Constant &part : interleaved->parts)
+      largest = std::max(largest, part.largestMagnitude());
+    return largest;
+  }
+  std::vector<double> values;
+  read([&](Bytes bytes) {
+    values.resize(bytes.size() / byteWidth(elementType()));
+    loadElements<double>({elementType(), bytes.data()}, values);
+    for (double value : values)
+      if (std::abs(value) > largest && std::isfinite(value))
+        largest = std::abs(value);
+  });
+  return largest;
 }
 
 bool Constant::operator==(const Constant &other) const {

@@ -172,6 +172,8 @@ Constant evaluateOp(AttentionOp op, const Evaluation &run) {
     for (auto [key, score] : llvm::enumerate(weights)) {
       for (int64_t d = 0; d < depth; ++d)
         score += values[0][row * depth + d] * values[1][(firstKey + key) * depth + d];
+      if (op.getMask() && values[4][row * keys + key] == 0)
+        score = 0;
       score = score * scale + (op.getBias() ? values[3][row * keys + key] : 0);
     }
     softmax(weights, op.getNanIsZero());

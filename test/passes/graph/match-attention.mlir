@@ -38,3 +38,21 @@ func.func @keeps_weights_that_are_an_output(%q: !x, %k: !x, %v: !x) -> (!x, !s) 
   %y = graph.matmul %p, %v : (!s, !x) -> !x
   return %y, %p : !x, !s
 }
+
+// CHECK-LABEL: @a_select_stays_a_select
+// CHECK: graph.attention {{.*}} bias %{{.*}} mask %arg3 scale
+func.func @a_select_stays_a_select(%q: !x, %k: !x, %v: !x, %m: !graph.tensor<[1, 2, 8, 8], i1>) -> !x {
+  %kt = graph.transpose %k [0, 1, 3, 2] : (!x) -> !t
+  %products = graph.matmul %q, %kt : (!x, !t) -> !s
+  %fill = graph.constant [-10000.0] : <[1, 2, 8, 8], f16>
+  %s = graph.elementwise select %m, %products, %fill : (!graph.tensor<[1, 2, 8, 8], i1>, !s, !s) -> !s
+  %max = graph.reduce max %s [3] : (!s) -> !row
+  %maxes = graph.broadcast %max : (!row) -> !s
+  %d = graph.elementwise sub %s, %maxes : (!s, !s) -> !s
+  %e = graph.elementwise exp %d : (!s) -> !s
+  %sum = graph.reduce add %e [3] : (!s) -> !row
+  %sums = graph.broadcast %sum : (!row) -> !s
+  %p = graph.elementwise div %e, %sums : (!s, !s) -> !s
+  %y = graph.matmul %p, %v : (!s, !x) -> !x
+  return %y : !x
+}

@@ -1,0 +1,44 @@
+#include "passes/fusion/Rounding.h"
+
+#include "passes/graph/Match.h"
+
+using namespace mlir;
+
+namespace onnxc::fusion {
+using namespace graph;
+
+llvm::DenseSet<Value> findValuesToRound(ArrayRef<std::unique_ptr<Group>> groups) {
+  // Values that end up rounded, each with whether anyone could tell.
+  SmallVector<std::pair<Value, bool>> pending;
+  auto addIfNarrow = [&](Value value, bool isSeen) {
+    if (isNarrowFloat(typeOf(value).getElementType()))
+      pending.emplace_back(value, isSeen);
+  };
+  for (const std::unique_ptr<Group> &group : groups) {
+    for (const Group::Store &store : group->stores)
+      addIfNarrow(store.element->value,
+                  llvm::any_of(store.element->value.getUsers(),
+                               [&](Operation *user) { return group->ops.contains(user); }));
+    for (Operation *op : group->ops)
+      if (isComparison(op) || roundsToInteger(op))
+        for (Value operand : op->getOperands())
+          addIfNarrow(operand, /*isSeen=*/true);
+  }
+
+  // What is selected from a value shows that value's elements rounded.
+  llvm::DenseSet<Value> rounded, visited[2];
+  while (!pending.empty()) {
+    auto [value, isSeen] = pending.pop_back_val();
+    Type element = typeOf(value).getElementType();
+    if (!isa<FloatType>(element) || splatOf(value) || !visited[isSeen].insert(value).second)
+      continue;
+    if (isSeen && isNarrowFloat(element))
+      rounded.insert(value);
+    if (Operation *op = value.getDefiningOp(); op && selectsElements(op))
+      for (Value operand : op->getOperands())
+        pending.emplace_back(operand, isSeen || !operand.hasOneUse());
+  }
+  return rounded;
+}
+
+} // namespace onnxc::fusion

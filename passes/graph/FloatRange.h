@@ -1,0 +1,22 @@
+// Which constants a narrow float type can hold without harm.
+#pragma once
+
+#include "passes/Passes.h"
+
+#include "ir/graph/GraphOps.h"
+
+namespace onnxc {
+
+/// Null for `Narrowing::None`.
+mlir::Type typeFor(Narrowing narrowing, mlir::MLIRContext *context);
+
+double largestFinite(mlir::Type element);
+
+/// For the terms of a sum, such as weights, among which the small ones do not count: whether
+/// rounding them errs by no more than usual, beside the largest.
+bool holdsTermsUpTo(double largestMagnitude, mlir::Type element);
+
+/// For values that each count by themselves: whether all keep most of their digits.
+bool holdsEachOf(const graph::Constant &constant, mlir::Type element);
+
+} // namespace onnxc

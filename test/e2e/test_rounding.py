@@ -1,0 +1,74 @@
+"""One value, one rounding: all readers of a tensor see the same bits."""
+
+import numpy as np
+import pytest
+from support import F16, PATHS, normal, parse, results
+
+PRECISIONS = [
+    pytest.param(np.float16, [], id="float16"),
+    pytest.param(np.float32, F16, id="narrowed"),
+    pytest.param(np.float32, ["--precision", "bf16"], id="bf16"),
+    pytest.param(np.float32, [], id="float32"),
+]
+
+
+def typed(text, dtype):
+    return text.replace("real", "float16" if dtype == np.float16 else "float")
+
+
+@pytest.mark.parametrize(("dtype", "flags"), PRECISIONS)
+@pytest.mark.parametrize("source", ["Mul (x, x)", "MatMul (x, w)"])
+def test_indices_agree_with_values(source, dtype, flags, target, tmp_path):
+    text = f"""g (real[30, 64] x) => (s, best, place, top, places, wins) {{
+      p = {source} s = Div (p, t)
+      best = ReduceMax (s, last) place = ArgMax <axis = 1> (s)
+      top, places = TopK (s, k) wins = Equal (s, best)
+    }}"""
+    weights = {"w": normal(64, 64).astype(dtype), "t": dtype(0.7)}
+    model = parse(typed(text, dtype), **weights, last=np.array([1]), k=np.array([9]))
+    s, best, place, top, places, wins = results(
+        model, [normal(30, 64).astype(dtype)], tmp_path, *target, *flags
+    )
+    order = np.argsort(-s, axis=1, kind="stable")[:, :9]
+    np.testing.assert_array_equal(best, s.max(1, keepdims=True))
+    np.testing.assert_array_equal(place, order[:, :1])
+    np.testing.assert_array_equal(places, order)
+    np.testing.assert_array_equal(top, np.take_along_axis(s, order, 1))
+    np.testing.assert_array_equal(wins, s == best)
+
+
+@pytest.mark.parametrize(("dtype", "flags"), PRECISIONS)
+def test_a_pool_finds_the_maximum_of_values_that_are_never_stored(dtype, flags, target, tmp_path):
+    text = """g (real[1, 2, 8, 6] x) => (v, i) {
+      s = Div (x, t) v, i = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (s)
+    }"""
+    x = (np.random.default_rng(0).permutation(96).reshape(1, 2, 8, 6) + 1).astype(dtype)
+    _, i = results(parse(typed(text, dtype), t=dtype(0.7)), [x], tmp_path, *target, *flags)
+    np.testing.assert_array_equal(x.ravel()[i], x.reshape(1, 2, 4, 2, 3, 2).max((3, 5)))
+
+
+def test_unique_tells_apart_what_the_input_does(target, tmp_path):
+    x = np.tile(1 + np.arange(50, dtype=np.float32) / 20000, 60)
+    (unique,) = results(
+        parse("g (float[3000] x) => (y) { y = Unique (x) }"), [x], tmp_path, *target, *F16
+    )
+    np.testing.assert_array_equal(unique, x[:50])
+
+
+@pytest.mark.parametrize("length", [100, 70001])
+def test_a_product_is_rounded_before_its_maximum_is_subtracted(length, target, tmp_path):
+    text = f"g (float[2, {length}] x) => (y) {{ s = Mul (x, scale) y = Softmax (s) }}"
+    x = np.full((2, length), np.finfo(np.float32).min)
+    (y,) = results(parse(text, scale=np.float32(128**-0.5)), [x], tmp_path, *target)
+    np.testing.assert_allclose(y, 1 / length, rtol=1e-5)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_shift_that_rounds_is_not_merged_with_the_bias(path, target, tmp_path):
+    text = """g (float[2, 2] x) => (y) {
+      p = MatMul (x, w) s = Add (p, b) t = Add (s, big) y = Sub (t, big)
+    }"""
+    bias, x = np.float32([0.1, 0.2]), np.float32([[0.45, -1.2], [2.6, 1.35]])
+    model = parse(text, w=np.eye(2, dtype=np.float32), b=bias, big=np.float32(1.5 * 2**23))
+    (y,) = results(model, [x], tmp_path, *target, *path)
+    np.testing.assert_array_equal(y, np.round(x + bias))
