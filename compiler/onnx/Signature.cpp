@@ -237,10 +237,11 @@ Signature resolveSignature(const GraphDef &graph, const CompileOptions &options,
     constants.insert(initializer.name);
 
   std::vector<std::pair<graph::Shape, mlir::Type>> inputs;
+  std::set<std::string_view> names;
   for (const InputDef &input : graph.inputs) {
     if (constants.contains(input.name))
       continue;
-    if (llvm::is_contained(signature.names, input.name))
+    if (!names.insert(input.name).second)
       fail("the model has two inputs named {:?}", input.name);
     mlir::Type element = elementTypeOf(input, context);
     auto given = flags.shapes.find(input.name);
