@@ -27,7 +27,9 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
 
   // Weights are scaled before they are narrowed, so that they are rounded once.
   functions.addPass(createSimplifyAttentionPass());
+  functions.addPass(createFindKeyBandsPass());
   functions.addPass(createFoldScalesPass(options));
+  functions.addPass(createSplitStatisticsPass());
   addCleanup(functions);
 
   functions.addPass(createMergeSiblingsPass());

@@ -92,6 +92,10 @@ struct Scoring {
   float scale = 1;
   mlir::Value bias, mask;
   bool nanIsZero = false;
+  ExprAttr earliest, latest;
+
+  /// Whether a key that is this far after the query is within the band.
+  sym::Cond sees(const sym::Expr &distance) const;
 };
 Scoring scoringOf(AttentionOp attention);
 

@@ -129,7 +129,13 @@ Tensor Builder::conv(Tensor input, Tensor weight, const ConvGeometry &geometry) 
 }
 
 Scoring scoringOf(AttentionOp op) {
-  return {op.getScale().convertToFloat(), op.getBias(), op.getMask(), op.getNanIsZero()};
+  return {op.getScale().convertToFloat(), op.getBias(),      op.getMask(), op.getNanIsZero(),
+          op.getEarliestAttr(),           op.getLatestAttr()};
+}
+
+sym::Cond Scoring::sees(const Expr &distance) const {
+  return (earliest ? distance >= earliest.getValue() : sym::Cond()) &&
+         (latest ? distance <= latest.getValue() : sym::Cond());
 }
 
 Tensor Builder::attention(Tensor query, Tensor key, Tensor value, const Scoring &scoring) {
@@ -139,7 +145,8 @@ Tensor Builder::attention(Tensor query, Tensor key, Tensor value, const Scoring 
   Value bias = spread(scoring.bias), mask = spread(scoring.mask);
   shape.back() = value.dim(3);
   return create<AttentionOp>(shape, value.elementType(), query, key, value, bias, mask,
-                             llvm::APFloat(scoring.scale), scoring.nanIsZero);
+                             llvm::APFloat(scoring.scale), scoring.nanIsZero, scoring.earliest,
+                             scoring.latest);
 }
 
 } // namespace onnxc::graph

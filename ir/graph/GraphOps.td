@@ -146,13 +146,15 @@ def Graph_AttentionOp : Graph_Op<"attention", [AttrSizedOperandSegments]> {
     Key and value have a divisor of the query's heads, each serving consecutive ones. The bias, of any
     float type, and the mask are [batch, head, query position, key position]. Where the mask is false
     the score is the bias alone, whatever the key holds. With `nanIsZero`, a row whose softmax is NaN,
-    as when all of it is masked, has weights of zero.
+    as when all of it is masked, has weights of zero. Query i sees only the keys from i + `earliest`
+    to i + `latest`; the others have no weight, and may not be read.
   }];
   let arguments = (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value,
                        Optional<Graph_Tensor>:$bias, Optional<Graph_Tensor>:$mask, F32Attr:$scale,
-                       UnitAttr:$nanIsZero);
-  let assemblyFormat = "$query `,` $key `,` $value (`bias` $bias^)? (`mask` $mask^)? `scale` $scale" #
-                       signature;
+                       UnitAttr:$nanIsZero, OptionalAttr<Graph_ExprAttr>:$earliest,
+                       OptionalAttr<Graph_ExprAttr>:$latest);
+  let assemblyFormat = "$query `,` $key `,` $value (`bias` $bias^)? (`mask` $mask^)? "
+                       "(`earliest` $earliest^)? (`latest` $latest^)? `scale` $scale" # signature;
 }
 
 #endif

@@ -4,8 +4,6 @@
 #include "passes/graph/Match.h"
 #include "passes/layout/Strides.h"
 
-#include "mlir/Dialect/Utils/IndexingUtils.h"
-
 using namespace mlir;
 
 namespace onnxc::fusion {
@@ -25,14 +23,6 @@ sym::Expr foldIntoRange(PadMode mode, const sym::Expr &index, const sym::Expr &s
   return min(folded, period - folded);
 }
 
-Shape broadcastIndex(BroadcastOp op, Shape index) {
-  for (auto [subscript, from, to] :
-       llvm::zip(index, typeOf(op.getInput()).getShape(), op.getType().getShape()))
-    if (from != to)
-      subscript = sym::select(sym::eq(from, 1), 0, subscript);
-  return index;
-}
-
 /// An element of `isPositions` in i64, as a formula.
 std::optional<sym::Expr> positionAt(Value value, const Shape &index) {
   Operation *op = value.getDefiningOp();
@@ -43,11 +33,8 @@ std::optional<sym::Expr> positionAt(Value value, const Shape &index) {
   if (isa<IotaOp>(op))
     return index.front();
   Value input = op->getOperand(0);
-  if (auto broadcast = dyn_cast<BroadcastOp>(op))
-    return positionAt(input, broadcastIndex(broadcast, index));
-  if (isa<ReshapeOp>(op))
-    return positionAt(input,
-                      reshapeIndex(index, typeOf(value).getShape(), typeOf(input).getShape()));
+  if (std::optional<Shape> source = indexIntoInput(op, index))
+    return positionAt(input, *source);
   if (!applies(op, {ScalarFn::Add, ScalarFn::Mul}))
     return std::nullopt;
   std::optional<sym::Expr> a = positionAt(input, index), b = positionAt(op->getOperand(1), index);
@@ -67,8 +54,9 @@ public:
     element.source = Element::Source::Computed;
     TypeSwitch<Operation *>(element.value.getDefiningOp())
         .Case<ConstantOp, SizesOp, IotaOp>([](auto) {})
-        .Case<ElementwiseOp, CheckOp, BroadcastOp, ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp,
-              GatherOp, PoolOp, MatmulOp, ConvOp, AttentionOp>([&](auto op) { visit(op); })
+        .Case<ElementwiseOp, CheckOp, PadOp, ConcatOp, GatherOp, PoolOp, MatmulOp, ConvOp,
+              AttentionOp>([&](auto op) { visit(op); })
+        .Case<BroadcastOp, ReshapeOp, TransposeOp, SliceOp>([&](auto op) { visitView(op); })
         .Case([&](ReduceOp op) { visit(op, row); })
         .Default([](Operation *) { llvm_unreachable("a primitive has no index map"); });
   }
@@ -122,24 +110,10 @@ private:
     read(op.getValue(), index);
   }
 
-  void visit(BroadcastOp op) {
-    forward(op.getInput(), broadcastIndex(op, index)).beforeBroadcast = index;
-  }
-
-  void visit(ReshapeOp op) {
-    forward(op.getInput(),
-            reshapeIndex(index, op.getType().getShape(), typeOf(op.getInput()).getShape()));
-  }
-
-  void visit(TransposeOp op) {
-    forward(op.getInput(), applyPermutation(Exprs(index), invertPermutationVector(op.getPerm())));
-  }
-
-  void visit(SliceOp op) {
-    Shape at;
-    for (auto [subscript, start, step] : llvm::zip(index, op.getStarts(), op.getSteps()))
-      at.push_back(start + subscript * step);
-    forward(op.getInput(), at);
+  void visitView(Operation *op) {
+    Element &source = forward(op->getOperand(0), *indexIntoInput(op, index));
+    if (isa<BroadcastOp>(op))
+      source.beforeBroadcast = index;
   }
 
   void visit(PadOp op) {
@@ -287,6 +261,7 @@ private:
         key.getDim(1) == query.getDim(1) ? head : head / (query.getDim(1) / key.getDim(1));
     sym::Expr keyPosition = loop(key.getDim(2));
     sym::Expr feature = loop(key.getDim(3), element.scoreLoops);
+    element.conditions = {scoringOf(op).sees(keyPosition - position)};
     // The scores are shared by all features of the result.
     evaluations /= static_cast<double>(std::max<int64_t>(estimates.of(key.getDim(3)), 1));
     read(op.getQuery(), {batch, head, position, feature});

@@ -8,6 +8,8 @@
 #include "passes/fusion/Partition.h"
 #include "passes/fusion/Rounding.h"
 #include "passes/fusion/StepNodes.h"
+#include "passes/graph/Decisions.h"
+#include "passes/graph/Match.h"
 #include "passes/plan/Passes.h"
 #include "schedules/Scheduler.h"
 
@@ -59,6 +61,7 @@ public:
 
   void run() {
     StepNodes nodes(function);
+    deciding = findDecidingValues(function);
     std::vector<std::unique_ptr<Group>> groups = partition(function, facts, estimates);
     toRound = findValuesToRound(groups);
     for (const std::unique_ptr<Group> &group : groups)
@@ -67,8 +70,16 @@ public:
   }
 
 private:
+  /// An approximate 49 / 49 is below 1, and its floor is 0.
+  bool mustBeExact(Operation *op) const {
+    using enum ScalarFn;
+    return applies(op, {Div, Sqrt, Rsqrt}) && deciding.contains(op->getResult(0));
+  }
+
   void addStep(Group &group, const StepNodes &nodes) {
-    EmittedKernel emitted = emitKernel(group, placements, toRound, options);
+    FusionOptions own = options;
+    own.approximate &= llvm::none_of(group.ops, [&](Operation *op) { return mustBeExact(op); });
+    EmittedKernel emitted = emitKernel(group, placements, toRound, own);
     normalize(*emitted.def, {facts, sizes.requirements, estimates.valuation()});
     kernel::DefOp &def = defs[schedules::fingerprint(*emitted.def)];
     if (!def) {
@@ -150,7 +161,7 @@ private:
   Block bufferOps, stepOps;
   OpBuilder kernels, buffers, steps;
   Placements placements;
-  DenseSet<Value> toRound;
+  DenseSet<Value> toRound, deciding;
 };
 
 struct FusePass : PassWrapper<FusePass, OperationPass<ModuleOp>> {

@@ -12,50 +12,6 @@ using Kind = sym::Expr::Kind;
 /// Past this, an index keeps its divisions.
 static constexpr size_t kMaxAxes = 24;
 
-static sym::Expr linearize(Exprs index, Exprs shape) {
-  return layout::dense(shape, layout::rowMajor(static_cast<int64_t>(shape.size()))).at(index);
-}
-
-Shape reshapeIndex(Exprs index, Exprs from, Exprs to) {
-  Shape result(to.size(), 0);
-  // Axes that both shapes share at either end keep their subscripts, which spares the analyzer.
-  MutableArrayRef<sym::Expr> open = result;
-  for (bool shrank = true; shrank && !from.empty() && !to.empty();) {
-    if (from.front().is(1) || to.front().is(1) || from.front() == to.front()) {
-      bool dropsFrom = !to.front().is(1) || from.front().is(1);
-      bool dropsTo = !from.front().is(1) || to.front().is(1);
-      if (dropsFrom && dropsTo)
-        open.front() = index.front();
-      index = index.drop_front(dropsFrom), from = from.drop_front(dropsFrom);
-      open = open.drop_front(dropsTo), to = to.drop_front(dropsTo);
-    } else if ((shrank = from.back() == to.back())) {
-      open.back() = index.back();
-      index = index.drop_back(), from = from.drop_back();
-      open = open.drop_back(), to = to.drop_back();
-    }
-  }
-  // So do runs of axes with as many elements, or the position would be a product of all the sizes.
-  for (size_t source = 1; source < from.size(); ++source) {
-    sym::Expr count = sym::product(from.drop_front(source));
-    for (size_t target = 1; target < to.size() && !count.constant(); ++target) {
-      if (sym::product(to.drop_front(target)) != count)
-        continue;
-      Shape parts =
-          reshapeIndex(index.take_front(source), from.take_front(source), to.take_front(target));
-      parts.append(
-          reshapeIndex(index.drop_front(source), from.drop_front(source), to.drop_front(target)));
-      llvm::copy(parts, open.begin());
-      return result;
-    }
-  }
-  sym::Expr position = linearize(index, from);
-  for (size_t axis = 0; axis < to.size(); ++axis) {
-    sym::Expr quotient = position / sym::product(to.drop_front(axis + 1));
-    open[axis] = axis == 0 ? quotient : quotient % to[axis];
-  }
-  return result;
-}
-
 static int depthOf(const sym::Expr &expr) {
   int depth = 0;
   for (const sym::Expr &operand : expr.operands())
@@ -290,7 +246,7 @@ void Group::split(size_t position, const sym::Expr &outerExtent, const sym::Expr
 
 /// It does if the axes are the digits of the row-major position.
 bool Group::coversOnce(Exprs index, Exprs shape) const {
-  sym::Expr rest = linearize(index, shape), weight = 1;
+  sym::Expr rest = rowMajorPosition(index, shape), weight = 1;
   for (sym::SymbolSet open = axesIn(index); !open.empty();) {
     auto next = llvm::find_if(open, [&](const std::string &name) {
       return find(name) && !(rest - weight * sym::Expr::symbol(name)).uses(name);

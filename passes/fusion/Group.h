@@ -1,6 +1,7 @@
 // A kernel in the making: its axes, and the elements of tensors that it needs at each point.
 #pragma once
 
+#include "passes/graph/IndexMaps.h"
 #include "passes/layout/Estimates.h"
 
 #include <deque>
@@ -138,8 +139,5 @@ private:
   /// By the inner axes and subscripts that they know of.
   std::map<sym::SymbolSet, sym::Analyzer> analyzers;
 };
-
-/// The index into `to` of the element that has `index` in `from`, in row-major order.
-Shape reshapeIndex(Exprs index, Exprs from, Exprs to);
 
 } // namespace onnxc::fusion

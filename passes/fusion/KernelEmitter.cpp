@@ -355,6 +355,8 @@ private:
       score = apply(ScalarFn::Select, {emit(*element.operands[4]), score, zero(type)});
     if (op.getBias())
       score = apply(ScalarFn::Add, {score, cast(emit(*element.operands[3]), type)});
+    if (!element.conditions[0].isTrue())
+      score = select(element.conditions[0], {}, score, identityOf(Combiner::Max, type));
     Value value = emit(*element.operands[2]);
     return b.create<kernel::AttendOp>(location, factorsOf(*element.operands[2]), score, value,
                                       loopOver(element.loops), op.getNanIsZero());

@@ -1,6 +1,7 @@
 #include "passes/fusion/Lineage.h"
 
 #include "ir/library/LibraryOps.h"
+#include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/Strides.h"
 
@@ -92,6 +93,14 @@ Ancestry Lineage::derive(Operation *op) const {
   }
   if (!isa<ElementwiseOp, CheckOp>(op))
     result.lastView = op;
+  // Otherwise the statistics are stored, and what they are spread over is ordinary work.
+  if (result.followsReduction && isa<BroadcastOp>(op)) {
+    auto reduce = cast<ReduceOp>(result.latest);
+    int64_t elements = estimates.elements(op->getResult(0));
+    result.followsReduction =
+        elements <= estimates.elements(reduce) ||
+        (elements <= estimates.elements(reduce.getInput()) && canShareRows(reduce, estimates));
+  }
   result.isFunnel = result.isEpilogue && isFunnel(op, result.latest);
   return result;
 }

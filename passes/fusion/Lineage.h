@@ -18,7 +18,7 @@ struct Ancestry {
   bool isFunnel = false;
   /// Of an epilogue: the last reshape or transpose on the way, or else the anchor.
   mlir::Operation *lastView = nullptr;
-  /// `latest` is a reduction, and nothing on the way must be stored.
+  /// `latest` is a reduction that may share a kernel with the value.
   bool followsReduction = false;
 
   /// Estimates for computing the value from what is stored anyway: scalar operations for each

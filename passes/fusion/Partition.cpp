@@ -245,7 +245,8 @@ private:
 
   /// An element of the first group to need the value, if that group can store it on the side.
   Element *findHost(Value value, ArrayRef<Element *> needs) const {
-    if (needs.empty())
+    // The readers of a concat are not among its parts' needs, and may come first.
+    if (needs.empty() || layout::concatHolding(value))
       return nullptr;
     Group *first = (*llvm::min_element(needs, [](Element *a, Element *b) {
                      return a->group->position < b->group->position;
@@ -313,6 +314,18 @@ private:
     return row && std::ranges::includes(Group::axesIn(*row), element.group->rootAxes());
   }
 
+  /// In a kernel that gathers, a thread takes several planes for one evaluation of their positions.
+  double planesSharing(const Element &element) const {
+    constexpr int64_t kMaxPlanes = 8;
+    const Group &group = *element.group;
+    if (group.anchor || group.subscripts.empty())
+      return 1;
+    sym::SymbolSet planes = group.rootAxes(), used = Group::axesIn(element.index);
+    std::erase_if(planes, [&](const std::string &name) { return used.contains(name); });
+    bool isGathered = !std::ranges::includes(group.rootAxes(), used);
+    return isGathered ? 1 : std::clamp<double>(estimates.of(group.points(planes)), 1, kMaxPlanes);
+  }
+
   bool isCheaperToRecompute(Value value, ArrayRef<Element *> needs, double launchCost) const {
     const Ancestry &ancestry = lineage.of(value);
     auto elements = static_cast<double>(estimates.elements(value));
@@ -325,8 +338,8 @@ private:
       users.insert(element->group);
       Operation *anchor = element->group->anchor;
       bool isShared = anchor && element->isFactor && estimates.hasFewRows(anchor);
-      evaluations += std::min(element->evaluations,
-                              isShared ? elements * kBlocksOfFewRows : element->evaluations);
+      double own = element->evaluations / planesSharing(*element);
+      evaluations += isShared ? std::min(own, elements * kBlocksOfFewRows) : own;
     }
     auto kernels = static_cast<double>(users.size());
     double own = lineage.bytesOf(value);

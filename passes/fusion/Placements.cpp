@@ -31,9 +31,8 @@ Placement Placements::place(Value value) {
     return {weightOf(constant->transposed(order)), view};
   if (auto output = value.getDefiningOp()->getAttrOfType<IntegerAttr>(layout::kOutputAttr))
     return {builder.create<plan::OutputOp>(nowhere, bufferFor(type, Access::Write), output), view};
-  for (Operation *user : value.getUsers())
-    if (user->hasAttr(layout::kInPlaceAttr))
-      return placeInConcat(value, cast<ConcatOp>(user));
+  if (ConcatOp concat = layout::concatHolding(value))
+    return placeInConcat(value, concat);
   return {builder.create<plan::TemporaryOp>(nowhere, bufferFor(type, Access::Write), ValueRange()),
           view};
 }

@@ -9,6 +9,10 @@ using namespace graph;
 
 /// One block takes a whole row, so a longer one is better spread over a kernel of its own.
 static constexpr int64_t kMaxSharedRow = 1 << 16;
+/// With a block for each, they leave much of the GPU idle.
+static constexpr int64_t kFewRows = 100;
+/// A block keeps this much of each of its columns in registers.
+static constexpr int64_t kMaxSharedColumn = 256;
 /// What every block of a matmul may reduce again, and one block may read across the grain.
 static constexpr int64_t kMaxRepeatedElements = 1 << 15;
 
@@ -27,6 +31,14 @@ static bool reducesInnermost(ReduceOp reduce) {
   return true;
 }
 
+bool canShareRows(ReduceOp reduce, const Estimates &estimates) {
+  int64_t length = estimates.of(rowLength(reduce));
+  return length <= kMaxSharedColumn ||
+         (length <= kMaxSharedRow &&
+          (reducesInnermost(reduce) ||
+           estimates.elements(reduce.getInput()) <= kMaxRepeatedElements));
+}
+
 bool canHostRow(const Element &element, Exprs index, ReduceOp reduce, const Estimates &estimates) {
   const Group &group = *element.group;
   sym::SymbolSet rows = Group::axesIn(index), others = group.rootAxes();
@@ -37,12 +49,14 @@ bool canHostRow(const Element &element, Exprs index, ReduceOp reduce, const Esti
   if (group.anchor)
     return element.isFactor && !isa<AttentionOp>(group.anchor) &&
            estimates.hasFewRows(group.anchor) && elements <= kMaxRepeatedElements;
-  if (group.rowAxes && *group.rowAxes != rows)
+  // Blocks can share a long row only if nothing else in their kernel waits for its result.
+  if (group.rowAxes &&
+      (*group.rowAxes != rows ||
+       (estimates.of(rowLength(reduce)) > kMaxSharedRow && estimates.elements(reduce) < kFewRows)))
     return false;
   std::erase_if(others, [&](const std::string &name) { return rows.contains(name); });
-  return others.empty() || (group.points(others) == rowLength(reduce) &&
-                            estimates.of(rowLength(reduce)) <= kMaxSharedRow &&
-                            (reducesInnermost(reduce) || elements <= kMaxRepeatedElements));
+  return others.empty() ||
+         (group.points(others) == rowLength(reduce) && canShareRows(reduce, estimates));
 }
 
 std::optional<Shape> walkedRow(const Element &element, ReduceOp reduce) {

@@ -1,5 +1,6 @@
 #include "passes/graph/Decisions.h"
 
+#include "ir/library/LibraryOps.h"
 #include "passes/graph/Match.h"
 
 using namespace mlir;
@@ -10,17 +11,17 @@ using namespace graph;
 static bool decides(Operation *op) {
   // Narrower integers are a quantizer's codes, whose last step is far coarser than f16's.
   constexpr unsigned kIndexBits = 32;
-  if (isComparison(op))
-    return true;
-  return applies(op, {ScalarFn::Cast}) && roundsToInteger(op) &&
-         typeOf(op->getResult(0)).getElementType().getIntOrFloatBitWidth() >= kIndexBits;
+  if (applies(op, {ScalarFn::Cast}))
+    return roundsToInteger(op) &&
+           typeOf(op->getResult(0)).getElementType().getIntOrFloatBitWidth() >= kIndexBits;
+  return isComparison(op) || (roundsToInteger(op) && !applies(op, {ScalarFn::Round}));
 }
 
 /// A product of fewer terms transforms coordinates, and gains nothing from tensor cores.
 static bool isLayer(Operation *op) {
   constexpr int64_t kLeastTerms = 16;
   if (!isContraction(op))
-    return false;
+    return isa_and_present<library::LibraryCall>(op);
   graph::TensorType weight = typeOf(op->getOperand(1));
   sym::Expr terms = kLeastTerms;
   if (isa<MatmulOp>(op))

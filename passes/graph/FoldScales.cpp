@@ -5,6 +5,7 @@
 // would turn a zero weight into NaN, or that takes the weights out of their type's range; and a
 // shift that is there to round what it is added to.
 #include "ir/graph/KnownValues.h"
+#include "passes/graph/Decisions.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
@@ -162,14 +163,20 @@ static bool foldShift(ElementwiseOp op, Rewriter &r) {
   return r.replace(op, b.tensor(contraction->getResult(0)) + shift);
 }
 
+static void foldScales(Rewriter &rewriter, Narrowing precision) {
+  // Folding changes the last digit, and floor(product / 7) would show that.
+  llvm::DenseSet<Value> deciding = findDecidingValues(rewriter.function());
+  rewriter.applyUntilStable([&](Operation *op, Rewriter &r) {
+    auto step = dyn_cast<ElementwiseOp>(op);
+    return step && !deciding.contains(step) &&
+           (foldScale(step, r, precision) || foldShift(step, r));
+  });
+}
+
 std::unique_ptr<Pass> createFoldScalesPass(const GraphOptions &options) {
-  return createRewritePass("fold-scales", "Fold constant scales and shifts into weights and biases",
-                           [precision = options.precision](Rewriter &rewriter) {
-                             rewriter.applyUntilStable([&](Operation *op, Rewriter &r) {
-                               auto step = dyn_cast<ElementwiseOp>(op);
-                               return step && (foldScale(step, r, precision) || foldShift(step, r));
-                             });
-                           });
+  return createRewritePass(
+      "fold-scales", "Fold constant scales and shifts into weights and biases",
+      [precision = options.precision](Rewriter &r) { foldScales(r, precision); });
 }
 
 } // namespace onnxc

@@ -1,11 +1,13 @@
 // A convolution of few channels -> one whose channels hold neighbouring pixels (a partial im2col).
 //
-// Tensor cores need 8 channels, so a network's first 7x7 convolution of 3 channels would sum
-// 7 * 7 * 8 products. As 7x1 of 21 channels it sums 7 * 24, and reads whole lines. A patch
-// embedding becomes a plain 1x1 convolution. The copy that this needs replaces the one that would
-// pad the channels.
+// Tensor cores need 8 channels, so a network's first 7x7 convolution of 3 channels with stride 2
+// would sum 7 * 7 * 8 products. As 3x3 of windows of 3x3 pixels it sums 3 * 3 * 32, and reads whole
+// lines. A patch embedding becomes a plain 1x1 convolution. The copy that this needs replaces the
+// one that would pad the channels.
 //
-// No tap is added: its weight of zero would spread a NaN to a result that does not depend on it.
+// No tap is added, since its weight of zero would spread a NaN. Where the stride does not divide
+// the kernel the windows overlap instead, and a pixel that is in two has half its weight in each.
+#include "ir/graph/KnownValues.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 
@@ -14,28 +16,34 @@ using namespace mlir;
 namespace onnxc {
 using namespace graph;
 
-/// For each spatial axis, how many taps become channels: 1, the stride, or all of them.
+/// For each spatial axis, how many pixels become channels. With 1, the axis stays as it is.
 using Widths = SmallVector<int64_t>;
 
-/// In products for each result. Writing a channel and reading it again costs as much as a few.
-/// Fewer taps break a tie.
-static std::pair<int64_t, int64_t> costOf(ArrayRef<int64_t> filter, ArrayRef<int64_t> strides,
-                                          const Widths &widths) {
-  constexpr int64_t kCopyCost = 3;
-  int64_t channels = filter[1], taps = 1, copies = 1;
+static int64_t tapsLeft(int64_t size, int64_t stride, int64_t width) {
+  return width == 1 ? size : (size - width) / stride + 1;
+}
+
+/// In half the time to load a channel, for each result.
+static int64_t costOf(ArrayRef<int64_t> filter, ArrayRef<int64_t> strides, const Widths &widths) {
+  constexpr int64_t kLoadCost = 2, kCopyCost = 6, kInstructionDepth = 16;
+  int64_t channels = filter[1], taps = 1, copies = 1, loads = 1;
   for (auto [size, stride, width] : llvm::zip(filter.drop_front(2), strides, widths)) {
     channels *= width;
-    taps *= size / width;
+    // Neighbours along the last axis share their loads, unless it is strided.
+    loads = taps * (width == 1 && stride > 1 ? size : 1);
+    taps *= tapsLeft(size, stride, width);
     copies *= width == 1 ? stride : 1;
   }
-  return {llvm::alignToPowerOf2(channels, kChannelMultiple) * (taps + kCopyCost * copies), taps};
+  channels = llvm::alignToPowerOf2(channels, kChannelMultiple);
+  return std::max(channels, kInstructionDepth) * (taps + kLoadCost * loads) +
+         channels * kCopyCost * copies;
 }
 
 static Widths chooseWidths(ArrayRef<int64_t> filter, ArrayRef<int64_t> strides) {
   SmallVector<Widths> choices = {{}};
   for (auto [size, stride] : llvm::zip(filter.drop_front(2), strides))
     for (const Widths &before : std::exchange(choices, {}))
-      for (int64_t width : {int64_t{1}, size % stride == 0 ? stride : 1, size})
+      for (int64_t width : {int64_t{1}, std::min(stride + size % stride, size), size})
         choices.emplace_back(before).push_back(width);
   return *llvm::min_element(choices, [&](const Widths &a, const Widths &b) {
     return costOf(filter, strides, a) < costOf(filter, strides, b);
@@ -66,20 +74,22 @@ static Tensor windowsToChannels(Tensor x, ArrayRef<sym::Expr> counts, ArrayRef<i
   return b.transpose(b.regroup(windows, spatial + 1, rank, channels), order);
 }
 
-/// [k, c, a * s, b * t] -> [k, c * s * t, a, b], for widths s and t.
-static Tensor tapsToChannels(Tensor weight, const Widths &widths) {
-  Shape split{weight.dim(0), weight.dim(1)}, merged = split;
-  SmallVector<int64_t> order{0, 1}, taps;
-  for (auto [size, width] : llvm::zip(weight.shape().drop_front(2), widths)) {
-    taps.push_back(std::ssize(split));
-    order.push_back(std::ssize(split) + 1);
-    split.append({size / width, width});
-    merged[1] = merged[1] * width;
-    merged.push_back(size / width);
-  }
-  order.append(taps);
+/// Divides each weight among the windows that hold its tap.
+static Tensor sharedAmongWindows(Tensor weight, ArrayRef<int64_t> strides, const Widths &widths) {
   graph::Builder &b = weight.builder();
-  return b.reshape(b.transpose(b.reshape(weight, split), order), merged);
+  SmallVector<int64_t> filter = *weight.type().getStaticShape();
+  for (auto [index, stride, width] : llvm::enumerate(strides, widths)) {
+    int64_t size = filter[index + 2];
+    if (width <= stride || width == size)
+      continue;
+    std::vector<double> shares(size, 1);
+    for (int64_t start = stride; start + width <= size; start += stride)
+      std::fill_n(shares.begin() + start, width - stride, 0.5);
+    SmallVector<int64_t> shape(filter.size(), 1);
+    shape[index + 2] = size;
+    weight = weight * b.constant(Constant::ofFloats(weight.elementType(), shape, shares));
+  }
+  return weight;
 }
 
 static bool foldStrides(ConvOp conv, Rewriter &r) {
@@ -98,11 +108,13 @@ static bool foldStrides(ConvOp conv, Rewriter &r) {
 
   ConvGeometry geometry = geometryOf(conv);
   Shape low(filter.size(), 0), high = low, counts(typeOf(conv.getInput()).getShape().drop_front(2));
+  Shape taps(ArrayRef(filter).drop_front(2));
   for (auto [index, width] : llvm::enumerate(widths)) {
     if (width == 1)
       continue;
     auto axis = static_cast<int64_t>(index + 2);
-    counts[index] = typeOf(conv).getDim(axis) + filter[axis] / width - 1;
+    taps[index] = tapsLeft(filter[axis], strides[index], width);
+    counts[index] = typeOf(conv).getDim(axis) + taps[index] - 1;
     low[axis] = geometry.low[index];
     high[axis] = geometry.high[index];
     geometry.low[index] = geometry.high[index] = 0;
@@ -111,8 +123,10 @@ static bool foldStrides(ConvOp conv, Rewriter &r) {
   graph::Builder &b = r.at(conv);
   Tensor padded = b.padWithZeros(b.tensor(conv.getInput()), low, high);
   Tensor input = windowsToChannels(padded, counts, strides, widths);
-  return r.replace(conv,
-                   b.conv(input, tapsToChannels(b.tensor(conv.getWeight()), widths), geometry));
+  Tensor weight = sharedAmongWindows(b.tensor(conv.getWeight()), strides, widths);
+  std::optional<Constant> folded =
+      KnownValues().wholeOf(windowsToChannels(weight, taps, strides, widths));
+  return folded && r.replace(conv, b.conv(input, b.constant(*folded), geometry));
 }
 
 std::unique_ptr<Pass> createFoldStridesPass() {

@@ -2,8 +2,9 @@
 //
 // Between the two matmuls may lie, in any order: constant scales, added or subtracted biases, masks
 // that select a fill, changes of float type, and reshapes of the batch axes. IsNaN and Where
-// may follow the softmax. Attention whose scores or weights have another user stays, and so does
-// attention in f32 or f64, which tensor cores cannot take.
+// may follow the softmax. Attention whose scores or weights have another user stays. So does
+// what the fused tensor-core kernel cannot take, as two products are then faster: f32, f64, and
+// heads that are too wide or of unknown size. But not if its scores would take gigabytes.
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 
@@ -21,6 +22,19 @@ public:
   bool match() {
     Value scores = matchSoftmax(skipNanToZero(skipLayout(output.getLhs())));
     return scores && matchScores(scores, /*depth=*/0) && isSelfContained();
+  }
+
+  bool suitsTensorCores(bool narrowsF32) {
+    constexpr int64_t kMaxHeadSize = 512;
+    Type element = typeOf(output).getElementType();
+    return (isNarrowFloat(element) || (narrowsF32 && element.isF32())) &&
+           typeOf(product.getLhs()).getDim(-1).constant().value_or(INT64_MAX) <= kMaxHeadSize &&
+           typeOf(output).getDim(-1).constant();
+  }
+
+  bool hasHugeScores() {
+    constexpr int64_t kMaxStoredScores = int64_t{1} << 29;
+    return typeOf(product).getNumElements().evaluate(typicalSizes(r.function())) > kMaxStoredScores;
   }
 
   void rewrite() {
@@ -205,9 +219,9 @@ std::unique_ptr<Pass> createMatchAttentionPass(bool narrowsF32) {
           auto matmul = dyn_cast<MatmulOp>(op);
           if (!matmul)
             return false;
-          Type element = typeOf(matmul).getElementType();
           AttentionMatch attention(matmul, r);
-          if (!(isNarrowFloat(element) || (narrowsF32 && element.isF32())) || !attention.match())
+          if (!attention.match() ||
+              !(attention.suitsTensorCores(narrowsF32) || attention.hasHugeScores()))
             return false;
           attention.rewrite();
           return true;

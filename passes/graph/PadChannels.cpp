@@ -1,5 +1,7 @@
 // Pads a narrow convolution's channels with zeros to a multiple of 8, which tensor cores need.
-// Otherwise cuDNN makes padded copies of its own on every run, the weights' included.
+// Otherwise cuDNN makes padded copies of its own on every run, the weights' included. The padding
+// stays through elementwise work, so that it is not cut off and added again between two
+// convolutions.
 //
 // Grouped convolutions and weights given at run time stay, as do channels too few to be worth it.
 #include "passes/graph/Match.h"
@@ -47,9 +49,53 @@ static bool padChannels(ConvOp conv, Rewriter &r) {
   return r.replace(last, b.slice(padded, 1, 0, filter[outputAxis]));
 }
 
+/// The padded convolution, or work on it, whose real channels `value` is; or null.
+static Value beforeCut(Value value) {
+  auto slice = value.getDefiningOp<SliceOp>();
+  if (!slice || typeOf(value).getRank() < 3 || !typeOf(value).getDim(1).constant() ||
+      !llvm::all_of(slice.getStarts(), [](const sym::Expr &start) { return start.is(0); }) ||
+      !llvm::all_of(slice.getSteps(), [](int64_t step) { return step == 1; }))
+    return nullptr;
+  Shape padded(typeOf(value).getShape());
+  int64_t missing = missingChannels(padded[1].constant().value_or(0));
+  padded[1] = padded[1] + missing;
+  return missing > 0 && ArrayRef(padded) == typeOf(slice.getInput()).getShape() ? slice.getInput()
+                                                                                : Value();
+}
+
+// f(slice(x), slice(y)) -> slice(f(x, y))
+static bool cutLater(ElementwiseOp op, Rewriter &r) {
+  auto cut = llvm::find_if(op.getInputs(), beforeCut);
+  if (cut == op.getInputs().end() || !llvm::all_of(op.getInputs(), [](Value input) {
+        return beforeCut(input) || typeOf(beforeBroadcast(input)).getNumElements().is(1);
+      }))
+    return false;
+  ArrayRef<sym::Expr> shape = typeOf(beforeCut(*cut)).getShape();
+  graph::Builder &b = r.at(op);
+  auto inputs = llvm::map_to_vector(op.getInputs(), [&](Value input) -> Value {
+    return beforeCut(input) ? beforeCut(input)
+                            : b.broadcast(b.tensor(beforeBroadcast(input)), shape);
+  });
+  Value padded = r.create<ElementwiseOp>(
+      graph::TensorType::get(shape, op.getType().getElementType()), op.getFn(), inputs);
+  return r.replace(op, b.slice(b.tensor(padded), 1, 0, op.getType().getDim(1)));
+}
+
+// pad(slice(x)) -> select(channel is real, x, fill), which the convolution's own kernel can do.
+static bool keepPadding(PadOp op, Rewriter &r) {
+  Value padded = beforeCut(op.getInput());
+  if (!padded || op.getMode() != PadMode::Constant || padded.getType() != op.getType() ||
+      !llvm::all_of(op.getLow(), [](const sym::Expr &low) { return low.is(0); }))
+    return false;
+  graph::Builder &b = r.at(op);
+  Tensor channel = b.positions(op.getType().getDim(1), 1, op.getType().getRank());
+  return r.replace(op, b.select(channel < typeOf(op.getInput()).getDim(1), b.tensor(padded),
+                                b.tensor(op.getFill())));
+}
+
 std::unique_ptr<Pass> createPadChannelsPass() {
-  return createRulesPass<padChannels>("pad-channels",
-                                      "Pad narrow convolutions' channels to multiples of 8");
+  return createRulesPass<padChannels, cutLater, keepPadding>(
+      "pad-channels", "Pad narrow convolutions' channels to multiples of 8");
 }
 
 } // namespace onnxc

@@ -15,6 +15,8 @@ std::unique_ptr<mlir::Pass> createFoldScalesPass(const GraphOptions &options);
 /// With `narrowsF32`, attention in f32 is matched too, as a later pass will narrow it.
 std::unique_ptr<mlir::Pass> createMatchAttentionPass(bool narrowsF32);
 std::unique_ptr<mlir::Pass> createSimplifyAttentionPass();
+std::unique_ptr<mlir::Pass> createFindKeyBandsPass();
+std::unique_ptr<mlir::Pass> createSplitStatisticsPass();
 std::unique_ptr<mlir::Pass> createNormalizeMatmulsPass();
 std::unique_ptr<mlir::Pass> createMergeSiblingsPass();
 std::unique_ptr<mlir::Pass> createNarrowPrecisionPass(const GraphOptions &options);

@@ -1,5 +1,6 @@
 // Takes into an attention op what exporters spell out around it: scales on the query and key, key
-// and value heads repeated for each head of their group, and a bias of zeros.
+// and value heads repeated for each head of their group, and a bias of zeros. Pads heads to a size
+// that tensor cores take.
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 
@@ -73,6 +74,21 @@ static bool groupHeads(AttentionOp op, Rewriter &r) {
   return r.replace(op, b.attention(b.tensor(op.getQuery()), key, value, scoringOf(op)));
 }
 
+static bool padHeads(AttentionOp op, Rewriter &r) {
+  auto missing = [](Value x) { return -typeOf(x).getDim(3) % kChannelMultiple; };
+  if (llvm::all_of(op.getOperands().take_front(3),
+                   [&](Value x) { return missing(x).constant().value_or(0) == 0; }) ||
+      !missing(op.getKey()).constant() || !missing(op.getValue()).constant())
+    return false;
+  graph::Builder &b = r.at(op);
+  auto padded = [&](Value x) {
+    return b.padWithZeros(b.tensor(x), {0, 0, 0, 0}, {0, 0, 0, missing(x)});
+  };
+  Tensor query = padded(op.getQuery()), key = padded(op.getKey()), value = padded(op.getValue());
+  return r.replace(
+      op, b.slice(b.attention(query, key, value, scoringOf(op)), 3, 0, op.getType().getDim(3)));
+}
+
 static bool isAllZero(Value value) {
   if (std::optional<double> splat = splatValue(value))
     return *splat == 0;
@@ -101,7 +117,7 @@ static bool dropZeroBias(AttentionOp op, Rewriter &r) {
 }
 
 std::unique_ptr<Pass> createSimplifyAttentionPass() {
-  return createRulesPass<absorbScale, groupHeads, dropFullMask, dropZeroBias>(
+  return createRulesPass<absorbScale, groupHeads, padHeads, dropFullMask, dropZeroBias>(
       "simplify-attention", "Take scales, repeated heads and empty masks into attention");
 }
 

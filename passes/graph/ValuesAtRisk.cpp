@@ -12,8 +12,8 @@ using namespace graph;
 
 /// A larger table is a layer's weights.
 constexpr int64_t kMaxExactTable = 4096;
-/// Beside a mask's fill of this size, f16 has no digits left for a score's fraction.
-constexpr double kLeastFill = 1024;
+/// Beside a mask's fill or an offset of this size, f16 has few digits left for an ordinary value.
+constexpr double kLarge = 256;
 
 bool isF32(Value value) { return typeOf(value).getElementType().isF32(); }
 
@@ -23,6 +23,14 @@ std::optional<Constant> constantBehind(Value value) {
     return std::nullopt;
   std::optional<Constant> splat = splatOf(value);
   return splat ? splat : constantOf(beforeBroadcast(value));
+}
+
+bool hasBothSigns(const Constant &constant) {
+  if (constant.isSplat())
+    return false;
+  std::vector<double> values = constant.floats();
+  return llvm::any_of(values, [](double x) { return x < 0; }) &&
+         llvm::any_of(values, [](double x) { return x > 0; });
 }
 
 bool isSum(Operation *op) { return isa<ReduceOp>(op) && !selectsElements(op); }
@@ -114,7 +122,7 @@ private:
     for (Value value : reached) {
       std::optional<Constant> constant = constantOf(value);
       if (isF32(value) &&
-          (isa<BlockArgument>(value) || (constant && constant->largestMagnitude() >= kLeastFill)))
+          (isa<BlockArgument>(value) || (constant && constant->largestMagnitude() > kLarge)))
         masks.insert(value);
     }
     for (Operation *op : ops)
@@ -125,14 +133,24 @@ private:
 
   /// Whether narrowing a constant operand would change the op's result by more than rounding.
   bool hasUnfitConstant(Operation *op) const {
-    // Their elements are terms beside others, or too many to matter each.
-    bool isLayer = isContraction(op) || biasedContraction(op) || isa<GatherOp>(op);
     ValueRange operands = op->getOperands();
     return llvm::any_of(isa<AttentionOp>(op) ? operands.take_front(3) : operands, [&](Value v) {
       std::optional<Constant> constant = constantBehind(v);
-      return constant && !(isLayer ? holdsTermsUpTo(constant->largestMagnitude(), narrow)
-                                   : holdsEachOf(*constant, narrow));
+      return constant && !fits(*constant, op);
     });
+  }
+
+  bool fits(const Constant &constant, Operation *user) const {
+    double largest = constant.largestMagnitude();
+    if (isContraction(user) || isa<GatherOp>(user))
+      return holdsTermsUpTo(largest, narrow);
+    bool adds = applies(user, {ScalarFn::Add, ScalarFn::Sub});
+    if (adds && largest > kLarge)
+      return false;
+    // An epsilon has one sign. What has both is learned, and its tiny elements mean nothing.
+    if ((adds || isa<ConcatOp>(user)) && hasBothSigns(constant))
+      return largest <= largestFinite(narrow);
+    return holdsEachOf(constant, narrow);
   }
 
   /// Whether the result may be as large as a constant beyond the narrow range, such as a fill.

@@ -6,6 +6,7 @@
 // type, which fusion may still fold into the producer.
 #include "ir/library/LibraryOps.h"
 #include "passes/graph/Match.h"
+#include "passes/layout/InPlaceConcats.h"
 #include "passes/layout/Needs.h"
 #include "passes/plan/Passes.h"
 
@@ -44,25 +45,14 @@ public:
     for (OpOperand &output : body.getTerminator()->getOpOperands())
       if (!shared.contains(&output))
         placeOutput(output);
-    for (ConcatOp concat : body.getOps<ConcatOp>())
-      if (canWriteInPlace(concat))
-        writeInPlace(concat);
+    writeConcatsInPlace(function, facts, estimates);
   }
 
 private:
-  void setOrder(Value value, const Order &order) {
-    if (llvm::is_sorted(order))
-      value.getDefiningOp()->removeAttr(kOrderAttr);
-    else
-      value.getDefiningOp()->setAttr(kOrderAttr, builder.getDenseI64ArrayAttr(order));
-  }
-
   void store(Value value, const Order &order) {
     if (isa<BlockArgument>(value))
       return;
-    setOrder(value, order);
-    value.getDefiningOp()->setAttr(kStoredAttr, builder.getUnitAttr());
-    value.getDefiningOp()->removeAttr(kPrologueAttr);
+    markStored(value, order);
     settled.insert(value);
   }
 
@@ -79,6 +69,8 @@ private:
     }
     if (auto reshapeOp = dyn_cast<ReshapeOp>(op))
       return orderAfter(reshapeOp);
+    if (auto gather = dyn_cast<GatherOp>(op))
+      return orderAfter(gather);
     if (isa<CheckOp, SliceOp, BroadcastOp, PadOp, ReduceOp, PoolOp>(op))
       return orderOf(op->getOperand(0));
     if (isa<ElementwiseOp, ConcatOp>(op))
@@ -86,7 +78,42 @@ private:
     return rowMajor(rank);
   }
 
+  /// Each axis takes the place of the input's outermost axis that it moves along.
+  static Order orderAfter(GatherOp op) {
+    Order order = rowMajor(op.getType().getRank()), source = orderOf(op.getInput());
+    if (llvm::is_sorted(source))
+      return order;
+    auto movesAlong = [&](int64_t axis, int64_t along) {
+      if (op.getAxes()[along] >= 0)
+        return op.getAxes()[along] == axis;
+      Value indices = op.getIndices()[llvm::count(op.getAxes().take_front(along), -1)];
+      return !typeOf(beforeBroadcast(indices)).getDim(axis).is(1);
+    };
+    auto placeOf = [&](int64_t axis) {
+      return llvm::find_if(source, [&](int64_t along) { return movesAlong(axis, along); });
+    };
+    auto rankOf = [&](int64_t axis) {
+      return placeOf(axis) == source.end() ? source.begin() : placeOf(axis);
+    };
+    llvm::stable_sort(order, [&](int64_t a, int64_t b) { return rankOf(a) < rankOf(b); });
+    return order;
+  }
+
+  /// The value whose reshape this one undoes, as around a GroupNorm; or null.
+  Value beforeRoundTrip(ReshapeOp op) {
+    constexpr int kMaxSteps = 16;
+    Operation *before = op.getInput().getDefiningOp();
+    for (int step = 0; step < kMaxSteps && isa_and_present<ElementwiseOp>(before); ++step)
+      before = leadingOperand(before).getDefiningOp();
+    auto first = dyn_cast_if_present<ReshapeOp>(before);
+    return first && typeOf(first.getInput()).getShape() == op.getType().getShape()
+               ? first.getInput()
+               : Value();
+  }
+
   Order orderAfter(ReshapeOp op) {
+    if (Value before = beforeRoundTrip(op); before && llvm::is_sorted(orderOf(op.getInput())))
+      return orderOf(before);
     Exprs from = typeOf(op.getInput()).getShape(), to = op.getType().getShape();
     Order order = rowMajor(op.getType().getRank());
     if (auto view = reshape(dense(from, orderOf(op.getInput())), from, to, facts))
@@ -244,34 +271,6 @@ private:
       producer = output.get().getDefiningOp();
     }
     producer->setAttr(kOutputAttr, builder.getI64IntegerAttr(output.getOperandNumber()));
-  }
-
-  /// Whether a generated convolution, matmul or pool can write the value as part of its own work.
-  static bool endsAKernel(Value value, int depth = 0) {
-    constexpr int kMaxEpilogueDepth = 6;
-    Operation *op = value.getDefiningOp();
-    if (!op || op->hasAttr(kStoredAttr) || depth > kMaxEpilogueDepth)
-      return false;
-    return isa<ConvOp, MatmulOp, PoolOp>(op) ||
-           (isa<ElementwiseOp>(op) && llvm::any_of(op->getOperands(), [&](Value operand) {
-              return endsAKernel(operand, depth + 1);
-            }));
-  }
-
-  bool canWriteInPlace(ConcatOp concat) {
-    return concat->hasAttr(kStoredAttr) && llvm::all_of(concat.getInputs(), [&](Value part) {
-             Operation *op = part.getDefiningOp();
-             if (!part.hasOneUse() || !isa_and_nonnull<library::Matmul>(op))
-               return part.hasOneUse() && endsAKernel(part);
-             return needOfResult(op, facts).accepts(
-                 dense(concat.getType().getShape(), orderOf(concat)));
-           });
-  }
-
-  void writeInPlace(ConcatOp concat) {
-    concat->setAttr(kInPlaceAttr, builder.getUnitAttr());
-    for (Value part : concat.getInputs())
-      store(part, orderOf(concat));
   }
 
   func::FuncOp function;

@@ -115,7 +115,8 @@ std::optional<Need> needOf(OpOperand &operand, const sym::Analyzer &facts,
   if (auto conv = dyn_cast<graph::ConvOp>(op)) {
     if (position == 1)
       return needOfFilter(conv, facts);
-    bool isWide = conv.getGroups() == 1 && estimates.of(typeOf(value).getDim(1)) >= kFewChannels;
+    bool isWide = estimates.of(typeOf(value).getDim(1)) >=
+                  kFewChannels * static_cast<int64_t>(conv.getGroups());
     Kind kind = hasFewRows ? Kind::IfConstant : isWide ? Kind::Strict : Kind::Stored;
     return contiguousAlong(value, channelsLast(rank), kind);
   }

@@ -23,6 +23,19 @@ Order orderOf(Value value) {
   return rowMajor(typeOf(value).getRank());
 }
 
+void setOrder(Value value, const Order &order) {
+  if (llvm::is_sorted(order))
+    value.getDefiningOp()->removeAttr(kOrderAttr);
+  else
+    value.getDefiningOp()->setAttr(kOrderAttr, DenseI64ArrayAttr::get(value.getContext(), order));
+}
+
+void markStored(Value value, const Order &order) {
+  setOrder(value, order);
+  value.getDefiningOp()->setAttr(kStoredAttr, UnitAttr::get(value.getContext()));
+  value.getDefiningOp()->removeAttr(kPrologueAttr);
+}
+
 Exprs roomOf(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   auto room = argument ? cast<func::FuncOp>(argument.getOwner()->getParentOp())
@@ -98,6 +111,13 @@ std::optional<Strided> reshape(const Strided &view, Exprs from, Exprs to,
 }
 
 bool isView(Operation *op) { return isa<ReshapeOp, TransposeOp, SliceOp, BroadcastOp>(op); }
+
+ConcatOp concatHolding(Value part) {
+  for (Operation *user : part.getUsers())
+    if (user->hasAttr(kInPlaceAttr))
+      return cast<ConcatOp>(user);
+  return nullptr;
+}
 
 ViewChain::ViewChain(Value value) : base(value) {
   for (Operation *op; (op = base.getDefiningOp()) && isView(op) && !op->hasAttr(kStoredAttr);) {

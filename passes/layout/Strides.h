@@ -30,6 +30,9 @@ Order rowMajor(int64_t rank);
 /// N, the spatial axes, C.
 Order channelsLast(int64_t rank);
 Order orderOf(mlir::Value value);
+/// These two are for an op's result.
+void setOrder(mlir::Value value, const Order &order);
+void markStored(mlir::Value value, const Order &order);
 /// The sizes of the buffer that it is stored in.
 Exprs roomOf(mlir::Value value);
 /// Whether storing the element would change its buffer.
@@ -66,6 +69,9 @@ struct ViewChain {
 };
 
 bool isView(mlir::Operation *op);
+
+/// The concat that the value is written into, or null.
+graph::ConcatOp concatHolding(mlir::Value part);
 
 /// [batch, rows, columns], as cuBLASLt takes a matmul's operands.
 graph::Shape asBatchOfMatrices(Exprs shape);

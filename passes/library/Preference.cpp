@@ -90,8 +90,14 @@ struct Chooser {
     if (llvm::any_of(typeOf(op.getInput()).getShape().drop_front(2),
                      [&](const sym::Expr &size) { return variesFreely(size); }))
       return {"its size varies freely, and each new size would need a new plan"};
-    if (!hasFastKernels() || op.getGroups() > 1)
+    if (!hasFastKernels())
       return {};
+    if (auto groups = static_cast<int64_t>(op.getGroups()); groups > 1) {
+      bool fillsPacks = facts.canProve(eq(weight[1] % kChannelMultiple, 0) &&
+                                       eq(weight[0] / groups % kChannelMultiple, 0));
+      return fillsPacks ? Preference{"cuDNN has fast engines for few sizes of a group"}
+                        : Preference();
+    }
     sym::Expr terms = sym::product(weight) / shape[1];
     if (isActivated(result) || op.getTransposed())
       return {"a generated kernel also computes the work after it"};

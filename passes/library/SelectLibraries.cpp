@@ -65,6 +65,8 @@ static Refusal lacksCall(Operation *op) {
   auto attention = dyn_cast<AttentionOp>(op);
   if (attention && attention.getMask())
     return "cudnn.attention declined: it can only add a mask, which does not hide a NaN";
+  if (attention && (attention.getEarliest() || attention.getLatest()))
+    return "cudnn.attention was passed over: a generated kernel skips the hidden keys";
   if (attention && attention.getBias() &&
       typeOf(attention.getBias()).getElementType() != attention.getType().getElementType())
     return "cudnn.attention declined: the bias may not fit the type of the queries";

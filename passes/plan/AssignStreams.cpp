@@ -49,8 +49,10 @@ void assignStreams(func::FuncOp function) {
   SmallVector<bool> followsInput;
   for (StepOp step : steps) {
     SmallVector<int64_t> needed;
+    // Later steps write other parts of a concat.
     for (Value buffer : readsOf(step))
-      needed.append(uses[buffer].writers);
+      llvm::copy_if(uses[buffer].writers, std::back_inserter(needed),
+                    [&](int64_t writer) { return writer < std::ssize(ends); });
     if (step->hasAttr(kUpdatesAttr))
       needed.push_back(uses[step.getLaunch().getWrites().front()].writers.front());
     auto startOn = [&](size_t stream) {

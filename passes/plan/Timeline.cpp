@@ -6,10 +6,12 @@ namespace onnxc::plan {
 
 SmallVector<Value> readsOf(StepOp step) {
   llvm::SetVector<Value> buffers;
+  LaunchOp launch = step.getLaunch();
   for (Operation &op : *step.getBody())
     for (Value operand : op.getOperands())
       if (isa_and_nonnull<TemporaryOp, OutputOp>(operand.getDefiningOp()) &&
-          !llvm::is_contained(step.getLaunch().getWrites(), operand))
+          (llvm::is_contained(launch.getReads(), operand) ||
+           !llvm::is_contained(launch.getWrites(), operand)))
         buffers.insert(operand);
   return llvm::to_vector(buffers);
 }

@@ -54,6 +54,8 @@ public:
   Tile evaluate(mlir::Value value);
   /// Where a load without subscripts reads, when no position uses a dim.
   Element locate(kernel::LoadOp load);
+  /// A formula of the axes, at their positions.
+  sym::Expr here(const sym::Expr &formula) const { return formula.substitute(positions); }
   sym::Cond maskOf(kernel::StoreOp store) const { return store.getMask().substitute(positions); }
   /// Stores at each point of the tile where the axes are valid and `guard` holds.
   void store(kernel::StoreOp store, const sym::Cond &guard = {});

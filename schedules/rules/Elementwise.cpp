@@ -9,6 +9,38 @@ static constexpr int64_t kFewThreads = 128;
 /// With more, they do not all start at once.
 static constexpr int64_t kManyThreads = 4096;
 
+/// In a gather along the innermost axis, the positions cost more than the elements. So a thread
+/// takes several planes that share them, such as the channels of a resized image.
+static void sharePositions(Schedule &s, Loops &loops) {
+  constexpr int64_t kMaxPlanes = 8, kEnoughThreads = 1024;
+  AxisSet gathered;
+  for (mlir::Operation *op : s.kernel().ops())
+    if (mlir::isa<kernel::SubscriptOp>(op))
+      gathered |= s.axes().of(op);
+  AxisSet planes = s.axes().parallel() - gathered;
+  if (!gathered.contains(s.axes().parallel().members().back()) || planes.empty())
+    return;
+  unsigned axis = planes.members().back();
+  int64_t spare = s.typical(s.axes().extent(s.axes().parallel())) /
+                  (s.target().multiprocessors * kEnoughThreads);
+  int64_t extent = std::max<int64_t>(s.typical(Loop(axis)), 1);
+  int64_t count = ceilDiv(extent, ceilDiv(extent, std::clamp<int64_t>(spare, 1, kMaxPlanes)));
+  loops[axis] = splitOffUnrolled(s, loops[axis], count, "plane");
+}
+
+/// A short innermost axis that a load takes apart, as when a window's taps become channels. With
+/// all of it in one thread, the parts are constants.
+static bool isShortAndDivided(const Schedule &s, unsigned axis) {
+  constexpr int64_t kMaxLength = 32;
+  const sym::Expr &symbol = s.axes().symbol(axis);
+  return s.axes().parallel().size() > 1 &&
+         s.facts().canProve(s.axes().extent(axis) <= kMaxLength) &&
+         llvm::any_of(s.kernel().accesses(), [&](const MemoryAccess &access) {
+           return (access.offset.substitute({{symbol.name(), symbol + 1}}) - access.offset)
+               .uses(symbol.name());
+         });
+}
+
 Decision scheduleElementwise(Schedule &s) {
   if (!s.kernel().innerGroups().empty())
     return decline("the kernel has inner axes");
@@ -16,9 +48,18 @@ Decision scheduleElementwise(Schedule &s) {
     return decline("the kernel has no axis");
 
   unsigned last = s.axes().parallel().members().back();
-  Loop points = s.fuse(Schedule::loopsOf(s.axes().parallel()), "points");
+  Loops loops = Schedule::loopsOf(s.axes().parallel());
+  if (isShortAndDivided(s, last)) {
+    s.unroll(loops.pop_back_val());
+    Loop rows = s.fuse(loops, "points");
+    spreadOverGrid(s, rows, threadsPerBlockFor(s, s.typical(rows)), LaunchUnit::ThreadX);
+    return accept();
+  }
+  sharePositions(s, loops);
+  bool sharesPositions = loops != Schedule::loopsOf(s.axes().parallel());
+  Loop points = s.fuse(loops, "points");
   int64_t perMultiprocessor = s.typical(points) / s.target().multiprocessors;
-  int64_t most = fullPack(s, last);
+  int64_t most = std::min<int64_t>(fullPack(s, last), sharesPositions ? 2 : INT64_MAX);
   if (s.extent(points).constant())
     most = powerOfTwoWithin(perMultiprocessor / kFewThreads, std::min<int64_t>(most, 2), most);
   // A vector that crosses rows still serves the operands that are contiguous across them.
@@ -27,7 +68,9 @@ Decision scheduleElementwise(Schedule &s) {
     width = packWidth(s, s.extent(points), most);
 
   Loop packs = splitOffVector(s, points, width);
-  int64_t steps = perMultiprocessor / width < kManyThreads ? 1 : width == most && width > 1 ? 2 : 4;
+  int64_t steps = sharesPositions || perMultiprocessor / width < kManyThreads ? 1
+                  : width == most && width > 1                                ? 2
+                                                                              : 4;
   auto [chunk, thread] =
       s.split(packs, threadsPerBlockFor(s, s.typical(packs)), Tail::Guard, "chunk", "thread");
   s.bind(splitOffUnrolled(s, chunk, s.choose(steps, {1, 2, 4}), "step"), LaunchUnit::BlockX);

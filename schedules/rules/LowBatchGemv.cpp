@@ -13,6 +13,14 @@ Decision scheduleLowBatchGemv(Schedule &s) {
   int64_t bound = s.typical(vectors) <= kMaxLowBatch / 2 ? kMaxLowBatch / 2 : kMaxLowBatch;
   if (!s.facts().canProve(vectors <= kMaxLowBatch) && !s.facts().expect(vectors <= bound))
     return decline("cannot prove that {}, the number of vectors, is at most {}", vectors, bound);
+  // A convolution to a few channels reads its input many times over, and waits for arithmetic.
+  const MemoryAccess &matrix = product->matrix.load;
+  auto dot = mlir::dyn_cast<kernel::DotOp>(s.kernel().reductions().front());
+  if (dot && dot.getFactors() != Factors::Exact && s.target().hasAsyncCopy() &&
+      vectors.is(kMaxLowBatch) &&
+      s.typical(s.axes().extent(matrix.axes)) > 2 * s.typical(matrix.buffer.getNumElements()) &&
+      !matrix.isWeight())
+    return decline("the matrix is read in overlapping windows, which is work for tensor cores");
   product->schedule(s);
   return accept();
 }

@@ -9,6 +9,8 @@ namespace onnxc::schedules {
 
 /// One block walks a cache this short sooner than a cluster of them starts.
 static constexpr int64_t kShortCache = 512;
+/// With this many keys, a block has several steps even in a full cluster.
+static constexpr int64_t kLongCache = 2048;
 /// A short text has this many keys, which half the warps load in one step.
 static constexpr int64_t kFewKeys = 128;
 
@@ -16,7 +18,7 @@ static constexpr int64_t kFewKeys = 128;
 static std::vector<AttentionTiling> tilingsFor(Schedule &s, const Attention &attention) {
   sym::Expr allKeys = s.axes().extent(attention.keys.rows);
   int64_t rows = s.typical(s.axes().extent(attention.queries.rows)), keys = s.typical(allKeys);
-  int64_t batch = s.typical(s.axes().extent(attention.batch)),
+  int64_t batch = s.typical(s.axes().extent(attention.batch)) * attention.valueParts,
           multiprocessors = s.target().multiprocessors;
   std::vector<AttentionTiling> tilings;
   auto add = [&](int rowWarps, int keyWarps, int warpKeys, int stages, int cluster = 1) {
@@ -46,6 +48,12 @@ static std::vector<AttentionTiling> tilingsFor(Schedule &s, const Attention &att
                                                               : 8;
     int64_t room = multiprocessors / (batch * ceilDiv(rows, AttentionTiling::kWarpRows));
     int cluster = static_cast<int>(std::clamp<int64_t>(std::min(wanted, room), 1, 8));
+    // A long cache streams through two stages, in as many blocks as fit on the GPU at once.
+    if (!grows && rows <= AttentionTiling::kWarpRows && keys >= kLongCache) {
+      int64_t most = 2 * multiprocessors / batch;
+      int blocks = s.target().hasClusters() ? powerOfTwoWithin(most / 2 + 1, 1, 8) : 1;
+      add(1, batch * blocks <= multiprocessors ? 4 : 2, 32, 2, blocks);
+    }
     add(1, grows ? 8 : warps, 32, cluster > 1 ? 1 : 2, cluster);
     add(1, std::max(warps / 2, 1), 64, 2);
     add(1, std::max(warps / 2, 1), 32, 2, 2);
@@ -64,6 +72,11 @@ static std::vector<AttentionTiling> tilingsFor(Schedule &s, const Attention &att
     add(8, 1, 128, 3, 3);
   }
   int whole = static_cast<int>(ceilDiv(std::min<int64_t>(keys, 256), 32) * 32);
+  // Two warpgroups halve the loads. But with heads of size 128, two blocks of one hide more
+  // latency.
+  if (keys > kShortCache && batch * ceilDiv(rows, 128) >= multiprocessors * 3 / 2 &&
+      attention.featuresOf(s.axes(), attention.keys) != 128)
+    add(8, 1, 64, 2);
   for (int rowWarps : {4, 8}) {
     add(rowWarps, 1, keys <= 128 ? whole : 64, 2);
     add(rowWarps, 1, 64, 3);
@@ -71,6 +84,8 @@ static std::vector<AttentionTiling> tilingsFor(Schedule &s, const Attention &att
     add(rowWarps, 1, whole, 2);
     add(rowWarps, 2, 64, 2);
   }
+  add(4, 1, 32, 3);
+  add(4, 1, 32, 2);
   add(1, 1, 32, 1);
   return tilings;
 }

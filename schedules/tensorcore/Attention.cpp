@@ -6,7 +6,7 @@ using namespace mlir;
 
 namespace onnxc::schedules {
 
-static constexpr int64_t kMaxFeatures = 256;
+static constexpr int64_t kMaxValueFeatures = 256;
 
 static SmallVector<Parameter> parametersOf(AttentionTiling &t) {
   return {{"row-warps", &t.rowWarps},
@@ -54,8 +54,37 @@ static Attention::Operand describeOperand(Schedule &s, Factors factors, Value va
   return {value, rows, features, load, count, select.getOperand(2)};
 }
 
+/// Takes `key is in a range ? score : -infinity` apart.
+static void describeBand(const Schedule &s, Attention &attention) {
+  attention.score = attention.attend.getScore();
+  kernel::ApplyOp select = applied(attention.score, ScalarFn::Select);
+  auto test = select ? select.getOperand(0).getDefiningOp<kernel::TestOp>() : nullptr;
+  auto fill = select ? select.getOperand(2).getDefiningOp<kernel::ConstantOp>() : nullptr;
+  if (!test || !fill || !test.getSubscripts().empty() || attention.keys.rows.size() != 1 ||
+      !cast<FloatAttr>(fill.getValue()).getValue().isNegInfinity())
+    return;
+  const sym::Expr &key = s.axes().symbol(attention.keys.rows.members().front());
+  sym::Expr keys = s.axes().extent(attention.keys.rows);
+  Attention::Band band = {0, keys};
+  sym::Cond whole = test.getCond();
+  for (const sym::Cond &bound : whole.kind() == sym::Cond::Kind::And
+                                    ? whole.operands()
+                                    : std::span<const sym::Cond>(&whole, 1)) {
+    if (bound.kind() != sym::Cond::Kind::NonNegative)
+      return;
+    if (sym::Expr last = bound.expr() + key; !last.uses(key.name()))
+      band.end = max(min(band.end, last + 1), 0);
+    else if (sym::Expr first = key - bound.expr(); !first.uses(key.name()))
+      band.first = min(max(band.first, first), keys);
+    else
+      return;
+  }
+  attention.band = band;
+  attention.score = select.getOperand(1);
+}
+
 static void describeScore(Attention &attention) {
-  Value score = attention.attend.getScore();
+  Value score = attention.score;
   if (kernel::ApplyOp sum = applied(score, ScalarFn::Add);
       sum && Kernel::reductionsBehind(sum.getOperand(1)).empty())
     attention.bias = sum.getOperand(1);
@@ -102,10 +131,12 @@ std::optional<Attention> Attention::match(Schedule &s) {
       axes.of(found.attend.getScore()).intersects(features) || !Kernel::reductionsBehind(v).empty())
     return refuse("the score is not a product of a query and a key");
   for (AxisSet group : {features, outputs})
-    if (int64_t count = axes.extent(group).constant().value_or(0);
-        count == 0 || count % 8 != 0 || count > kMaxFeatures)
-      return refuse(fmt::format("cannot prove that {} features are a multiple of 8 up to {}",
-                                axes.extent(group), kMaxFeatures));
+    if (int64_t count = axes.extent(group).constant().value_or(0); count == 0 || count % 8 != 0)
+      return refuse(
+          fmt::format("cannot prove that {} features are a multiple of 8", axes.extent(group)));
+  for (int64_t all = axes.extent(outputs).constant().value_or(0);
+       all > found.valueParts * kMaxValueFeatures || all % (8 * found.valueParts) != 0;)
+    ++found.valueParts;
 
   for (kernel::StoreOp store : s.kernel().stores()) {
     bool isOutput = store.getAxes().empty();
@@ -118,21 +149,25 @@ std::optional<Attention> Attention::match(Schedule &s) {
   found.keys = describeOperand(s, factors, k, keys, features);
   found.values = describeOperand(s, factors, v, keys, outputs);
   found.batch = axes.parallel() - rows - outputs;
+  describeBand(s, found);
   describeScore(found);
   return found;
 }
 
+int64_t Attention::featuresOf(const kernel::Axes &axes, const Operand &operand) const {
+  return axes.extent(operand.features).constant().value_or(0) /
+         (&operand == &values ? valueParts : 1);
+}
+
 int64_t Attention::sharedBytes(const Schedule &s, const AttentionTiling &t) const {
   constexpr int64_t kPanelFeatures = 64, kPanelRowBytes = 128, kPartPadding = 8;
-  auto featuresOf = [&](const Operand &operand) {
-    return *s.axes().extent(operand.features).constant();
-  };
   auto rowBytes = [&](const Operand &operand) {
-    return llvm::divideCeilSigned(featuresOf(operand), kPanelFeatures) * kPanelRowBytes;
+    return llvm::divideCeilSigned(featuresOf(s.axes(), operand), kPanelFeatures) * kPanelRowBytes;
   };
   int64_t tiles = t.rows() * rowBytes(queries) +
                   int64_t{t.stages} * t.stepKeys() * (rowBytes(keys) + rowBytes(values));
-  int64_t parts = int64_t{t.keyWarps} * t.rows() * (featuresOf(values) + kPartPadding) * 4;
+  int64_t parts =
+      int64_t{t.keyWarps} * t.rows() * (featuresOf(s.axes(), values) + kPartPadding) * 4;
   return std::max(tiles, parts);
 }
 

@@ -36,6 +36,14 @@ struct Attention {
   kernel::DotOp dot;
   Operand queries, keys, values;
   AxisSet batch;
+  /// A row sees the keys from `first` up to `end`, and gives them this score.
+  struct Band {
+    sym::Expr first, end;
+  };
+  std::optional<Band> band;
+  mlir::Value score;
+  /// Blocks take equal parts of a value's features, if one's registers cannot hold them all.
+  int64_t valueParts = 1;
   /// If the score is just this positive multiple of the dot.
   std::optional<double> scale;
   /// A term of the score that does not depend on the dot, or null.
@@ -43,6 +51,8 @@ struct Attention {
   /// Stores of the result, and stores that only ride along, as a cache's copy does.
   llvm::SmallVector<kernel::StoreOp> outputs, copies;
 
+  /// Those that a block takes.
+  int64_t featuresOf(const kernel::Axes &axes, const Operand &operand) const;
   int64_t sharedBytes(const Schedule &s, const AttentionTiling &tiling) const;
   std::optional<std::string> obstacleTo(const Schedule &s, const AttentionTiling &tiling) const;
   /// Checks the tiling, and gives the kernel to the template.

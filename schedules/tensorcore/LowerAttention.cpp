@@ -22,7 +22,11 @@ public:
 
   void run() {
     const Target &target = b.schedule.target();
-    SmallVector<Expr> counts = {axes.extent(a.batch), ceilDiv(rows, tiling.rows()), tiling.cluster};
+    SmallVector<Expr> counts = {axes.extent(a.batch), ceilDiv(rows, tiling.rows()), a.valueParts,
+                                tiling.cluster};
+    // Later rows of a causal band see more keys. They start first, so that all end together.
+    if (a.band)
+      std::swap(counts[0], counts[1]);
     Expr attending = b.indices.simplify(sym::product(counts)), copying = 0;
     for (kernel::StoreOp store : a.copies)
       copying = max(copying,
@@ -39,8 +43,10 @@ public:
     Expr block = b.id(LaunchUnit::BlockX);
     auto attendInBlock = [&] {
       SmallVector<Expr> place = delinearize(named(block, attending), counts);
-      bindPoint(inBatch, a.batch, named(place[0], counts[0]));
-      callAttend(place[1] * tiling.rows());
+      size_t batchAt = a.band ? 1 : 0;
+      bindPoint(inBatch, a.batch, named(place[batchAt], counts[batchAt]));
+      valuePart = a.valueParts > 1 ? named(place[2], counts[2]) : 0;
+      callAttend((a.band ? counts[0] - 1 - place[0] : place[1]) * tiling.rows());
     };
     if (a.copies.empty())
       return attendInBlock();
@@ -65,7 +71,7 @@ private:
   }
 
   int64_t featuresOf(const Attention::Operand &operand) const {
-    return *axes.extent(operand.features).constant();
+    return a.featuresOf(axes, operand);
   }
 
   /// Few rows are spread over many threads.
@@ -75,15 +81,22 @@ private:
     return std::clamp<int64_t>(std::bit_floor<uint64_t>(results / tiling.threads()), 2, kRun);
   }
 
+  bool overlaps() const {
+    constexpr int64_t kRegisters = 65536, kMaxRegisters = 255, kOtherRegisters = 48;
+    int64_t wanted = tiling.warpKeys * 3 / 4 + featuresOf(a.values) / 2 + kOtherRegisters;
+    return b.op.getExactSm() && tiling.stages == 2 &&
+           wanted <= std::min(kMaxRegisters, kRegisters / tiling.threads());
+  }
+
   std::string spellShape() const {
     auto isEarly = [&](const Attention::Operand &operand) {
       return operand.load && readsOnlyWeights(b.kernel, kernel::LoadOp(operand.load));
     };
-    return fmt::format("attention::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
+    return fmt::format("attention::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
                        featuresOf(a.keys), featuresOf(a.values), tiling.rowWarps, tiling.keyWarps,
                        tiling.warpKeys, tiling.stages, tiling.cluster, width(), b.op.getExactSm(),
                        isEarly(a.keys) && isEarly(a.values),
-                       kernel::AttendOp(attend).getNanIsZero());
+                       kernel::AttendOp(attend).getNanIsZero(), a.band.has_value(), overlaps());
   }
 
   void callAttend(const Expr &firstRow) {
@@ -99,8 +112,10 @@ private:
       lambdas.push_back(
           {{i32, i32}, [this, operand](ValueRange at) { return compute(*operand, at); }});
     }
+    lambdas.push_back({{i32}, [this](ValueRange at) { return bandOf(at[0]); }});
     lambdas.push_back({{i32, i32}, [this](ValueRange at) { return biasesAt(at); }});
-    lambdas.push_back({{i32, i32, f32, f32}, [this](ValueRange at) { return scoreAt(at); }});
+    lambdas.push_back({{i32, i32}, [this](ValueRange at) { return scoresAt(at); }});
+    lambdas.back().parameters.append(2 * kRun, f32);
     lambdas.push_back({{i32, i32}, [this](ValueRange at) { return output(at); }});
     lambdas.back().parameters.append(width(), f32);
     callTemplate(
@@ -114,7 +129,11 @@ private:
                    const Expr &lane) {
     Evaluator values = inBatch;
     bindPoint(values, rowAxes, b.indices.name(at[0], axes.extent(rowAxes)));
-    bindRun(values, features, b.indices.name(at[1], axes.extent(features), run) / run, run, lane);
+    bool isValues = features == a.values.features;
+    int64_t own = featuresOf(isValues ? a.values : a.keys);
+    bindRun(values, features,
+            (isValues ? valuePart * (own / run) : 0) + b.indices.name(at[1], own, run) / run, run,
+            lane);
     return values;
   }
 
@@ -135,27 +154,40 @@ private:
         .over({lane});
   }
 
-  Values biasesAt(ValueRange at) {
-    if (!a.bias)
-      return Values(kRun, b.scalars.zero(f32));
-    Dim lane = b.addDim(kRun);
+  Values bandOf(Value row) {
+    if (!a.band)
+      return {number(0), number(keys)};
+    Evaluator values = inBatch;
+    bindPoint(values, a.queries.rows, b.indices.name(row, rows));
+    return {number(values.here(a.band->first)), number(values.here(a.band->end))};
+  }
+
+  /// At a row and a run of keys, given as a lambda's first two arguments.
+  Evaluator atScores(ValueRange at, const Dim &lane) {
     Evaluator values = inBatch;
     bindPoint(values, a.queries.rows, b.indices.name(at[0], rows));
     Expr key = b.indices.name(at[1], keys + tiling.stepKeys(), kRun);
     bindRun(values, a.keys.rows, key / kRun, kRun, lane.symbol);
-    return values.evaluate(a.bias).over({lane});
+    return values;
   }
 
-  Values scoreAt(ValueRange at) {
+  Values biasesAt(ValueRange at) {
+    if (!a.bias)
+      return Values(kRun, b.scalars.zero(f32));
+    Dim lane = b.addDim(kRun);
+    return atScores(at, lane).evaluate(a.bias).over({lane});
+  }
+
+  Values scoresAt(ValueRange at) {
+    ValueRange products = at.slice(2, kRun);
     if (a.scale)
-      return {at[2]};
-    Evaluator values = inBatch;
-    bindPoint(values, a.queries.rows, b.indices.name(at[0], rows));
-    bindPoint(values, a.keys.rows, b.indices.name(at[1], keys));
-    values.set(kernel::DotOp(a.dot), {{}, {at[2]}});
+      return products;
+    Dim lane = b.addDim(kRun);
+    Evaluator values = atScores(at, lane);
+    values.set(kernel::DotOp(a.dot), {{lane}, llvm::to_vector<8>(products)});
     if (a.bias)
-      values.set(a.bias, {{}, {at[3]}});
-    return values.evaluate(attend.getScore()).over({});
+      values.set(a.bias, {{lane}, llvm::to_vector<8>(at.take_back(kRun))});
+    return values.evaluate(a.score).over({lane});
   }
 
   Values output(ValueRange at) {
@@ -204,7 +236,7 @@ private:
   const Attention &a;
   kernel::AttendOp attend;
   const AttentionTiling &tiling;
-  Expr rows, keys;
+  Expr rows, keys, valuePart;
   Type i32, f32;
   Evaluator inBatch;
 };

@@ -124,6 +124,14 @@ sym::Expr Product::steps(const Schedule &s, const Tiling &tiling) const {
   return ceilDiv(s.axes().extent(steppedTerms(tiling)), tiling.depth);
 }
 
+static int stepsTogether(const Schedule &s, const Product &product, const Tiling &t) {
+  constexpr int kGroupsInFlight = 3;
+  if (!s.target().hasWarpgroupMma())
+    return 1;
+  bool refills = !(product.steps(s, t).constant().value_or(INT32_MAX) <= int64_t{t.stages} * t.split);
+  return refills ? std::max(t.stages / kGroupsInFlight, 1) : llvm::divideCeilSigned(t.stages, kGroupsInFlight);
+}
+
 matmul::Shape Product::shapeFor(const Schedule &s, const Tiling &t) const {
   constexpr int kSlab = 64;
   return {.rows = t.rows,
@@ -140,7 +148,8 @@ matmul::Shape Product::shapeFor(const Schedule &s, const Tiling &t) const {
           .warpgroups = s.target().hasWarpgroupMma(),
           .left = left.fill,
           .right = right.fill,
-          .early = isEarly};
+          .early = isEarly,
+          .together = stepsTogether(s, *this, t)};
 }
 
 std::optional<std::string> Product::obstacleTo(const Schedule &s, const Tiling &t) const {

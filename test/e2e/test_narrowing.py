@@ -64,6 +64,7 @@ def test_a_hidden_key_may_hold_anything(path, target, tmp_path):
 CONSTANTS = {
     "epsilons": ("r = Relu (p) s = Add (r, c) y = Log (s)", np.logspace(-10, -9, 32)),
     "epsilon as a bias": ("s = Add (p, c) t = Abs (s) y = Log (t)", 1e-9),
+    "offset": ("s = Add (p, c) t = Relu (s) y = Sub (t, c)", 30000.3),
     "floor": ("s = Max (p, c) y = Log (s)", 1e-10),
     "small scale": ("y = Mul (p, c)", 1e-7),
     "large scale": ("y = Mul (p, c)", np.logspace(6, 7, 32)),

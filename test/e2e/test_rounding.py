@@ -72,3 +72,13 @@ def test_a_shift_that_rounds_is_not_merged_with_the_bias(path, target, tmp_path)
     model = parse(text, w=np.eye(2, dtype=np.float32), b=bias, big=np.float32(1.5 * 2**23))
     (y,) = results(model, [x], tmp_path, *target, *path)
     np.testing.assert_array_equal(y, np.round(x + bias))
+
+
+@pytest.mark.parametrize("flags", [[], F16], ids=["f32", "f16"])
+@pytest.mark.parametrize("source", ["Identity (x)", "MatMul (x, w)"])
+def test_a_whole_quotient_is_its_own_floor(source, flags, target, tmp_path):
+    """Heads find a peak's row so, from its flat position."""
+    text = f"g (float[3, 16] x) => (y) {{ p = {source} q = Div (p, width) y = Floor (q) }}"
+    rows = np.arange(48, dtype=np.float32).reshape(3, 16)
+    model = parse(text, w=np.eye(16, dtype=np.float32), width=np.float32(41))
+    np.testing.assert_array_equal(results(model, [rows * 41], tmp_path, *target, *flags)[0], rows)

@@ -19,6 +19,10 @@ struct Operand {
   Compute compute;
 };
 
+struct KeyRange {
+  int first, end;
+};
+
 /// What one block does for its rows.
 template <typename T, Shape S>
 struct Block {
@@ -44,8 +48,39 @@ struct Block {
   int keyWarp = S.keyWarps > 1 ? warp / S.rowWarps : 0;
   SharedAddress memory = sharedAddress(sharedMemory<char>());
   RunningSoftmax<S> softmax = {};
+  /// The keys that any of the block's rows sees, and those of each of this lane's.
+  KeyRange walked = {0, keys}, seen[2] = {walked, walked};
 
-  ONNXC_METHOD int firstKey(int step) const { return (step * S.cluster + rank) * kStepKeys; }
+  ONNXC_METHOD int ownRow(int half) const {
+    return fn::min(firstRow + warpRow + laneOfThread() / 4 + 8 * half, rows - 1);
+  }
+
+  ONNXC_METHOD void findKeys(auto band) {
+    auto keysOfRow = [&](int row) ONNXC_LAMBDA {
+      auto range = band(row);
+      return KeyRange{range[0], range[1]};
+    };
+    KeyRange all = {keys, 0};
+    auto include = [&](KeyRange more) ONNXC_LAMBDA {
+      all = {fn::min(all.first, more.first), fn::max(all.end, more.end)};
+    };
+    ONNXC_UNROLL
+    for (int row = 0; row < kRows; row += kWarpSize)
+      include(keysOfRow(fn::min(firstRow + (row + laneOfThread()) % kRows, rows - 1)));
+    ONNXC_UNROLL
+    for (int lanes = 1; lanes < kWarpSize; lanes *= 2)
+      include({shuffleXor(all.first, lanes), shuffleXor(all.end, lanes)});
+    walked = {shuffle(all.first, 0) / kStepKeys * kStepKeys, shuffle(all.end, 0)};
+    seen[0] = keysOfRow(ownRow(0));
+    seen[1] = keysOfRow(ownRow(1));
+  }
+
+  ONNXC_METHOD int firstKey(int step) const {
+    return walked.first + (step * S.cluster + rank) * kStepKeys;
+  }
+  ONNXC_METHOD bool hasStep(int step) const { return firstKey(step) < walked.end; }
+  /// The compiler usually knows this, and then leaves out all that a second step needs.
+  ONNXC_METHOD bool hasOneStep() const { return keys <= S.cluster * kStepKeys; }
   ONNXC_METHOD Keys keysOf(u32 step) const {
     return {memory + Queries::kBytes + step % S.stages * (Keys::kBytes + Values::kBytes)};
   }
@@ -53,13 +88,16 @@ struct Block {
   /// If so, the cluster's first block is enough.
   ONNXC_METHOD bool isAlone() const { return S.cluster == 1 || keys <= kStepKeys; }
 
+  ONNXC_METHOD void copy(auto tile, int step, const auto &operand) const {
+    if (hasStep(step))
+      tile.template copy<kThreads>(operand.buffer, operand.offset, firstKey(step), operand.copied,
+                                   keys);
+  }
   ONNXC_METHOD void copyStep(int step, const auto &k, const auto &v) const {
-    if (firstKey(step) < keys) {
-      keysOf(step).template copy<kThreads>(k.buffer, k.offset, firstKey(step), k.copied, keys);
-      if constexpr (kValuesLag)
-        commitCopies();
-      valuesOf(step).template copy<kThreads>(v.buffer, v.offset, firstKey(step), v.copied, keys);
-    }
+    copy(keysOf(step), step, k);
+    if constexpr (kValuesLag)
+      commitCopies();
+    copy(valuesOf(step), step, v);
     commitCopies();
   }
 
@@ -88,64 +126,131 @@ struct Block {
     barrier();
   }
 
-  /// Leaves the step's keys in shared memory.
-  ONNXC_METHOD void finishLoading(int step, const auto &k, const auto &v) const {
-    constexpr int kLastWarp = kThreads - kWarpSize,
-                  kWarpBefore = kLastWarp ? kLastWarp - kWarpSize : 0;
-    keysOf(step).template compute<kThreads, kLastWarp, S.width>(k.compute, firstKey(step), k.copied,
-                                                                keys);
-    valuesOf(step).template compute<kThreads, kWarpBefore, S.width>(v.compute, firstKey(step),
-                                                                    v.copied, keys);
-    awaitCopies<S.early ? 0 : kValuesLag ? 1 : kAhead - 1>();
-    if constexpr (S.stages > 1)
-      copyStep(step + kAhead, k, v);
+  ONNXC_METHOD void computeKeys(int step, const auto &k) const {
+    keysOf(step).template compute<kThreads, kThreads - kWarpSize, S.width>(
+        k.compute, firstKey(step), k.copied, keys);
+  }
+  ONNXC_METHOD void computeValues(int step, const auto &v) const {
+    constexpr int kFirstThread = kThreads > kWarpSize ? kThreads - 2 * kWarpSize : 0;
+    valuesOf(step).template compute<kThreads, kFirstThread, S.width>(v.compute, firstKey(step),
+                                                                     v.copied, keys);
   }
 
-  /// Calls `visit(half, column, row, key)` for each 8 consecutive keys of this lane's scores. The
-  /// row is one that exists.
-  ONNXC_METHOD void forEachRun(int firstOfWarp, auto visit) const {
-    int lane = laneOfThread();
+  /// Calls `visit(half, column, key)` for each 8 consecutive keys of this lane's scores.
+  ONNXC_METHOD void forEachRun(int step, auto visit) const {
     ONNXC_UNROLL
     for (int run = 0; run < S.warpKeys / 32; ++run) {
       ONNXC_UNROLL
       for (int half = 0; half < 2; ++half)
-        visit(half, run * 8, fn::min(firstRow + warpRow + lane / 4 + 8 * half, rows - 1),
-              firstOfWarp + run * 32 + lane % 4 * 8);
+        visit(half, run * 8, firstKey(step) + keyInStep() + run * 32 + laneOfThread() % 4 * 8);
+    }
+  }
+  ONNXC_METHOD int keyInStep() const { return keyWarp * S.warpKeys; }
+
+  /// Where registers allow, the bias arrives together with the keys.
+  static constexpr bool kBiasFirst = S.warpKeys <= 64;
+  using Biases = Array<Array<f32, 8>, S.warpKeys / 16>;
+
+  ONNXC_METHOD Biases loadBiases(int step, auto bias) const {
+    Biases biases;
+    if constexpr (kBiasFirst)
+      forEachRun(step, [&](int half, int column, int key)
+                           ONNXC_LAMBDA { biases[column / 4 + half] = bias(ownRow(half), key); });
+    return biases;
+  }
+
+  /// Turns a step's products into weights, and returns the factors for the sums so far.
+  ONNXC_METHOD Array<f32, 2> weigh(int step, Sums<S.warpKeys> &scores, const Biases &biases,
+                                   auto bias, auto score) {
+    forEachRun(step, [&](int half, int column, int key) ONNXC_LAMBDA {
+      Array<f32, 8> b = kBiasFirst ? biases[column / 4 + half] : bias(ownRow(half), key);
+      auto p = [&](int i) ONNXC_LAMBDA -> f32 & { return scores[sumIndex(half, column + i)]; };
+      Array<f32, 8> run = score(ownRow(half), key, p(0), p(1), p(2), p(3), p(4), p(5), p(6), p(7),
+                                b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]);
+      ONNXC_UNROLL
+      for (int i = 0; i < 8; ++i)
+        p(i) = run[i];
+    });
+    int first = firstKey(step) + keyInStep();
+    if ((S.banded || keys % kStepKeys != 0) &&
+        (first < fn::max(seen[0].first, seen[1].first) ||
+         first + S.warpKeys > fn::min(seen[0].end, seen[1].end)))
+      forEachRun(step, [&](int half, int column, int key) ONNXC_LAMBDA {
+        ONNXC_UNROLL
+        for (int i = 0; i < 8; ++i)
+          if ((S.banded && key + i < seen[half].first) || key + i >= seen[half].end)
+            scores[sumIndex(half, column + i)] = -kInfinity;
+      });
+    return softmax.weigh(scores, rate, /*isFirst=*/hasOneStep());
+  }
+
+  ONNXC_METHOD void walk(const auto &k, const auto &v, auto bias, auto score) {
+    ONNXC_UNROLL_BY(1)
+    for (int step = 0; hasStep(step); ++step) {
+      Biases biases = loadBiases(step, bias);
+      computeKeys(step, k);
+      computeValues(step, v);
+      awaitCopies<S.early ? 0 : kValuesLag ? 1 : kAhead - 1>();
+      if constexpr (S.stages > 1)
+        copyStep(step + kAhead, k, v);
+
+      Sums<S.warpKeys> scores;
+      multiplyKeys<T, S>(scores, Queries{memory}, warpRow, keysOf(step), keyInStep());
+      awaitProduct<S, 0>(scores);
+      Array<f32, 2> factors = weigh(step, scores, biases, bias, score);
+      if (!hasOneStep())
+        softmax.rescale(factors);
+      if constexpr (kValuesLag)
+        awaitCopies<0>();
+      multiplyValues<T, S>(softmax.sums, toFragments<T, S.warpKeys>(scores), valuesOf(step),
+                           keyInStep());
+      awaitProduct<S, 0>(softmax.sums);
+      if (hasOneStep())
+        break;
+      if constexpr (S.stages == 1) {
+        barrier();
+        copyStep(step + 1, k, v);
+      }
     }
   }
 
-  ONNXC_METHOD void takeStep(int step, const auto &k, const auto &v, auto bias, auto score) {
-    int keyInStep = keyWarp * S.warpKeys, firstOfWarp = firstKey(step) + keyInStep;
-    // Where registers allow, the bias arrives together with the keys.
-    constexpr bool kBiasFirst = S.warpKeys <= 64;
-    Array<f32, 8> biases[S.warpKeys / 32][2];
-    if constexpr (kBiasFirst)
-      forEachRun(firstOfWarp, [&](int half, int column, int row, int key)
-                                  ONNXC_LAMBDA { biases[column / 8][half] = bias(row, key); });
-    finishLoading(step, k, v);
-
+  /// FlashAttention-3's pipeline within a warpgroup. The values are a step behind the keys.
+  ONNXC_METHOD void walkOverlapped(const auto &k, const auto &v, auto bias, auto score) {
+    if (!hasStep(0))
+      return;
     Sums<S.warpKeys> scores;
-    multiplyKeys<T, S>(scores, Queries{memory}, warpRow, keysOf(step), keyInStep);
-    forEachRun(firstOfWarp, [&](int half, int column, int row, int key) ONNXC_LAMBDA {
-      Array<f32, 8> run = kBiasFirst ? biases[column / 8][half] : bias(row, key);
-      ONNXC_UNROLL
-      for (int i = 0; i < 8; ++i) {
-        f32 &value = scores[sumIndex(half, column + i)];
-        value = score(row, fn::min(key + i, keys - 1), value, run[i]);
-      }
-    });
-    if (keys % kStepKeys != 0 && firstOfWarp + S.warpKeys > keys)
-      forEachRun(firstOfWarp, [&](int half, int column, int, int key) ONNXC_LAMBDA {
-        ONNXC_UNROLL
-        for (int i = 0; i < 8; ++i)
-          if (key + i >= keys)
-            scores[sumIndex(half, column + i)] = -kInfinity;
-      });
-    softmax.weigh(scores, rate, /*isFirst=*/keys <= S.cluster * kStepKeys);
+    Biases biases = loadBiases(0, bias);
+    computeKeys(0, k);
+    awaitCopies<0>();
+    multiplyKeys<T, S>(scores, Queries{memory}, warpRow, keysOf(0), keyInStep());
+    copy(keysOf(1), 1, k);
+    commitCopies();
+    awaitProduct<S, 0>(scores);
+    weigh(0, scores, biases, bias, score);
+    Fragments<S.warpKeys> weights = toFragments<T, S.warpKeys>(scores);
 
-    if constexpr (kValuesLag)
+    int step = 1;
+    ONNXC_UNROLL_BY(1)
+    for (; hasStep(step); ++step) {
+      biases = loadBiases(step, bias);
+      computeKeys(step, k);
+      computeValues(step - 1, v);
       awaitCopies<0>();
-    multiplyValues<T, S>(softmax.sums, scores, valuesOf(step), keyInStep);
+      multiplyKeys<T, S>(scores, Queries{memory}, warpRow, keysOf(step), keyInStep());
+      multiplyValues<T, S>(softmax.sums, weights, valuesOf(step - 1), keyInStep());
+      copy(keysOf(step + 1), step + 1, k);
+      copy(valuesOf(step), step, v);
+      commitCopies();
+      awaitProduct<S, 1>(scores);
+      Array<f32, 2> factors = weigh(step, scores, biases, bias, score);
+      awaitProduct<S, 0>(softmax.sums);
+      softmax.rescale(factors);
+      weights = toFragments<T, S.warpKeys>(scores);
+    }
+    computeValues(step - 1, v);
+    awaitCopies<0>();
+    multiplyValues<T, S>(softmax.sums, weights, valuesOf(step - 1), keyInStep());
+    awaitProduct<S, 0>(softmax.sums);
   }
 
   /// Calls `visit(row, feature)` for each `width` features of the block's rows, among `Blocks`
@@ -221,14 +326,15 @@ struct Block {
 
 /// Attends for a block's rows, from `firstRow` on, and does the `wait`.
 ///
-/// `bias(row, key)` gives any term of the scores of 8 keys that does not depend on their products,
-/// and must not access keys past the last. `score(row, key, product, bias)` times the positive
-/// `scale` is the score. `output(row, feature, values...)` takes `width` results.
+/// `band(row)` gives the first key that the row sees, and the one after its last. `bias(row, key)`
+/// gives any term of the scores of 8 keys that does not depend on their products.
+/// `score(row, key, products..., biases...)` times the positive `scale` is their scores. Neither
+/// may access keys past the last. `output(row, feature, values...)` takes `width` results.
 template <typename T, Shape S>
 ONNXC_DEVICE void attend(int firstRow, int rows, int keys, f32 scale, const void *q, int qCopied,
                          const void *k, int kCopied, const void *v, int vCopied, auto qOffset,
                          auto qCompute, auto kOffset, auto kCompute, auto vOffset, auto vCompute,
-                         auto bias, auto score, auto output) {
+                         auto band, auto bias, auto score, auto output) {
   Operand<decltype(qOffset), decltype(qCompute)> queries{q, qCopied, qOffset, qCompute};
   Operand<decltype(kOffset), decltype(kCompute)> keyRows{k, kCopied, kOffset, kCompute};
   Operand<decltype(vOffset), decltype(vCompute)> values{v, vCopied, vOffset, vCompute};
@@ -236,17 +342,13 @@ ONNXC_DEVICE void attend(int firstRow, int rows, int keys, f32 scale, const void
   if (block.isAlone() && block.rank != 0)
     return wait();
 
+  if constexpr (S.banded)
+    block.findKeys(band);
   block.startCopies(queries, keyRows, values);
-  ONNXC_UNROLL_BY(1)
-  for (int step = 0; block.firstKey(step) < keys; ++step) {
-    block.takeStep(step, keyRows, values, bias, score);
-    if (keys <= S.cluster * block.kStepKeys)
-      break;
-    if constexpr (S.stages == 1) {
-      barrier();
-      block.copyStep(step + 1, keyRows, values);
-    }
-  }
+  if constexpr (S.overlaps)
+    block.walkOverlapped(keyRows, values, bias, score);
+  else
+    block.walk(keyRows, values, bias, score);
   block.finish(output);
 }
 

@@ -23,17 +23,16 @@ ONNXC_DEVICE int sumIndex(int half, int column) { return column / 2 * 4 + half *
 /// A warp's 16 rows. A score's weight is 2^(rate * (score - peak)).
 template <Shape S>
 struct RunningSoftmax {
-  static constexpr int kPanels = (S.valueFeatures + kPanelFeatures - 1) / kPanelFeatures;
-
   static constexpr f32 kLargestOffset = 1024;
 
-  Array<Sums<kPanelFeatures>, kPanels> sums = {};
+  Sums<(S.valueFeatures + kMmaDepth - 1) / kMmaDepth * kMmaDepth> sums = {};
   f32 peak[2] = {-kInfinity, -kInfinity};
   /// Of this lane's weights alone.
   f32 total[2] = {};
 
-  /// Turns scores into weights, and rescales what is there for the new peaks.
-  ONNXC_METHOD void weigh(Sums<S.warpKeys> &scores, f32 rate, bool isFirst) {
+  /// Turns scores into weights. Returns the factors that take the sums to the new peaks.
+  ONNXC_METHOD Array<f32, 2> weigh(Sums<S.warpKeys> &scores, f32 rate, bool isFirst) {
+    Array<f32, 2> factors;
     ONNXC_UNROLL
     for (int half = 0; half < 2; ++half) {
       f32 highest[2] = {peak[half], scores[2 * half]};
@@ -57,18 +56,17 @@ struct RunningSoftmax {
         score = fast::exp2(fn::fma(score, rate, offset));
         added[i % 2] += score;
       }
-      if (!isFirst)
-        rescale(half, fast::exp2((peak[half] - shift) * rate));
-      total[half] += added[0] + added[1];
+      factors[half] = isFirst ? 0 : fast::exp2((peak[half] - shift) * rate);
+      total[half] = fn::fma(total[half], factors[half], added[0] + added[1]);
       peak[half] = newPeak;
     }
+    return factors;
   }
 
-  ONNXC_METHOD void rescale(int half, f32 factor) {
-    total[half] *= factor;
+  ONNXC_METHOD void rescale(Array<f32, 2> factors) {
     ONNXC_UNROLL
-    for (int i = 0; i < S.valueFeatures / 4; ++i)
-      sums[i / 16][sumIndex(half, i % 16)] *= factor;
+    for (int i = 0; i < S.valueFeatures / 2; ++i)
+      sums[i] *= factors[i / 2 % 2];
   }
 
   /// A part of a row in shared memory is its sums, its peak and total, and padding.
@@ -87,7 +85,7 @@ struct RunningSoftmax {
       f32 *mine = parts + row * kPartFloats + lane % 4 * 2;
       ONNXC_UNROLL
       for (int i = 0; i < S.valueFeatures / 8; ++i) {
-        const f32 *pair = &sums[i / 8][i % 8 * 4 + 2 * half];
+        const f32 *pair = &sums[i * 4 + 2 * half];
         store(mine + 8 * i, Array<f32, 2>{pair[0], pair[1]});
       }
       store(mine + S.valueFeatures, Array<f32, 2>{peak[half], rowTotal});

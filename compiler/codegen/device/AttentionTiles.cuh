@@ -23,6 +23,11 @@ struct Shape {
   /// The keys and values that are copied may be read before `wait`.
   bool early;
   bool nanIsZero;
+  /// A row sees only a range of the keys.
+  bool banded;
+  /// A step's softmax runs while the tensor cores add the values of the step before. It needs
+  /// `warpgroups`, two stages, and registers for two steps' scores.
+  bool overlaps;
 };
 
 constexpr int kWarpRows = 16;
@@ -95,7 +100,29 @@ struct Tile {
 template <int Columns>
 using Sums = Array<f32, Columns / 2>;
 
-/// The products of the warp's queries, from `row` on, with its keys, from `key` on.
+/// The same in `T`. Two neighbouring groups of sums lie in the lanes just as a left operand must.
+template <int Columns>
+using Fragments = Array<Array<u32, 4>, Columns / kMmaDepth>;
+
+template <typename T, int Columns>
+ONNXC_DEVICE Fragments<Columns> toFragments(const Sums<Columns> &sums) {
+  Fragments<Columns> packed;
+  ONNXC_UNROLL
+  for (int i = 0; i < Columns / 4; ++i)
+    packed[i / 4][i % 4] = packPair<T>(sums[2 * i], sums[2 * i + 1]);
+  return packed;
+}
+
+/// Waits until `sums` are there, while the latest `Pending` products may go on.
+template <Shape S, int Pending, int Count>
+ONNXC_DEVICE void awaitProduct(Array<f32, Count> &sums) {
+  if constexpr (S.warpgroups) {
+    waitMmas<Pending>();
+    pinSums(sums);
+  }
+}
+
+/// Starts the product of the warp's queries, from `row` on, with its keys, from `key` on.
 template <typename T, Shape S, typename Queries, typename Keys>
 ONNXC_DEVICE void multiplyKeys(Sums<S.warpKeys> &dots, Queries queries, int row, Keys keys,
                                int key) {
@@ -107,8 +134,6 @@ ONNXC_DEVICE void multiplyKeys(Sums<S.warpKeys> &dots, Queries queries, int row,
       warpgroupMma<T>(dots, queries.operand(firstRow, f), keys.operand(key, f),
                       /*accumulate=*/f > 0);
     commitMmas();
-    waitMmas<0>();
-    pinSums(dots);
   } else {
     int lane = laneOfThread();
     dots = {};
@@ -126,33 +151,28 @@ ONNXC_DEVICE void multiplyKeys(Sums<S.warpKeys> &dots, Queries queries, int row,
   }
 }
 
-/// Adds the warp's values, from `key` on, times their weights. `sums` has a part for each panel.
+/// Starts to add the warp's values, from `key` on, times their weights.
 template <typename T, Shape S, typename Values>
-ONNXC_DEVICE void multiplyValues(Array<Sums<kPanelFeatures>, Values::kPanels> &sums,
-                                 const Sums<S.warpKeys> &weights, Values values, int key) {
-  // Two neighbouring groups of sums lie in the lanes just as a left operand must.
-  Array<Array<u32, 4>, S.warpKeys / kMmaDepth> packed;
-  ONNXC_UNROLL
-  for (int i = 0; i < S.warpKeys / 4; ++i)
-    packed[i / 4][i % 4] = packPair<T>(weights[2 * i], weights[2 * i + 1]);
-
+ONNXC_DEVICE void multiplyValues(Sums<Values::kPadded> &sums, const Fragments<S.warpKeys> &weights,
+                                 Values values, int key) {
   if constexpr (S.warpgroups) {
-    ONNXC_UNROLL
-    for (int panel = 0; panel < Values::kPanels; ++panel)
-      pinSums(sums[panel]);
+    constexpr int kWhole = Values::kPadded / kPanelFeatures,
+                  kRest = Values::kPadded % kPanelFeatures;
+    pinSums(sums);
     beginMmas();
     ONNXC_UNROLL
     for (int k = 0; k < S.warpKeys / kMmaDepth; ++k) {
+      auto addPanel = [&]<int Width>(int first) ONNXC_LAMBDA {
+        warpgroupMma<T, true>(reinterpret_cast<Sums<Width> &>(sums[first / 2]), weights[k],
+                              values.operand(key + k * kMmaDepth, first));
+      };
       ONNXC_UNROLL
-      for (int panel = 0; panel < Values::kPanels; ++panel)
-        warpgroupMma<T, true>(sums[panel], packed[k],
-                              values.operand(key + k * kMmaDepth, panel * kPanelFeatures));
+      for (int panel = 0; panel < kWhole; ++panel)
+        addPanel.template operator()<kPanelFeatures>(panel * kPanelFeatures);
+      if constexpr (kRest > 0)
+        addPanel.template operator()<kRest>(kWhole * kPanelFeatures);
     }
     commitMmas();
-    waitMmas<0>();
-    ONNXC_UNROLL
-    for (int panel = 0; panel < Values::kPanels; ++panel)
-      pinSums(sums[panel]);
   } else {
     int lane = laneOfThread();
     ONNXC_UNROLL
@@ -161,9 +181,8 @@ ONNXC_DEVICE void multiplyValues(Array<Sums<kPanelFeatures>, Values::kPanels> &s
       for (int f = 0; f < Values::kPadded; f += 16) {
         Array<u32, 4> v = loadFragments<true>(values.at(lane % 16, f + lane / 16 * 8) +
                                               (key + k * kMmaDepth) * kRowBytes);
-        f32 *to = &sums[f / kPanelFeatures][f % kPanelFeatures / 2];
-        warpMma<T>(to, packed[k], v[0], v[1]);
-        warpMma<T>(to + 4, packed[k], v[2], v[3]);
+        warpMma<T>(&sums[f / 2], weights[k], v[0], v[1]);
+        warpMma<T>(&sums[f / 2 + 4], weights[k], v[2], v[3]);
       }
     }
   }

@@ -168,6 +168,21 @@ ONNXC_DEVICE void deliver(const Accumulator<T, S> &accumulator) {
   }
 }
 
+/// What a thread does to its own packs once they have arrived.
+template <typename T, Shape S>
+ONNXC_DEVICE void rewriteStage(u32 stage, int step, auto rewriteLeft, auto rewriteRight) {
+  if constexpr (S.left == Fill::Rewrite)
+    visitLeft<S>(rewriteLeft, kCopy, stage, step);
+  if constexpr (S.right == Fill::Rewrite)
+    visitRight<S>(rewriteRight, kCopy, stage, step);
+  constexpr bool kRounds = kIsSame<T, tf32>;
+  auto roundPack = [](Action, SharedAddress at, auto...) ONNXC_LAMBDA { roundPackToTF32(at); };
+  if constexpr (kRounds && S.left == Fill::Copy)
+    visitLeft<S>(roundPack, kCopy, stage, 0);
+  if constexpr (kRounds && S.right == Fill::Copy)
+    visitRight<S>(roundPack, kCopy, stage, 0);
+}
+
 /// `skippedBy(tap)` is the row of the left tile at which the tap starts.
 template <typename T, Shape S>
 ONNXC_DEVICE void multiply(int first, int steps, auto left, auto right, auto rewriteLeft,
@@ -181,44 +196,72 @@ ONNXC_DEVICE void multiply(int first, int steps, auto left, auto right, auto rew
     commitCopies();
   });
 
-  Accumulator<T, S> accumulator;
-  accumulator.pin();
-  u32 stage = 0, before = 0;
-  ONNXC_UNROLL_BY(1)
-  for (int i = 0; i < steps; ++i) {
-    if (i == 0)
-      waitCopies<S.stages - 1>();
-    else
-      waitCopies<(S.stages > 2 ? S.stages - 2 : 0)>();
-    if constexpr (S.left == Fill::Rewrite)
-      visitLeft<S>(rewriteLeft, kCopy, stage, first + i);
-    if constexpr (S.right == Fill::Rewrite)
-      visitRight<S>(rewriteRight, kCopy, stage, first + i);
-    constexpr bool kRounds = kIsSame<T, tf32>;
-    auto roundPack = [](Action, SharedAddress at, auto...) ONNXC_LAMBDA { roundPackToTF32(at); };
-    if constexpr (kRounds && S.left == Fill::Copy)
-      visitLeft<S>(roundPack, kCopy, stage, 0);
-    if constexpr (kRounds && S.right == Fill::Copy)
-      visitRight<S>(roundPack, kCopy, stage, 0);
-    // The tensor cores are still busy with the stage before, which hides the fence.
+  // Steps go in groups. A group's stages are filled again while the next one is multiplied.
+  constexpr int kGroup = S.together;
+  auto forGroup = [&](int start, u32 stage, auto visit) ONNXC_LAMBDA {
+    ONNXC_UNROLL
+    for (int i = 0; i < kGroup; ++i)
+      visit(start + i, stage + i < S.stages ? stage + i : stage + i - S.stages);
+  };
+  auto prepareGroup = [&](int start, u32 stage) ONNXC_LAMBDA {
+    forGroup(start, stage, [&](int i, u32 own) ONNXC_LAMBDA {
+      if (kGroup == 1 || i < steps)
+        rewriteStage<T, S>(own, first + i, rewriteLeft, rewriteRight);
+    });
     if constexpr (S.warpgroups)
       publishToMmas();
-    barrier();
-    accumulator.addStage(stage, skippedBy);
+  };
+  auto refill = [&](int start, u32 stage) ONNXC_LAMBDA {
+    forGroup(start + S.stages, stage, [&](int i, u32 own) ONNXC_LAMBDA {
+      if (i < steps) {
+        visitRight<S>(right, kCopy, own, first + i);
+        visitLeft<S>(left, kCopy, own, first + i);
+      }
+      commitCopies();
+    });
+  };
 
-    // While the tensor cores work on this stage, the one before is filled again.
-    if (int next = i - 1 + S.stages; steps > S.stages && i > 0 && next < steps) {
-      if constexpr (S.warpgroups) {
-        waitMmas<1>();
+  Accumulator<T, S> accumulator;
+  accumulator.pin();
+  if (steps > 0) {
+    waitCopies<S.stages - kGroup>();
+    prepareGroup(0, 0);
+    barrier();
+  }
+  u32 stage = 0, before = 0;
+  ONNXC_UNROLL_BY(1)
+  for (int start = 0; start < steps; start += kGroup) {
+    forGroup(start, stage, [&](int i, u32 own) ONNXC_LAMBDA {
+      if (kGroup == 1 || i < steps)
+        accumulator.addStage(own, skippedBy);
+    });
+    if (start + kGroup >= steps)
+      break;
+    u32 next = stage + kGroup < S.stages ? stage + kGroup : stage + kGroup - S.stages;
+    bool refills = steps > S.stages && start > 0 && start - kGroup + S.stages < steps;
+    // With stages to spare, one barrier both hands over the next group and frees the one before.
+    constexpr bool kSharesBarrier = S.warpgroups && S.stages >= 4 * kGroup;
+    if (kSharesBarrier && refills) {
+      waitCopies<kSharesBarrier ? S.stages - 3 * kGroup : 0>();
+      prepareGroup(start + kGroup, next);
+      waitMmas<kGroup>();
+      barrier();
+      refill(start - kGroup, before);
+    } else {
+      if (S.warpgroups && refills) {
+        waitMmas<kGroup>();
         barrier();
       }
-      visitRight<S>(right, kCopy, before, first + next);
-      visitLeft<S>(left, kCopy, before, first + next);
+      if (refills)
+        refill(start - kGroup, before);
+      else if (start > 0)
+        forGroup(0, 0, [](int, u32) ONNXC_LAMBDA { commitCopies(); });
+      waitCopies<(S.stages > 2 * kGroup ? S.stages - 2 * kGroup : 0)>();
+      prepareGroup(start + kGroup, next);
+      barrier();
     }
-    if (i > 0)
-      commitCopies();
     before = stage;
-    stage = stage + 1 == S.stages ? 0 : stage + 1;
+    stage = next;
   }
   if constexpr (S.warpgroups)
     waitMmas<0>();

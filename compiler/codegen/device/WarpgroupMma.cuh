@@ -222,11 +222,11 @@ ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, TileOperand<RowBytes> a,
 }
 
 /// The same with `a` in fragments, as for `warpMma`. If `Transposed`, the tile holds b[k][n], and
-/// its rows are all of n.
+/// one of its rows has all of n.
 template <typename T, bool Transposed = false, int Count, int RowBytes>
 ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, const Array<u32, 4> &a,
                                TileOperand<RowBytes> b, bool accumulate = true) {
-  static_assert(Count % 8 == 0 && Count <= 128 && (!Transposed || 4 * Count == RowBytes));
+  static_assert(Count % 8 == 0 && Count <= 128 && (!Transposed || 4 * Count <= RowBytes));
   ONNXC_EACH_WIDTH(ONNXC_FROM_FRAGMENTS, f16)
   ONNXC_EACH_WIDTH(ONNXC_FROM_FRAGMENTS, bf16)
 }

@@ -1,4 +1,5 @@
 // The interpreter's ops that combine elements. They accumulate in 64 bits.
+#include "ir/graph/Builder.h"
 #include "ir/graph/constant/Evaluation.h"
 
 #include <cmath>
@@ -175,6 +176,8 @@ Constant evaluateOp(AttentionOp op, const Evaluation &run) {
       if (op.getMask() && values[4][row * keys + key] == 0)
         score = 0;
       score = score * scale + (op.getBias() ? values[3][row * keys + key] : 0);
+      if (scoringOf(op).sees(static_cast<int64_t>(key) - index[2]).evaluate(run.sizes) == false)
+        score = -HUGE_VAL;
     }
     softmax(weights, op.getNanIsZero());
     for (int64_t feature = 0; feature < width; ++feature) {

@@ -7,7 +7,7 @@
 !wide_w = !graph.tensor<[64, 64, 7, 7], f16>
 
 // CHECK-LABEL: @a_stem
-// CHECK: graph.conv {{.*}} strides [2, 1] {{.*}}<[64, 21, 7, 1], f16>
+// CHECK: graph.conv {{.*}} strides [1, 1] {{.*}}<[64, 27, 3, 3], f16>
 func.func @a_stem(%x: !x) -> !y {
   %w = graph.constant elided : <[64, 3, 7, 7], f16>
   %y = graph.conv %x, %w strides [2, 2] dilations [1, 1] low [3, 3] high [3, 3] groups 1 : (!x, !w) -> !y

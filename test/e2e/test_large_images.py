@@ -1,0 +1,82 @@
+"""Norms, concats and resampling between convolutions, on images too large for one block."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from support import F16, HOST, PATHS, calls, check_folder, folder_with_reference, normal, onnxc, parse
+
+NORMS = {
+    "instance": "n = InstanceNormalization (a, gain, shift)",
+    "group": "n = GroupNormalization <num_groups = 4> (a, gain, shift)",
+    "exported": """size = Shape (a) flat = Reshape (a, groups)
+        standard = InstanceNormalization (flat, ones, zeros) n = Reshape (standard, size)""",
+}
+
+
+def normed(norm, shape, mean=0):
+    text = f"""g (float[{shape}] x) => (y) {{
+      a = Conv (x, first, mean) {NORMS[norm]} [gelu] g = Gelu (n) [leaky] l = LeakyRelu (g) y = Conv (l, last)
+    }}"""
+    return parse(
+        text,
+        opset=21,
+        first=normal(16, 8, 1, 1),
+        mean=np.full(16, mean, np.float32),
+        last=normal(8, 16, 1, 1),
+        gain=normal(16),
+        shift=normal(16, seed=1),
+        groups=np.array([0, 4, -1]),
+        ones=np.ones(4, np.float32),
+        zeros=np.zeros(4, np.float32),
+    )
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize(("flags", "mean"), [([], 100), (F16, 1)], ids=["f32", "f16"])
+def test_statistics_in_chunks(norm, flags, mean, target, tmp_path):
+    if norm == "group":  # ONNX defines it as mean(x^2) - mean(x)^2, which loses the digits.
+        mean = 1
+    images = [[normal(*shape)] for shape in [(2, 8, 64, 64), (1, 8, 37, 53), (1, 8, 1, 2)]]
+    folder_with_reference(tmp_path, normed(norm, "n, 8, h, w", mean), *images)
+    check_folder(tmp_path, tmp_path, *target, *flags, "--shape", "x=1..2x8x1..64x1..64")
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_a_large_norm_and_what_follows_it_are_three_kernels(norm, tmp_path):
+    onnx.save(normed(norm, "1, 8, 300, 300"), tmp_path / "m.onnx")
+    steps = calls(tmp_path / "m.onnx", tmp_path, *HOST, *F16)
+    between = [step for step in steps if not any("Conv" in node for node in step["nodes"])]
+    assert len(between) == 3
+    assert {"gelu", "leaky"} <= set(between[-1]["nodes"])
+
+
+@pytest.mark.parametrize("path", PATHS[:2])
+@pytest.mark.parametrize("growth", [8, 5])
+def test_a_dense_block_grows_in_place(growth, path, target, tmp_path):
+    text = """g (float[2, 8, 12, 11] x) => (y) {
+      a = Conv (x, w0) p = Conv <pads = [1, 1, 1, 1]> (a, w1) b = LeakyRelu (p)
+      [two] ab = Concat <axis = 1> (a, b) q = Conv <pads = [1, 1, 1, 1]> (ab, w2) c = LeakyRelu (q)
+      [three] abc = Concat <axis = 1> (a, b, c) d = Conv <pads = [1, 1, 1, 1]> (abc, w3) y = Add (d, a)
+    }"""
+    weights = {"w0": normal(16, 8, 1, 1), "w1": normal(growth, 16, 3, 3, scale=0.1)}
+    weights["w2"] = normal(growth, 16 + growth, 3, 3, scale=0.1)
+    weights["w3"] = normal(16, 16 + 2 * growth, 3, 3, scale=0.1)
+    folder_with_reference(tmp_path, parse(text, **weights), [normal(2, 8, 12, 11)])
+    check_folder(tmp_path, tmp_path, *target, *F16, *path)
+    if growth == 8 and not path:
+        steps = json.loads(onnxc("inspect", tmp_path / "model.bin", "--json").stdout)["calls"]
+        assert all(any("Conv" in node for node in step["nodes"]) for step in steps)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resizing_between_convolutions_and_into_the_output(mode, target, tmp_path):
+    text = f"""g (float[1, 8, 30, 33] x) => (y) {{
+      a = Conv (x, first) b = Resize <mode = "{mode}"> (a, , twice) c = Conv (b, last)
+      y = Resize <mode = "{mode}"> (c, , often)
+    }}"""
+    scales = {"twice": np.float32([1, 1, 2, 2]), "often": np.float32([1, 1, 4, 3.5])}
+    model = parse(text, first=normal(16, 8, 1, 1), last=normal(7, 16, 1, 1), **scales)
+    folder_with_reference(tmp_path, model, [normal(1, 8, 30, 33)])
+    check_folder(tmp_path, tmp_path, *target, *F16)
