@@ -16,7 +16,7 @@ double largestFinite(Type element) {
   return llvm::APFloat::getLargest(cast<FloatType>(element).getFloatSemantics()).convertToDouble();
 }
 
-static double smallestNormal(Type element) {
+double smallestNormal(Type element) {
   return llvm::APFloat::getSmallestNormalized(cast<FloatType>(element).getFloatSemantics())
       .convertToDouble();
 }

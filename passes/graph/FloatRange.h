@@ -11,6 +11,7 @@ namespace onnxc {
 mlir::Type typeFor(Narrowing narrowing, mlir::MLIRContext *context);
 
 double largestFinite(mlir::Type element);
+double smallestNormal(mlir::Type element);
 
 /// For the terms of a sum, such as weights, among which the small ones do not count: whether
 /// rounding them errs by no more than usual, beside the largest.

@@ -156,8 +156,12 @@ static bool composeTypeChanges(ElementwiseOp op, Rewriter &r) {
     return false;
   graph::Builder &b = r.at(op, {inner});
   Tensor source = b.tensor(inner.getOperand(0));
-  if (op.getFn() == ScalarFn::Convert)
-    return r.replace(op, b.convert(source, element));
+  if (op.getFn() == ScalarFn::Convert) {
+    // Its other users may see it rounded, and all must see the same.
+    bool isSeenRounded = !holdsAllOf(elementOf(inner), source.elementType()) && !splatOf(source) &&
+                         !llvm::all_of(inner->getUsers(), changesFloatType);
+    return !isSeenRounded && r.replace(op, b.convert(source, element));
+  }
   // An integer that is out of range wraps, which a float does not.
   bool viaFloat = isa<FloatType>(elementOf(inner)) && !isa<FloatType>(source.elementType());
   if (!holdsAllOf(elementOf(inner), source.elementType()) ||

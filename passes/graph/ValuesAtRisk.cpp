@@ -2,6 +2,7 @@
 
 #include "passes/graph/Decisions.h"
 #include "passes/graph/FloatRange.h"
+#include "passes/graph/Gains.h"
 #include "passes/graph/Match.h"
 
 using namespace mlir;
@@ -52,7 +53,7 @@ Value softmaxScores(Operation *op) {
 
 class Analysis {
 public:
-  Analysis(func::FuncOp function, Type narrow) : function(function), narrow(narrow) {
+  Analysis(func::FuncOp function, Type narrow) : function(function), narrow(narrow), gains(narrow) {
     for (Operation &op : function.front())
       if (op.getNumResults() == 1)
         ops.push_back(&op);
@@ -83,7 +84,6 @@ private:
   /// Arithmetic on the inputs, and what leads to an angle or an integer, has all its digits until
   /// it meets a layer. What follows one has lost them already, and is too large to keep in f32.
   void keepDigitsOfExactValues() {
-    llvm::DenseSet<Value> afterLayer;
     for (Operation *op : ops) {
       std::optional<Constant> table =
           isa<GatherOp>(op) ? constantOf(op->getOperand(0)) : std::nullopt;
@@ -200,8 +200,9 @@ private:
       huge.insert(result);
     if (isa<BroadcastOp>(op) && constantBehind(result))
       return;
-    if (huge.contains(result) || startsRisk(op) || inherits(op, risks.unfit) ||
-        hasUnfitConstant(op))
+    bool isUnfit = inherits(op, risks.unfit);
+    if (gains.visit(op, afterLayer.contains(result) && !isUnfit) || isUnfit ||
+        huge.contains(result) || startsRisk(op) || hasUnfitConstant(op))
       markUnfit(result);
     if (inherits(op, deciding)) {
       deciding.insert(result);
@@ -212,7 +213,8 @@ private:
   func::FuncOp function;
   Type narrow;
   SmallVector<Operation *> ops;
-  llvm::DenseSet<Value> deciding, masks, huge;
+  llvm::DenseSet<Value> afterLayer, deciding, masks, huge;
+  Gains gains;
   ValuesAtRisk risks;
 };
 

@@ -60,6 +60,21 @@ static library::LibraryCall buildCall(const Epilogue &epilogue, Rewriter &r) {
                                    conv.getTransposed());
 }
 
+/// Whether it only moves and selects among finite constants.
+static bool isFinite(Value value, int depth = 0) {
+  constexpr int kMaxDepth = 12;
+  if (std::optional<Constant> constant = constantOf(value))
+    return llvm::all_of(constant->floats(), [](double number) { return std::isfinite(number); });
+  Operation *op = value.getDefiningOp();
+  if (!op || depth == kMaxDepth)
+    return false;
+  if (isa<ReshapeOp, TransposeOp, SliceOp, BroadcastOp>(op))
+    return isFinite(op->getOperand(0), depth + 1);
+  auto choice = dyn_cast<ElementwiseOp>(op);
+  return choice && choice.getFn() == ScalarFn::Select && isFinite(op->getOperand(1), depth + 1) &&
+         isFinite(op->getOperand(2), depth + 1);
+}
+
 /// Why no call can say what the op says.
 static Refusal lacksCall(Operation *op) {
   auto attention = dyn_cast<AttentionOp>(op);
@@ -70,6 +85,9 @@ static Refusal lacksCall(Operation *op) {
   if (attention && attention.getBias() &&
       typeOf(attention.getBias()).getElementType() != attention.getType().getElementType())
     return "cudnn.attention declined: the bias may not fit the type of the queries";
+  if (attention && attention.getBias() && !attention.getNanIsZero() &&
+      !isFinite(attention.getBias()))
+    return "cudnn.attention declined: it gives zeros where the bias hides a whole row, not NaN";
   return std::nullopt;
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxc as api
 import pytest
-from support import F16, HOST, normal, onnxc, parse, reference
+from support import F16, HOST, normal, onnxc, parse, reference, results
 
 TABLE, CUBE = normal(4, 3), normal(2, 3, 4)
 LEAST = np.iinfo(np.int64).min
@@ -36,6 +36,14 @@ class Case:
 
 
 CASES = [
+    Case(
+        "NonMaxSuppression",
+        "float[1]",
+        "[n] y = NonMaxSuppression (boxes, scores, most, a)",
+        [1],
+        [([45], "threshold 45"), ([-0.5], "threshold -0.5")],
+        {"boxes": np.abs(normal(1, 5, 4)), "scores": normal(1, 1, 5), "most": np.int64([3])},
+    ),
     Case(
         "Gather",
         "int64[k]",
@@ -490,3 +498,18 @@ def test_a_check_adds_no_call_and_keeps_equal_gathers_one(batch, tmp_path):
     onnx.save(parse(text, w=normal(50, 768), scale=normal(768)), tmp_path / "m.onnx")
     kernels = onnxc(tmp_path / "m.onnx", "--emit", "kernels", "--target", "sm_90", *F16).stdout
     assert (kernels.count("plan.launch"), kernels.count("kernel.check")) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("node", "points"),
+    [
+        ('GridSample <padding_mode = "border"> (x, a)', [[[[0, np.nan], [0.5, 0]]]]),
+        ('GridSample <mode = "nearest"> (x, a)', [[[[np.nan, 0], [0.5, 0]]]]),
+        ("RoiAlign <sampling_ratio = 2> (x, a, images)", [[0, np.nan, 2, 2], [0, 1, 2, 2]]),
+    ],
+)
+def test_a_coordinate_that_is_no_number_gives_none(node, points, target, tmp_path):
+    a = np.float32(points)
+    text = f"g (float{list(a.shape)} a) => (y) {{ y = {node} }}"
+    model = parse(text, x=np.ones((1, 1, 4, 4), np.float32), images=np.int64([0, 0]))
+    np.testing.assert_allclose(results(model, [a], tmp_path, *target)[0].ravel(), [np.nan, 1])

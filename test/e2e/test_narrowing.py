@@ -148,3 +148,29 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(taps, stride, path, target,
     x = np.abs(normal(1, 3, 23, 26))
     x[0, 1, 8, 9] = x[0, 2, 15, 20] = np.nan
     check(parse(text, weight=np.abs(normal(16, 3, taps, taps))), [x], tmp_path, *target, *path)
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e-6, 1e5])
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "p = MatMul (x, w) s = Mul (p, scale)",
+        "p = MatMul (x, scaled) s = Relu (p)",
+        "p = MatMul (x, w) t = Div (p, inverse) u = MatMul (t, w) s = Relu (u)",
+    ],
+    ids=["factor", "weights", "two_layers"],
+)
+def test_a_scale_between_products_is_not_lost(middle, scale, target, tmp_path):
+    text = f"g (float[8, 32] x) => (y) {{ {middle} q = MatMul (s, w) y = Mul (q, inverse) }}"
+    w = np.abs(normal(32, 32, scale=0.2))
+    constants = {"scale": scale, "inverse": 1 / scale, "w": w, "scaled": w * scale}
+    model = parse(text, **{name: np.float32(value) for name, value in constants.items()})
+    check(model, [np.abs(normal(8, 32))], tmp_path, *target)
+
+
+def test_positions_that_a_product_looks_up_keep_their_digits(target, tmp_path):
+    text = """g (float[8, 64] x) => (y) {
+      h = Hardmax (x) p = MatMul (h, positions) y = Cast <to = 7> (p)
+    }"""
+    model = parse(text, positions=np.arange(3000, 3064, dtype=np.float32)[:, None])
+    check(model, [normal(8, 64)], tmp_path, *target)

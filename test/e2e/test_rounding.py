@@ -82,3 +82,12 @@ def test_a_whole_quotient_is_its_own_floor(source, flags, target, tmp_path):
     rows = np.arange(48, dtype=np.float32).reshape(3, 16)
     model = parse(text, w=np.eye(16, dtype=np.float32), width=np.float32(41))
     np.testing.assert_array_equal(results(model, [rows * 41], tmp_path, *target, *flags)[0], rows)
+
+
+def test_a_narrow_result_is_one_value_for_a_user_that_widens_it(target, tmp_path):
+    text = """g (float16[16, 8, 5] x) => (y) {
+      l = LogSoftmax <axis = 0> (x) m = ReduceMax (l, last) y = Sub (l, m)
+    }"""
+    x = normal(16, 8, 5).astype(np.float16)
+    (y,) = results(parse(text, last=np.int64([-1])), [x], tmp_path, *target)
+    np.testing.assert_array_equal(y.max(-1), 0)

@@ -113,6 +113,8 @@ Tensor lowerNonMaxSuppression(Node &node, Builder &b) {
   Tensor limit =
       node.hasInput(3) ? b.reshape(node.input(3), {}) : b.scalar(0, scores.elementType());
   Tensor open = node.hasInput(4) ? scores > b.reshape(node.input(4), {}) : b.equal(scores, scores);
+  open = both(open, node.checks.that((limit >= 0) & (limit <= 1), limit,
+                                     "the IoU threshold {value} must be from 0 to 1"));
   Expr rounds = min(node.hasInput(2) ? node.sizeInput(2, Sign::Any) : 0, scores.dim(2));
   Tensor picks =
       node.flow.loop(rounds, {}, open, [&](const Expr &, llvm::ArrayRef<Tensor> carried) {

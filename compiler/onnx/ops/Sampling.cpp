@@ -97,9 +97,11 @@ Tensor lowerGridSample(Node &node, Builder &b) {
               padding = node.choiceAttr("padding_mode", {"zeros", "border", "reflection"});
   bool aligns = node.boolAttr("align_corners", false);
   std::vector<Taps> taps;
+  Tensor isPoint;
   for (int64_t axis : llvm::seq<int64_t>(2, x.rank())) {
     Tensor last = b.materialize(x.dim(axis) - 1, grid.elementType()),
            unit = b.unsqueeze(pick(grid, x.rank() - 1, x.rank() - 1 - axis), {1});
+    isPoint = both(isPoint, b.equal(unit, unit));
     auto bringInside = [&](Tensor at) {
       double margin = aligns ? 0 : 0.5;
       Tensor span = last + 2 * margin;
@@ -121,7 +123,7 @@ Tensor lowerGridSample(Node &node, Builder &b) {
   Tensor y =
       combineAll(ScalarFn::Add, weightedCorners(asReal(x), b.positions(x.dim(0), 0, x.rank()),
                                                 b.positions(x.dim(1), 1, x.rank()), taps));
-  return b.cast(y, x.elementType());
+  return b.cast(orPoison(isPoint, y), x.elementType());
 }
 
 /// The axes are [region, channel, row, column, sample's row, sample's column].
@@ -135,7 +137,7 @@ Tensor lowerRoiAlign(Node &node, Builder &b) {
   int64_t ratio = node.intAttr("sampling_ratio", 0);
   mlir::Type real = regions.elementType();
   Tensor counts = b.scalar(1, real), isSample = b.scalar(1, b.ops().getI1Type()),
-         isInside = isSample;
+         isInside = isSample, isRegion;
   std::vector<Taps> taps;
   for (int64_t side : {0, 1}) {
     auto corner = [&](int64_t first) {
@@ -154,6 +156,8 @@ Tensor lowerRoiAlign(Node &node, Builder &b) {
     Tensor at = corner(0) - (isCentred ? 0.5 : 0) +
                 b.cast(b.positions(bins, 2 + side, kRank), real) * bin +
                 (sample + 0.5) * bin / samples;
+    Tensor length = corner(2) - corner(0);
+    isRegion = both(isRegion, b.equal(length, length));
     isSample = isSample & (sample < samples);
     isInside = isInside & (at >= -1) & (at <= x.dim(2 + side));
     counts = counts * samples;
@@ -174,7 +178,7 @@ Tensor lowerRoiAlign(Node &node, Builder &b) {
                               {4, 5}),
                      0);
   return orPoison(checkBatchIndices(node, node.input(2), x.dim(0)),
-                  b.convert(b.squeeze(y, {4, 5}), x.elementType()));
+                  b.convert(b.squeeze(orPoison(isRegion, y), {4, 5}), x.elementType()));
 }
 
 Tensor lowerMaxRoiPool(Node &node, Builder &b) {

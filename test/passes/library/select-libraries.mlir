@@ -46,3 +46,13 @@ func.func @integers_stay(%x: !i) -> !i {
   %y = graph.matmul %x, %x : (!i, !i) -> !i
   return %y : !i
 }
+
+!heads = !graph.tensor<[2, 2, 64, 64], f16>
+
+// A bias that is given may hide a whole row.
+// CHECK-LABEL: @any_bias
+// SM80: graph.attention {{.*}}gives zeros where the bias hides a whole row
+func.func @any_bias(%q: !heads, %bias: !heads) -> !heads {
+  %y = graph.attention %q, %q, %q bias %bias scale 0.5 : (!heads, !heads, !heads, !heads) -> !heads
+  return %y : !heads
+}

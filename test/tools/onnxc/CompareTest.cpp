@@ -19,6 +19,11 @@ TEST_CASE("the relative error is a ratio of norms") {
   CHECK(compareFloats({}, {}).relativeError == 0);
 }
 
+TEST_CASE("a tiny result is held to its own size") {
+  CHECK_FALSE(compareFloats({0, 0}, {1e-8, -2e-8}).problem.empty());
+  CHECK(compareFloats({1e-8, 0}, {0, 0}).problem.empty());
+}
+
 TEST_CASE("a large tensor does not hide one wrong element") {
   Numbers expected(100000, 1), got = expected;
   got[7] = 0;

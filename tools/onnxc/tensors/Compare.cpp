@@ -6,7 +6,7 @@
 namespace onnxc::cli {
 namespace {
 
-/// As in ONNX's own tests: what cancels to almost zero has no correct digits to compare.
+/// What stands for zero where all that is expected is zero, so that no error is relative.
 constexpr double kNegligible = 1e-7;
 constexpr double kElementSlack = 10;
 
@@ -58,9 +58,9 @@ std::string findProblem(const Tensor &got, const Tensor &expected, const Toleran
     return checkElements(got, expected, tolerance.elementwise->rtol, tolerance.elementwise->atol);
   auto count = static_cast<Number>(std::max<size_t>(got.size(), 1));
   Number rms = std::sqrt(sums.expected / count), share = kElementSlack * tolerance.relativeError;
-  std::string problem = checkElements(got, expected, share, share * rms + kNegligible);
-  Number limit = std::max<Number>(tolerance.relativeError * rms, kNegligible);
-  if (problem.empty() && std::sqrt(sums.difference / count) > limit)
+  Number floor = rms == 0 ? kNegligible : 0;
+  std::string problem = checkElements(got, expected, share, share * rms + floor);
+  if (problem.empty() && std::sqrt(sums.difference / count) > tolerance.relativeError * rms + floor)
     return fmt::format("the relative error is above {}", tolerance.relativeError);
   return problem;
 }
