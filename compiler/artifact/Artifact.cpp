@@ -167,6 +167,7 @@ private:
     call.shared_bytes = kernel.getSharedBytes();
     call.cooperative = kernel.getCooperative();
     call.waits = kernel.getWaits();
+    call.persistent = kernel.getPersistent();
     call.rule = scheduled.rule;
     call.fingerprint = scheduled.fingerprint;
 
@@ -178,6 +179,16 @@ private:
           sizes.add(plan::bytesOf(kernel.getBody()->getArgument(call.arguments.size()))));
     for (const sym::Expr &size : kernel.getSizes())
       call.arguments.emplace_back(ArgumentKind::Size, sizes.add(size));
+    for (loop::TensorMapOp op : loop::tensorMapsOf(kernel)) {
+      format::TensorMapT &map = addTo(call.tensor_maps);
+      map.buffer = call.arguments[cast<BlockArgument>(op.getBuffer()).getArgNumber()].index();
+      map.element_bytes = graph::byteWidth(op.getBuffer().getType().getElementType());
+      map.offset = sizes.add(op.getOffset());
+      map.extents = sizes.add(op.getExtents());
+      map.strides = sizes.add(op.getStrides());
+      map.box.assign(op.getBox().begin(), op.getBox().end());
+      map.steps.assign(op.getSteps().begin(), op.getSteps().end());
+    }
     return call;
   }
 

@@ -77,7 +77,8 @@ llvm::Expected<std::string> compile(const Batch &batch, const Target &target, Co
   std::string source = translationUnit(batch.functions);
   if (kind == CodeKind::HostLibrary) {
     for (const Function *function : batch.functions)
-      source += hostEntry(function->symbol, function->kernel->getRegion(0).getNumArguments());
+      source += hostEntry(function->symbol, function->kernel->getRegion(0).getNumArguments() +
+                                                loop::tensorMapsOf(function->kernel).size());
     return compileForHost(source, /*optimize=*/batch.special);
   }
   if (kind == CodeKind::Cubin)

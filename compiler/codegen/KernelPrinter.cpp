@@ -39,7 +39,13 @@ public:
 
   std::string run() {
     Block &body = kernel.getBodyRegion().front();
-    line("({}) {{", parameters(body));
+    std::string all = parameters(body);
+    for (loop::TensorMapOp map : loop::tensorMapsOf(kernel)) {
+      std::string name = fresh("map");
+      all += ", ONNXC_BY_VALUE TensorMap " + name;
+      spellings[map] = "&" + name;
+    }
+    line("({}) {{", all);
     printNested(body);
     line("}}");
     return std::move(text);
@@ -69,6 +75,8 @@ private:
 
   /// Names the value, and gives its type and name.
   std::string declare(Value value) {
+    if (isa<NoneType>(value.getType()))
+      return "auto &" + (spellings[value] = fresh("v"));
     std::string type = spellType(value.getType());
     auto buffer = dyn_cast<kernel::BufferType>(value.getType());
     if (!buffer)
@@ -92,6 +100,7 @@ private:
                 loop::YieldOp, loop::LoadOp, loop::StoreOp, loop::ReportOp, loop::PrefetchOp,
                 loop::SharedOp, loop::BarrierOp, loop::ShuffleOp, loop::WaitOp, loop::ArriveOp,
                 loop::IntrinsicOp>([&](auto known) { print(known); })
+          .Case([](loop::TensorMapOp) {})
           .Default([](Operation *) { assert(false && "not an op of a scheduled kernel"); });
     --depth;
   }

@@ -7,8 +7,8 @@ namespace {
 
 /// Fewer keep their constants, which fold into instructions.
 constexpr size_t kMinVariants = 16;
-/// Each takes 8 bytes, and every driver allows 4 KiB.
-constexpr size_t kMaxParameters = 512;
+/// Each takes 8 bytes, and every driver allows 4 KiB. The rest is left for tensor maps.
+constexpr size_t kMaxParameters = 448;
 
 /// A kernel as a pattern with holes.
 struct Pattern {

@@ -32,7 +32,9 @@ def Loop_KernelOp : Loop_Op<"kernel", [Symbol, IsolatedFromAbove, NoTerminator, 
                        // Every thread does a loop.wait, or an intrinsic does it.
                        UnitAttr:$waits,
                        // It needs this very SM version, as for wgmma.
-                       UnitAttr:$exactSm);
+                       UnitAttr:$exactSm,
+                       // Fewer blocks may be launched along x: each takes every `gridDim.x`-th's work.
+                       UnitAttr:$persistent);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat = "$sym_name attr-dict-with-keyword $bodyRegion";
 }
@@ -95,6 +97,19 @@ def Loop_SharedOp : Loop_Op<"shared", [Pure]> {
   let arguments = (ins I64Attr:$byteOffset);
   let results = (outs Kernel_Buffer:$result);
   let assemblyFormat = "$byteOffset attr-dict `:` type($result)";
+}
+
+def Loop_TensorMapOp : Loop_Op<"tensor_map", [Pure]> {
+  let summary = "The address of a description of a strided tensor, for the copy engine";
+  let description = [{
+    The runtime makes it from the sizes, and passes it after the kernel's arguments. All numbers count
+    elements. A box has `box[i]` elements along dimension i, which are `steps[i]` apart.
+  }];
+  let arguments = (ins Kernel_Buffer:$buffer, Graph_ExprAttr:$offset, Graph_ExprsAttr:$extents,
+                       Graph_ExprsAttr:$strides, DenseI64ArrayAttr:$box, DenseI64ArrayAttr:$steps);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
+  let hasVerifier = 1;
 }
 
 def Loop_BarrierOp : Loop_Op<"barrier"> { let assemblyFormat = "attr-dict"; }

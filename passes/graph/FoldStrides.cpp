@@ -25,7 +25,7 @@ static int64_t tapsLeft(int64_t size, int64_t stride, int64_t width) {
 
 /// In half the time to load a channel, for each result.
 static int64_t costOf(ArrayRef<int64_t> filter, ArrayRef<int64_t> strides, const Widths &widths) {
-  constexpr int64_t kLoadCost = 2, kCopyCost = 6, kInstructionDepth = 16;
+  constexpr int64_t kLoadCost = 2, kCopyCost = 6, kTapCost = 1, kInstructionDepth = 16;
   int64_t channels = filter[1], taps = 1, copies = 1, loads = 1;
   for (auto [size, stride, width] : llvm::zip(filter.drop_front(2), strides, widths)) {
     channels *= width;
@@ -36,7 +36,7 @@ static int64_t costOf(ArrayRef<int64_t> filter, ArrayRef<int64_t> strides, const
   }
   channels = llvm::alignToPowerOf2(channels, kChannelMultiple);
   return std::max(channels, kInstructionDepth) * (taps + kLoadCost * loads) +
-         channels * kCopyCost * copies;
+         channels * kCopyCost * copies + taps * kTapCost;
 }
 
 static Widths chooseWidths(ArrayRef<int64_t> filter, ArrayRef<int64_t> strides) {

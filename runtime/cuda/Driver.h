@@ -52,6 +52,7 @@ struct Driver {
   ONNXC_IMPORT(cuModuleGetFunction);
   ONNXC_IMPORT(cuModuleLoadData);
   ONNXC_IMPORT(cuModuleUnload);
+  ONNXC_IMPORT(cuTensorMapEncodeTiled);
 
   ONNXC_IMPORT(cuEventCreate);
   ONNXC_IMPORT(cuEventDestroy);

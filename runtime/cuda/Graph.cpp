@@ -1,5 +1,6 @@
 #include "runtime/cuda/Graph.h"
 
+#include "runtime/cuda/Parameters.h"
 #include <algorithm>
 
 namespace onnxc::cuda {
@@ -42,7 +43,7 @@ Graph::Graph(const Launcher &launcher, CUstream stream, const runtime::Options &
 
 bool Graph::patchKernel(const Launcher &launcher, size_t step, Arguments &wanted) {
   const format::KernelCallT &kernel = *launcher.kernelOf(step);
-  std::vector<void *> values = runtime::pointersTo(wanted.values);
+  Parameters values(wanted.values, wanted.tensorMaps);
   CUDA_KERNEL_NODE_PARAMS parameters{.func = launcher.sequence.choices[step].function,
                                      .gridDimX = wanted.grid[0],
                                      .gridDimY = wanted.grid[1],

@@ -1,5 +1,6 @@
 #include "runtime/cuda/Sequence.h"
 
+#include "runtime/cuda/Parameters.h"
 #include "runtime/executor/Failure.h"
 
 #include <fmt/ranges.h>
@@ -42,7 +43,8 @@ void launch(CUfunction function, const format::KernelCallT &kernel, Arguments &a
                         .hStream = stream,
                         .attrs = attributes.data(),
                         .numAttrs = count};
-  check(driver().cuLaunchKernelEx(&config, function, pointersTo(arguments.values).data(), nullptr),
+  Parameters parameters(arguments.values, arguments.tensorMaps);
+  check(driver().cuLaunchKernelEx(&config, function, parameters.data(), nullptr),
         "launch its kernel");
 }
 
@@ -89,7 +91,8 @@ void Storage::growFor(const Sequence &sequence, CUstream stream,
 Launcher::Launcher(const CudaBackend &backend, const Storage &storage, const Sequence &sequence,
                    const Pointers &pointers)
     : program(backend.program), sequence(sequence), storage(storage),
-      frame{program, sequence.binding->sizes, pointers, backend.weights(), storage.arena.data()} {}
+      frame{program, sequence.binding->sizes, pointers, backend.weights(), storage.arena.data()},
+      multiprocessors(backend.gpu.info.multiprocessors) {}
 
 const format::CallUnion &Launcher::callOf(size_t step) const {
   return program.steps[step]->alternatives[sequence.choices[step].alternative]->call;
@@ -103,7 +106,8 @@ Arguments Launcher::argumentsOf(size_t step) const {
   Arguments arguments;
   if (choice.function) {
     const format::KernelCallT &kernel = *kernelOf(step);
-    arguments.grid = gridOf(kernel, frame.sizes);
+    arguments.grid = gridOf(kernel, frame.sizes, multiprocessors);
+    arguments.tensorMaps = frame.tensorMaps(kernel);
     arguments.values.reserve(kernel.arguments.size());
     frame.appendArguments(kernel, scratch, arguments.values);
   } else if (choice.plan) {

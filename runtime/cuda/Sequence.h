@@ -50,6 +50,7 @@ struct Arguments {
   /// Of a kernel.
   std::array<unsigned, 3> grid{};
   std::vector<uint64_t> values;
+  std::vector<host::TensorMap> tensorMaps;
   /// Of a library call.
   runtime::Addresses addresses;
   std::byte *workspace = nullptr;
@@ -80,6 +81,7 @@ private:
 
   const Storage &storage;
   runtime::Frame frame;
+  unsigned multiprocessors;
 };
 
 } // namespace onnxc::cuda

@@ -24,7 +24,8 @@ Scratch<uint64_t> scratchBytes(const format::KernelCallT &kernel, Sizes sizes) {
   return bytes;
 }
 
-std::array<unsigned, 3> gridOf(const format::KernelCallT &kernel, Sizes sizes) {
+std::array<unsigned, 3> gridOf(const format::KernelCallT &kernel, Sizes sizes,
+                               unsigned multiprocessors) {
   constexpr int64_t kLimits[] = {INT32_MAX, UINT16_MAX, UINT16_MAX};
   std::array<unsigned, 3> grid{};
   for (size_t i = 0; i < grid.size(); ++i) {
@@ -33,6 +34,15 @@ std::array<unsigned, 3> gridOf(const format::KernelCallT &kernel, Sizes sizes) {
       fail(ONNXC_INVALID_ARGUMENT, "the inputs are too large: kernel {} needs {} blocks along {}",
            kernel.name, blocks, "xyz"[i]);
     grid[i] = blocks;
+  }
+  for (const std::unique_ptr<format::TensorMapT> &map : kernel.tensor_maps)
+    for (uint32_t extent : map->extents)
+      if (sizes[extent] > INT32_MAX)
+        fail(ONNXC_INVALID_ARGUMENT, "the inputs are too large: kernel {} has an operand of {} rows",
+             kernel.name, sizes[extent]);
+  if (kernel.persistent) {
+    unsigned cluster = kernel.cluster.empty() ? 1 : kernel.cluster[0];
+    grid[0] = std::min(grid[0], std::max(multiprocessors / cluster, 1U) * cluster);
   }
   return grid;
 }
@@ -88,6 +98,21 @@ void Frame::appendArguments(const format::KernelCallT &kernel, Scratch<std::byte
       next += alignUp(sizes[argument.index()]);
     }
   }
+}
+
+std::vector<host::TensorMap> Frame::tensorMaps(const format::KernelCallT &kernel) const {
+  std::vector<host::TensorMap> maps;
+  for (const std::unique_ptr<format::TensorMapT> &described : kernel.tensor_maps) {
+    int64_t width = described->element_bytes;
+    host::TensorMap &map = maps.emplace_back();
+    map.start = reinterpret_cast<const char *>(address(described->buffer)) +
+                sizes[described->offset] * width;
+    map.rank = described->extents.size();
+    for (unsigned i = 0; i < map.rank; ++i)
+      map.dimensions[i] = {sizes[described->extents[i]], sizes[described->strides[i]] * width,
+                           described->box[i], described->steps[i]};
+  }
+  return maps;
 }
 
 std::vector<void *> pointersTo(std::span<uint64_t> values) {

@@ -3,6 +3,7 @@
 
 #include "runtime/executor/Binding.h"
 #include "runtime/format/Container.h"
+#include "runtime/host/KernelAbi.h"
 
 #include <array>
 
@@ -34,7 +35,8 @@ int64_t offsetOf(const format::BufferT &buffer, Sizes sizes);
 Scratch<uint64_t> scratchBytes(const format::KernelCallT &kernel, Sizes sizes);
 
 /// Throws Failure if it exceeds what a GPU can launch.
-std::array<unsigned, 3> gridOf(const format::KernelCallT &kernel, Sizes sizes);
+std::array<unsigned, 3> gridOf(const format::KernelCallT &kernel, Sizes sizes,
+                               unsigned multiprocessors = UINT32_MAX);
 
 /// A kernel with no block, or a library call with no result.
 bool isEmpty(const format::CallUnion &call, Sizes sizes);
@@ -51,6 +53,7 @@ struct Frame {
   /// Every argument is 64 bits wide.
   void appendArguments(const format::KernelCallT &kernel, Scratch<std::byte *> scratch,
                        std::vector<uint64_t> &values) const;
+  std::vector<host::TensorMap> tensorMaps(const format::KernelCallT &kernel) const;
 };
 
 /// As cuLaunchKernel takes them.

@@ -1,4 +1,6 @@
 #include "runtime/format/Model.h"
+
+#include "runtime/host/KernelAbi.h"
 #include "runtime/format/Sizes.h"
 
 #include <algorithm>
@@ -226,6 +228,23 @@ private:
       else
         checkSize(argument.index());
     }
+    require(!kernel.persistent || kernel.cluster.empty() || kernel.cluster[0] > 0,
+            "a kernel's cluster is empty");
+    for (const std::unique_ptr<TensorMapT> &map : kernel.tensor_maps)
+      check(*map);
+  }
+
+  void check(const TensorMapT &map) {
+    size_t rank = map.extents.size();
+    require(rank >= 1 && rank <= host::kMaxTensorRank && map.strides.size() == rank &&
+                map.box.size() == rank && map.steps.size() == rank,
+            "a tensor map has the wrong rank");
+    require(map.element_bytes == 1 || map.element_bytes == 2 || map.element_bytes == 4,
+            "a tensor map's elements have an unknown width");
+    checkBuffer(map.buffer);
+    checkSize(map.offset);
+    checkSizes(map.extents);
+    checkSizes(map.strides);
   }
 
   void checkView(const std::unique_ptr<ViewT> &view, size_t rank) {

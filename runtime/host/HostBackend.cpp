@@ -178,13 +178,18 @@ private:
       if (kernel.arguments[i].kind() == format::ArgumentKind::Buffer && values[i] == 0)
         values[i] = reinterpret_cast<uint64_t>(&nothing);
     auto dim3 = [](const auto &xyz) { return xyz.empty() ? Dim3{} : Dim3{xyz[0], xyz[1], xyz[2]}; };
-    Launch launch{.grid = dim3(gridOf(kernel, frame.sizes)),
+    // So few that even a small product makes a persistent block take several tiles.
+    constexpr unsigned kMultiprocessors = 4;
+    Launch launch{.grid = dim3(gridOf(kernel, frame.sizes, kMultiprocessors)),
                   .block = dim3(kernel.block),
                   .cluster = dim3(kernel.cluster),
                   .sharedBytes = kernel.shared_bytes,
                   .cooperative = kernel.cooperative};
-    std::optional<std::string> fault =
-        runGrid(backend.symbolOf(kernel), launch, pointersTo(values).data());
+    std::vector<TensorMap> maps = frame.tensorMaps(kernel);
+    std::vector<void *> arguments = pointersTo(values);
+    for (TensorMap &map : maps)
+      arguments.push_back(&map);
+    std::optional<std::string> fault = runGrid(backend.symbolOf(kernel), launch, arguments.data());
     std::span<std::byte> used = counters.all().first(bytes.counters);
     if (!fault && std::ranges::count(used, std::byte{0}) != std::ssize(used))
       fault = "it left a counter that is not zero";

@@ -53,6 +53,21 @@ struct Thread {
   void (*requireFenced)(Thread *self, unsigned pack);
 };
 
+constexpr unsigned kMaxTensorRank = 5;
+
+/// What a GPU's tensor map encodes. model.fbs describes the fields; here strides count bytes.
+struct TensorMap {
+  struct Dimension {
+    long extent = 1, stride = 0;
+    unsigned box = 1, step = 1;
+    bool operator==(const Dimension &) const = default;
+  };
+  const char *start = nullptr;
+  unsigned rank = 0;
+  Dimension dimensions[kMaxTensorRank];
+  bool operator==(const TensorMap &) const = default;
+};
+
 /// The type of a kernel's symbol. `arguments` point to the values, as for cuLaunchKernel.
 using KernelEntry = void (*)(Thread *thread, void *const *arguments);
 

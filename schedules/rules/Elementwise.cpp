@@ -31,9 +31,10 @@ static void sharePositions(Schedule &s, Loops &loops) {
 /// A short innermost axis that a load takes apart, as when a window's taps become channels. With
 /// all of it in one thread, the parts are constants.
 static bool isShortAndDivided(const Schedule &s, unsigned axis) {
-  constexpr int64_t kMaxLength = 32;
+  constexpr int64_t kMaxLength = 32, kEnoughThreads = 512;
   const sym::Expr &symbol = s.axes().symbol(axis);
-  return s.axes().parallel().size() > 1 &&
+  return s.typical(s.axes().extent(s.axes().parallel() - AxisSet::of(axis))) >=
+             s.target().multiprocessors * kEnoughThreads &&
          s.facts().canProve(s.axes().extent(axis) <= kMaxLength) &&
          llvm::any_of(s.kernel().accesses(), [&](const MemoryAccess &access) {
            return (access.offset.substitute({{symbol.name(), symbol + 1}}) - access.offset)

@@ -4,6 +4,8 @@
 #include "schedules/rules/Sizing.h"
 #include "schedules/tensorcore/Cost.h"
 
+#include <variant>
+
 namespace onnxc::schedules {
 namespace {
 
@@ -13,10 +15,16 @@ constexpr size_t kTunedTilings = 20;
 /// A short text has this many rows. Tiles for a few times more would leave most of the GPU idle.
 constexpr int64_t kFewRows = 128, kUsuallyFewRows = 4 * kFewRows;
 
+using AnyTiling = std::variant<Tiling, PersistentTiling>;
+
 struct Priced {
-  Tiling tiling;
+  AnyTiling tiling;
   double microseconds;
 };
+
+std::string textOf(const AnyTiling &tiling) {
+  return std::visit([](const auto &t) { return t.text(); }, tiling);
+}
 
 class Pricer {
 public:
@@ -32,6 +40,9 @@ public:
           if ((tileRows < 2 * rows || tileRows <= 64) &&
               (tileColumns < 2 * columns || tileColumns <= 64))
             addDepths({.rows = tileRows, .columns = tileColumns, .window = window});
+    Schedule trial = s;
+    if (std::optional<PersistentProduct> persistent = PersistentProduct::match(trial))
+      addPersistent(*persistent);
     llvm::stable_sort(
         priced, [](const Priced &a, const Priced &b) { return a.microseconds < b.microseconds; });
     return std::move(priced);
@@ -68,6 +79,44 @@ private:
     }
   }
 
+  void addPersistent(const PersistentProduct &p) {
+    // The patches are those of the typical rows.
+    if (rows < s.typical(s.axes().extent(product.left.axes)))
+      return;
+    for (int window = 0; window <= p.window.has_value(); ++window)
+      for (int tileRows : {64, 128, 192, 256})
+        if (std::optional<Patch> patch = p.patchFor(s, tileRows, window))
+          for (int tileColumns = 32; tileColumns <= 256 && tileColumns < columns + 32;
+               tileColumns += 32)
+            for (int bytes : {128, 64, 32})
+              addRings(p, *patch,
+                       {.rows = tileRows,
+                        .columns = tileColumns,
+                        .depth = bytes / product.elementBytes(),
+                        .window = window});
+  }
+
+  /// Nothing else fits beside a persistent block, so its ring is as long as it can be.
+  void addRings(const PersistentProduct &p, const Patch &patch, PersistentTiling t) {
+    constexpr int kFewestStages = 3, kMostStages = 16;
+    int64_t patches = s.typical(p.patches(patch));
+    int64_t boxes = s.typical(sym::product(p.boxCounts(t)));
+    for (t.rowGroups = 1; t.rowGroups <= 2; ++t.rowGroups) {
+      for (t.cluster = 1; t.cluster <= 2; ++t.cluster) {
+        t.stages = kFewestStages;
+        if (p.obstacleTo(s, t, patch))
+          continue;
+        for (t.stages = kMostStages;
+             p.shapeFor(t, patch).sharedBytes() > s.target().sharedBytesPerBlock;)
+          --t.stages;
+        persistent::Shape shape = p.shapeFor(t, patch);
+        int64_t tiles = s.typical(s.axes().extent(product.batch)) * ceilDiv(patches, t.cluster) *
+                        t.cluster * ceilDiv(columns, t.columns);
+        priced.push_back({t, cost.microseconds(shape, tiles, boxes * shape.taps)});
+      }
+    }
+  }
+
   int64_t blocksOf(const Tiling &t) const {
     return s.typical(s.axes().extent(product.batch)) *
            ceilDiv(std::min(s.typical(product.rowsToCover(s, t)), mostRows), t.rows) *
@@ -81,16 +130,29 @@ private:
   std::vector<Priced> priced;
 };
 
-/// The model is rough, so the tuner gets tilings that differ in more than details.
-std::vector<Tiling> shortlist(llvm::ArrayRef<Priced> priced) {
+/// What two tilings share if they differ only in details.
+std::array<int, 5> outlineOf(const AnyTiling &tiling) {
+  if (const auto *t = std::get_if<Tiling>(&tiling))
+    return {t->rows, t->columns, t->window, t->split, 0};
+  const auto &t = std::get<PersistentTiling>(tiling);
+  return {t.rows, t.columns, t.window, 0, t.rowGroups};
+}
+
+/// The model is rough, so the tuner gets tilings of both pipelines that differ in more than details.
+std::vector<AnyTiling> shortlist(llvm::ArrayRef<Priced> priced) {
   // The likeliest tiles get a second try, with other stages or warpgroups.
-  constexpr size_t kRepeatedUpTo = 8;
-  std::map<std::array<int, 4>, int> taken;
-  std::vector<Tiling> tilings;
-  for (const auto &[t, microseconds] : priced)
+  constexpr size_t kRepeatedUpTo = 8, kLeftForOtherPipeline = 4;
+  std::map<std::array<int, 5>, int> taken;
+  std::array<size_t, std::variant_size_v<AnyTiling>> ofPipeline{};
+  std::vector<AnyTiling> tilings;
+  for (const AnyTiling &t : llvm::map_range(priced, std::mem_fn(&Priced::tiling))) {
     if (tilings.size() < kTunedTilings &&
-        taken[{t.rows, t.columns, t.split, t.window}]++ < (tilings.size() < kRepeatedUpTo ? 2 : 1))
+        ofPipeline[t.index()] < kTunedTilings - kLeftForOtherPipeline &&
+        taken[outlineOf(t)]++ < (tilings.size() < kRepeatedUpTo ? 2 : 1)) {
       tilings.push_back(t);
+      ++ofPipeline[t.index()];
+    }
+  }
   return tilings;
 }
 
@@ -112,15 +174,19 @@ Decision scheduleTensorMatmul(Schedule &s) {
     if (sym::Expr extent = s.axes().extent(axes);
         s.typical(extent) < kLeastExtent && extent.constant())
       return decline("a side of the product is {}, too short for tensor cores", extent);
-  std::vector<Tiling> tilings = shortlist(Pricer(s, *product).all());
+  std::vector<AnyTiling> tilings = shortlist(Pricer(s, *product).all());
   if (tilings.empty())
     return decline("no tiling fits the target");
   if (mayHaveFewRows(s, *product))
-    if (std::vector<Tiling> few = shortlist(Pricer(s, *product, kFewRows).all());
-        !few.empty() && few.front().text() != tilings.front().text() &&
+    if (std::vector<AnyTiling> few = shortlist(Pricer(s, *product, kFewRows).all());
+        !few.empty() && textOf(few.front()) != textOf(tilings.front()) &&
         s.facts().hope(s.axes().extent(product->left.axes) <= kFewRows))
       tilings = std::move(few);
-  product->tensorize(s, tilings[s.choose(tilings.size())]);
+  const AnyTiling &chosen = tilings[s.choose(tilings.size())];
+  if (const auto *tiling = std::get_if<Tiling>(&chosen))
+    product->tensorize(s, *tiling);
+  else if (std::optional<PersistentProduct> persistent = PersistentProduct::match(s))
+    persistent->tensorize(s, std::get<PersistentTiling>(chosen));
   return accept();
 }
 

@@ -80,4 +80,15 @@ double CostModel::microseconds(const matmul::Shape &t, int64_t allBlocks, int64_
                    kStart + each * (busy + output * kResultsOverlap * std::min(groups / 2, 1.0))});
 }
 
+double CostModel::microseconds(const persistent::Shape &t, int64_t tiles, int64_t steps) const {
+  double rounds = std::ceil(double(tiles) / target.multiprocessors);
+  double instructions = t.rows / 64.0 * t.rowBytes / 32;
+  double leftBytes = double(t.boxRows) * t.rowBytes / t.taps;
+  double step = std::max({instructions * t.columns / 2.0,
+                          instructions * (16 + t.columns / 4.0) + (leftBytes + t.rightBytes()) / 128, 200.0});
+  double multiply = steps * step, finish = t.sums() * (14 + 1.5 * operations);
+  double round = t.rowGroups == 1 ? std::max(multiply, (multiply + finish) / 2) : multiply + finish;
+  return (2.0 + (t.cluster > 1 && steps >= 8 && rounds > 1 ? -0.1 : 0.1) + (multiply + finish + (rounds - 1) * round) / 1500) * (steps <= 4 ? 1 : 0.72);
+}
+
 } // namespace onnxc::schedules

@@ -40,6 +40,7 @@ struct Shape {
   bool early = false;
 
   /// How many steps share a fence and a barrier, which take as long as a small step's products.
+  /// More than one only if no stage is filled twice, and no pack is rewritten.
   int together = 1;
 
   static constexpr int kTileAlignment = 1024;

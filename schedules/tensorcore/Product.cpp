@@ -125,11 +125,13 @@ sym::Expr Product::steps(const Schedule &s, const Tiling &tiling) const {
 }
 
 static int stepsTogether(const Schedule &s, const Product &product, const Tiling &t) {
-  constexpr int kGroupsInFlight = 3;
-  if (!s.target().hasWarpgroupMma())
+  constexpr int kGroups = 3;
+  std::optional<int64_t> steps = product.steps(s, t).constant();
+  if (!s.target().hasWarpgroupMma() || !steps || *steps > int64_t{t.stages} * t.split ||
+      product.elementBytes() != 2 || product.left.fill == Fill::Rewrite ||
+      product.right.fill == Fill::Rewrite)
     return 1;
-  bool refills = !(product.steps(s, t).constant().value_or(INT32_MAX) <= int64_t{t.stages} * t.split);
-  return refills ? std::max(t.stages / kGroupsInFlight, 1) : llvm::divideCeilSigned(t.stages, kGroupsInFlight);
+  return llvm::divideCeilSigned(t.stages, kGroups);
 }
 
 matmul::Shape Product::shapeFor(const Schedule &s, const Tiling &t) const {

@@ -116,9 +116,18 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     if (at == std::string::npos)
       return CUDA_ERROR_NOT_FOUND;
     for (size_t end = ptx.find(')', at); (at = ptx.find(".param .", at + 1)) < end;)
-      entry->second.parameterBytes.push_back(std::stoi(ptx.substr(at + 9, 2)) / 8);
+      entry->second.parameterBytes.push_back(ptx.compare(at + 8, 5, "align") == 0
+                                                 ? sizeof(CUtensorMap)
+                                                 : std::stoi(ptx.substr(at + 9, 2)) / 8);
   }
   return give(function, &entry->second);
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType, cuuint32_t, void *address,
+                                const cuuint64_t *, const cuuint64_t *, const cuuint32_t *,
+                                const cuuint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  return give(map, CUtensorMap{{reinterpret_cast<cuuint64_t>(address)}});
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {

@@ -196,72 +196,36 @@ ONNXC_DEVICE void multiply(int first, int steps, auto left, auto right, auto rew
     commitCopies();
   });
 
-  // Steps go in groups. A group's stages are filled again while the next one is multiplied.
-  constexpr int kGroup = S.together;
-  auto forGroup = [&](int start, u32 stage, auto visit) ONNXC_LAMBDA {
-    ONNXC_UNROLL
-    for (int i = 0; i < kGroup; ++i)
-      visit(start + i, stage + i < S.stages ? stage + i : stage + i - S.stages);
-  };
-  auto prepareGroup = [&](int start, u32 stage) ONNXC_LAMBDA {
-    forGroup(start, stage, [&](int i, u32 own) ONNXC_LAMBDA {
-      if (kGroup == 1 || i < steps)
-        rewriteStage<T, S>(own, first + i, rewriteLeft, rewriteRight);
-    });
-    if constexpr (S.warpgroups)
-      publishToMmas();
-  };
-  auto refill = [&](int start, u32 stage) ONNXC_LAMBDA {
-    forGroup(start + S.stages, stage, [&](int i, u32 own) ONNXC_LAMBDA {
-      if (i < steps) {
-        visitRight<S>(right, kCopy, own, first + i);
-        visitLeft<S>(left, kCopy, own, first + i);
-      }
-      commitCopies();
-    });
-  };
-
   Accumulator<T, S> accumulator;
   accumulator.pin();
-  if (steps > 0) {
-    waitCopies<S.stages - kGroup>();
-    prepareGroup(0, 0);
-    barrier();
-  }
   u32 stage = 0, before = 0;
   ONNXC_UNROLL_BY(1)
-  for (int start = 0; start < steps; start += kGroup) {
-    forGroup(start, stage, [&](int i, u32 own) ONNXC_LAMBDA {
-      if (kGroup == 1 || i < steps)
-        accumulator.addStage(own, skippedBy);
-    });
-    if (start + kGroup >= steps)
-      break;
-    u32 next = stage + kGroup < S.stages ? stage + kGroup : stage + kGroup - S.stages;
-    bool refills = steps > S.stages && start > 0 && start - kGroup + S.stages < steps;
-    // With stages to spare, one barrier both hands over the next group and frees the one before.
-    constexpr bool kSharesBarrier = S.warpgroups && S.stages >= 4 * kGroup;
-    if (kSharesBarrier && refills) {
-      waitCopies<kSharesBarrier ? S.stages - 3 * kGroup : 0>();
-      prepareGroup(start + kGroup, next);
-      waitMmas<kGroup>();
-      barrier();
-      refill(start - kGroup, before);
-    } else {
-      if (S.warpgroups && refills) {
-        waitMmas<kGroup>();
-        barrier();
-      }
-      if (refills)
-        refill(start - kGroup, before);
-      else if (start > 0)
-        forGroup(0, 0, [](int, u32) ONNXC_LAMBDA { commitCopies(); });
-      waitCopies<(S.stages > 2 * kGroup ? S.stages - 2 * kGroup : 0)>();
-      prepareGroup(start + kGroup, next);
+  for (int i = 0; i < steps; ++i) {
+    if (i % S.together == 0) {
+      if (i == 0)
+        waitCopies<S.stages - S.together>();
+      else
+        waitCopies<(S.stages > S.together ? S.stages - S.together - 1 : 0)>();
+      rewriteStage<T, S>(stage, first + i, rewriteLeft, rewriteRight);
+      if constexpr (S.warpgroups)
+        publishToMmas();
       barrier();
     }
+    accumulator.addStage(stage, skippedBy);
+
+    // While the tensor cores work on this stage, the one before is filled again.
+    if (int next = i - 1 + S.stages; steps > S.stages && i > 0 && next < steps) {
+      if constexpr (S.warpgroups) {
+        waitMmas<1>();
+        barrier();
+      }
+      visitRight<S>(right, kCopy, before, first + next);
+      visitLeft<S>(left, kCopy, before, first + next);
+    }
+    if (i > 0)
+      commitCopies();
     before = stage;
-    stage = next;
+    stage = stage + 1 == S.stages ? 0 : stage + 1;
   }
   if constexpr (S.warpgroups)
     waitMmas<0>();

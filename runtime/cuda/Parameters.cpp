@@ -1,0 +1,39 @@
+#include "runtime/cuda/Parameters.h"
+
+#include "runtime/cuda/Driver.h"
+#include "runtime/executor/Frame.h"
+
+namespace onnxc::cuda {
+
+static CUtensorMap encode(const host::TensorMap &map) {
+  std::array<cuuint64_t, host::kMaxTensorRank> extents{}, strides{};
+  std::array<cuuint32_t, host::kMaxTensorRank> spans{}, steps{};
+  for (unsigned i = 0; i < map.rank; ++i) {
+    const host::TensorMap::Dimension &dimension = map.dimensions[i];
+    extents[i] = dimension.extent, strides[i] = dimension.stride;
+    spans[i] = dimension.box * dimension.step, steps[i] = dimension.step;
+  }
+  uint64_t width = strides[0], rowBytes = width * spans[0];
+  CUtensorMapDataType type = width == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                             : width == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                          : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  CUtensorMapSwizzle swizzle = rowBytes == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
+                               : rowBytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                : CU_TENSOR_MAP_SWIZZLE_128B;
+  CUtensorMap encoded;
+  check(driver().cuTensorMapEncodeTiled(
+            &encoded, type, map.rank, const_cast<char *>(map.start), extents.data(), &strides[1],
+            spans.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "describe an operand to the copy engine");
+  return encoded;
+}
+
+Parameters::Parameters(std::span<uint64_t> values, std::span<const host::TensorMap> tensorMaps)
+    : pointers(runtime::pointersTo(values)) {
+  encoded.reserve(tensorMaps.size());
+  for (const host::TensorMap &map : tensorMaps)
+    pointers.push_back(&encoded.emplace_back(encode(map)));
+}
+
+} // namespace onnxc::cuda
