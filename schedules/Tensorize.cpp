@@ -1,6 +1,6 @@
 // The device templates that a schedule file can name.
 #include "schedules/tensorcore/Attention.h"
-#include "schedules/tensorcore/PersistentProduct.h"
+#include "schedules/tensorcore/TmaProduct.h"
 
 namespace onnxc::schedules {
 
@@ -15,7 +15,7 @@ void applyTensorize(Schedule &schedule, llvm::ArrayRef<std::string> words) {
   static const std::map<std::string_view, void (*)(Schedule &, llvm::ArrayRef<std::string>)>
       kTemplates = {{"attention", tensorizeAs<Attention, AttentionTiling>},
                     {"matmul", tensorizeAs<Product, Tiling>},
-                    {"persistent-matmul", tensorizeAs<PersistentProduct, PersistentTiling>}};
+                    {"tma-matmul", tensorizeAs<TmaProduct, TmaTiling>}};
 
   auto found = words.empty() ? kTemplates.end() : kTemplates.find(words.front());
   if (found == kTemplates.end())

@@ -15,7 +15,7 @@ constexpr size_t kTunedTilings = 20;
 /// A short text has this many rows. Tiles for a few times more would leave most of the GPU idle.
 constexpr int64_t kFewRows = 128, kUsuallyFewRows = 4 * kFewRows;
 
-using AnyTiling = std::variant<Tiling, PersistentTiling>;
+using AnyTiling = std::variant<Tiling, TmaTiling>;
 
 struct Priced {
   AnyTiling tiling;
@@ -41,8 +41,8 @@ public:
               (tileColumns < 2 * columns || tileColumns <= 64))
             addDepths({.rows = tileRows, .columns = tileColumns, .window = window});
     Schedule trial = s;
-    if (std::optional<PersistentProduct> persistent = PersistentProduct::match(trial))
-      addPersistent(*persistent);
+    if (std::optional<TmaProduct> persistent = TmaProduct::match(trial))
+      addTma(*persistent);
     llvm::stable_sort(
         priced, [](const Priced &a, const Priced &b) { return a.microseconds < b.microseconds; });
     return std::move(priced);
@@ -79,41 +79,50 @@ private:
     }
   }
 
-  void addPersistent(const PersistentProduct &p) {
-    // The patches are those of the typical rows.
-    if (rows < s.typical(s.axes().extent(product.left.axes)))
-      return;
+  void addTma(const TmaProduct &p) {
+    int64_t terms = s.typical(p.terms.front().extent);
     for (int window = 0; window <= p.window.has_value(); ++window)
       for (int tileRows : {64, 128, 192, 256})
-        if (std::optional<Patch> patch = p.patchFor(s, tileRows, window))
-          for (int tileColumns = 32; tileColumns <= 256 && tileColumns < columns + 32;
-               tileColumns += 32)
+        if (std::optional<Patch> patch = p.patchFor(s, tileRows, window); patch && tileRows < rows + 64)
+          for (int tileColumns : {16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 224, 256})
             for (int bytes : {128, 64, 32})
-              addRings(p, *patch,
-                       {.rows = tileRows,
-                        .columns = tileColumns,
-                        .depth = bytes / product.elementBytes(),
-                        .window = window});
+              if (int depth = bytes / product.elementBytes();
+                  tileColumns < columns + 32 && (bytes == 128 ? depth < 2 * terms : terms % (2 * depth) != 0))
+                addRoles(p, *patch, {.rows = tileRows, .columns = tileColumns, .depth = depth, .multicast = 1, .split = 1, .window = window});
   }
 
-  /// Nothing else fits beside a persistent block, so its ring is as long as it can be.
-  void addRings(const PersistentProduct &p, const Patch &patch, PersistentTiling t) {
-    constexpr int kFewestStages = 3, kMostStages = 16;
-    int64_t patches = s.typical(p.patches(patch));
-    int64_t boxes = s.typical(sym::product(p.boxCounts(t)));
-    for (t.rowGroups = 1; t.rowGroups <= 2; ++t.rowGroups) {
-      for (t.cluster = 1; t.cluster <= 2; ++t.cluster) {
-        t.stages = kFewestStages;
-        if (p.obstacleTo(s, t, patch))
-          continue;
-        for (t.stages = kMostStages;
-             p.shapeFor(t, patch).sharedBytes() > s.target().sharedBytesPerBlock;)
-          --t.stages;
-        persistent::Shape shape = p.shapeFor(t, patch);
-        int64_t tiles = s.typical(s.axes().extent(product.batch)) * ceilDiv(patches, t.cluster) *
-                        t.cluster * ceilDiv(columns, t.columns);
-        priced.push_back({t, cost.microseconds(shape, tiles, boxes * shape.taps)});
+  void addRoles(const TmaProduct &p, const Patch &patch, TmaTiling t) {
+    int64_t patches = std::min(s.typical(p.patches(patch)), p.rows.size() == 1 ? ceilDiv(rows, patch.sizes[0]) : INT64_MAX);
+    int64_t others = s.typical(s.axes().extent(product.batch)) * ceilDiv(columns, t.columns);
+    int64_t tiles = patches * others, boxes = s.typical(sym::product(p.boxCounts(t)));
+    int64_t taps = t.window ? p.window->taps : 1;
+    auto add = [&](int64_t blocks, int64_t steps, int64_t room) {
+      constexpr int64_t kMostStages = 24;
+      t.stages = 2;
+      if (p.obstacleTo(s, t, patch))
+        return;
+      tma::Shape shape = p.shapeFor(t, patch);
+      for (TmaTiling more = t; ++more.stages <= std::min(t.persistent ? kMostStages : steps, kMostStages);) {
+        tma::Shape larger = p.shapeFor(more, patch);
+        if (larger.sharedBytes() > room)
+          break;
+        shape = larger;
       }
+      t.stages = shape.stages;
+      if (t.stages < std::min<int64_t>(steps, 3) || (!priced.empty() && textOf(priced.back().tiling) == t.text()))
+        return;
+      priced.push_back({t, cost.microseconds(shape, blocks, steps)});
+    };
+    int64_t shared = s.target().sharedBytesPerBlock;
+    for (t.rowGroups = 1; t.rowGroups <= 2; ++t.rowGroups) {
+      t.persistent = 1, t.split = 1;
+      for (t.multicast = 1; t.multicast <= (tiles > s.target().multiprocessors / 2 ? 2 : 1); ++t.multicast)
+        add(ceilDiv(patches, t.multicast) * t.multicast * others, boxes * taps, shared);
+      t.persistent = 0, t.multicast = 1;
+      for (int split : {1, 2, 3, 4, 6, 8})
+        if (t.split = split; split == 1 || (tiles * split <= 2 * s.target().multiprocessors && split <= boxes))
+          for (int64_t blocksThatFit : {2, 3, 4})
+            add(tiles * split, ceilDiv(boxes, split) * taps, (shared + 1024) / blocksThatFit - 1024);
     }
   }
 
@@ -134,7 +143,7 @@ private:
 std::array<int, 5> outlineOf(const AnyTiling &tiling) {
   if (const auto *t = std::get_if<Tiling>(&tiling))
     return {t->rows, t->columns, t->window, t->split, 0};
-  const auto &t = std::get<PersistentTiling>(tiling);
+  const auto &t = std::get<TmaTiling>(tiling);
   return {t.rows, t.columns, t.window, 0, t.rowGroups};
 }
 
@@ -185,8 +194,8 @@ Decision scheduleTensorMatmul(Schedule &s) {
   const AnyTiling &chosen = tilings[s.choose(tilings.size())];
   if (const auto *tiling = std::get_if<Tiling>(&chosen))
     product->tensorize(s, *tiling);
-  else if (std::optional<PersistentProduct> persistent = PersistentProduct::match(s))
-    persistent->tensorize(s, std::get<PersistentTiling>(chosen));
+  else if (std::optional<TmaProduct> persistent = TmaProduct::match(s))
+    persistent->tensorize(s, std::get<TmaTiling>(chosen));
   return accept();
 }
 

@@ -80,15 +80,21 @@ double CostModel::microseconds(const matmul::Shape &t, int64_t allBlocks, int64_
                    kStart + each * (busy + output * kResultsOverlap * std::min(groups / 2, 1.0))});
 }
 
-double CostModel::microseconds(const persistent::Shape &t, int64_t tiles, int64_t steps) const {
-  double rounds = std::ceil(double(tiles) / target.multiprocessors);
+double CostModel::microseconds(const tma::Shape &t, int64_t tiles, int64_t steps) const {
+  double used = t.split <= 2 ? 1 : t.split <= 4 ? kUsedBySmallClusters : kUsedByLargeClusters;
+  double rounds = std::ceil(double(tiles) / (target.multiprocessors * used));
   double instructions = t.rows / 64.0 * t.rowBytes / 32;
-  double leftBytes = double(t.boxRows) * t.rowBytes / t.taps;
+  double stepBytes = double(t.boxRows) * t.rowBytes / t.taps + t.rightBytes();
   double step = std::max({instructions * t.columns / 2.0,
-                          instructions * (16 + t.columns / 4.0) + (leftBytes + t.rightBytes()) / 128, 200.0});
-  double multiply = steps * step, finish = t.sums() * (14 + 1.5 * operations);
+                          instructions * (16 + t.columns / 4.0) + stepBytes / 128, stepBytes / 64, 100.0});
+  double multiply = steps * step, finish = t.sums() * (10 + 1.5 * operations) / t.split;
+  double stalls = std::max<double>(steps - t.stages, 0) * std::max(900.0 / (t.stages - 1) - step, 0.0);
+  double room = std::min(std::floor(233472.0 / (t.sharedBytes() + 1024)), std::floor(65536.0 / (t.threads() * (t.sums() + 50))));
+  double alone = multiply + stalls + finish + (t.split > 1 ? 500 + t.rows * t.columns / 8.0 : 0);
+  if (!t.persistent)
+    return (std::max(std::ceil(rounds / room) * (alone + 1500), rounds * multiply + finish + 1500) + 500) / 1600;
   double round = t.rowGroups == 1 ? std::max(multiply, (multiply + finish) / 2) : multiply + finish;
-  return (2.0 + (t.cluster > 1 && steps >= 8 && rounds > 1 ? -0.1 : 0.1) + (multiply + finish + (rounds - 1) * round) / 1500) * (steps <= 4 ? 1 : 0.72);
+  return (2800 + alone + (rounds - 1) * (round + stalls)) / 1600;
 }
 
 } // namespace onnxc::schedules

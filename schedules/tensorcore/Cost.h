@@ -1,7 +1,7 @@
 // Estimates how long a tiled product takes. It only has to rank tilings.
 #pragma once
 
-#include "schedules/tensorcore/PersistentProduct.h"
+#include "schedules/tensorcore/TmaProduct.h"
 
 namespace onnxc::schedules {
 
@@ -12,7 +12,7 @@ public:
   /// `steps` are those of one block.
   double microseconds(const matmul::Shape &shape, int64_t blocks, int64_t steps) const;
   /// `steps` are those of one tile.
-  double microseconds(const persistent::Shape &shape, int64_t tiles, int64_t steps) const;
+  double microseconds(const tma::Shape &shape, int64_t tiles, int64_t steps) const;
 
 private:
   const Target &target;

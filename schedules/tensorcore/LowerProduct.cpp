@@ -18,10 +18,10 @@ constexpr int64_t kMaxEarlyBytes = 160;
 
 std::string spell(const matmul::Shape &s) {
   return fmt::format("matmul::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, "
-                     "matmul::Fill({}), matmul::Fill({}), {}, {}}}",
+                     "matmul::Fill({}), matmul::Fill({}), {}}}",
                      s.rows, s.columns, s.rowBytes, s.taps, s.halo, s.stages, s.split, s.rowGroups,
                      s.columnGroups, s.depthGroups, s.swapped, s.warpgroups,
-                     static_cast<int>(s.left), static_cast<int>(s.right), s.early, s.together);
+                     static_cast<int>(s.left), static_cast<int>(s.right), s.early);
 }
 
 class Lowering {

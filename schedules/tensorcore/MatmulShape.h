@@ -39,10 +39,6 @@ struct Shape {
   /// The right operand may be read before `wait`.
   bool early = false;
 
-  /// How many steps share a fence and a barrier, which take as long as a small step's products.
-  /// More than one only if no stage is filled twice, and no pack is rewritten.
-  int together = 1;
-
   static constexpr int kTileAlignment = 1024;
   static constexpr int aligned(int bytes) { return (bytes + kTileAlignment - 1) & -kTileAlignment; }
 

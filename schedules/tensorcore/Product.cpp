@@ -124,16 +124,6 @@ sym::Expr Product::steps(const Schedule &s, const Tiling &tiling) const {
   return ceilDiv(s.axes().extent(steppedTerms(tiling)), tiling.depth);
 }
 
-static int stepsTogether(const Schedule &s, const Product &product, const Tiling &t) {
-  constexpr int kGroups = 3;
-  std::optional<int64_t> steps = product.steps(s, t).constant();
-  if (!s.target().hasWarpgroupMma() || !steps || *steps > int64_t{t.stages} * t.split ||
-      product.elementBytes() != 2 || product.left.fill == Fill::Rewrite ||
-      product.right.fill == Fill::Rewrite)
-    return 1;
-  return llvm::divideCeilSigned(t.stages, kGroups);
-}
-
 matmul::Shape Product::shapeFor(const Schedule &s, const Tiling &t) const {
   constexpr int kSlab = 64;
   return {.rows = t.rows,
@@ -150,8 +140,7 @@ matmul::Shape Product::shapeFor(const Schedule &s, const Tiling &t) const {
           .warpgroups = s.target().hasWarpgroupMma(),
           .left = left.fill,
           .right = right.fill,
-          .early = isEarly,
-          .together = stepsTogether(s, *this, t)};
+          .early = isEarly};
 }
 
 std::optional<std::string> Product::obstacleTo(const Schedule &s, const Tiling &t) const {

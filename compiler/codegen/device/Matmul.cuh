@@ -168,21 +168,6 @@ ONNXC_DEVICE void deliver(const Accumulator<T, S> &accumulator) {
   }
 }
 
-/// What a thread does to its own packs once they have arrived.
-template <typename T, Shape S>
-ONNXC_DEVICE void rewriteStage(u32 stage, int step, auto rewriteLeft, auto rewriteRight) {
-  if constexpr (S.left == Fill::Rewrite)
-    visitLeft<S>(rewriteLeft, kCopy, stage, step);
-  if constexpr (S.right == Fill::Rewrite)
-    visitRight<S>(rewriteRight, kCopy, stage, step);
-  constexpr bool kRounds = kIsSame<T, tf32>;
-  auto roundPack = [](Action, SharedAddress at, auto...) ONNXC_LAMBDA { roundPackToTF32(at); };
-  if constexpr (kRounds && S.left == Fill::Copy)
-    visitLeft<S>(roundPack, kCopy, stage, 0);
-  if constexpr (kRounds && S.right == Fill::Copy)
-    visitRight<S>(roundPack, kCopy, stage, 0);
-}
-
 /// `skippedBy(tap)` is the row of the left tile at which the tap starts.
 template <typename T, Shape S>
 ONNXC_DEVICE void multiply(int first, int steps, auto left, auto right, auto rewriteLeft,
@@ -201,16 +186,23 @@ ONNXC_DEVICE void multiply(int first, int steps, auto left, auto right, auto rew
   u32 stage = 0, before = 0;
   ONNXC_UNROLL_BY(1)
   for (int i = 0; i < steps; ++i) {
-    if (i % S.together == 0) {
-      if (i == 0)
-        waitCopies<S.stages - S.together>();
-      else
-        waitCopies<(S.stages > S.together ? S.stages - S.together - 1 : 0)>();
-      rewriteStage<T, S>(stage, first + i, rewriteLeft, rewriteRight);
-      if constexpr (S.warpgroups)
-        publishToMmas();
-      barrier();
-    }
+    if (i == 0)
+      waitCopies<S.stages - 1>();
+    else
+      waitCopies<(S.stages > 2 ? S.stages - 2 : 0)>();
+    if constexpr (S.left == Fill::Rewrite)
+      visitLeft<S>(rewriteLeft, kCopy, stage, first + i);
+    if constexpr (S.right == Fill::Rewrite)
+      visitRight<S>(rewriteRight, kCopy, stage, first + i);
+    constexpr bool kRounds = kIsSame<T, tf32>;
+    auto roundPack = [](Action, SharedAddress at, auto...) ONNXC_LAMBDA { roundPackToTF32(at); };
+    if constexpr (kRounds && S.left == Fill::Copy)
+      visitLeft<S>(roundPack, kCopy, stage, 0);
+    if constexpr (kRounds && S.right == Fill::Copy)
+      visitRight<S>(roundPack, kCopy, stage, 0);
+    if constexpr (S.warpgroups)
+      publishToMmas();
+    barrier();
     accumulator.addStage(stage, skippedBy);
 
     // While the tensor cores work on this stage, the one before is filled again.

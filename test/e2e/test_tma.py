@@ -1,4 +1,4 @@
-"""Products and convolutions in the persistent pipeline, with each kind of tiling forced on them."""
+"""Products and convolutions through the copy engine, with each kind of tiling forced on them."""
 
 import re
 import subprocess
@@ -60,11 +60,13 @@ WINDOWED = {
         ("n", "h", "v", 16), (16, 16, 3, 3), PADDED, sizes=[(1, 1, 1, 16), (2, 33, 20, 16)]
     ),
 }
-TILING = "rows={} columns={} depth={} stages={} row-groups={} cluster={}"
+TILING = "rows={} columns={} depth={} stages={} row-groups={} persistent={} multicast={} split={}"
 TILINGS = {
-    "turns": TILING.format(128, 64, 64, 3, 1, 1),
-    "turns_in_a_cluster": TILING.format(64, 96, 32, 5, 1, 2),
-    "together_in_a_cluster": TILING.format(256, 32, 16, 2, 2, 2),
+    "turns": TILING.format(128, 64, 64, 3, 1, 1, 1, 1),
+    "turns_in_a_cluster": TILING.format(64, 96, 32, 5, 1, 1, 2, 1),
+    "together_in_a_cluster": TILING.format(256, 32, 16, 2, 2, 1, 2, 1),
+    "one_tile": TILING.format(128, 48, 32, 4, 1, 0, 1, 1),
+    "split": TILING.format(128, 48, 16, 3, 2, 0, 1, 6),
 }
 
 
@@ -80,7 +82,7 @@ def forced(folder, target, tiling):
     text = onnxc(folder / "model.onnx", "--emit", "schedule", *target, *FLAGS).stdout
     kernels = re.findall(r"^(kernel \w+).*by tensor-matmul", text, re.MULTILINE)
     assert kernels
-    entries = (f"{kernel}\ntensorize persistent-matmul {tiling}\n" for kernel in set(kernels))
+    entries = (f"{kernel}\ntensorize tma-matmul {tiling}\n" for kernel in set(kernels))
     (folder / "forced.txt").write_text("".join(entries))
     return ["--schedule", folder / "forced.txt"]
 
@@ -98,7 +100,7 @@ def test_a_product_is_right_in_any_tiles(layer, tiling, hopper, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tiling", "window"), [("turns", 0), ("turns_in_a_cluster", 1), ("together_in_a_cluster", 1)]
+    ("tiling", "window"), [(name, int(name != "turns")) for name in TILINGS]
 )
 @pytest.mark.parametrize("layer", WINDOWED)
 def test_a_convolution_is_right_whether_or_not_its_taps_share_a_box(
@@ -110,9 +112,9 @@ def test_a_convolution_is_right_whether_or_not_its_taps_share_a_box(
 @pytest.mark.parametrize(
     ("tiling", "target", "reason"),
     [
-        (TILING.format(128, 256, 64, 3, 1, 1), "sm_90", "do not fit in the registers"),
-        (TILING.format(128, 128, 64, 9, 1, 1), "sm_90", "bytes of shared memory are more"),
-        (TILING.format(64, 64, 64, 3, 2, 1), "sm_90", "must be a multiple of 64"),
+        (TILING.format(128, 256, 64, 3, 1, 1, 1, 1), "sm_90", "do not fit in the registers"),
+        (TILING.format(128, 128, 64, 9, 1, 1, 1, 1), "sm_90", "bytes of shared memory are more"),
+        (TILING.format(64, 64, 64, 3, 2, 1, 1, 1), "sm_90", "must be a multiple of 64"),
         (TILINGS["turns"], "sm_80", "needs sm_90"),
     ],
 )

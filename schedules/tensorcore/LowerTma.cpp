@@ -1,36 +1,38 @@
-// Writes the kernel around Persistent.cuh: where each box is, and the work after the product.
+// Writes the kernel around TmaMatmul.cuh: where each box is, and the work after the product.
 #include "schedules/tensorcore/Operands.h"
-#include "schedules/tensorcore/PersistentProduct.h"
+#include "schedules/tensorcore/TmaProduct.h"
 
 using namespace mlir;
 
 namespace onnxc::schedules {
 namespace {
-using persistent::Shape;
+using tma::Shape;
 using sym::Expr;
 using Values = KernelBuilder::Values;
 
-constexpr llvm::StringLiteral kHeader = "Persistent.cuh";
-/// The columns that a thread finishes together.
-constexpr int64_t kRunColumns = 8;
-/// What a thread has registers to load ahead; half of it beside more than `kFewSums` sums.
+constexpr llvm::StringLiteral kHeader = "TmaMatmul.cuh";
+/// What a thread has registers to load ahead; half of it unless it is persistent, and has
+/// at most `kFewSums` sums.
 constexpr int64_t kBytesAhead = 128, kFewSums = 128;
 
 std::string spell(const Shape &s) {
-  return fmt::format("persistent::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}", s.rows, s.columns,
-                     s.rowBytes, s.stages, s.rowGroups, s.cluster, s.boxRows, s.taps, s.rowsPerTap);
+  return fmt::format("tma::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", s.rows,
+                     s.columns, s.rowBytes, s.stages, s.rowGroups, s.persistent, s.multicast, s.split,
+                     s.early, s.boxRows, s.taps, s.rowsPerTap, s.leftSlots);
 }
 
 /// Where a tile is.
 struct Place {
   /// The first position of each run of rows and of the batch, by `Run::last`.
   std::map<unsigned, Expr> corner;
-  Expr columnTile, rank;
+  Expr rowTile, columnTile;
+  /// In the cluster.
+  Expr rank;
 };
 
 class Lowering {
 public:
-  Lowering(KernelBuilder &b, const PersistentProduct &p, const PersistentTiling &tiling,
+  Lowering(KernelBuilder &b, const TmaProduct &p, const TmaTiling &tiling,
            const Patch &patch)
       : b(b), p(p), dot(p.product.dot), tiling(tiling), patch(patch), shape(p.shapeFor(tiling, patch)),
         i32(b.builder.getI32Type()) {}
@@ -41,9 +43,15 @@ public:
     for (auto [size, halo] : llvm::zip_equal(patch.sizes, patch.halos))
       leftBox.push_back(size + halo);
     Value left = tensorMap(p.left, leftBox, p.rows);
-    Value right = tensorMap(p.right, {tiling.depth, shape.columns / shape.cluster}, p.columns);
-    callTemplate(b, kHeader, fmt::format("persistent::prepare<{}>", spell(shape)), {left, right});
-    b.wait();
+    Value right = tensorMap(p.right, {tiling.depth, shape.columns / shape.multicast}, p.columns);
+    Expr boxes = sym::product(p.boxCounts(tiling)), firstBox = 0, sharer = 0, sharers = 0;
+    if (!shape.persistent) {
+      own = placeOf(b.id(LaunchUnit::BlockX));
+      Expr rank = shape.split > 1 ? own->rank : 0;
+      firstBox = boxes * rank / shape.split;
+      boxes = boxes * (rank + 1) / shape.split - firstBox;
+      sharer = own->rowTile, sharers = rowTiles;
+    }
 
     auto lambda = [&](SmallVector<Type> parameters, std::function<void(ValueRange)> body) {
       return Lambda{std::move(parameters), [body = std::move(body)](ValueRange arguments) {
@@ -51,12 +59,12 @@ public:
                       return Values();
                     }};
     };
-    SmallVector<Type> ofCopy(5, i32);
+    SmallVector<Type> ofCopy(6, i32);
     callTemplate(b, kHeader,
-                 fmt::format("persistent::run<{}, {}>", templateTypeOf(dot.getFactors()), spell(shape)),
-                 {number(tiles), number(sym::product(p.boxCounts(tiling)))}, {},
+                 fmt::format("tma::run<{}, {}>", templateTypeOf(dot.getFactors()), spell(shape)),
+                 {left, right, number(tiles), number(firstBox), number(boxes), number(sharer), number(sharers)}, {},
                  {lambda(ofCopy, [&](ValueRange given) { copy(p.left, left, 1, given); }),
-                  lambda(ofCopy, [&](ValueRange given) { copy(p.right, right, shape.cluster, given); }),
+                  lambda(ofCopy, [&](ValueRange given) { copy(p.right, right, shape.multicast, given); }),
                   lambda({i32, i32, b.builder.getNoneType()},
                          [&](ValueRange given) { takeTile(given[0], given[1], given[2]); })});
   }
@@ -72,18 +80,19 @@ private:
   Expr lane() { return b.id(LaunchUnit::ThreadX) % Target::kWarpSize; }
 
   void launch() {
-    rowTiles = b.indices.simplify(ceilDiv(p.patches(patch), shape.cluster));
+    rowTiles = b.indices.simplify(ceilDiv(p.patches(patch), shape.multicast));
     columnTiles = b.indices.simplify(ceilDiv(p.columns.extent, shape.columns));
     batches = b.kernel.axes().extent(p.product.batch);
-    tiles = batches * rowTiles * columnTiles * shape.cluster;
-    b.setLaunch({tiles, 1, 1}, {Shape::kThreads, 1, 1});
-    if (shape.cluster > 1)
-      b.op.setCluster(ArrayRef<int64_t>{shape.cluster, 1, 1});
+    tiles = batches * rowTiles * columnTiles * shape.cluster();
+    b.setLaunch({tiles, 1, 1}, {shape.threads(), 1, 1});
+    if (shape.cluster() > 1)
+      b.op.setCluster(ArrayRef<int64_t>{shape.cluster(), 1, 1});
     b.op.setSharedBytes(shape.sharedBytes());
-    b.op.setMinBlocks(1);
+    b.op.setMinBlocks(shape.persistent ? 1 : 2);
+    b.op.setPersistent(shape.persistent);
     b.op.setCooperative(true);
     b.op.setExactSm(true);
-    b.op.setPersistent(true);
+    b.op.setWaits(true);
   }
 
   Value tensorMap(const StridedView &view, ArrayRef<int64_t> sizes, ArrayRef<Run> rows) {
@@ -109,27 +118,29 @@ private:
     Expr terms = b.kernel.axes().extent(p.product.terms);
     if (b.schedule.typical(p.columns.extent * terms) * p.product.elementBytes() <= kCachedBytes)
       return {tile / columnTiles, tile % columnTiles};
-    int64_t band = kBandRows / (shape.rows * shape.cluster);
+    int64_t band = kBandRows / (shape.rows * shape.multicast);
     Expr first = named(tile / (columnTiles * band), ceilDiv(rowTiles, band)) * band;
     Expr inBand = tile % (columnTiles * band), height = max(min(rowTiles - first, band), 1);
     return {first + inBand % height, inBand / height};
   }
 
-  Place placeOf(Value tileNumber) {
-    Expr tile = b.indices.name(tileNumber, tiles), work = tile / shape.cluster;
+  Place placeOf(Value tile) { return own ? *own : placeOf(b.indices.name(tile, tiles)); }
+
+  Place placeOf(const Expr &tile) {
+    Expr work = tile / shape.cluster();
     Expr perBatch = rowTiles * columnTiles;
     // The groups of a convolution share the lines of their input, so they are neighbours.
     bool isGrouped = p.product.isEarly;
     Expr batch = named(isGrouped ? work % batches : work / perBatch, batches);
     auto [row, column] = rowAndColumnOf(named(isGrouped ? work / batches : work % perBatch, perBatch));
-    Place place = {.columnTile = named(column, columnTiles), .rank = tile % shape.cluster};
+    Place place = {.rowTile = named(row, rowTiles), .columnTile = named(column, columnTiles), .rank = tile % shape.cluster()};
 
-    Expr rest = named(row, rowTiles) * shape.cluster + place.rank;
+    Expr rest = place.rowTile * shape.multicast + place.rank % shape.multicast;
     for (auto [i, run] : llvm::enumerate(p.rows)) {
       // A cluster's last block may have no patch. It is then past the end of the outermost run.
       Expr count = b.indices.simplify(ceilDiv(run.extent, patch.sizes[i]));
       Expr position = i + 1 < p.rows.size() ? named(rest % count, count)
-                                            : named(rest, count + (shape.cluster - 1));
+                                            : named(rest, count + (shape.multicast - 1));
       place.corner[run.last()] = position * patch.sizes[i];
       rest = rest / count;
     }
@@ -140,12 +151,12 @@ private:
     return place;
   }
 
-  /// The arguments are (tile, box, tap, address, barrier).
+  /// The arguments are (tile, box, tap, address, barrier, action).
   void copy(const StridedView &view, Value map, int blocks, ValueRange arguments) {
     Place place = placeOf(arguments[0]);
     std::map<unsigned, Expr> positions = place.corner;
     positions[p.columns.last()] =
-        place.columnTile * shape.columns + place.rank * (shape.columns / shape.cluster);
+        place.columnTile * shape.columns + place.rank % shape.multicast * (shape.columns / shape.multicast);
     SmallVector<Expr> counts = p.boxCounts(tiling);
     Expr box = b.indices.name(arguments[1], sym::product(counts));
     for (auto [run, count] : llvm::zip_equal(p.terms, counts)) {
@@ -156,10 +167,10 @@ private:
       Expr tap = b.indices.name(arguments[2], shape.taps);
       positions[p.terms[p.window->tap].last()] = p.window->shift > 0 ? tap : shape.taps - 1 - tap;
     }
-    Values inputs = {map, arguments[3], arguments[4]};
+    Values inputs = {arguments[5], map, arguments[3], arguments[4]};
     for (const StridedView::Dimension &dimension : view.dimensions)
       inputs.push_back(number(dimension.coordinate(positions)));
-    callTemplate(b, kHeader, fmt::format("copyBox<{}>", blocks), inputs);
+    callTemplate(b, kHeader, fmt::format("tma::fetch<{}>", blocks), inputs);
   }
 
   void bindRows(Evaluator &values, const Place &place, const Expr &row) {
@@ -176,6 +187,11 @@ private:
                                [](kernel::StoreOp store) { return store.getValue(); });
   }
 
+  /// Which of the runs of `ownColumns` columns the block finishes.
+  Expr ownColumnsOf(const Place &place) const {
+    return place.columnTile * shape.split + place.rank % shape.split;
+  }
+
   /// Brings a residual into the L2 cache, for 16 rows.
   void prefetchRows(Evaluator values, const Place &place, const Expr &firstRow) {
     constexpr int64_t kLineBytes = 128, kLinesAtOnce = Target::kWarpSize / Shape::kWarpRows;
@@ -186,10 +202,9 @@ private:
         continue;
       auto load = cast<kernel::LoadOp>(access.op);
       int64_t perLine = kLineBytes / access.elementBytes();
-      for (int64_t first = 0; first < shape.columns; first += kLinesAtOnce * perLine) {
+      for (int64_t first = 0; first < shape.ownColumns(); first += kLinesAtOnce * perLine) {
         Expr column = lane() / Shape::kWarpRows * perLine + first;
-        bindPoint(values, p.columns.axes, place.columnTile * shape.columns + column,
-                  column < shape.columns);
+        bindPoint(values, p.columns.axes, ownColumnsOf(place) * shape.ownColumns() + column, column < shape.ownColumns());
         Element line = values.locate(load);
         b.create<loop::PrefetchOp>(b.bufferFor(load.getBuffer()),
                                    b.indices.offset(line.offset, access.buffer),
@@ -200,7 +215,7 @@ private:
 
   /// Starts the loads that the bound axes allow, up to a number of bytes for each thread.
   void loadAhead(Evaluator &values) {
-    int64_t room = shape.sums() > kFewSums ? kBytesAhead / 2 : kBytesAhead;
+    int64_t room = shape.persistent && shape.sums() <= kFewSums ? kBytesAhead : kBytesAhead / 2;
     for (Operation *op : Kernel::cone(storedValues(), [&](Operation *op) { return op == dot; })) {
       auto load = dyn_cast<kernel::LoadOp>(op);
       if (!load || values.has(load) || !load.getSubscripts().empty() ||
@@ -223,17 +238,19 @@ private:
     Evaluator inBatch(b);
     for (const Run &run : p.batch)
       bindPoint(inBatch, run.axes, place.corner.at(run.last()));
-    for (int slab = 0; slab < shape.slabs(); ++slab)
+    int64_t pieces = int64_t{shape.slabs()} * shape.ownColumns() / shape.chunkColumns();
+    for (int slab = 0; slab < shape.slabs() && pieces > 1; ++slab)
       prefetchRows(inBatch, place, firstRow + slab * Shape::kSlabRows);
 
-    int64_t runs = shape.chunkColumns() / kRunColumns, rowsPerPass = Target::kWarpSize / runs;
-    Dim inRun = b.addDim(kRunColumns), pass = b.addDim(Shape::kWarpRows / rowsPerPass);
+    int64_t width = std::min(shape.chunkColumns() / 2, 8);
+    int64_t runs = shape.chunkColumns() / width, rowsPerPass = Target::kWarpSize / runs;
+    Dim inRun = b.addDim(width), pass = b.addDim(Shape::kWarpRows / rowsPerPass);
     Expr ownRun = lane() % runs, ownRow = lane() / runs + pass.symbol * rowsPerPass;
     Evaluator inColumns = inBatch;
     auto start = [&](int64_t piece) {
       if (piece % shape.slabs() == 0) {
-        Expr first = place.columnTile * (shape.columns / kRunColumns) + piece / shape.slabs() * runs;
-        bindRun(inColumns, p.columns.axes, first + ownRun, kRunColumns, inRun.symbol);
+        Expr first = ownColumnsOf(place) * (shape.ownColumns() / width) + piece / shape.slabs() * runs;
+        bindRun(inColumns, p.columns.axes, first + ownRun, width, inRun.symbol);
         loadAhead(inColumns);
       }
       Evaluator values = inColumns;
@@ -243,16 +260,15 @@ private:
     };
 
     Evaluator next = start(0);
-    callTemplate(b, kHeader, "persistent::multiply", consumer);
-    int64_t pieces = int64_t{shape.slabs()} * shape.columns / shape.chunkColumns();
+    callTemplate(b, kHeader, "tma::multiply", consumer);
     for (int64_t piece = 0; piece < pieces; ++piece) {
       callTemplate(b, kHeader,
-                   fmt::format("persistent::spill<{}, {}>", piece % shape.slabs(), piece / shape.slabs()),
+                   fmt::format("tma::spill<{}, {}>", piece % shape.slabs(), piece / shape.slabs()),
                    consumer);
       Evaluator values = next;
       if (piece + 1 < pieces)
         next = start(piece + 1);
-      values.set(dot, sumsAt(ownRow, ownRun * kRunColumns, inRun, pass));
+      values.set(dot, sumsAt(ownRow, ownRun * width, inRun, pass));
       values.evaluateAll(storedValues());
       for (kernel::StoreOp store : b.kernel.stores())
         values.store(store);
@@ -260,11 +276,14 @@ private:
   }
 
   Tile sumsAt(const Expr &row, const Expr &column, const Dim &inRun, const Dim &pass) {
-    std::vector<Values> rows;
+    constexpr int64_t kAtOnce = 4;
+    std::vector<Values> rows(pass.extent);
     for (int64_t each = 0; each < pass.extent; ++each)
-      rows.push_back(callTemplate(b, kHeader, fmt::format("persistent::sumsAt<{}>", spell(shape)),
-                                  {number(row.substitute({{pass.symbol.name(), each}})), number(column)},
-                                  SmallVector<Type>(kRunColumns, b.builder.getF32Type())));
+      for (int64_t first = 0; first < inRun.extent; first += kAtOnce)
+        rows[each].append(callTemplate(
+            b, kHeader, fmt::format("tma::sumsAt<{}>", spell(shape)),
+            {number(row.substitute({{pass.symbol.name(), each}})), number(column + first)},
+            SmallVector<Type>(kAtOnce, b.builder.getF32Type())));
     Tile sums = {{inRun, pass}};
     for (const Point &point : pointsOf(sums.dims))
       sums.values.push_back(rows[point[pass]][point[inRun]]);
@@ -272,20 +291,22 @@ private:
   }
 
   KernelBuilder &b;
-  const PersistentProduct &p;
+  const TmaProduct &p;
   kernel::DotOp dot;
-  const PersistentTiling &tiling;
+  const TmaTiling &tiling;
   const Patch &patch;
   Shape shape;
   Type i32;
   /// `rowTiles` counts a cluster's once.
   Expr batches, rowTiles, columnTiles, tiles;
+  /// Of a block that takes one tile.
+  std::optional<Place> own;
 };
 
 } // namespace
 
-void lowerPersistent(KernelBuilder &builder, const PersistentProduct &product,
-                     const PersistentTiling &tiling, const Patch &patch) {
+void lowerTma(KernelBuilder &builder, const TmaProduct &product,
+                     const TmaTiling &tiling, const Patch &patch) {
   Lowering(builder, product, tiling, patch).run();
 }
 

@@ -1,23 +1,23 @@
-// A product whose factors the copy engine can load, and its division into tiles for Persistent.cuh.
+// A product whose factors the copy engine can load, and its division into tiles for TmaMatmul.cuh.
 #pragma once
 
-#include "schedules/tensorcore/PersistentShape.h"
+#include "schedules/tensorcore/TmaShape.h"
 #include "schedules/tensorcore/Product.h"
 #include "schedules/tensorcore/StridedView.h"
 
 namespace onnxc::schedules {
 
-/// What `tensorize persistent-matmul` is told. PersistentShape.h explains the fields.
-struct PersistentTiling {
+/// What `tensorize tma-matmul` is told. TmaShape.h explains the fields.
+struct TmaTiling {
   int rows = 0, columns = 0;
   /// The terms of a step.
   int depth = 0;
-  int stages = 0, rowGroups = 0, cluster = 0;
+  int stages = 0, rowGroups = 0, persistent = 0, multicast = 0, split = 0;
   /// 1 if the taps along one dimension share a box of the left factor.
   int window = 0;
 
   std::string text() const;
-  static std::optional<PersistentTiling> parse(Schedule &s, llvm::ArrayRef<std::string> words);
+  static std::optional<TmaTiling> parse(Schedule &s, llvm::ArrayRef<std::string> words);
 };
 
 /// A tile's rows are a patch of the result: some positions of each run of rows.
@@ -29,7 +29,7 @@ struct Patch {
   int64_t pitch(size_t run) const;
 };
 
-struct PersistentProduct {
+struct TmaProduct {
   /// A step along the run of terms `tap` moves `shift` positions along the run of rows `row`.
   struct Window {
     size_t tap, row;
@@ -37,7 +37,7 @@ struct PersistentProduct {
   };
 
   /// Fails the schedule if the kernel is none.
-  static std::optional<PersistentProduct> match(Schedule &s);
+  static std::optional<TmaProduct> match(Schedule &s);
 
   Product product;
   /// Each from the innermost on.
@@ -50,17 +50,17 @@ struct PersistentProduct {
   std::optional<Patch> patchFor(const Schedule &s, int tileRows, bool usesWindow) const;
   sym::Expr patches(const Patch &patch) const;
   /// How many left boxes a tile takes along each run of terms.
-  llvm::SmallVector<sym::Expr> boxCounts(const PersistentTiling &tiling) const;
+  llvm::SmallVector<sym::Expr> boxCounts(const TmaTiling &tiling) const;
 
-  persistent::Shape shapeFor(const PersistentTiling &tiling, const Patch &patch) const;
+  tma::Shape shapeFor(const TmaTiling &tiling, const Patch &patch) const;
   /// Why the pipeline cannot run with these tiles, if it cannot.
-  std::optional<std::string> obstacleTo(const Schedule &s, const PersistentTiling &tiling,
+  std::optional<std::string> obstacleTo(const Schedule &s, const TmaTiling &tiling,
                                         const Patch &patch) const;
   /// Checks the tiles, and gives the kernel to the pipeline.
-  void tensorize(Schedule &s, const PersistentTiling &tiling) const;
+  void tensorize(Schedule &s, const TmaTiling &tiling) const;
 };
 
-void lowerPersistent(KernelBuilder &builder, const PersistentProduct &product,
-                     const PersistentTiling &tiling, const Patch &patch);
+void lowerTma(KernelBuilder &builder, const TmaProduct &product,
+                     const TmaTiling &tiling, const Patch &patch);
 
 } // namespace onnxc::schedules

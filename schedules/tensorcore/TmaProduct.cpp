@@ -1,4 +1,4 @@
-#include "schedules/tensorcore/PersistentProduct.h"
+#include "schedules/tensorcore/TmaProduct.h"
 
 #include "schedules/tensorcore/Operands.h"
 
@@ -6,19 +6,19 @@ using namespace mlir;
 
 namespace onnxc::schedules {
 
-static SmallVector<Parameter> parametersOf(PersistentTiling &t) {
+static SmallVector<Parameter> parametersOf(TmaTiling &t) {
   return {{"rows", &t.rows},       {"columns", &t.columns},      {"depth", &t.depth},
-          {"stages", &t.stages},   {"row-groups", &t.rowGroups}, {"cluster", &t.cluster},
+          {"stages", &t.stages},   {"row-groups", &t.rowGroups}, {"persistent", &t.persistent}, {"multicast", &t.multicast}, {"split", &t.split},
           {"window", &t.window}};
 }
 
-std::string PersistentTiling::text() const {
-  PersistentTiling copy = *this;
-  return "persistent-matmul" + printParameters(parametersOf(copy));
+std::string TmaTiling::text() const {
+  TmaTiling copy = *this;
+  return "tma-matmul" + printParameters(parametersOf(copy));
 }
 
-std::optional<PersistentTiling> PersistentTiling::parse(Schedule &s, ArrayRef<std::string> words) {
-  PersistentTiling tiling;
+std::optional<TmaTiling> TmaTiling::parse(Schedule &s, ArrayRef<std::string> words) {
+  TmaTiling tiling;
   return parseParameters(s, words, parametersOf(tiling)) ? std::optional(tiling) : std::nullopt;
 }
 
@@ -30,7 +30,7 @@ int64_t Patch::pitch(size_t run) const {
 }
 
 /// The outermost one, since a halo at the end of the box wastes none of the tile's rows.
-static std::optional<PersistentProduct::Window> findWindow(const PersistentProduct &p) {
+static std::optional<TmaProduct::Window> findWindow(const TmaProduct &p) {
   constexpr int64_t kMaxTaps = 16;
   for (size_t row = p.rows.size(); row-- > 0;) {
     const std::map<unsigned, int64_t> &factors = p.left.dimensions[1 + row].factors;
@@ -38,19 +38,19 @@ static std::optional<PersistentProduct::Window> findWindow(const PersistentProdu
       int64_t taps = p.terms[tap].extent.constant().value_or(0);
       if (factors.at(p.rows[row].last()) == 1 && factors.contains(p.terms[tap].last()) &&
           taps >= 2 && taps <= kMaxTaps)
-        return PersistentProduct::Window{tap, row, taps, factors.at(p.terms[tap].last())};
+        return TmaProduct::Window{tap, row, taps, factors.at(p.terms[tap].last())};
     }
   }
   return std::nullopt;
 }
 
-std::optional<PersistentProduct> PersistentProduct::match(Schedule &s) {
+std::optional<TmaProduct> TmaProduct::match(Schedule &s) {
   auto refuse = [&](std::string_view reason) {
     s.fail("{}", reason);
     return std::nullopt;
   };
   if (!s.target().hasWarpgroupMma())
-    return refuse("the persistent pipeline needs sm_90");
+    return refuse("the copy engine needs sm_90");
   std::optional<Product> product = Product::match(s);
   if (!product)
     return std::nullopt;
@@ -60,7 +60,7 @@ std::optional<PersistentProduct> PersistentProduct::match(Schedule &s) {
     return refuse("a factor is computed, or is not contiguous along the terms");
 
   kernel::LoadOp left = product->left.load, right = product->right.load;
-  PersistentProduct p = {*product, findRuns(s, product->left.axes, left),
+  TmaProduct p = {*product, findRuns(s, product->left.axes, left),
                          findRuns(s, product->terms, {left, right}),
                          findRuns(s, product->batch, {left, right})};
   SmallVector<Run> columns = findRuns(s, product->right.axes, right);
@@ -88,7 +88,7 @@ namespace {
 
 struct PatchSearch {
   const Schedule &s;
-  const PersistentProduct &p;
+  const TmaProduct &p;
   int64_t tileRows;
   Patch patch;
   SmallVector<int64_t> extents;
@@ -122,7 +122,7 @@ struct PatchSearch {
 
 } // namespace
 
-std::optional<Patch> PersistentProduct::patchFor(const Schedule &s, int tileRows,
+std::optional<Patch> TmaProduct::patchFor(const Schedule &s, int tileRows,
                                                  bool usesWindow) const {
   PatchSearch search = {s, *this, tileRows};
   search.patch.sizes.resize(rows.size());
@@ -135,14 +135,14 @@ std::optional<Patch> PersistentProduct::patchFor(const Schedule &s, int tileRows
   return search.best;
 }
 
-sym::Expr PersistentProduct::patches(const Patch &patch) const {
+sym::Expr TmaProduct::patches(const Patch &patch) const {
   sym::Expr count = 1;
   for (auto [run, size] : llvm::zip_equal(rows, patch.sizes))
     count = count * ceilDiv(run.extent, size);
   return count;
 }
 
-SmallVector<sym::Expr> PersistentProduct::boxCounts(const PersistentTiling &tiling) const {
+SmallVector<sym::Expr> TmaProduct::boxCounts(const TmaTiling &tiling) const {
   SmallVector<sym::Expr> counts = llvm::map_to_vector(terms, std::mem_fn(&Run::extent));
   counts.front() = ceilDiv(counts.front(), tiling.depth);
   if (tiling.window)
@@ -150,37 +150,48 @@ SmallVector<sym::Expr> PersistentProduct::boxCounts(const PersistentTiling &tili
   return counts;
 }
 
-persistent::Shape PersistentProduct::shapeFor(const PersistentTiling &t, const Patch &patch) const {
-  persistent::Shape shape = {.rows = t.rows,
-                             .columns = t.columns,
-                             .rowBytes = t.depth * product.elementBytes(),
-                             .stages = t.stages,
-                             .rowGroups = t.rowGroups,
-                             .cluster = t.cluster,
-                             .boxRows = static_cast<int>(patch.pitch(rows.size()))};
+tma::Shape TmaProduct::shapeFor(const TmaTiling &t, const Patch &patch) const {
+  tma::Shape shape = {.rows = t.rows,
+                      .columns = t.columns,
+                      .rowBytes = t.depth * product.elementBytes(),
+                      .stages = t.stages,
+                      .rowGroups = t.rowGroups,
+                      .persistent = t.persistent != 0,
+                      .multicast = t.multicast,
+                      .split = t.split,
+                      .early = product.isEarly,
+                      .boxRows = static_cast<int>(patch.pitch(rows.size())),
+                      .leftSlots = t.stages};
   if (t.window) {
     shape.taps = static_cast<int>(window->taps);
     shape.rowsPerTap = static_cast<int>(std::abs(window->shift) * patch.pitch(window->row));
+    shape.leftSlots = llvm::divideCeilSigned(t.stages - 1, shape.taps) + 1;
+    std::optional<int64_t> boxes = sym::product(boxCounts(t)).constant();
+    if (boxes && !t.persistent)
+      shape.leftSlots = std::min<int>(shape.leftSlots, llvm::divideCeilSigned(*boxes, t.split));
   }
   return shape;
 }
 
-std::optional<std::string>
-PersistentProduct::obstacleTo(const Schedule &s, const PersistentTiling &t, const Patch &patch) const {
-  constexpr int kMaxColumns = 256, kMaxSums = 192, kMaxStages = 32;
-  if (t.rowGroups < 1 || t.rowGroups > 2 || t.cluster < 1 || t.cluster > 2)
-    return "`row-groups` and `cluster` are 1 or 2";
+std::optional<std::string> TmaProduct::obstacleTo(const Schedule &s, const TmaTiling &t,
+                                                  const Patch &patch) const {
+  constexpr int kMaxColumns = 256, kMaxStages = 32, kMaxSplit = 8;
+  if (t.rowGroups < 1 || t.rowGroups > 2 || t.multicast < 1 || t.multicast > 2 || t.persistent > 1)
+    return "`row-groups` and `multicast` are 1 or 2, and `persistent` is 0 or 1";
+  if (t.split < 1 || t.split > kMaxSplit || (t.persistent ? t.split : t.multicast) > 1)
+    return fmt::format("a persistent block may multicast, and any other be split up to {} ways",
+                       kMaxSplit);
   if (t.stages < 2 || t.stages > kMaxStages)
     return fmt::format("there must be 2 to {} stages", kMaxStages);
-  persistent::Shape shape = shapeFor(t, patch);
+  if (t.rows % (tma::Shape::kSlabRows * t.rowGroups) != 0 || t.columns < 1 ||
+      t.columns % 16 != 0 || t.columns % (8 * t.split) != 0)
+    return "a warpgroup's rows must be a multiple of 64, and the columns of 16 and of 8 * `split`";
+  tma::Shape shape = shapeFor(t, patch);
   if (!llvm::is_contained({32, 64, 128}, shape.rowBytes))
     return "a step must be 32, 64 or 128 bytes deep";
-  if (t.rows % (persistent::Shape::kSlabRows * t.rowGroups) != 0 || t.columns < 1 ||
-      t.columns % 32 != 0)
-    return "a warpgroup's rows must be a multiple of 64, and the columns of 32";
-  if (t.columns > kMaxColumns || shape.sums() > kMaxSums)
+  if (t.columns > kMaxColumns || shape.sums() > (t.persistent ? 192 : 128 / t.rowGroups))
     return "the tile's sums do not fit in the registers";
-  if (t.columns / t.cluster * right.dimensions[1].factors.at(columns.last()) > loop::kMaxBoxSpan)
+  if (t.columns / t.multicast * right.dimensions[1].factors.at(columns.last()) > loop::kMaxBoxSpan)
     return "the right factor's box is too large for the copy engine";
   if (shape.sharedBytes() > s.target().sharedBytesPerBlock)
     return fmt::format("{} bytes of shared memory are more than {}'s {}", shape.sharedBytes(),
@@ -191,19 +202,19 @@ PersistentProduct::obstacleTo(const Schedule &s, const PersistentTiling &t, cons
 namespace {
 
 struct Pipelined : Intrinsic {
-  Pipelined(PersistentProduct product, const PersistentTiling &tiling, Patch patch)
+  Pipelined(TmaProduct product, const TmaTiling &tiling, Patch patch)
       : product(std::move(product)), tiling(tiling), patch(std::move(patch)) {}
   std::string text() const override { return tiling.text(); }
-  void lower(KernelBuilder &b) const override { lowerPersistent(b, product, tiling, patch); }
+  void lower(KernelBuilder &b) const override { lowerTma(b, product, tiling, patch); }
 
-  PersistentProduct product;
-  PersistentTiling tiling;
+  TmaProduct product;
+  TmaTiling tiling;
   Patch patch;
 };
 
 } // namespace
 
-void PersistentProduct::tensorize(Schedule &s, const PersistentTiling &tiling) const {
+void TmaProduct::tensorize(Schedule &s, const TmaTiling &tiling) const {
   if (tiling.window > (window ? 1 : 0)) {
     s.fail("{}", window ? "`window` is 0 or 1" : "the left factor is not read through a sliding window");
     return;
