@@ -34,6 +34,7 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
 
   functions.addPass(createMergeSiblingsPass());
   functions.addPass(createNarrowPrecisionPass(options));
+  functions.addPass(createFoldUpsamplingPass());
   functions.addPass(createFoldStridesPass());
   functions.addPass(createPadChannelsPass());
   addCleanup(functions);

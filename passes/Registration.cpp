@@ -86,7 +86,7 @@ static auto onePass(Create create) {
 void registerPasses() {
   for (auto *create :
        {createFoldConstantsPass, createSimplifyIndexMapsPass, createSimplifyArithmeticPass,
-        createMergeDuplicatesPass, createFoldPadsPass, createFoldStridesPass,
+        createMergeDuplicatesPass, createFoldPadsPass, createFoldStridesPass, createFoldUpsamplingPass,
         createFindKeyBandsPass, createSplitStatisticsPass, createSimplifyAttentionPass,
         createNormalizeMatmulsPass, createMergeSiblingsPass, createPadChannelsPass,
         createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})

@@ -150,6 +150,8 @@ Scalar MaskValues::ofElementwise(ElementwiseOp op, const Shape &index) {
     return *a - *b;
   case Mul:
     return *a * *b;
+  case Div:
+    return known->canProve(*a >= 0 && *b > 0) ? Scalar(*a / *b) : Scalar();
   case Neg:
     return -*a;
   case Lt:

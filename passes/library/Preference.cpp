@@ -22,6 +22,9 @@ constexpr int64_t kRowsWorthWidening = 128;
 /// With no more terms than this, a pass of its own for the activation costs as much as the product.
 constexpr int64_t kTermsWorthFusing = 512;
 
+/// From here on in both terms and results, fusion and an early start gain less than cuBLASLt's tuning.
+constexpr int64_t kLongTerms = 4096, kManyResults = 4'000'000;
+
 /// Whether elementwise work on this value alone follows, which no library call took.
 bool isActivated(Value value) {
   return llvm::any_of(value.getUsers(), [&](Operation *user) {
@@ -59,6 +62,13 @@ struct Chooser {
            (isNarrowFloat(element) || (element.isF32() && options.allowTf32));
   }
 
+  /// Whether the copy engine can load the factors, in tiles that are chosen for the one size.
+  bool suitsCopyEngine(Value weight, const sym::Expr &contiguousTerms) const {
+    return options.target.hasWarpgroupMma() && isNarrowFloat(typeOf(result).getElementType()) &&
+           isConstant(beforeBroadcast(weight)) && typeOf(result).getStaticShape() &&
+           facts.canProve(eq(contiguousTerms % kChannelMultiple, 0));
+  }
+
   Preference choose(MatmulOp op) const {
     if (isAtMost(typeOf(op).getDim(-2), kMaxGemvRows) || typeOf(op).getDim(-1).is(1))
       return {"a matrix-vector product only waits for memory, and fuses with its neighbours"};
@@ -69,6 +79,9 @@ struct Chooser {
     if (!hasFastKernels() || !isNarrowFloat(typeOf(op).getElementType()))
       return {};
     const sym::Expr &terms = typeOf(op.getLhs()).getDim(-1);
+    if (suitsCopyEngine(op.getRhs(), terms) && facts.canProve(eq(typeOf(op).getDim(-1) % kChannelMultiple, 0)) &&
+        (isAtMost(terms, kLongTerms - 1) || isAtMost(typeOf(op).getNumElements(), kManyResults)))
+      return {"a generated kernel is as fast, starts early, and fuses the work after it"};
     if (isActivated(result) && isAtMost(terms, kTermsWorthFusing))
       return {"a generated kernel also computes the activation after it"};
     // cuBLASLt's GELU is the cheaper one.
@@ -98,6 +111,8 @@ struct Chooser {
       return fillsPacks ? Preference{"cuDNN has fast engines for few sizes of a group"}
                         : Preference();
     }
+    if (suitsCopyEngine(op.getWeight(), weight[1]))
+      return {"a generated kernel is as fast, starts early, and fuses the work after it"};
     sym::Expr terms = sym::product(weight) / shape[1];
     if (isActivated(result) || op.getTransposed())
       return {"a generated kernel also computes the work after it"};

@@ -77,6 +77,8 @@ static Refusal validateMatmul(library::MatmulOp matmul, const Declared &) {
 }
 
 static Refusal validateAttention(library::AttentionOp attention, const Declared &declared) {
+  if (attention.getNanIsZero())
+    return "it gives NaN for a score that is NaN, where the model asks for zeros";
   Value bias = attention.getBias();
   if (bias &&
       !declared.facts.canProveEqual(typeOf(bias).getDim(3), typeOf(attention.getKey()).getDim(2)))

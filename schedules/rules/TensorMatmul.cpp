@@ -2,7 +2,7 @@
 // H100, and the cheapest is the default.
 #include "schedules/rules/Rules.h"
 #include "schedules/rules/Sizing.h"
-#include "schedules/tensorcore/Cost.h"
+#include "schedules/tensorcore/TmaChoices.h"
 
 #include <variant>
 
@@ -15,6 +15,7 @@ constexpr size_t kTunedTilings = 20;
 /// A short text has this many rows. Tiles for a few times more would leave most of the GPU idle.
 constexpr int64_t kFewRows = 128, kUsuallyFewRows = 4 * kFewRows;
 
+/// For the ring that all threads fill, or for the copy engine.
 using AnyTiling = std::variant<Tiling, TmaTiling>;
 
 struct Priced {
@@ -41,14 +42,24 @@ public:
               (tileColumns < 2 * columns || tileColumns <= 64))
             addDepths({.rows = tileRows, .columns = tileColumns, .window = window});
     Schedule trial = s;
-    if (std::optional<TmaProduct> persistent = TmaProduct::match(trial))
-      addTma(*persistent);
+    if (std::optional<TmaProduct> tma = TmaProduct::match(trial))
+      addTma(*tma);
     llvm::stable_sort(
         priced, [](const Priced &a, const Priced &b) { return a.microseconds < b.microseconds; });
     return std::move(priced);
   }
 
 private:
+  void addTma(const TmaProduct &tma) {
+    // With less than a step of terms the kernel is all epilogue, for which the ring has more warps.
+    constexpr int64_t kStepBytes = 128;
+    bool isShort = s.typical(s.axes().extent(product.terms)) * product.elementBytes() < kStepBytes;
+    for (Priced &ring : priced)
+      ring.microseconds = cost.besideTma(ring.microseconds) + ring.microseconds * 1e-6; // Keeps their order.
+    for (const PricedTma &each : priceTmaTilings(s, tma, cost, rows))
+      priced.push_back({each.tiling, each.microseconds * (isShort ? 2 : 1)});
+  }
+
   void addDepths(Tiling t) {
     int64_t terms = s.typical(s.axes().extent(product.steppedTerms(t)));
     for (int bytes : {128, 64, 32}) {
@@ -79,53 +90,6 @@ private:
     }
   }
 
-  void addTma(const TmaProduct &p) {
-    int64_t terms = s.typical(p.terms.front().extent);
-    for (int window = 0; window <= p.window.has_value(); ++window)
-      for (int tileRows : {64, 128, 192, 256})
-        if (std::optional<Patch> patch = p.patchFor(s, tileRows, window); patch && tileRows < rows + 64)
-          for (int tileColumns : {16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 224, 256})
-            for (int bytes : {128, 64, 32})
-              if (int depth = bytes / product.elementBytes();
-                  tileColumns < columns + 32 && (bytes == 128 ? depth < 2 * terms : terms % (2 * depth) != 0))
-                addRoles(p, *patch, {.rows = tileRows, .columns = tileColumns, .depth = depth, .multicast = 1, .split = 1, .window = window});
-  }
-
-  void addRoles(const TmaProduct &p, const Patch &patch, TmaTiling t) {
-    int64_t patches = std::min(s.typical(p.patches(patch)), p.rows.size() == 1 ? ceilDiv(rows, patch.sizes[0]) : INT64_MAX);
-    int64_t others = s.typical(s.axes().extent(product.batch)) * ceilDiv(columns, t.columns);
-    int64_t tiles = patches * others, boxes = s.typical(sym::product(p.boxCounts(t)));
-    int64_t taps = t.window ? p.window->taps : 1;
-    auto add = [&](int64_t blocks, int64_t steps, int64_t room) {
-      constexpr int64_t kMostStages = 24;
-      t.stages = 2;
-      if (p.obstacleTo(s, t, patch))
-        return;
-      tma::Shape shape = p.shapeFor(t, patch);
-      for (TmaTiling more = t; ++more.stages <= std::min(t.persistent ? kMostStages : steps, kMostStages);) {
-        tma::Shape larger = p.shapeFor(more, patch);
-        if (larger.sharedBytes() > room)
-          break;
-        shape = larger;
-      }
-      t.stages = shape.stages;
-      if (t.stages < std::min<int64_t>(steps, 3) || (!priced.empty() && textOf(priced.back().tiling) == t.text()))
-        return;
-      priced.push_back({t, cost.microseconds(shape, blocks, steps)});
-    };
-    int64_t shared = s.target().sharedBytesPerBlock;
-    for (t.rowGroups = 1; t.rowGroups <= 2; ++t.rowGroups) {
-      t.persistent = 1, t.split = 1;
-      for (t.multicast = 1; t.multicast <= (tiles > s.target().multiprocessors / 2 ? 2 : 1); ++t.multicast)
-        add(ceilDiv(patches, t.multicast) * t.multicast * others, boxes * taps, shared);
-      t.persistent = 0, t.multicast = 1;
-      for (int split : {1, 2, 3, 4, 6, 8})
-        if (t.split = split; split == 1 || (tiles * split <= 2 * s.target().multiprocessors && split <= boxes))
-          for (int64_t blocksThatFit : {2, 3, 4})
-            add(tiles * split, ceilDiv(boxes, split) * taps, (shared + 1024) / blocksThatFit - 1024);
-    }
-  }
-
   int64_t blocksOf(const Tiling &t) const {
     return s.typical(s.axes().extent(product.batch)) *
            ceilDiv(std::min(s.typical(product.rowsToCover(s, t)), mostRows), t.rows) *
@@ -144,7 +108,7 @@ std::array<int, 5> outlineOf(const AnyTiling &tiling) {
   if (const auto *t = std::get_if<Tiling>(&tiling))
     return {t->rows, t->columns, t->window, t->split, 0};
   const auto &t = std::get<TmaTiling>(tiling);
-  return {t.rows, t.columns, t.window, 0, t.rowGroups};
+  return {t.rows, t.columns, t.window, t.split, 1 + t.persistent};
 }
 
 /// The model is rough, so the tuner gets tilings of both pipelines that differ in more than details.
@@ -154,7 +118,7 @@ std::vector<AnyTiling> shortlist(llvm::ArrayRef<Priced> priced) {
   std::map<std::array<int, 5>, int> taken;
   std::array<size_t, std::variant_size_v<AnyTiling>> ofPipeline{};
   std::vector<AnyTiling> tilings;
-  for (const AnyTiling &t : llvm::map_range(priced, std::mem_fn(&Priced::tiling))) {
+  for (const auto &[t, microseconds] : priced) {
     if (tilings.size() < kTunedTilings &&
         ofPipeline[t.index()] < kTunedTilings - kLeftForOtherPipeline &&
         taken[outlineOf(t)]++ < (tilings.size() < kRepeatedUpTo ? 2 : 1)) {
@@ -194,8 +158,8 @@ Decision scheduleTensorMatmul(Schedule &s) {
   const AnyTiling &chosen = tilings[s.choose(tilings.size())];
   if (const auto *tiling = std::get_if<Tiling>(&chosen))
     product->tensorize(s, *tiling);
-  else if (std::optional<TmaProduct> persistent = TmaProduct::match(s))
-    persistent->tensorize(s, std::get<TmaTiling>(chosen));
+  else if (std::optional<TmaProduct> tma = TmaProduct::match(s))
+    tma->tensorize(s, std::get<TmaTiling>(chosen));
   return accept();
 }
 

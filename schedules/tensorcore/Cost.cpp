@@ -18,10 +18,18 @@ static constexpr double kResult = 0.021, kSwappedResult = 1.35, kOperation = 0.0
                         kByte = 1.25e-5;
 static constexpr double kResultsOverlap = 0.362, kAlone = 0.24, kFullSharedMemory = 1.07;
 static constexpr double kClusterBlock = 0.244, kWarpgroup = 0.22, kNarrowTile = 0.127;
-/// A cluster must fit in one group of multiprocessors, which leaves some of them out.
 static constexpr double kUsedBySmallClusters = 0.907, kUsedByLargeClusters = 0.879;
 static constexpr double kClockRate = 1750, kRegisters = 65536, kOtherRegisters = 37.3,
                         kReservedShared = 1024;
+
+int64_t sharedBytesForEachOf(int blocks, const Target &target) {
+  auto reserved = static_cast<int64_t>(kReservedShared);
+  return (target.sharedBytesPerBlock + reserved) / blocks - reserved;
+}
+
+double shareUsedBy(int cluster) {
+  return cluster <= 2 ? 1 : cluster <= 4 ? kUsedBySmallClusters : kUsedByLargeClusters;
+}
 
 CostModel::CostModel(const Schedule &s, const Product &product) : target(s.target()) {
   constexpr double kSlowFunction = 8;
@@ -29,9 +37,13 @@ CostModel::CostModel(const Schedule &s, const Product &product) : target(s.targe
     if (auto apply = dyn_cast<kernel::ApplyOp>(op))
       operations +=
           apply.getFn() >= ScalarFn::Sqrt && apply.getFn() <= ScalarFn::Sigmoid ? kSlowFunction : 1;
-  for (const MemoryAccess &access : s.kernel().accesses())
+  for (const MemoryAccess &access : s.kernel().accesses()) {
     if (access.axes.contains(product.left.axes | product.right.axes))
       bytes += static_cast<double>(access.elementBytes());
+    int64_t elements =
+        std::min(s.typical(s.axes().extent(access.axes)), s.typical(access.buffer.getNumElements()));
+    traffic += static_cast<double>(elements * access.elementBytes());
+  }
 }
 
 double CostModel::microseconds(const matmul::Shape &t, int64_t allBlocks, int64_t allSteps) const {
@@ -42,8 +54,7 @@ double CostModel::microseconds(const matmul::Shape &t, int64_t allBlocks, int64_
       std::floor(std::min(shared / (t.sharedBytes() + kReservedShared),
                           kRegisters / (results * t.depthGroups + threads * kOtherRegisters))),
       1.0, 8.0);
-  double used = t.split <= 2 ? 1 : t.split <= 4 ? kUsedBySmallClusters : kUsedByLargeClusters;
-  double each = std::ceil(blocks / (target.multiprocessors * used)),
+  double each = std::ceil(blocks / (target.multiprocessors * shareUsedBy(t.split))),
          together = std::min(room, each);
 
   // An instruction waits for the tensor cores or for its operands in shared memory.
@@ -78,23 +89,6 @@ double CostModel::microseconds(const matmul::Shape &t, int64_t allBlocks, int64_
   return dispatch + crowding +
          std::max({each / together * block, kStart + allLoads,
                    kStart + each * (busy + output * kResultsOverlap * std::min(groups / 2, 1.0))});
-}
-
-double CostModel::microseconds(const tma::Shape &t, int64_t tiles, int64_t steps) const {
-  double used = t.split <= 2 ? 1 : t.split <= 4 ? kUsedBySmallClusters : kUsedByLargeClusters;
-  double rounds = std::ceil(double(tiles) / (target.multiprocessors * used));
-  double instructions = t.rows / 64.0 * t.rowBytes / 32;
-  double stepBytes = double(t.boxRows) * t.rowBytes / t.taps + t.rightBytes();
-  double step = std::max({instructions * t.columns / 2.0,
-                          instructions * (16 + t.columns / 4.0) + stepBytes / 128, stepBytes / 64, 100.0});
-  double multiply = steps * step, finish = t.sums() * (10 + 1.5 * operations) / t.split;
-  double stalls = std::max<double>(steps - t.stages, 0) * std::max(900.0 / (t.stages - 1) - step, 0.0);
-  double room = std::min(std::floor(233472.0 / (t.sharedBytes() + 1024)), std::floor(65536.0 / (t.threads() * (t.sums() + 50))));
-  double alone = multiply + stalls + finish + (t.split > 1 ? 500 + t.rows * t.columns / 8.0 : 0);
-  if (!t.persistent)
-    return (std::max(std::ceil(rounds / room) * (alone + 1500), rounds * multiply + finish + 1500) + 500) / 1600;
-  double round = t.rowGroups == 1 ? std::max(multiply, (multiply + finish) / 2) : multiply + finish;
-  return (2800 + alone + (rounds - 1) * (round + stalls)) / 1600;
 }
 
 } // namespace onnxc::schedules

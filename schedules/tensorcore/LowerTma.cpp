@@ -82,7 +82,7 @@ private:
   void launch() {
     rowTiles = b.indices.simplify(ceilDiv(p.patches(patch), shape.multicast));
     columnTiles = b.indices.simplify(ceilDiv(p.columns.extent, shape.columns));
-    batches = b.kernel.axes().extent(p.product.batch);
+    batches = p.batches();
     tiles = batches * rowTiles * columnTiles * shape.cluster();
     b.setLaunch({tiles, 1, 1}, {shape.threads(), 1, 1});
     if (shape.cluster() > 1)

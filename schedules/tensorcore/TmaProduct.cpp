@@ -64,9 +64,8 @@ std::optional<TmaProduct> TmaProduct::match(Schedule &s) {
                          findRuns(s, product->terms, {left, right}),
                          findRuns(s, product->batch, {left, right})};
   SmallVector<Run> columns = findRuns(s, product->right.axes, right);
-  if (columns.size() != 1)
-    return refuse("the right factor's rows are not evenly spaced");
   p.columns = columns.front();
+  p.batch.insert(p.batch.begin(), columns.begin() + 1, columns.end());
 
   SmallVector<Run> boxed = {p.terms.front()}, others(llvm::drop_begin(p.terms));
   boxed.append(p.rows);
@@ -133,6 +132,10 @@ std::optional<Patch> TmaProduct::patchFor(const Schedule &s, int tileRows,
     search.extents.push_back(std::max<int64_t>(s.typical(run.extent), 1));
   search.extend(0, 0, 1);
   return search.best;
+}
+
+sym::Expr TmaProduct::batches() const {
+  return sym::product(llvm::map_to_vector(batch, std::mem_fn(&Run::extent)));
 }
 
 sym::Expr TmaProduct::patches(const Patch &patch) const {

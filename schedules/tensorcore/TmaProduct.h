@@ -16,6 +16,7 @@ struct TmaTiling {
   /// 1 if the taps along one dimension share a box of the left factor.
   int window = 0;
 
+  bool operator==(const TmaTiling &) const = default;
   std::string text() const;
   static std::optional<TmaTiling> parse(Schedule &s, llvm::ArrayRef<std::string> words);
 };
@@ -40,7 +41,8 @@ struct TmaProduct {
   static std::optional<TmaProduct> match(Schedule &s);
 
   Product product;
-  /// Each from the innermost on.
+  /// Each from the innermost on. Columns that do not continue the innermost ones, such as the phases
+  /// of a transposed convolution, count as a batch.
   llvm::SmallVector<Run> rows, terms, batch;
   Run columns;
   StridedView left, right;
@@ -48,6 +50,7 @@ struct TmaProduct {
 
   /// The one that covers the typical sizes in the fewest tiles, if any fits.
   std::optional<Patch> patchFor(const Schedule &s, int tileRows, bool usesWindow) const;
+  sym::Expr batches() const;
   sym::Expr patches(const Patch &patch) const;
   /// How many left boxes a tile takes along each run of terms.
   llvm::SmallVector<sym::Expr> boxCounts(const TmaTiling &tiling) const;

@@ -80,3 +80,25 @@ def test_resizing_between_convolutions_and_into_the_output(mode, target, tmp_pat
     model = parse(text, first=normal(16, 8, 1, 1), last=normal(7, 16, 1, 1), **scales)
     folder_with_reference(tmp_path, model, [normal(1, 8, 30, 33)])
     check_folder(tmp_path, tmp_path, *target, *F16)
+
+
+@pytest.mark.parametrize(
+    ("shape", "scales", "kernel", "pads"),
+    [
+        ("2, 8, 7, 9", [2, 2], [3, 3], [1, 1, 1, 1]),
+        ("2, 8, 7, 9", [1, 2], [3, 5], [0, 3, 2, 1]),
+        ("2, 8, 7, 9", [3, 2], [1, 1], [0, 0, 0, 0]),
+        ("n, 8, h, v", [2, 2], [3, 3], [1, 1, 1, 1]),
+    ],
+)
+def test_an_upsampling_folds_into_its_convolution(shape, scales, kernel, pads, target, tmp_path):
+    text = f"""g (float[{shape}] x) => (y) {{
+      u = Resize <mode = "nearest", coordinate_transformation_mode = "asymmetric",
+                  nearest_mode = "floor"> (x, , scales)
+      y = Conv <pads = {pads}> (u, w)
+    }}"""
+    model = parse(text, scales=np.float32([1, 1, *scales]), w=normal(16, 8, *kernel))
+    folder_with_reference(tmp_path, model, [normal(2, 8, 7, 9)])
+    check_folder(tmp_path, tmp_path, *target, *F16, tolerance=0.002)
+    graph = onnxc(tmp_path / "model.onnx", "--emit", "graph", *HOST, *F16).stdout
+    assert "graph.conv transposed" in graph

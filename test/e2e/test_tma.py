@@ -56,6 +56,9 @@ WINDOWED = {
     "sound": lambda: convolution((2, 500, 32), (32, 32, 7), "pads = [9, 9], dilations = [3]"),
     "video": lambda: convolution((2, 5, 9, 10, 16), (16, 16, 3, 3, 3), f"pads = {[1] * 6}"),
     "flipped": lambda: convolution((2, 11, 12, 16), (16, 24, 3, 3), PADDED, "ConvTranspose"),
+    "phases": lambda: convolution(
+        (2, 9, 10, 16), (16, 24, 4, 4), f"{PADDED}, strides = [2, 2]", "ConvTranspose"
+    ),
     "any_size": lambda: convolution(
         ("n", "h", "v", 16), (16, 16, 3, 3), PADDED, sizes=[(1, 1, 1, 16), (2, 33, 20, 16)]
     ),

@@ -14,6 +14,8 @@ struct Stretch {
   int64_t axis;
   Expr length;
   Tensor scale, start, end;
+  /// The scale, if it is known to be whole.
+  std::optional<int64_t> wholeScale;
 };
 
 Tensor single(Tensor x) { return asFloat64(asFloat32(x)); }
@@ -55,6 +57,10 @@ public:
     Tensor x = node.input(0);
     Tensor y = mode == "nearest" ? x : x.isFloat() ? b.atLeastF32(x) : asFloat32(x), isInside;
     for (const Stretch &stretch : stretches()) {
+      if (stretch.wholeScale && repeatsPixels()) {
+        y = b.take(y, b.iota(stretch.length) / *stretch.wholeScale, stretch.axis);
+        continue;
+      }
       Tensor at = coordinates(stretch);
       y = mode == "nearest" ? b.take(y, b.max(asInt64(nearest(at, stretch)), 0), stretch.axis)
                             : interpolate(y, at, stretch);
@@ -70,6 +76,14 @@ public:
   }
 
 private:
+  /// Whether, at a whole scale, each pixel just comes that many times.
+  bool repeatsPixels() const {
+    if (transform == "asymmetric")
+      return mode == "nearest" && (isOld || rounding == "floor");
+    return mode == "nearest" && (transform == "half_pixel" || transform == "pytorch_half_pixel") &&
+           rounding.starts_with("round");
+  }
+
   /// An empty tensor stands for one that is left out.
   Tensor listInput(size_t index) const {
     return node.hasInput(index) && !node.input(index).type().getNumElements().is(0)
@@ -118,13 +132,21 @@ private:
     Tensor roi = transform == "tf_crop_and_resize" && listInput(1)
                      ? asFloat64(b.reshape(listInput(1), Expr(2 * count)))
                      : Tensor();
+    auto wholeScale = [&](int64_t i) -> std::optional<int64_t> {
+      constexpr int64_t kLargest = 32;
+      bool isGiven = !known.empty() || (!listInput(isOld ? 1 : 2) && policy == "stretch");
+      for (int64_t scale = 2; isGiven && scale <= kLargest; ++scale)
+        if (known.empty() ? lengths[i] == from[i] * scale : known[i] == static_cast<double>(scale))
+          return scale;
+      return std::nullopt;
+    };
     std::vector<Stretch> all;
     for (int64_t i : llvm::seq(count))
       if (roi || (known.empty() ? !node.hasInput(3) || policy != "stretch" || lengths[i] != from[i]
                                 : known[i] != 1))
         all.push_back({axes[i], lengths[i], pick(scales, 0, i),
                        roi ? pick(roi, 0, i) : b.scalar(0, f64),
-                       roi ? pick(roi, 0, count + i) : b.scalar(1, f64)});
+                       roi ? pick(roi, 0, count + i) : b.scalar(1, f64), wholeScale(i)});
     return all;
   }
 

@@ -72,7 +72,7 @@ def softmax(c: Context, x: Bounded, *, is_log: bool, axis: int = -1) -> Bounded:
 
 def normalized(c: Context, x: Bounded, scale: Bounded, epsilon: float) -> Bounded:
     """The statistics are float32, whatever the tensors are."""
-    squares = total(image(np.square, x, [0]), (-1,), mean=True)
+    squares = total(rounded(image(np.square, x, [0]), FLOAT32), (-1,), mean=True)
     deviation = image(lambda variance: np.sqrt(np.maximum(variance, 0) + epsilon), squares)
     return c.precision.stored(times(c.precision.stored(over(x, deviation)), scale))
 
