@@ -3,6 +3,7 @@
 
 #include "compiler/Aliases.h"
 #include "compiler/Extensions.h"
+#include "compiler/Neighbours.h"
 #include "compiler/Relatives.h"
 #include "compiler/Reports.h"
 #include "compiler/SegmentDecisions.h"
@@ -270,6 +271,7 @@ private:
                                                  settings.scheduleRules);
         schedules::ScheduleFile tuned = applyTimings(program, cache, unused);
         check(program.schedule({scheduleFile ? &*scheduleFile : nullptr, &tuned}));
+        planNeighbours(program);
         for (const auto &[name, alternatives] : program.alternatives)
           fingerprints.push_back(alternatives.front().fingerprint);
       }

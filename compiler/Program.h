@@ -21,6 +21,14 @@ struct LibraryChoices {
   sym::Cond untuned;
 };
 
+/// For a step's kernels. model.fbs explains the flags.
+struct StepHints {
+  /// The start of a weight that they bring into the L2 cache for a later step.
+  mlir::Value prefetched;
+  sym::Expr prefetchedBytes;
+  bool keepsShared = false, spreads = false;
+};
+
 struct Program {
   /// The module has been through the plan pipeline.
   Program(const Target &target, mlir::OwningOpRef<mlir::ModuleOp> module,
@@ -48,6 +56,7 @@ struct Program {
   llvm::MapVector<llvm::StringRef, std::vector<schedules::Scheduled>> alternatives;
   /// By step.
   llvm::DenseMap<mlir::Operation *, LibraryChoices> libraryChoices;
+  llvm::DenseMap<mlir::Operation *, StepHints> hints;
   std::vector<std::string> objects;
   llvm::DenseMap<mlir::Operation *, codegen::BuiltCode::Kernel> builtKernels;
 };

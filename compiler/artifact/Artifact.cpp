@@ -179,6 +179,14 @@ private:
           sizes.add(plan::bytesOf(kernel.getBody()->getArgument(call.arguments.size()))));
     for (const sym::Expr &size : kernel.getSizes())
       call.arguments.emplace_back(ArgumentKind::Size, sizes.add(size));
+    StepHints hints = source.hints.lookup(launch->getParentOp());
+    call.keeps_shared = hints.keepsShared;
+    call.spreads = hints.spreads;
+    // It may be another step that has the kernel prefetch.
+    if (kernel.getPrefetches()) {
+      call.arguments.emplace_back(ArgumentKind::Buffer, buffers.at(hints.prefetched ? hints.prefetched : launch.getOperand(0)));
+      call.arguments.emplace_back(ArgumentKind::Size, sizes.add(hints.prefetchedBytes));
+    }
     for (loop::TensorMapOp op : loop::tensorMapsOf(kernel)) {
       format::TensorMapT &map = addTo(call.tensor_maps);
       map.buffer = call.arguments[cast<BlockArgument>(op.getBuffer()).getArgNumber()].index();

@@ -73,12 +73,16 @@ std::vector<Batch> formBatches(ArrayRef<Function> functions, CodeKind kind,
   return batches;
 }
 
+unsigned numParameters(loop::KernelOp kernel) {
+  return kernel.getBody()->getNumArguments() + (kernel.getPrefetches() ? 2 : 0) +
+         loop::tensorMapsOf(kernel).size();
+}
+
 llvm::Expected<std::string> compile(const Batch &batch, const Target &target, CodeKind kind) {
   std::string source = translationUnit(batch.functions);
   if (kind == CodeKind::HostLibrary) {
     for (const Function *function : batch.functions)
-      source += hostEntry(function->symbol, function->kernel->getRegion(0).getNumArguments() +
-                                                loop::tensorMapsOf(function->kernel).size());
+      source += hostEntry(function->symbol, numParameters(function->kernel));
     return compileForHost(source, /*optimize=*/batch.special);
   }
   if (kind == CodeKind::Cubin)

@@ -40,12 +40,16 @@ public:
   std::string run() {
     Block &body = kernel.getBodyRegion().front();
     std::string all = parameters(body);
+    if (kernel.getPrefetches())
+      all += ", const char *ahead, i64 aheadBytes";
     for (loop::TensorMapOp map : loop::tensorMapsOf(kernel)) {
       std::string name = fresh("map");
       all += ", ONNXC_BY_VALUE TensorMap " + name;
       spellings[map] = "&" + name;
     }
     line("({}) {{", all);
+    if (kernel.getPrefetches())
+      line("  prefetchShare(ahead, aheadBytes);");
     printNested(body);
     line("}}");
     return std::move(text);

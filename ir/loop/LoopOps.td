@@ -34,7 +34,10 @@ def Loop_KernelOp : Loop_Op<"kernel", [Symbol, IsolatedFromAbove, NoTerminator, 
                        // It needs this very SM version, as for wgmma.
                        UnitAttr:$exactSm,
                        // Fewer blocks may be launched along x: each takes every `gridDim.x`-th's work.
-                       UnitAttr:$persistent);
+                       UnitAttr:$persistent,
+                       // It takes an address and a number of bytes after the block's arguments, and
+                       // starts by asking for those to be brought into the L2 cache.
+                       UnitAttr:$prefetches);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat = "$sym_name attr-dict-with-keyword $bodyRegion";
 }
@@ -138,7 +141,8 @@ def Loop_IntrinsicOp : Loop_Op<"intrinsic"> {
   let summary = "Calls a function of a device header, with its regions as lambdas after the operands";
   let description = [{
     `callee` includes template arguments. A region's block arguments are the lambda's parameters. It
-    returns nothing, the one value that it yields, or several as an `Array`. So does the callee.
+    returns nothing, the one value that it yields, or several as an `Array`. So does the callee. A
+    parameter of type `none` is an object of the callee's, which only other intrinsics can take.
   }];
   let arguments = (ins StrAttr:$header, StrAttr:$callee, Variadic<AnyType>:$inputs);
   let results = (outs Variadic<AnyType>:$values);

@@ -1,7 +1,10 @@
 #include "runtime/cuda/CudaBackend.h"
 
+#include "runtime/cuda/Parameters.h"
 #include "runtime/cuda/CudaExecutor.h"
 #include "runtime/executor/Failure.h"
+
+#include <map>
 
 namespace onnxc::cuda {
 namespace {
@@ -16,15 +19,23 @@ Owned<CUmodule> loadModule(std::span<const std::byte> code) {
   return {module, driver().cuModuleUnload};
 }
 
-CUfunction loadFunction(CUmodule module, const format::KernelCallT &kernel) {
-  std::string action = "load kernel " + kernel.name;
+/// Calls with different needs may share a function, so `allowed` has the most that each was given.
+CUfunction loadFunction(CUmodule module, const format::KernelCallT &kernel, const Gpu &gpu,
+                        std::map<CUfunction, uint32_t> &allowed) {
   CUfunction function = nullptr;
-  check(driver().cuModuleGetFunction(&function, module, kernel.name.c_str()), action);
-  if (kernel.shared_bytes > kSharedBytesWithoutOptIn)
-    check(
-        driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                    static_cast<int>(kernel.shared_bytes)),
-        fmt::format("give kernel {} {} bytes of shared memory", kernel.name, kernel.shared_bytes));
+  check(driver().cuModuleGetFunction(&function, module, kernel.name.c_str()),
+        "load kernel " + kernel.name);
+  if (kernel.keeps_shared)
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                      CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+          fmt::format("have kernel {} prefer shared memory", kernel.name));
+  uint32_t bytes = sharedBytesOf(kernel, /*blocks=*/1, gpu);
+  uint32_t &most = allowed.try_emplace(function, kSharedBytesWithoutOptIn).first->second;
+  if (bytes > most)
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      static_cast<int>(bytes)),
+          fmt::format("give kernel {} {} bytes of shared memory", kernel.name, bytes));
+  most = std::max(most, bytes);
   return function;
 }
 
@@ -63,11 +74,12 @@ void CudaBackend::loadKernels(std::shared_ptr<std::byte> weights) {
   parts->weights = std::move(weights);
   for (const auto &code : program.code)
     parts->modules.push_back(loadModule(file.code(*code)));
+  std::map<CUfunction, uint32_t> allowed;
   for (const auto &step : program.steps) {
     std::vector<CUfunction> &functions = parts->functions.emplace_back();
     for (const auto &alternative : step->alternatives) {
       const format::KernelCallT *kernel = alternative->call.AsKernelCall();
-      functions.push_back(kernel ? loadFunction(parts->modules[kernel->code].get(), *kernel)
+      functions.push_back(kernel ? loadFunction(parts->modules[kernel->code].get(), *kernel, gpu, allowed)
                                  : nullptr);
     }
   }

@@ -51,7 +51,7 @@ bool Graph::patchKernel(const Launcher &launcher, size_t step, Arguments &wanted
                                      .blockDimX = kernel.block[0],
                                      .blockDimY = kernel.block[1],
                                      .blockDimZ = kernel.block[2],
-                                     .sharedMemBytes = kernel.shared_bytes,
+                                     .sharedMemBytes = wanted.sharedBytes,
                                      .kernelParams = values.data()};
   return driver().cuGraphExecKernelNodeSetParams(executable.get(), nodes[step].front(),
                                                  &parameters) == CUDA_SUCCESS;

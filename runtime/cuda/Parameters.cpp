@@ -5,6 +5,16 @@
 
 namespace onnxc::cuda {
 
+uint32_t sharedBytesOf(const format::KernelCallT &kernel, uint64_t blocks, const Gpu &gpu) {
+  // A cluster must fit in one group of multiprocessors, which leaves about an eighth of them out.
+  bool hasLargeClusters = !kernel.cluster.empty() && kernel.cluster[0] > 2;
+  uint64_t places = gpu.info.multiprocessors * (hasLargeClusters ? 7 : 8) / 8;
+  // The driver keeps 1 KiB for each block, so two of these are just too much.
+  uint32_t overHalf = gpu.sharedBytesPerBlock / 2;
+  return kernel.spreads && blocks <= places ? std::max(kernel.shared_bytes, overHalf)
+                                            : kernel.shared_bytes;
+}
+
 static CUtensorMap encode(const host::TensorMap &map) {
   std::array<cuuint64_t, host::kMaxTensorRank> extents{}, strides{};
   std::array<cuuint32_t, host::kMaxTensorRank> spans{}, steps{};

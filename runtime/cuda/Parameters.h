@@ -1,6 +1,8 @@
 // A kernel's arguments in the form that the driver takes.
 #pragma once
 
+#include "runtime/cuda/Gpu.h"
+#include "runtime/format/model_generated.h"
 #include "runtime/host/KernelAbi.h"
 
 #include <cstdint>
@@ -9,6 +11,9 @@
 #include <vector>
 
 namespace onnxc::cuda {
+
+/// The dynamic shared memory of a launch of this many blocks.
+uint32_t sharedBytesOf(const format::KernelCallT &kernel, uint64_t blocks, const Gpu &gpu);
 
 class Parameters {
 public:

@@ -39,7 +39,7 @@ void launch(CUfunction function, const format::KernelCallT &kernel, Arguments &a
                         .blockDimX = kernel.block[0],
                         .blockDimY = kernel.block[1],
                         .blockDimZ = kernel.block[2],
-                        .sharedMemBytes = kernel.shared_bytes,
+                        .sharedMemBytes = arguments.sharedBytes,
                         .hStream = stream,
                         .attrs = attributes.data(),
                         .numAttrs = count};
@@ -92,7 +92,7 @@ Launcher::Launcher(const CudaBackend &backend, const Storage &storage, const Seq
                    const Pointers &pointers)
     : program(backend.program), sequence(sequence), storage(storage),
       frame{program, sequence.binding->sizes, pointers, backend.weights(), storage.arena.data()},
-      multiprocessors(backend.gpu.info.multiprocessors) {}
+      gpu(backend.gpu) {}
 
 const format::CallUnion &Launcher::callOf(size_t step) const {
   return program.steps[step]->alternatives[sequence.choices[step].alternative]->call;
@@ -106,7 +106,8 @@ Arguments Launcher::argumentsOf(size_t step) const {
   Arguments arguments;
   if (choice.function) {
     const format::KernelCallT &kernel = *kernelOf(step);
-    arguments.grid = gridOf(kernel, frame.sizes, multiprocessors);
+    arguments.grid = gridOf(kernel, frame.sizes, gpu.info.multiprocessors);
+    arguments.sharedBytes = sharedBytesOf(kernel, uint64_t{arguments.grid[0]} * arguments.grid[1] * arguments.grid[2], gpu);
     arguments.tensorMaps = frame.tensorMaps(kernel);
     arguments.values.reserve(kernel.arguments.size());
     frame.appendArguments(kernel, scratch, arguments.values);

@@ -49,6 +49,7 @@ struct Storage {
 struct Arguments {
   /// Of a kernel.
   std::array<unsigned, 3> grid{};
+  uint32_t sharedBytes = 0;
   std::vector<uint64_t> values;
   std::vector<host::TensorMap> tensorMaps;
   /// Of a library call.
@@ -81,7 +82,7 @@ private:
 
   const Storage &storage;
   runtime::Frame frame;
-  unsigned multiprocessors;
+  const Gpu &gpu;
 };
 
 } // namespace onnxc::cuda

@@ -44,13 +44,12 @@ public:
       leftBox.push_back(size + halo);
     Value left = tensorMap(p.left, leftBox, p.rows);
     Value right = tensorMap(p.right, {tiling.depth, shape.columns / shape.multicast}, p.columns);
-    Expr boxes = sym::product(p.boxCounts(tiling)), firstBox = 0, sharer = 0, sharers = 0;
+    Expr boxes = sym::product(p.boxCounts(tiling)), firstBox = 0;
     if (!shape.persistent) {
       own = placeOf(b.id(LaunchUnit::BlockX));
       Expr rank = shape.split > 1 ? own->rank : 0;
       firstBox = boxes * rank / shape.split;
       boxes = boxes * (rank + 1) / shape.split - firstBox;
-      sharer = own->rowTile, sharers = rowTiles;
     }
 
     auto lambda = [&](SmallVector<Type> parameters, std::function<void(ValueRange)> body) {
@@ -59,10 +58,10 @@ public:
                       return Values();
                     }};
     };
-    SmallVector<Type> ofCopy(6, i32);
+    SmallVector<Type> ofCopy(5, i32);
     callTemplate(b, kHeader,
                  fmt::format("tma::run<{}, {}>", templateTypeOf(dot.getFactors()), spell(shape)),
-                 {left, right, number(tiles), number(firstBox), number(boxes), number(sharer), number(sharers)}, {},
+                 {left, right, number(tiles), number(firstBox), number(boxes)}, {},
                  {lambda(ofCopy, [&](ValueRange given) { copy(p.left, left, 1, given); }),
                   lambda(ofCopy, [&](ValueRange given) { copy(p.right, right, shape.multicast, given); }),
                   lambda({i32, i32, b.builder.getNoneType()},
@@ -151,7 +150,7 @@ private:
     return place;
   }
 
-  /// The arguments are (tile, box, tap, address, barrier, action).
+  /// The arguments are (tile, box, tap, address, barrier).
   void copy(const StridedView &view, Value map, int blocks, ValueRange arguments) {
     Place place = placeOf(arguments[0]);
     std::map<unsigned, Expr> positions = place.corner;
@@ -167,10 +166,10 @@ private:
       Expr tap = b.indices.name(arguments[2], shape.taps);
       positions[p.terms[p.window->tap].last()] = p.window->shift > 0 ? tap : shape.taps - 1 - tap;
     }
-    Values inputs = {arguments[5], map, arguments[3], arguments[4]};
+    Values inputs = {map, arguments[3], arguments[4]};
     for (const StridedView::Dimension &dimension : view.dimensions)
       inputs.push_back(number(dimension.coordinate(positions)));
-    callTemplate(b, kHeader, fmt::format("tma::fetch<{}>", blocks), inputs);
+    callTemplate(b, kHeader, fmt::format("copyBox<{}>", blocks), inputs);
   }
 
   void bindRows(Evaluator &values, const Place &place, const Expr &row) {

@@ -9,7 +9,7 @@ from standin import environment
 from support import F16, compile_model, onnxc, parse
 
 DECODING = parse(
-    """g (float[1, 2, 1, 64] q, float[1, 2, 4096, 64] k, float[1, 2, 4096, 64] v) => (y) {
+    """g (float[1, 2, 1, 256] q, float[1, 2, 4096, 256] k, float[1, 2, 4096, 256] v) => (y) {
         y = Attention (q, k, v) }""",
     opset=23,
 )

@@ -15,13 +15,13 @@ LAYERS = """g (float[32, 64] x) => (y) {
 def layers(folder, scale):
     weights = {"small": normal(64, 64, scale=0.2), "large": normal(64, 64, seed=1, scale=scale)}
     model = parse(LAYERS, **weights, e=np.full((32, 1), scale, np.float32))
-    folder_with_reference(folder, model, [normal(32, 64)])
+    folder_with_reference(folder, model, [normal(32, 64, scale=10 * scale)])
     return [folder / "model.onnx", folder / "test_data_set_0"]
 
 
 def test_the_search_names_the_node_that_overflows_and_the_flag_that_mends_it(tmp_path):
     flags = [*HOST, "--prefer-libraries"]
-    first, advice = onnxc("diagnose", *layers(tmp_path, 1e4), *flags, status=1).stdout.splitlines()
+    first, advice = onnxc("diagnose", *layers(tmp_path, 30), *flags, status=1).stdout.splitlines()
     assert first.startswith('node "huge" overflows')
     check_folder(tmp_path, tmp_path, *flags, *F16, *shlex.split(advice[advice.index("--keep") :]))
 

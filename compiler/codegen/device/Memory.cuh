@@ -145,6 +145,21 @@ ONNXC_DEVICE void prefetch(const void *address, bool mask = true) {
 #endif
 }
 
+/// Likewise for the block's share of these bytes, which start at a multiple of 16 (sm_90). Only the
+/// blocks that start first take one.
+ONNXC_DEVICE void prefetchShare(const char *start, u32 bytes) {
+#if ONNXC_SM >= 90
+  constexpr u32 kMostBlocks = 128, kLineBytes = 128, kMostLines = 768;
+  if ((threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.y | blockIdx.z) != 0)
+    return;
+  // A power of two, since a division would hold the thread's warp up.
+  u32 log2 = 31 - __clz(min(gridDim.x, kMostBlocks));
+  u32 share = min(bytes / kLineBytes >> log2, kMostLines) * kLineBytes, first = blockIdx.x * share;
+  if (share > 0 && blockIdx.x >> log2 == 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(start + first), "r"(share));
+#endif
+}
+
 /// The block's shared memory, which starts at a multiple of 1024 bytes.
 template <typename T>
 ONNXC_DEVICE T *sharedMemory(int byteOffset = 0) {

@@ -49,7 +49,6 @@ __attribute__((noinline)) static void copyBox(const TensorMap &map, SharedAddres
 } // namespace host
 
 ONNXC_DEVICE void prefetchMap(const TensorMap *) {}
-ONNXC_DEVICE void prefetchBox(const TensorMap *, auto...) {}
 
 template <int Blocks, typename... Index>
 ONNXC_DEVICE void copyBox(const TensorMap *map, SharedAddress to, SharedAddress landed,
@@ -70,50 +69,32 @@ ONNXC_DEVICE void prefetchMap(const TensorMap *map) {
   asm volatile("prefetch.tensormap [%0];" : : "l"(map) : "memory");
 }
 
-#define ONNXC_EACH_RANK(X)                                                                         \
-  X(1, "%4") X(2, "%4, %5") X(3, "%4, %5, %6") X(4, "%4, %5, %6, %7") X(5, "%4, %5, %6, %7, %8")
-#define ONNXC_WITH_BOX(rank, instruction, ...)                                                     \
-  if constexpr (sizeof...(corner) == rank)                                                         \
-    asm volatile(instruction                                                                       \
-                 :                                                                                 \
-                 : __VA_ARGS__, "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]), "r"(c[4])              \
-                 : "memory");
-
-/// Asks for the box at `corner` to be brought into the L2 cache.
-template <typename... Index>
-ONNXC_DEVICE void prefetchBox(const TensorMap *map, Index... corner) {
-  i32 c[5] = {corner...};
-#define ONNXC_PREFETCH(rank, coordinates)                                                          \
-  ONNXC_WITH_BOX(rank, "cp.async.bulk.prefetch.tensor." #rank "d.L2.global [%0, {" coordinates "}];", \
-                 "l"(map), "n"(0), "n"(0), "n"(0))
-  ONNXC_EACH_RANK(ONNXC_PREFETCH)
-#undef ONNXC_PREFETCH
-}
-
 /// Starts to copy the box at `corner` to a tile, with zeros for all that is outside the tensor. Its
 /// bytes count at the barrier `landed`. With several `Blocks`, it goes to each of the cluster's.
 template <int Blocks, typename... Index>
 ONNXC_DEVICE void copyBox(const TensorMap *map, SharedAddress to, SharedAddress landed,
                           Index... corner) {
   i32 c[5] = {corner...};
-#define ONNXC_COPY(rank, coordinates, options, blocks)                                             \
-  ONNXC_WITH_BOX(rank,                                                                             \
-                 "cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::"  \
-                 "bytes" options " [%0], [%1, {" coordinates "}], [%2]" blocks ";",                \
-                 "r"(to), "l"(map), "r"(landed), "h"(u16((1 << Blocks) - 1)))
-#define ONNXC_TO_ONE(rank, coordinates) ONNXC_COPY(rank, coordinates, "", "")
-#define ONNXC_TO_ALL(rank, coordinates) ONNXC_COPY(rank, coordinates, ".multicast::cluster", ", %3")
-  if constexpr (Blocks == 1) {
-    ONNXC_EACH_RANK(ONNXC_TO_ONE)
-  } else {
-    ONNXC_EACH_RANK(ONNXC_TO_ALL)
-  }
-#undef ONNXC_TO_ALL
-#undef ONNXC_TO_ONE
+#define ONNXC_COPY(rank, options, coordinates, blocks)                                             \
+  asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::"    \
+               "bytes" options " [%0], [%1, {" coordinates "}], [%2]" blocks ";"                   \
+               :                                                                                   \
+               : "r"(to), "l"(map), "r"(landed), "h"(u16((1 << Blocks) - 1)), "r"(c[0]),           \
+                 "r"(c[1]), "r"(c[2]), "r"(c[3]), "r"(c[4])                                        \
+               : "memory")
+#define ONNXC_RANK(rank, coordinates)                                                              \
+  if constexpr (sizeof...(corner) == rank && Blocks == 1)                                          \
+    ONNXC_COPY(rank, "", coordinates, "");                                                         \
+  if constexpr (sizeof...(corner) == rank && Blocks > 1)                                           \
+    ONNXC_COPY(rank, ".multicast::cluster", coordinates, ", %3");
+  ONNXC_RANK(1, "%4")
+  ONNXC_RANK(2, "%4, %5")
+  ONNXC_RANK(3, "%4, %5, %6")
+  ONNXC_RANK(4, "%4, %5, %6, %7")
+  ONNXC_RANK(5, "%4, %5, %6, %7, %8")
+#undef ONNXC_RANK
 #undef ONNXC_COPY
 }
-#undef ONNXC_WITH_BOX
-#undef ONNXC_EACH_RANK
 
 #endif
 

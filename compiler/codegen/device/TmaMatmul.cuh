@@ -204,7 +204,7 @@ ONNXC_DEVICE void openBarriers() {
 /// each further slab.
 template <typename T, Shape S>
 ONNXC_DEVICE void run(const TensorMap *left, const TensorMap *right, u32 tiles, u32 firstBox,
-                      u32 boxes, u32 sharer, u32 sharers, auto copyLeft, auto copyRight,
+                      u32 boxes, auto copyLeft, auto copyRight,
                       auto takeTile) {
   constexpr u32 kProducerWarp = S.consumers() * kGroupWarps;
   if (threadIdx.x == kProducerWarp * kWarpSize)
@@ -216,7 +216,7 @@ ONNXC_DEVICE void run(const TensorMap *left, const TensorMap *right, u32 tiles, 
     if constexpr (S.persistent)
       giveRegisters();
     if (warp == kProducerWarp && isElected())
-      produce<S>({tiles, firstBox, boxes, sharer, sharers}, copyLeft, copyRight);
+      produce<S>({tiles, firstBox, boxes}, copyLeft, copyRight);
   } else {
     if constexpr (S.persistent)
       takeRegisters();

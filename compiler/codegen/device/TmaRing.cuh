@@ -42,41 +42,21 @@ struct Ring {
 /// A block's part of the product: each of its tiles takes the left boxes from `firstBox` on.
 struct Work {
   u32 tiles, firstBox, boxes;
-  /// Of `sharers` blocks with the same right operand, this is number `sharer`. Between them they
-  /// bring what does not fit in the stages into the L2 cache, unless `sharers` is 0.
-  u32 sharer, sharers;
 };
 
-/// What a generated copy is asked to do about its box. It hands this on to `fetch`.
-enum Action { kCopy, kPrefetch };
-
-template <int Blocks, typename... Index>
-ONNXC_DEVICE void fetch(int action, const TensorMap *map, SharedAddress to, SharedAddress landed,
-                        Index... corner) {
-  if (action == kPrefetch)
-    prefetchBox(map, corner...);
-  else
-    copyBox<Blocks>(map, to, landed, corner...);
-}
-
-/// The copies are functions (tile, box, tap, address, barrier, action). It sees to its own `wait`.
+/// The copies are functions (tile, box, tap, address, barrier). It sees to its own `wait`.
 template <Shape S>
 ONNXC_DEVICE void produce(Work work, auto copyLeft, auto copyRight) {
   u32 share = S.multicast > 1 ? clusterRank() * (S.rightBytes() / S.multicast) : 0;
   auto open = [&](const Ring<S> &at, u32 tile, u32 box, u32 tap) ONNXC_LAMBDA {
     PhaseBarrier full = at.full(at.stage);
     full.arriveExpecting(S.rightBytes() + (tap == 0 ? S.boxRows * S.rowBytes : 0));
-    copyRight(tile, work.firstBox + box, tap, at.right() + share, full.address, kCopy);
+    copyRight(tile, work.firstBox + box, tap, at.right() + share, full.address);
   };
   u32 steps = work.boxes * S.taps, opened = S.early ? fn::min(steps, u32(S.stages)) : 0;
   ONNXC_UNROLL_BY(1)
   for (u32 step = 0; step < opened; ++step)
     open({step}, blockIdx.x, step / S.taps, step % S.taps);
-  if (S.early && work.sharers > 0) {
-    ONNXC_UNROLL_BY(1)
-    for (u32 step = S.stages + work.sharer; step < steps; step += work.sharers)
-      copyRight(blockIdx.x, work.firstBox + step / S.taps, step % S.taps, 0, 0, kPrefetch);
-  }
   wait();
 
   Ring<S> ring;
@@ -93,7 +73,7 @@ ONNXC_DEVICE void produce(Work work, auto copyLeft, auto copyRight) {
           open(ring, tile, box, tap);
         }
         if (tap == 0)
-          copyLeft(tile, work.firstBox + box, 0, ring.left(), ring.full(ring.stage).address, kCopy);
+          copyLeft(tile, work.firstBox + box, 0, ring.left(), ring.full(ring.stage).address);
       }
     }
   } while (S.persistent && (tile += gridDim.x) < work.tiles);

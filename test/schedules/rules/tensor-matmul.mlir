@@ -1,7 +1,7 @@
 // RUN: onnxc-opt --schedule-kernels=print %s -o /dev/null | FileCheck %s
 
 // CHECK: kernel {{[0-9a-f]+}}  # narrow, by tensor-matmul
-// CHECK: tensorize matmul rows=
+// CHECK: tensorize tma-matmul rows=
 kernel.def @narrow(%a: !kernel.buffer<read f16, 65536>, %b: !kernel.buffer<weight f16, 131072>, %c: !kernel.buffer<write f16, 32768>)
     parallel("$i" < 128, "$j" < 256) inner("$k" < 512) {
   %x = kernel.load %a["$i*512 + $k"] : <read f16, 65536>

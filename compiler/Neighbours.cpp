@@ -1,0 +1,108 @@
+#include "compiler/Neighbours.h"
+
+using namespace mlir;
+
+namespace onnxc {
+namespace {
+
+/// A step that moves more bytes keeps the memory busy by itself, and its start hardly counts.
+constexpr int64_t kMostTraffic = 16 << 20;
+/// Fewer bytes come in the time that their kernel takes to start, and more do not stay in the cache.
+constexpr int64_t kLeastPrefetch = 32 << 10, kMostPrefetch = 12 << 20;
+/// A model with fewer weights finds them in the cache from its run before.
+constexpr int64_t kCachedWeights = 8 << 20;
+/// Each block asks for a share, and a few would take too long.
+constexpr int64_t kEnoughBlocks = 32;
+
+int64_t bytesOfWeight(Value buffer) {
+  return buffer && buffer.getDefiningOp<plan::WeightOp>()
+             ? plan::bytesOf(buffer).constant().value_or(0)
+             : 0;
+}
+
+/// The largest weight that the step reads whole, unless it is small.
+Value mainWeightOf(plan::StepOp step) {
+  Value largest;
+  int64_t most = kLeastPrefetch;
+  // A table that the step only gathers from is larger than its traffic.
+  std::optional<int64_t> traffic = step.getBytes().constant();
+  for (Value buffer : step.getLaunch().getReads())
+    if (int64_t bytes = bytesOfWeight(buffer);
+        !step.getFlops().is(0) && bytes >= most && bytes <= traffic.value_or(bytes))
+      largest = buffer, most = bytes;
+  return largest;
+}
+
+class Planner {
+public:
+  explicit Planner(Program &program) : program(program) {}
+
+  /// The steps are those of one stream.
+  void planPrefetches(ArrayRef<plan::StepOp> steps) {
+    plan::StepOp helper;
+    for (plan::StepOp step : steps) {
+      if (Value weight = mainWeightOf(step); weight && helper) {
+        StepHints &hints = program.hints[helper];
+        hints.prefetched = weight;
+        hints.prefetchedBytes = select(helper.getBytes() <= kMostTraffic,
+                                       std::min(bytesOfWeight(weight), kMostPrefetch), 0);
+        for (const schedules::Scheduled &alternative : program.alternativesOf(helper))
+          loop::KernelOp(alternative.kernel).setPrefetches(true);
+        helper = nullptr;
+      }
+      // A later step is better, since the one with the weight before is still loading its own.
+      if (isSmallKernel(step) && (!helper || blocksOf(step) >= kEnoughBlocks))
+        helper = step;
+    }
+  }
+
+  void planStarts(ArrayRef<plan::StepOp> steps) {
+    for (auto [i, step] : llvm::enumerate(steps)) {
+      if (!isSmallKernel(step))
+        continue;
+      StepHints &hints = program.hints[step];
+      // A window reads each pixel many times, and needs its L1 cache.
+      hints.keepsShared = usesTensorCores(step) ||
+                          (i + 1 < steps.size() && usesTensorCores(steps[i + 1]) && ruleOf(step) != "window");
+      // Beside another product, two such blocks would not fit, and it could not start early.
+      hints.spreads = isProduct(step) && (i == 0 || !isProduct(steps[i - 1]));
+    }
+  }
+
+private:
+  StringRef ruleOf(plan::StepOp step) const { return program.alternativesOf(step).front().rule; }
+  bool isProduct(plan::StepOp step) const { return ruleOf(step) == "tensor-matmul"; }
+  bool usesTensorCores(plan::StepOp step) const { return ruleOf(step).starts_with("tensor-"); }
+  int64_t blocksOf(plan::StepOp step) const {
+    loop::KernelOp kernel = program.alternativesOf(step).front().kernel;
+    return kernel.getGrid().front().constant().value_or(0);
+  }
+  /// Or may be, at some sizes.
+  static bool isSmallKernel(plan::StepOp step) {
+    return step.getBytes().constant().value_or(0) <= kMostTraffic &&
+           llvm::none_of(step.getOps<plan::CallOp>(), [](plan::CallOp call) { return call.getGuard().isTrue(); });
+  }
+
+  Program &program;
+};
+
+} // namespace
+
+void planNeighbours(Program &program) {
+  if (!program.target.hasDependentLaunch())
+    return;
+  std::map<uint64_t, SmallVector<plan::StepOp>> streams;
+  int64_t weights = 0;
+  for (plan::StepOp step : program.steps()) {
+    streams[step.getStream()].push_back(step);
+    weights += bytesOfWeight(mainWeightOf(step));
+  }
+  Planner planner(program);
+  for (ArrayRef<plan::StepOp> steps : llvm::make_second_range(streams)) {
+    planner.planStarts(steps);
+    if (weights > kCachedWeights)
+      planner.planPrefetches(steps);
+  }
+}
+
+} // namespace onnxc
