@@ -7,7 +7,8 @@ namespace {
 
 /// A step that moves more bytes keeps the memory busy by itself, and its start hardly counts.
 constexpr int64_t kMostTraffic = 16 << 20;
-/// Fewer bytes come in the time that their kernel takes to start, and more do not stay in the cache.
+/// Fewer bytes come in the time that their kernel takes to start, and more do not stay in the
+/// cache.
 constexpr int64_t kLeastPrefetch = 32 << 10, kMostPrefetch = 12 << 20;
 /// A model with fewer weights finds them in the cache from its run before.
 constexpr int64_t kCachedWeights = 8 << 20;
@@ -61,9 +62,10 @@ public:
       if (!isSmallKernel(step))
         continue;
       StepHints &hints = program.hints[step];
-      // A window reads each pixel many times, and needs its L1 cache.
-      hints.keepsShared = usesTensorCores(step) ||
-                          (i + 1 < steps.size() && usesTensorCores(steps[i + 1]) && ruleOf(step) != "window");
+      plan::StepOp next = i + 1 < steps.size() ? steps[i + 1] : step;
+      // A window reads each pixel many times, and needs the L1 cache that it starts with.
+      hints.keepsShared = (usesTensorCores(step) || usesTensorCores(next)) &&
+                          ruleOf(step) != "window" && ruleOf(next) != "window";
       // Beside another product, two such blocks would not fit, and it could not start early.
       hints.spreads = isProduct(step) && (i == 0 || !isProduct(steps[i - 1]));
     }
@@ -80,7 +82,8 @@ private:
   /// Or may be, at some sizes.
   static bool isSmallKernel(plan::StepOp step) {
     return step.getBytes().constant().value_or(0) <= kMostTraffic &&
-           llvm::none_of(step.getOps<plan::CallOp>(), [](plan::CallOp call) { return call.getGuard().isTrue(); });
+           llvm::none_of(step.getOps<plan::CallOp>(),
+                         [](plan::CallOp call) { return call.getGuard().isTrue(); });
   }
 
   Program &program;

@@ -1,5 +1,6 @@
-// What a step does for the steps beside it. At batch 1 a call lasts a few microseconds, so it matters
-// whether it can start while its predecessor runs, on which multiprocessors, and where its weights are.
+// What a step does for the steps beside it. At batch 1 a call lasts a few microseconds, so it
+// matters whether it can start while its predecessor runs, on which multiprocessors, and where its
+// weights are.
 #pragma once
 
 #include "compiler/Program.h"

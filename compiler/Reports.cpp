@@ -37,12 +37,27 @@ static std::string describe(plan::StepOp step, const Program &program) {
   return call.empty() ? describe(program.alternativesOf(step).front()) : call;
 }
 
+/// Tensor cores are over ten times as fast, unless the step waits for memory anyway.
+static std::string warnOfScalarWork(plan::StepOp step, const schedules::Scheduled &kernel) {
+  constexpr int64_t kHeavyFlops = 500'000'000, kFlopsPerByte = 40;
+  sym::Valuation typical = graph::Sizes::of(step->getParentOfType<func::FuncOp>()).typical;
+  int64_t flops = step.getFlops().evaluate(typical).value_or(0);
+  if (flops < kHeavyFlops ||
+      flops / kFlopsPerByte < step.getBytes().evaluate(typical).value_or(0) ||
+      llvm::is_contained({"f16", "bf16", "tf32"}, kernel.math))
+    return "";
+  return fmt::format("    warning: {:.1f} GFLOP run as scalar {} code, without tensor cores\n",
+                     static_cast<double>(flops) / 1e9, kernel.math);
+}
+
 static std::string explain(plan::StepOp step, const Program &program) {
   std::string text;
   if (auto notes = step->getAttrOfType<ArrayAttr>(kNotesAttr))
     for (StringRef note : notes.getAsValueRange<StringAttr>())
       text += fmt::format("    {}\n", note.str());
   bool isFallback = !describeLibraryCall(step, program).empty();
+  if (!isFallback)
+    text += warnOfScalarWork(step, program.alternativesOf(step).front());
   for (auto [position, alternative] : llvm::enumerate(program.alternativesOf(step))) {
     if (isFallback || position > 0)
       text += fmt::format("    otherwise {}\n", describe(alternative));

@@ -84,12 +84,12 @@ static auto onePass(Create create) {
 }
 
 void registerPasses() {
-  for (auto *create :
-       {createFoldConstantsPass, createSimplifyIndexMapsPass, createSimplifyArithmeticPass,
-        createMergeDuplicatesPass, createFoldPadsPass, createFoldStridesPass, createFoldUpsamplingPass,
-        createFindKeyBandsPass, createSplitStatisticsPass, createSimplifyAttentionPass,
-        createNormalizeMatmulsPass, createMergeSiblingsPass, createPadChannelsPass,
-        createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
+  for (auto *create : {createFoldConstantsPass, createSimplifyIndexMapsPass,
+                       createSimplifyArithmeticPass, createMergeDuplicatesPass, createFoldPadsPass,
+                       createFoldStridesPass, createFoldUpsamplingPass, createFindKeyBandsPass,
+                       createSplitStatisticsPass, createSimplifyAttentionPass,
+                       createNormalizeMatmulsPass, createMergeSiblingsPass, createPadChannelsPass,
+                       createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });
   PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",

@@ -2,6 +2,7 @@
 
 #include "schedules/lowering/Lower.h"
 #include "schedules/rules/Rules.h"
+#include "schedules/tensorcore/Operands.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -16,6 +17,18 @@ namespace {
 /// Each costs compile time, so after this many the rules must do without guards.
 constexpr size_t kMaxGuardedAlternatives = 3;
 constexpr size_t kProposalsOfFirstRule = 24, kProposalsOfSecondRule = 3;
+
+std::string mathOf(const Schedule &schedule) {
+  std::string math = "integer";
+  for (Operation *op : schedule.kernel().ops()) {
+    if (auto factors = op->getAttrOfType<FactorsAttr>("factors"); factors && schedule.intrinsic())
+      return std::string(templateTypeOf(factors.getValue()));
+    for (Type type : op->getResultTypes())
+      if (isa<FloatType>(type) && math != "f64")
+        math = type.isF64() ? "f64" : "f32";
+  }
+  return math;
+}
 
 class Scheduler {
 public:
@@ -162,7 +175,8 @@ private:
                             {},
                             id,
                             schedule.text().vec(),
-                            guard});
+                            guard,
+                            mathOf(schedule)});
     takesAllSizes = guard.isTrue();
     return std::nullopt;
   }
@@ -171,8 +185,15 @@ private:
   void addWideFallback() {
     Schedule schedule(kernel, target, Facts(kernel));
     (void)scheduleFallback(schedule);
-    alternatives.push_back(
-        {{}, lower(schedule, builder, IndexWidth::Wide).kernel, "fallback", "", {}, id});
+    alternatives.push_back({{},
+                            lower(schedule, builder, IndexWidth::Wide).kernel,
+                            "fallback",
+                            "",
+                            {},
+                            id,
+                            {},
+                            {},
+                            mathOf(schedule)});
   }
 
   std::string textOf(const Schedule &schedule, const std::string &rule) const {

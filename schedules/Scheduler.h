@@ -33,6 +33,8 @@ struct Scheduled {
   /// The parts of `text`.
   std::vector<std::string> directives;
   sym::Cond condition;
+  /// As model.fbs describes it.
+  std::string math;
 };
 
 /// Creates a loop.kernel for each alternative, at `builder`. A run takes the first whose guard

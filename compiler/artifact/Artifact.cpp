@@ -169,6 +169,7 @@ private:
     call.waits = kernel.getWaits();
     call.persistent = kernel.getPersistent();
     call.rule = scheduled.rule;
+    call.math = scheduled.math;
     call.fingerprint = scheduled.fingerprint;
 
     for (Value buffer : launch.getOperands())
@@ -184,7 +185,9 @@ private:
     call.spreads = hints.spreads;
     // It may be another step that has the kernel prefetch.
     if (kernel.getPrefetches()) {
-      call.arguments.emplace_back(ArgumentKind::Buffer, buffers.at(hints.prefetched ? hints.prefetched : launch.getOperand(0)));
+      call.arguments.emplace_back(
+          ArgumentKind::Buffer,
+          buffers.at(hints.prefetched ? hints.prefetched : launch.getOperand(0)));
       call.arguments.emplace_back(ArgumentKind::Size, sizes.add(hints.prefetchedBytes));
     }
     for (loop::TensorMapOp op : loop::tensorMapsOf(kernel)) {

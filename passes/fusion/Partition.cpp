@@ -61,7 +61,8 @@ private:
     if (auto scatter = dyn_cast<ScatterOp>(op))
       return addScatter(scatter, needs);
     bool isFree = layout::isView(op) && llvm::none_of(needs, std::mem_fn(&Element::isTangled));
-    if (isFree || op->hasAttr(layout::kPrologueAttr) || (!mustStore && (isPositions(op) || splatOf(value))))
+    if (isFree || op->hasAttr(layout::kPrologueAttr) ||
+        (!mustStore && (isPositions(op) || splatOf(value))))
       return compute(needs);
     if (lineage.of(value).isEpilogue)
       return visitEpilogue(op, needs, mustStore);

@@ -1,7 +1,8 @@
 // A convolution of a nearest upsampling -> a transposed convolution of the small image.
 //
-// Taps that read copies of one pixel become one tap with the sum of their weights. After a doubling,
-// each result of a 3x3 convolution then takes 2x2 taps, and the large image is never stored.
+// Taps that read copies of one pixel become one tap with the sum of their weights. After a
+// doubling, each result of a 3x3 convolution then takes 2x2 taps, and the large image is never
+// stored.
 #include "ir/graph/KnownValues.h"
 #include "passes/graph/MaskValues.h"
 #include "passes/graph/Match.h"

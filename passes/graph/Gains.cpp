@@ -60,7 +60,9 @@ double Gains::ofResult(Operation *op) const {
   if (isa<AttentionOp>(op))
     return of(op->getOperand(2));
   // A norm divides by a statistic, or multiplies by its inverse.
-  auto isInverse = [](Value v) { return applies(beforeBroadcast(v).getDefiningOp(), {Div, Rsqrt}); };
+  auto isInverse = [](Value v) {
+    return applies(beforeBroadcast(v).getDefiningOp(), {Div, Rsqrt});
+  };
   if (applies(op, {Mul}) && !isInverse(op->getOperand(1)))
     return of(op->getOperand(0)) * of(op->getOperand(1));
   if (applies(op, {Div}) && factorBehind(op->getOperand(1)))

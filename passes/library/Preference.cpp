@@ -22,7 +22,8 @@ constexpr int64_t kRowsWorthWidening = 128;
 /// With no more terms than this, a pass of its own for the activation costs as much as the product.
 constexpr int64_t kTermsWorthFusing = 512;
 
-/// From here on in both terms and results, fusion and an early start gain less than cuBLASLt's tuning.
+/// From here on in both terms and results, fusion and an early start gain less than cuBLASLt's
+/// tuning.
 constexpr int64_t kLongTerms = 4096, kManyResults = 4'000'000;
 
 /// Whether elementwise work on this value alone follows, which no library call took.
@@ -62,11 +63,10 @@ struct Chooser {
            (isNarrowFloat(element) || (element.isF32() && options.allowTf32));
   }
 
-  /// Whether the copy engine can load the factors, in tiles that are chosen for the one size.
-  bool suitsCopyEngine(Value weight, const sym::Expr &contiguousTerms) const {
+  /// Whether the copy engine can load its weights, in tiles that are chosen for its one size.
+  bool isFixedLayer(Value weight) const {
     return options.target.hasWarpgroupMma() && isNarrowFloat(typeOf(result).getElementType()) &&
-           isConstant(beforeBroadcast(weight)) && typeOf(result).getStaticShape() &&
-           facts.canProve(eq(contiguousTerms % kChannelMultiple, 0));
+           isConstant(beforeBroadcast(weight)) && typeOf(result).getStaticShape();
   }
 
   Preference choose(MatmulOp op) const {
@@ -79,7 +79,7 @@ struct Chooser {
     if (!hasFastKernels() || !isNarrowFloat(typeOf(op).getElementType()))
       return {};
     const sym::Expr &terms = typeOf(op.getLhs()).getDim(-1);
-    if (suitsCopyEngine(op.getRhs(), terms) && facts.canProve(eq(typeOf(op).getDim(-1) % kChannelMultiple, 0)) &&
+    if (isFixedLayer(op.getRhs()) &&
         (isAtMost(terms, kLongTerms - 1) || isAtMost(typeOf(op).getNumElements(), kManyResults)))
       return {"a generated kernel is as fast, starts early, and fuses the work after it"};
     if (isActivated(result) && isAtMost(terms, kTermsWorthFusing))
@@ -111,7 +111,7 @@ struct Chooser {
       return fillsPacks ? Preference{"cuDNN has fast engines for few sizes of a group"}
                         : Preference();
     }
-    if (suitsCopyEngine(op.getWeight(), weight[1]))
+    if (isFixedLayer(op.getWeight()))
       return {"a generated kernel is as fast, starts early, and fuses the work after it"};
     sym::Expr terms = sym::product(weight) / shape[1];
     if (isActivated(result) || op.getTransposed())

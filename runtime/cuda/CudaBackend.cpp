@@ -1,7 +1,7 @@
 #include "runtime/cuda/CudaBackend.h"
 
-#include "runtime/cuda/Parameters.h"
 #include "runtime/cuda/CudaExecutor.h"
+#include "runtime/cuda/Parameters.h"
 #include "runtime/executor/Failure.h"
 
 #include <map>
@@ -79,8 +79,9 @@ void CudaBackend::loadKernels(std::shared_ptr<std::byte> weights) {
     std::vector<CUfunction> &functions = parts->functions.emplace_back();
     for (const auto &alternative : step->alternatives) {
       const format::KernelCallT *kernel = alternative->call.AsKernelCall();
-      functions.push_back(kernel ? loadFunction(parts->modules[kernel->code].get(), *kernel, gpu, allowed)
-                                 : nullptr);
+      functions.push_back(
+          kernel ? loadFunction(parts->modules[kernel->code].get(), *kernel, gpu, allowed)
+                 : nullptr);
     }
   }
   file.releasePages();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/Gpu.h"
-#include "runtime/format/model_generated.h"
+#include "runtime/format/Model.h"
 #include "runtime/host/KernelAbi.h"
 
 #include <cstdint>

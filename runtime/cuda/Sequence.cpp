@@ -107,7 +107,8 @@ Arguments Launcher::argumentsOf(size_t step) const {
   if (choice.function) {
     const format::KernelCallT &kernel = *kernelOf(step);
     arguments.grid = gridOf(kernel, frame.sizes, gpu.info.multiprocessors);
-    arguments.sharedBytes = sharedBytesOf(kernel, uint64_t{arguments.grid[0]} * arguments.grid[1] * arguments.grid[2], gpu);
+    arguments.sharedBytes = sharedBytesOf(
+        kernel, uint64_t{arguments.grid[0]} * arguments.grid[1] * arguments.grid[2], gpu);
     arguments.tensorMaps = frame.tensorMaps(kernel);
     arguments.values.reserve(kernel.arguments.size());
     frame.appendArguments(kernel, scratch, arguments.values);

@@ -38,8 +38,9 @@ std::array<unsigned, 3> gridOf(const format::KernelCallT &kernel, Sizes sizes,
   for (const std::unique_ptr<format::TensorMapT> &map : kernel.tensor_maps)
     for (uint32_t extent : map->extents)
       if (sizes[extent] > INT32_MAX)
-        fail(ONNXC_INVALID_ARGUMENT, "the inputs are too large: kernel {} has an operand of {} rows",
-             kernel.name, sizes[extent]);
+        fail(ONNXC_INVALID_ARGUMENT,
+             "the inputs are too large: kernel {} has an operand of {} rows", kernel.name,
+             sizes[extent]);
   if (kernel.persistent) {
     unsigned cluster = kernel.cluster.empty() ? 1 : kernel.cluster[0];
     grid[0] = std::min(grid[0], std::max(multiprocessors / cluster, 1U) * cluster);

@@ -44,18 +44,23 @@ public:
     Schedule trial = s;
     if (std::optional<TmaProduct> tma = TmaProduct::match(trial))
       addTma(*tma);
-    llvm::stable_sort(
-        priced, [](const Priced &a, const Priced &b) { return a.microseconds < b.microseconds; });
+    sort();
     return std::move(priced);
   }
 
 private:
+  void sort() {
+    llvm::stable_sort(
+        priced, [](const Priced &a, const Priced &b) { return a.microseconds < b.microseconds; });
+  }
+
   void addTma(const TmaProduct &tma) {
     // With less than a step of terms the kernel is all epilogue, for which the ring has more warps.
     constexpr int64_t kStepBytes = 128;
     bool isShort = s.typical(s.axes().extent(product.terms)) * product.elementBytes() < kStepBytes;
+    sort(); // Those that the memory limits alike keep their order.
     for (Priced &ring : priced)
-      ring.microseconds = cost.besideTma(ring.microseconds) + ring.microseconds * 1e-6; // Keeps their order.
+      ring.microseconds = cost.besideTma(ring.microseconds);
     for (const PricedTma &each : priceTmaTilings(s, tma, cost, rows))
       priced.push_back({each.tiling, each.microseconds * (isShort ? 2 : 1)});
   }
@@ -111,7 +116,8 @@ std::array<int, 5> outlineOf(const AnyTiling &tiling) {
   return {t.rows, t.columns, t.window, t.split, 1 + t.persistent};
 }
 
-/// The model is rough, so the tuner gets tilings of both pipelines that differ in more than details.
+/// The model is rough, so the tuner gets tilings of both pipelines that differ in more than
+/// details.
 std::vector<AnyTiling> shortlist(llvm::ArrayRef<Priced> priced) {
   // The likeliest tiles get a second try, with other stages or warpgroups.
   constexpr size_t kRepeatedUpTo = 8, kLeftForOtherPipeline = 4;

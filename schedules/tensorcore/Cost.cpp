@@ -40,8 +40,8 @@ CostModel::CostModel(const Schedule &s, const Product &product) : target(s.targe
   for (const MemoryAccess &access : s.kernel().accesses()) {
     if (access.axes.contains(product.left.axes | product.right.axes))
       bytes += static_cast<double>(access.elementBytes());
-    int64_t elements =
-        std::min(s.typical(s.axes().extent(access.axes)), s.typical(access.buffer.getNumElements()));
+    int64_t elements = std::min(s.typical(s.axes().extent(access.axes)),
+                                s.typical(access.buffer.getNumElements()));
     traffic += static_cast<double>(elements * access.elementBytes());
   }
 }

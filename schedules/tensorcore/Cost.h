@@ -14,8 +14,8 @@ public:
   double microseconds(const matmul::Shape &shape, int64_t blocks, int64_t steps) const;
   /// `steps` are those of one tile.
   double microseconds(const tma::Shape &shape, int64_t tiles, int64_t steps) const;
-  /// The first is fitted to small products, and too hopeful for large ones. This corrects its result
-  /// for a comparison with the second.
+  /// The first is fitted to small products, and too hopeful for large ones. This corrects its
+  /// result for a comparison with the second.
   double besideTma(double ofRing) const;
 
 private:

@@ -6,8 +6,8 @@ using namespace mlir;
 
 namespace onnxc::schedules {
 namespace {
-using tma::Shape;
 using sym::Expr;
+using tma::Shape;
 using Values = KernelBuilder::Values;
 
 constexpr llvm::StringLiteral kHeader = "TmaMatmul.cuh";
@@ -17,8 +17,8 @@ constexpr int64_t kBytesAhead = 128, kFewSums = 128;
 
 std::string spell(const Shape &s) {
   return fmt::format("tma::Shape{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", s.rows,
-                     s.columns, s.rowBytes, s.stages, s.rowGroups, s.persistent, s.multicast, s.split,
-                     s.early, s.boxRows, s.taps, s.rowsPerTap, s.leftSlots);
+                     s.columns, s.rowBytes, s.stages, s.rowGroups, s.persistent, s.multicast,
+                     s.split, s.early, s.boxRows, s.taps, s.rowsPerTap, s.leftSlots);
 }
 
 /// Where a tile is.
@@ -32,10 +32,9 @@ struct Place {
 
 class Lowering {
 public:
-  Lowering(KernelBuilder &b, const TmaProduct &p, const TmaTiling &tiling,
-           const Patch &patch)
-      : b(b), p(p), dot(p.product.dot), tiling(tiling), patch(patch), shape(p.shapeFor(tiling, patch)),
-        i32(b.builder.getI32Type()) {}
+  Lowering(KernelBuilder &b, const TmaProduct &p, const TmaTiling &tiling, const Patch &patch)
+      : b(b), p(p), dot(p.product.dot), tiling(tiling), patch(patch),
+        shape(p.shapeFor(tiling, patch)), i32(b.builder.getI32Type()) {}
 
   void run() {
     launch();
@@ -59,13 +58,13 @@ public:
                     }};
     };
     SmallVector<Type> ofCopy(5, i32);
-    callTemplate(b, kHeader,
-                 fmt::format("tma::run<{}, {}>", templateTypeOf(dot.getFactors()), spell(shape)),
-                 {left, right, number(tiles), number(firstBox), number(boxes)}, {},
-                 {lambda(ofCopy, [&](ValueRange given) { copy(p.left, left, 1, given); }),
-                  lambda(ofCopy, [&](ValueRange given) { copy(p.right, right, shape.multicast, given); }),
-                  lambda({i32, i32, b.builder.getNoneType()},
-                         [&](ValueRange given) { takeTile(given[0], given[1], given[2]); })});
+    callTemplate(
+        b, kHeader, fmt::format("tma::run<{}, {}>", templateTypeOf(dot.getFactors()), spell(shape)),
+        {left, right, number(tiles), number(firstBox), number(boxes)}, {},
+        {lambda(ofCopy, [&](ValueRange given) { copy(p.left, left, 1, given); }),
+         lambda(ofCopy, [&](ValueRange given) { copy(p.right, right, shape.multicast, given); }),
+         lambda({i32, i32, b.builder.getNoneType()},
+                [&](ValueRange given) { takeTile(given[0], given[1], given[2]); })});
   }
 
 private:
@@ -131,8 +130,11 @@ private:
     // The groups of a convolution share the lines of their input, so they are neighbours.
     bool isGrouped = p.product.isEarly;
     Expr batch = named(isGrouped ? work % batches : work / perBatch, batches);
-    auto [row, column] = rowAndColumnOf(named(isGrouped ? work / batches : work % perBatch, perBatch));
-    Place place = {.rowTile = named(row, rowTiles), .columnTile = named(column, columnTiles), .rank = tile % shape.cluster()};
+    auto [row, column] =
+        rowAndColumnOf(named(isGrouped ? work / batches : work % perBatch, perBatch));
+    Place place = {.rowTile = named(row, rowTiles),
+                   .columnTile = named(column, columnTiles),
+                   .rank = tile % shape.cluster()};
 
     Expr rest = place.rowTile * shape.multicast + place.rank % shape.multicast;
     for (auto [i, run] : llvm::enumerate(p.rows)) {
@@ -154,8 +156,8 @@ private:
   void copy(const StridedView &view, Value map, int blocks, ValueRange arguments) {
     Place place = placeOf(arguments[0]);
     std::map<unsigned, Expr> positions = place.corner;
-    positions[p.columns.last()] =
-        place.columnTile * shape.columns + place.rank % shape.multicast * (shape.columns / shape.multicast);
+    positions[p.columns.last()] = place.columnTile * shape.columns +
+                                  place.rank % shape.multicast * (shape.columns / shape.multicast);
     SmallVector<Expr> counts = p.boxCounts(tiling);
     Expr box = b.indices.name(arguments[1], sym::product(counts));
     for (auto [run, count] : llvm::zip_equal(p.terms, counts)) {
@@ -203,7 +205,8 @@ private:
       int64_t perLine = kLineBytes / access.elementBytes();
       for (int64_t first = 0; first < shape.ownColumns(); first += kLinesAtOnce * perLine) {
         Expr column = lane() / Shape::kWarpRows * perLine + first;
-        bindPoint(values, p.columns.axes, ownColumnsOf(place) * shape.ownColumns() + column, column < shape.ownColumns());
+        bindPoint(values, p.columns.axes, ownColumnsOf(place) * shape.ownColumns() + column,
+                  column < shape.ownColumns());
         Element line = values.locate(load);
         b.create<loop::PrefetchOp>(b.bufferFor(load.getBuffer()),
                                    b.indices.offset(line.offset, access.buffer),
@@ -229,7 +232,8 @@ private:
   }
 
   /// In each pass over a chunk, a thread takes a run of columns of one row. A consumer has too few
-  /// warps to hide a load's latency, so each chunk's loads start before the chunk before is finished.
+  /// warps to hide a load's latency, so each chunk's loads start before the chunk before is
+  /// finished.
   void takeTile(Value tile, Value warpRow, Value consumer) {
     Place place = placeOf(tile);
     Expr firstRow = b.indices.name(warpRow, shape.rows - (shape.slabs() - 1) * Shape::kSlabRows,
@@ -248,7 +252,8 @@ private:
     Evaluator inColumns = inBatch;
     auto start = [&](int64_t piece) {
       if (piece % shape.slabs() == 0) {
-        Expr first = ownColumnsOf(place) * (shape.ownColumns() / width) + piece / shape.slabs() * runs;
+        Expr first =
+            ownColumnsOf(place) * (shape.ownColumns() / width) + piece / shape.slabs() * runs;
         bindRun(inColumns, p.columns.axes, first + ownRun, width, inRun.symbol);
         loadAhead(inColumns);
       }
@@ -304,8 +309,8 @@ private:
 
 } // namespace
 
-void lowerTma(KernelBuilder &builder, const TmaProduct &product,
-                     const TmaTiling &tiling, const Patch &patch) {
+void lowerTma(KernelBuilder &builder, const TmaProduct &product, const TmaTiling &tiling,
+              const Patch &patch) {
   Lowering(builder, product, tiling, patch).run();
 }
 

@@ -97,7 +97,8 @@ private:
     return llvm::count_if(line.factors, [&](const auto &term) { return isBoxed(term.first); });
   }
   Line *lineOf(unsigned run) {
-    Line *found = llvm::find_if(lines, [&](const Line &line) { return line.factors.contains(run); });
+    Line *found =
+        llvm::find_if(lines, [&](const Line &line) { return line.factors.contains(run); });
     return found == lines.end() ? nullptr : found;
   }
 
@@ -158,8 +159,9 @@ private:
     return line->factors == factors;
   }
 
-  /// Joins a line without a box to another whose stride is in a small ratio to its own, as a tap of a
-  /// window without padding is to its row. Other lines are joined only to get under the rank's limit.
+  /// Joins a line without a box to another whose stride is in a small ratio to its own, as a tap of
+  /// a window without padding is to its row. Other lines are joined only to get under the rank's
+  /// limit.
   bool foldOneLine() {
     constexpr int64_t kMaxDilation = 32;
     struct Fold {

@@ -24,8 +24,8 @@ struct StridedView {
     sym::Expr coordinate(const std::map<unsigned, sym::Expr> &positions) const;
   };
 
-  /// `boxed` are the runs that a box spans, the contiguous one first, and it has one position of each
-  /// of `others`. Fails the schedule if the load is no such view. It may cost guards.
+  /// `boxed` are the runs that a box spans, the contiguous one first, and it has one position of
+  /// each of `others`. Fails the schedule if the load is no such view. It may cost guards.
   static std::optional<StridedView> of(Schedule &s, kernel::LoadOp load, llvm::ArrayRef<Run> boxed,
                                        llvm::ArrayRef<Run> others);
 

@@ -42,11 +42,13 @@ private:
     int64_t tiles = patches * batches * divideCeilSigned(columns, t.columns);
     for (t.rowGroups = 1; t.rowGroups <= 2; ++t.rowGroups) {
       t.persistent = 1, t.split = 1;
-      for (t.multicast = 1; t.multicast <= (2 * tiles > target.multiprocessors ? 2 : 1); ++t.multicast)
+      for (t.multicast = 1; t.multicast <= (2 * tiles > target.multiprocessors ? 2 : 1);
+           ++t.multicast)
         add(t, target.sharedBytesPerBlock);
       t.persistent = 0, t.multicast = 1;
       for (int split : {1, 2, 3, 4, 6, 8})
-        if (t.split = split; split == 1 || (tiles * split <= 2 * target.multiprocessors && split <= boxes))
+        if (t.split = split;
+            split == 1 || (tiles * split <= 2 * target.multiprocessors && split <= boxes))
           for (int blocks : {2, 3, 4})
             add(t, sharedBytesForEachOf(blocks, target));
     }

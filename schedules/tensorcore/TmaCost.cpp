@@ -6,7 +6,8 @@
 namespace onnxc::schedules {
 
 // Fitted to the times of 1,400 tilings of 230 layers on an H200, so each stands for more than its
-// name says. Half of those are estimated to within 8%. Times are in microseconds, and rates for one.
+// name says. Half of those are estimated to within 8%. Times are in microseconds, and rates for
+// one.
 static constexpr double kStart = 0.187, kBlock = 0.28, kAlone = 0.413, kMulticast = 0.142;
 static constexpr double kClockRate = 2220, kLoadRate = 140e3, kShallowLoads = 0.743, kStep = 0.112,
                         kLatency = 0.461;
@@ -44,7 +45,8 @@ double CostModel::microseconds(const tma::Shape &t, int64_t allTiles, int64_t al
   double instructions = t.rows / 64.0 * t.rowBytes / 32, rightBytes = t.rightBytes();
   double stepBytes = static_cast<double>(t.boxRows) * t.rowBytes / t.taps + rightBytes;
   double multiply = std::max(instructions * t.columns / 2,
-                             instructions * (16 + t.columns / 4.0) + stepBytes / 128) / kClockRate;
+                             instructions * (16 + t.columns / 4.0) + stepBytes / 128) /
+                    kClockRate;
   double copy = stepBytes / kLoadRate * (1 + kShallowLoads * (128.0 / t.rowBytes - 1));
   double early = t.early && room >= 2 && each == 1
                      ? std::min<double>(t.stages, steps) * rightBytes / kLoadRate
@@ -57,7 +59,8 @@ double CostModel::microseconds(const tma::Shape &t, int64_t allTiles, int64_t al
                  (1 + kNarrowStores * 32 / t.chunkColumns()) * std::min(load, 1.0);
   double chunks = static_cast<double>(t.slabs()) * t.ownColumns() / t.chunkColumns();
   double finish = slowestOf(
-      {(kSum + kOperation * operations) * t.sums() * t.rowGroups / t.split + kChunk * chunks, store});
+      {(kSum + kOperation * operations) * t.sums() * t.rowGroups / t.split + kChunk * chunks,
+       store});
 
   double block = product + finish, time = 0;
   if (t.persistent) {
@@ -65,8 +68,9 @@ double CostModel::microseconds(const tma::Shape &t, int64_t allTiles, int64_t al
     time = kPersistentStart + block + (each - 1) * round + (t.multicast - 1) * kMulticast;
   } else {
     block += kLatency + (t.split > 1 ? kSplitSum * t.rows * t.columns * together : 0);
-    time = slowestOf({std::ceil(each / together) * block, each * (busy + kFinishOverlap * finish)}) +
-           kBlock * load + (room < 2 * each ? kAlone : 0);
+    time =
+        slowestOf({std::ceil(each / together) * block, each * (busy + kFinishOverlap * finish)}) +
+        kBlock * load + (room < 2 * each ? kAlone : 0);
   }
   double cacheBytes = stepBytes - rightBytes * (1 - 1.0 / t.multicast);
   double power = tiles * steps * (t.rows * rightBytes / kFlopRate + cacheBytes / kCacheRate);
@@ -74,7 +78,9 @@ double CostModel::microseconds(const tma::Shape &t, int64_t allTiles, int64_t al
 }
 
 double CostModel::besideTma(double ofRing) const {
-  return std::max({ofRing - 0.3, 1.55 * ofRing - 2.2, traffic / kMemoryRate});
+  // Its fence waits for all the copies in flight, which costs more in a model than in a loop.
+  constexpr double kFence = 0.4, kLargeSlope = 1.55, kLargeOffset = -2.2;
+  return std::max({ofRing + kFence, kLargeSlope * ofRing + kLargeOffset, traffic / kMemoryRate});
 }
 
 } // namespace onnxc::schedules

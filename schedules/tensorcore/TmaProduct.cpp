@@ -7,9 +7,9 @@ using namespace mlir;
 namespace onnxc::schedules {
 
 static SmallVector<Parameter> parametersOf(TmaTiling &t) {
-  return {{"rows", &t.rows},       {"columns", &t.columns},      {"depth", &t.depth},
-          {"stages", &t.stages},   {"row-groups", &t.rowGroups}, {"persistent", &t.persistent}, {"multicast", &t.multicast}, {"split", &t.split},
-          {"window", &t.window}};
+  return {{"rows", &t.rows},           {"columns", &t.columns},      {"depth", &t.depth},
+          {"stages", &t.stages},       {"row-groups", &t.rowGroups}, {"persistent", &t.persistent},
+          {"multicast", &t.multicast}, {"split", &t.split},          {"window", &t.window}};
 }
 
 std::string TmaTiling::text() const {
@@ -61,8 +61,8 @@ std::optional<TmaProduct> TmaProduct::match(Schedule &s) {
 
   kernel::LoadOp left = product->left.load, right = product->right.load;
   TmaProduct p = {*product, findRuns(s, product->left.axes, left),
-                         findRuns(s, product->terms, {left, right}),
-                         findRuns(s, product->batch, {left, right})};
+                  findRuns(s, product->terms, {left, right}),
+                  findRuns(s, product->batch, {left, right})};
   SmallVector<Run> columns = findRuns(s, product->right.axes, right);
   p.columns = columns.front();
   p.batch.insert(p.batch.begin(), columns.begin() + 1, columns.end());
@@ -104,8 +104,8 @@ struct PatchSearch {
     }
     int64_t pitch = patch.pitch(run), extent = extents[run];
     int64_t step = p.left.dimensions[1 + run].factors.at(p.rows[run].last());
-    int64_t most = std::min((tileRows - 1 - lastRow) / pitch + 1,
-                            loop::kMaxBoxSpan / step - patch.halos[run]);
+    int64_t most =
+        std::min((tileRows - 1 - lastRow) / pitch + 1, loop::kMaxBoxSpan / step - patch.halos[run]);
     // An extent that varies gets a size that suits more than its typical value.
     bool isFixed = p.rows[run].extent.constant().has_value(), isLast = run + 1 == p.rows.size();
     for (int64_t size = most; size >= 1; --size) {
@@ -121,8 +121,7 @@ struct PatchSearch {
 
 } // namespace
 
-std::optional<Patch> TmaProduct::patchFor(const Schedule &s, int tileRows,
-                                                 bool usesWindow) const {
+std::optional<Patch> TmaProduct::patchFor(const Schedule &s, int tileRows, bool usesWindow) const {
   PatchSearch search = {s, *this, tileRows};
   search.patch.sizes.resize(rows.size());
   search.patch.halos.resize(rows.size());
@@ -186,8 +185,8 @@ std::optional<std::string> TmaProduct::obstacleTo(const Schedule &s, const TmaTi
                        kMaxSplit);
   if (t.stages < 2 || t.stages > kMaxStages)
     return fmt::format("there must be 2 to {} stages", kMaxStages);
-  if (t.rows % (tma::Shape::kSlabRows * t.rowGroups) != 0 || t.columns < 1 ||
-      t.columns % 16 != 0 || t.columns % (8 * t.split) != 0)
+  if (t.rows % (tma::Shape::kSlabRows * t.rowGroups) != 0 || t.columns < 1 || t.columns % 16 != 0 ||
+      t.columns % (8 * t.split) != 0)
     return "a warpgroup's rows must be a multiple of 64, and the columns of 16 and of 8 * `split`";
   tma::Shape shape = shapeFor(t, patch);
   if (!llvm::is_contained({32, 64, 128}, shape.rowBytes))
@@ -219,7 +218,8 @@ struct Pipelined : Intrinsic {
 
 void TmaProduct::tensorize(Schedule &s, const TmaTiling &tiling) const {
   if (tiling.window > (window ? 1 : 0)) {
-    s.fail("{}", window ? "`window` is 0 or 1" : "the left factor is not read through a sliding window");
+    s.fail("{}",
+           window ? "`window` is 0 or 1" : "the left factor is not read through a sliding window");
     return;
   }
   std::optional<Patch> patch = patchFor(s, tiling.rows, tiling.window);

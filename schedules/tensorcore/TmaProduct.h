@@ -1,9 +1,9 @@
 // A product whose factors the copy engine can load, and its division into tiles for TmaMatmul.cuh.
 #pragma once
 
-#include "schedules/tensorcore/TmaShape.h"
 #include "schedules/tensorcore/Product.h"
 #include "schedules/tensorcore/StridedView.h"
+#include "schedules/tensorcore/TmaShape.h"
 
 namespace onnxc::schedules {
 
@@ -41,8 +41,8 @@ struct TmaProduct {
   static std::optional<TmaProduct> match(Schedule &s);
 
   Product product;
-  /// Each from the innermost on. Columns that do not continue the innermost ones, such as the phases
-  /// of a transposed convolution, count as a batch.
+  /// Each from the innermost on. Columns that do not continue the innermost ones, such as the
+  /// phases of a transposed convolution, count as a batch.
   llvm::SmallVector<Run> rows, terms, batch;
   Run columns;
   StridedView left, right;
@@ -63,7 +63,7 @@ struct TmaProduct {
   void tensorize(Schedule &s, const TmaTiling &tiling) const;
 };
 
-void lowerTma(KernelBuilder &builder, const TmaProduct &product,
-                     const TmaTiling &tiling, const Patch &patch);
+void lowerTma(KernelBuilder &builder, const TmaProduct &product, const TmaTiling &tiling,
+              const Patch &patch);
 
 } // namespace onnxc::schedules

@@ -53,8 +53,8 @@ struct Shape {
   constexpr int rightBytes() const { return columns * rowBytes; }
   constexpr int partsBytes() const { return split > 1 ? rows * columns * 4 : 0; }
 
-  // Shared memory holds the left slots, the right ones, the parts of a split sum, each warp's chunk,
-  // and the barriers.
+  // Shared memory holds the left slots, the right ones, the parts of a split sum, each warp's
+  // chunk, and the barriers.
   constexpr int rightStart() const { return leftSlots * leftBytes(); }
   constexpr int partsStart() const { return rightStart() + stages * rightBytes(); }
   constexpr int chunksStart() const { return partsStart() + partsBytes(); }

@@ -5,7 +5,16 @@ import json
 import numpy as np
 import onnx
 import pytest
-from support import F16, HOST, check_folder, compile_model, folder_with_reference, normal, onnxc, parse
+from support import (
+    F16,
+    HOST,
+    check_folder,
+    compile_model,
+    folder_with_reference,
+    normal,
+    onnxc,
+    parse,
+)
 
 LOWEST = np.finfo(np.float32).min
 POSITIONS = """size = Shape <start = 2, end = 3> (q) n = Squeeze (size)
@@ -30,7 +39,9 @@ def attention(mask, queries, keys, size=16, fill=-np.inf, groups=1, table=None):
     shapes = f"float[1, {2 * groups}, {queries}, {size}] q, " + ", ".join(
         f"float[1, 2, {keys}, {size}] {name}" for name in "kv"
     )
-    repeat = "{0}1 = Unsqueeze ({0}, third) {0}2 = Expand ({0}1, copies) {0}3 = Reshape ({0}2, heads)"
+    repeat = (
+        "{0}1 = Unsqueeze ({0}, third) {0}2 = Expand ({0}1, copies) {0}3 = Reshape ({0}2, heads)"
+    )
     text = f"""g ({shapes}) => (y) {{
       {repeat.format("k")} {repeat.format("v")}
       t = Transpose <perm = [0, 1, 3, 2]> (k3) d = MatMul (q, t) s = Mul (d, scale) {MASKS[mask]}
@@ -48,7 +59,10 @@ def attention(mask, queries, keys, size=16, fill=-np.inf, groups=1, table=None):
 
 
 def inputs(queries, keys, size=16, groups=1):
-    return [normal(1, 2 * groups, queries, size), *(normal(1, 2, keys, size, seed=s) for s in (1, 2))]
+    return [
+        normal(1, 2 * groups, queries, size),
+        *(normal(1, 2, keys, size, seed=s) for s in (1, 2)),
+    ]
 
 
 def graph_of(folder):

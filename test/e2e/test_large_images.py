@@ -5,7 +5,17 @@ import json
 import numpy as np
 import onnx
 import pytest
-from support import F16, HOST, PATHS, calls, check_folder, folder_with_reference, normal, onnxc, parse
+from support import (
+    F16,
+    HOST,
+    PATHS,
+    calls,
+    check_folder,
+    folder_with_reference,
+    normal,
+    onnxc,
+    parse,
+)
 
 NORMS = {
     "instance": "n = InstanceNormalization (a, gain, shift)",

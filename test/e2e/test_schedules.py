@@ -6,7 +6,19 @@ import numpy as np
 import onnx
 import pytest
 from layers import gated_unit
-from support import F16, HOST, ROOT, check_folder, folder_with_reference, normal, onnxc, parse
+from support import (
+    F16,
+    GENERATED,
+    HOST,
+    PATHS,
+    ROOT,
+    calls,
+    check_folder,
+    folder_with_reference,
+    normal,
+    onnxc,
+    parse,
+)
 
 SOFTMAX = "g (float[50, 96] x) => (y) { [soft] y = Softmax (x) }"
 
@@ -102,6 +114,25 @@ def test_explain_names_the_nodes_the_rule_and_what_declined(tmp_path):
     assert re.search(r'"gate" \(MatMul\)\n  call 0: kernel \w+, by the rule gemv if n', text)
     assert "gemv declined: cannot prove that n is 1" in text
     assert "cublas.matmul was passed over" in text
+
+
+PRODUCT = "g (float[1024, 512] a, float[512, 1024] b) => (y) { y = MatMul (a, b) }"
+
+
+@pytest.mark.parametrize("path", PATHS[1:])
+@pytest.mark.parametrize("precision", ["f32", "tf32", "f16", "bf16"])
+def test_inspect_gives_the_math_of_each_call(precision, path, tmp_path):
+    onnx.save(parse(PRODUCT), tmp_path / "m.onnx")
+    flags = [] if precision == "f32" else ["--precision", precision]
+    found = calls(tmp_path / "m.onnx", tmp_path, "--target", "sm_90", *flags, *path)
+    assert max(found, key=lambda call: call["flops"])["math"] == precision
+
+
+def test_explain_warns_of_heavy_work_in_scalar_code(tmp_path):
+    onnx.save(parse(PRODUCT), tmp_path / "m.onnx")
+    command = "explain", tmp_path / "m.onnx", *HOST, *GENERATED
+    assert "warning: 1.1 GFLOP run as scalar f32 code" in onnxc(*command).stdout
+    assert "warning" not in onnxc(*command, *F16).stdout
 
 
 MANUAL = ROOT / "docs/scheduling.md"

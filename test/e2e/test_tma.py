@@ -102,9 +102,7 @@ def test_a_product_is_right_in_any_tiles(layer, tiling, hopper, tmp_path):
     check(PLAIN[layer], f"{TILINGS[tiling]} window=0", hopper, tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("tiling", "window"), [(name, int(name != "turns")) for name in TILINGS]
-)
+@pytest.mark.parametrize(("tiling", "window"), [(name, int(name != "turns")) for name in TILINGS])
 @pytest.mark.parametrize("layer", WINDOWED)
 def test_a_convolution_is_right_whether_or_not_its_taps_share_a_box(
     layer, tiling, window, hopper, tmp_path
@@ -124,4 +122,6 @@ def test_a_convolution_is_right_whether_or_not_its_taps_share_a_box(
 def test_tiles_that_cannot_run_are_refused(tiling, target, reason, tmp_path):
     folder_with_reference(tmp_path, PLAIN["ragged"]()[0])
     flags = ["--target", target, *forced(tmp_path, ["--target", target], f"{tiling} window=0")]
-    assert reason in onnxc(tmp_path / "model.onnx", "--emit", "cuda", *FLAGS, *flags, status=1).stderr
+    assert (
+        reason in onnxc(tmp_path / "model.onnx", "--emit", "cuda", *FLAGS, *flags, status=1).stderr
+    )

@@ -32,3 +32,19 @@ kernel.def @check_into_a_result(%c: !kernel.buffer<write i64, 2>) {
   // expected-error @+1 {{needs a fault buffer}}
   %y = kernel.check %holds of %x against %x to %c : i64, <write i64, 2>
 }
+
+// -----
+
+loop.kernel @rows attributes {sizes = #graph.exprs<[]>, grid = #graph.exprs<[1, 1, 1]>, block = array<i64: 1, 1, 1>, sharedBytes = 0} {
+^bb0(%x: !kernel.buffer<read f16, 4096>):
+  // expected-error @below {{needs a box whose rows are 32, 64 or 128 contiguous bytes}}
+  %0 = loop.tensor_map %x {offset = #graph.expr<0>, extents = #graph.exprs<[64, 64]>, strides = #graph.exprs<[1, 64]>, box = array<i64: 24, 8>, steps = array<i64: 1, 1>} : <read f16, 4096>
+}
+
+// -----
+
+loop.kernel @span attributes {sizes = #graph.exprs<[]>, grid = #graph.exprs<[1, 1, 1]>, block = array<i64: 1, 1, 1>, sharedBytes = 0} {
+^bb0(%x: !kernel.buffer<read f16, 4096>):
+  // expected-error @below {{has a box that the copy engine cannot take}}
+  %0 = loop.tensor_map %x {offset = #graph.expr<0>, extents = #graph.exprs<[64, 64]>, strides = #graph.exprs<[1, 64]>, box = array<i64: 64, 192>, steps = array<i64: 1, 2>} : <read f16, 4096>
+}

@@ -155,14 +155,34 @@ private:
     return array;
   }
 
+  static std::string mathOf(const format::CallUnion &call) {
+    if (const format::KernelCallT *kernel = call.AsKernelCall())
+      return kernel->math;
+    auto ofResult = [](const format::ViewT &y, bool allowsTf32) -> std::string {
+      using enum format::ElementType;
+      return y.type == F16    ? "f16"
+             : y.type == BF16 ? "bf16"
+             : y.type == F64  ? "f64"
+             : allowsTf32     ? "tf32"
+                              : "f32";
+    };
+    if (const auto *conv = call.AsConvCall())
+      return ofResult(*conv->y, conv->allow_tf32);
+    if (const auto *matmul = call.AsMatmulCall())
+      return ofResult(*matmul->y, matmul->allow_tf32);
+    return ofResult(*call.AsAttentionCall()->y, /*allowsTf32=*/false);
+  }
+
   static Object toJson(const format::CallUnion &call, std::span<const int64_t> sizes) {
-    Object object{{"kind", format::kindOf(call)}};
+    Object object{{"kind", format::kindOf(call)}, {"math", jsonText(mathOf(call))}};
     if (const format::KernelCallT *kernel = call.AsKernelCall()) {
       object["name"] = jsonText(kernel->name);
       object["rule"] = jsonText(kernel->rule);
       object["grid"] = Array(llvm::map_range(kernel->grid, [&](uint32_t i) { return sizes[i]; }));
       object["block"] = Array(kernel->block);
       object["shared_bytes"] = kernel->shared_bytes;
+      object["keeps_shared"] = kernel->keeps_shared;
+      object["spreads"] = kernel->spreads;
     }
     return object;
   }

@@ -60,11 +60,12 @@ struct PhaseBarrier {
   }
   /// Waits until a phase of that parity is over. The first has parity 0, so 1 passes at first.
   ONNXC_METHOD void await(u32 parity) const {
-    asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-                 "@!done bra again; }"
-                 :
-                 : "r"(address), "r"(parity)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+        "@!done bra again; }"
+        :
+        : "r"(address), "r"(parity)
+        : "memory");
   }
 #endif
 };
@@ -72,7 +73,10 @@ struct PhaseBarrier {
 /// Shows this thread's new barriers to the cluster and to the copy engine.
 ONNXC_DEVICE void publishBarriers() {
 #ifndef ONNXC_HOST
-  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" : : : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;"
+               :
+               :
+               : "memory");
 #endif
 }
 

@@ -1,4 +1,5 @@
-// The copy engine, TMA (sm_90): one thread asks for a box of a tensor, which lands as a swizzled tile.
+// The copy engine, TMA (sm_90): one thread asks for a box of a tensor, which lands as a swizzled
+// tile.
 #pragma once
 
 #include "PhaseBarrier.cuh"

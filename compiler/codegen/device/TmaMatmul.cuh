@@ -39,7 +39,7 @@ struct Consumer {
 
   u32 number, boxes;
   u32 lane = threadIdx.x % kWarpSize, turnParity = number ^ 1;
-  u32 firstRow = S.rowGroups > 1 ? number * (S.rows / S.rowGroups) : 0;
+  u32 firstRow = S.rowGroups > 1 ? number *(S.rows / S.rowGroups) : 0;
   Ring<S> ring = {};
   Array<f32, S.columns / 2> sums[S.slabs()];
 
@@ -137,7 +137,8 @@ struct Consumer {
   }
 
   ONNXC_METHOD void run(u32 tiles, auto takeTile) {
-    u32 tile = blockIdx.x, warpRow = firstRow + threadIdx.x / kWarpSize % kGroupWarps * Shape::kWarpRows;
+    u32 tile = blockIdx.x,
+        warpRow = firstRow + threadIdx.x / kWarpSize % kGroupWarps * Shape::kWarpRows;
     if constexpr (!S.persistent) {
       takeTile(tile, warpRow, *this);
     } else {
@@ -200,12 +201,11 @@ ONNXC_DEVICE void openBarriers() {
 }
 
 /// `Work` and `produce` explain the numbers and the copies. `takeTile(tile, row, consumer)` calls
-/// `multiply`, and then `spill` for each chunk. Its warp has the 16 rows from `row` on, and the same of
-/// each further slab.
+/// `multiply`, and then `spill` for each chunk. Its warp has the 16 rows from `row` on, and the
+/// same of each further slab.
 template <typename T, Shape S>
 ONNXC_DEVICE void run(const TensorMap *left, const TensorMap *right, u32 tiles, u32 firstBox,
-                      u32 boxes, auto copyLeft, auto copyRight,
-                      auto takeTile) {
+                      u32 boxes, auto copyLeft, auto copyRight, auto takeTile) {
   constexpr u32 kProducerWarp = S.consumers() * kGroupWarps;
   if (threadIdx.x == kProducerWarp * kWarpSize)
     prefetchMap(right), prefetchMap(left);

@@ -13,7 +13,9 @@ template <Shape S>
 struct Ring {
   u32 stage = 0, parity = 0, leftSlot = 0;
 
-  static ONNXC_METHOD PhaseBarrier barrierAt(u32 i) { return {sharedAt(S.barriersStart() + 8 * i)}; }
+  static ONNXC_METHOD PhaseBarrier barrierAt(u32 i) {
+    return {sharedAt(S.barriersStart() + 8 * i)};
+  }
   static ONNXC_METHOD PhaseBarrier full(u32 stage) { return barrierAt(stage); }
   static ONNXC_METHOD PhaseBarrier empty(u32 stage) { return barrierAt(S.stages + stage); }
   /// Two more are the consumers' own.

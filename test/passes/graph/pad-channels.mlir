@@ -22,3 +22,21 @@ func.func @keeps_f32(%x: !x32) -> !y32 {
   %y = graph.conv %x, %w strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 1 : (!x32, !w32) -> !y32
   return %y : !y32
 }
+
+!narrow = !graph.tensor<[12, 12, 3, 3], f16>
+
+// CHECK-LABEL: @keeps_the_padding_between_two
+// CHECK: graph.conv
+// CHECK-NOT: graph.slice
+// CHECK: graph.elementwise tanh {{.*}}<[1, 16, 8, 8], f16>
+// CHECK-NOT: graph.pad
+// CHECK: graph.elementwise select
+// CHECK: graph.conv
+func.func @keeps_the_padding_between_two(%x: !x) -> !y {
+  %v = graph.constant elided : !narrow
+  %a = graph.conv %x, %v strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 1 : (!x, !narrow) -> !x
+  %t = graph.elementwise tanh %a : (!x) -> !x
+  %w = graph.constant elided : !w
+  %y = graph.conv %t, %w strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 1 : (!x, !w) -> !y
+  return %y : !y
+}

@@ -21,9 +21,9 @@ kernel.def @exact(%a: !kernel.buffer<read f32, 65536>, %b: !kernel.buffer<weight
 }
 
 // CHECK: kernel {{[0-9a-f]+}} if n <= 128  # varying, by tensor-matmul
-// CHECK: tensorize matmul rows=16
+// CHECK: tensorize tma-matmul {{.*}} split={{[2-8]}}
 // CHECK: kernel {{[0-9a-f]+}}  # varying, by tensor-matmul
-// CHECK: tensorize matmul rows=64
+// CHECK: tensorize tma-matmul {{.*}} split=1
 kernel.def @varying(%a: !kernel.buffer<read f16, "n*768">, %b: !kernel.buffer<weight f16, 589824>, %c: !kernel.buffer<write f16, "n*768">)
     parallel("$i" < "n", "$j" < 768) inner("$k" < 768) sizes(n = 256) {
   %x = kernel.load %a["$i*768 + $k"] : <read f16, "n*768">
@@ -40,4 +40,25 @@ kernel.def @usually_long(%a: !kernel.buffer<read f16, "n*768">, %b: !kernel.buff
   %w = kernel.load %b["$j*768 + $k"] : <weight f16, 589824>
   %y = kernel.dot f16 %x, %w over ["$k"] : f32
   kernel.store %y to %c["$i*768 + $j"] : <write f16, "n*768">
+}
+
+// CHECK: kernel {{[0-9a-f]+}}  # large, by tensor-matmul
+// CHECK: tensorize tma-matmul {{.*}} persistent=1
+kernel.def @large(%a: !kernel.buffer<read f16, 16777216>, %b: !kernel.buffer<weight f16, 16777216>, %c: !kernel.buffer<write f16, 16777216>)
+    parallel("$i" < 4096, "$j" < 4096) inner("$k" < 4096) {
+  %0 = kernel.load %a["$i*4096 + $k"] : <read f16, 16777216>
+  %1 = kernel.load %b["$j*4096 + $k"] : <weight f16, 16777216>
+  %2 = kernel.dot f16 %0, %1 over ["$k"] : f32
+  kernel.store %2 to %c["$i*4096 + $j"] : <write f16, 16777216>
+}
+
+// The copy engine cannot repeat rows.
+// CHECK: kernel {{[0-9a-f]+}}  # repeated_rows, by tensor-matmul
+// CHECK: tensorize matmul
+kernel.def @repeated_rows(%a: !kernel.buffer<read f16, 16777216>, %b: !kernel.buffer<weight f16, 16777216>, %c: !kernel.buffer<write f16, 16777216>)
+    parallel("$i" < 4096, "$j" < 4096) inner("$k" < 4096) {
+  %0 = kernel.load %a["($i/2)*4096 + $k"] : <read f16, 16777216>
+  %1 = kernel.load %b["$j*4096 + $k"] : <weight f16, 16777216>
+  %2 = kernel.dot f16 %0, %1 over ["$k"] : f32
+  kernel.store %2 to %c["$i*4096 + $j"] : <write f16, 16777216>
 }
