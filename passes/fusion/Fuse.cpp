@@ -61,24 +61,19 @@ public:
 
   void run() {
     StepNodes nodes(function);
-    deciding = findDecidingValues(function);
+    DenseSet<Value> deciding = findDecidingValues(function);
     std::vector<std::unique_ptr<Group>> groups = partition(function, facts, estimates);
     toRound = findValuesToRound(groups);
+    exact = findExactGroups(groups, deciding);
     for (const std::unique_ptr<Group> &group : groups)
       addStep(*group, nodes);
     replaceBody();
   }
 
 private:
-  /// An approximate 49 / 49 is below 1, and its floor is 0.
-  bool mustBeExact(Operation *op) const {
-    using enum ScalarFn;
-    return applies(op, {Div, Sqrt, Rsqrt}) && deciding.contains(op->getResult(0));
-  }
-
   void addStep(Group &group, const StepNodes &nodes) {
     FusionOptions own = options;
-    own.approximate &= llvm::none_of(group.ops, [&](Operation *op) { return mustBeExact(op); });
+    own.approximate &= !exact.contains(&group);
     EmittedKernel emitted = emitKernel(group, placements, toRound, own);
     normalize(*emitted.def, {facts, sizes.requirements, estimates.valuation()});
     kernel::DefOp &def = defs[schedules::fingerprint(*emitted.def)];
@@ -161,7 +156,8 @@ private:
   Block bufferOps, stepOps;
   OpBuilder kernels, buffers, steps;
   Placements placements;
-  DenseSet<Value> toRound, deciding;
+  DenseSet<Value> toRound;
+  DenseSet<const Group *> exact;
 };
 
 struct FusePass : PassWrapper<FusePass, OperationPass<ModuleOp>> {

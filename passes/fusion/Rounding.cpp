@@ -41,4 +41,24 @@ llvm::DenseSet<Value> findValuesToRound(ArrayRef<std::unique_ptr<Group>> groups)
   return rounded;
 }
 
+llvm::DenseSet<const Group *> findExactGroups(ArrayRef<std::unique_ptr<Group>> groups,
+                                              const llvm::DenseSet<Value> &deciding) {
+  using enum ScalarFn;
+  DenseMap<Operation *, SmallVector<const Group *>> groupsOf;
+  llvm::SetVector<const Group *> exact;
+  for (const std::unique_ptr<Group> &group : groups) {
+    for (Operation *op : group->ops) {
+      if (applies(op, {Div, Erf, Exp, Rsqrt, Sigmoid, Sqrt, Tanh}) &&
+          isa<FloatType>(typeOf(op->getResult(0)).getElementType()))
+        groupsOf[op].push_back(group.get());
+      if (applies(op, {Div, Sqrt, Rsqrt}) && deciding.contains(op->getResult(0)))
+        exact.insert(group.get());
+    }
+  }
+  for (size_t next = 0; next < exact.size(); ++next)
+    for (Operation *op : exact[next]->ops)
+      exact.insert_range(std::exchange(groupsOf[op], {}));
+  return {exact.begin(), exact.end()};
+}
+
 } // namespace onnxc::fusion

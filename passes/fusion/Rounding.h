@@ -12,4 +12,10 @@ namespace onnxc::fusion {
 /// else sees rounded, and those whose last digit decides a comparison or an integer.
 llvm::DenseSet<mlir::Value> findValuesToRound(llvm::ArrayRef<std::unique_ptr<Group>> groups);
 
+/// The groups that may not use approximate functions. An approximate 49 / 49 is below 1, so no
+/// quotient among `deciding` is approximate; and a value is the same in each group that computes
+/// it.
+llvm::DenseSet<const Group *> findExactGroups(llvm::ArrayRef<std::unique_ptr<Group>> groups,
+                                              const llvm::DenseSet<mlir::Value> &deciding);
+
 } // namespace onnxc::fusion

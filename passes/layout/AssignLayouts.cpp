@@ -213,6 +213,12 @@ private:
     if (!conv || operand.getOperandNumber() != 0 || !scaled || !scaled->hasOneUse() ||
         !sym::product(typeOf(conv.getWeight()).getShape().drop_front(2)).is(1))
       return false;
+    // Scaling its factors slows a product down. With many results for each element, that costs more
+    // than the pass and its launch.
+    constexpr int64_t kResultsWorthAPass = 160, kProductsWorthALaunch = 180'000'000;
+    if (estimates.of(conv.getType().getDim(1)) - kResultsWorthAPass >
+        kProductsWorthALaunch / std::max<int64_t>(estimates.elements(scaled), 1))
+      return false;
     Value data = leadingOperand(scaled), scale = beforeBroadcast(otherOperand(scaled, data));
     if (constantOf(scale) || !sym::product(typeOf(scale).getShape().drop_front(2)).is(1) ||
         estimates.elements(scale) == estimates.elements(data) || !storeBase(ViewChain(data), need))

@@ -22,8 +22,9 @@ POSITIONS = """size = Shape <start = 2, end = 3> (q) n = Squeeze (size)
   queries = Range (past, m, one) row = Unsqueeze (queries, second) column = Range (none, m, one)"""
 MASKS = {
     "none": "z = Identity (s)",
-    "triangle": """rows = Shape <start = 2> (s) ones = Expand (unit, rows) l = Trilu <upper = 0> (ones)
-        hidden = Equal (l, zero) b = Where (hidden, fill, zero) z = Add (s, b)""",
+    "triangle": """rows = Shape <start = 2> (s) ones = Expand (unit, rows)
+        l = Trilu <upper = 0> (ones) hidden = Equal (l, zero)
+        b = Where (hidden, fill, zero) z = Add (s, b)""",
     "positions": f"{POSITIONS} open = LessOrEqual (column, row) z = Where (open, s, fill)",
     "window": f"""{POSITIONS} far = Sub (row, reach) late = Greater (column, far)
         early = LessOrEqual (column, row) open = And (late, early)

@@ -27,7 +27,8 @@ NORMS = {
 
 def normed(norm, shape, mean=0):
     text = f"""g (float[{shape}] x) => (y) {{
-      a = Conv (x, first, mean) {NORMS[norm]} [gelu] g = Gelu (n) [leaky] l = LeakyRelu (g) y = Conv (l, last)
+      a = Conv (x, first, mean) {NORMS[norm]}
+      [gelu] g = Gelu (n) [leaky] l = LeakyRelu (g) y = Conv (l, last)
     }}"""
     return parse(
         text,
@@ -68,7 +69,8 @@ def test_a_dense_block_grows_in_place(growth, path, target, tmp_path):
     text = """g (float[2, 8, 12, 11] x) => (y) {
       a = Conv (x, w0) p = Conv <pads = [1, 1, 1, 1]> (a, w1) b = LeakyRelu (p)
       [two] ab = Concat <axis = 1> (a, b) q = Conv <pads = [1, 1, 1, 1]> (ab, w2) c = LeakyRelu (q)
-      [three] abc = Concat <axis = 1> (a, b, c) d = Conv <pads = [1, 1, 1, 1]> (abc, w3) y = Add (d, a)
+      [three] abc = Concat <axis = 1> (a, b, c) d = Conv <pads = [1, 1, 1, 1]> (abc, w3)
+      y = Add (d, a)
     }"""
     weights = {"w0": normal(16, 8, 1, 1), "w1": normal(growth, 16, 3, 3, scale=0.1)}
     weights["w2"] = normal(growth, 16 + growth, 3, 3, scale=0.1)

@@ -91,3 +91,14 @@ def test_a_narrow_result_is_one_value_for_a_user_that_widens_it(target, tmp_path
     x = normal(16, 8, 5).astype(np.float16)
     (y,) = results(parse(text, last=np.int64([-1])), [x], tmp_path, *target)
     np.testing.assert_array_equal(y.max(-1), 0)
+
+
+def test_a_function_is_as_exact_in_each_kernel_that_computes_it(target, tmp_path):
+    """The division makes the first kernel exact, and the second computes the sigmoid again."""
+    text = """g (float[512, 3] x, float[512, 3] gate) => (top, is_top, gated) {
+      third = Div (x, three) gated = Mul (third, gate) s = Sigmoid (gated)
+      top = ReduceMax (s, last) is_top = Equal (s, top)
+    }"""
+    model = parse(text, three=np.float32(3), last=np.int64([1]))
+    _, is_top, _ = results(model, [normal(512, 3), normal(512, 3, seed=1)], tmp_path, *target, *F16)
+    assert is_top.any(axis=1).all()
