@@ -97,9 +97,10 @@ private:
     return llvm::count_if(line.factors, [&](const auto &term) { return isBoxed(term.first); });
   }
   Line *lineOf(unsigned run) {
-    Line *found =
-        llvm::find_if(lines, [&](const Line &line) { return line.factors.contains(run); });
-    return found == lines.end() ? nullptr : found;
+    for (Line &line : lines)
+      if (line.factors.contains(run))
+        return &line;
+    return nullptr;
   }
 
   bool findStrides() {

@@ -87,7 +87,7 @@ def test_a_fault_fails_its_run_alone(target):
     model = parse("g (int64[n] at) => (float[n, 8] y) { [embed] y = Gather (w, at) }", w=WEIGHT)
     options = onnxc.ort.session_options(target="host" if target else None)
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
-    with pytest.raises(Exception, match='node "embed": the index 8 '):
+    with pytest.raises(Exception, match=r'node "embed#\d+": the index 8 '):
         session.run(None, {"at": np.array([1, 8])})
     np.testing.assert_array_equal(session.run(None, {"at": np.array([7])})[0], WEIGHT[7:])
 
