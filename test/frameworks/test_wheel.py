@@ -1,5 +1,6 @@
 """The installed package, and the manual's examples for it."""
 
+import ctypes
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -23,6 +24,14 @@ def test_it_compiles_for_a_gpu(tmp_path):
     command = [SCRIPT, "model.onnx", "-o", "model.bin", "--target", "sm_90"]
     subprocess.run(command, check=True, cwd=tmp_path)
     assert (tmp_path / "model.bin").exists()
+
+
+def test_no_other_protobuf_can_take_over_its_symbols():
+    """conda's onnx loads one with RTLD_GLOBAL, which would then parse for ours, and crash."""
+    shutdown = "_ZN6google8protobuf23ShutdownProtobufLibraryEv"
+    with_its_libraries = ctypes.CDLL(onnxc._core.__file__)
+    assert not hasattr(with_its_libraries, shutdown)
+    assert hasattr(with_its_libraries, f"onnxc_{shutdown}")
 
 
 def test_it_has_type_stubs():
