@@ -121,9 +121,10 @@ private:
     ArrayRef<Cond> parts = mask.kind() == Cond::Kind::And
                                ? ArrayRef(mask.operands().data(), mask.operands().size())
                                : ArrayRef(mask);
-    if (llvm::all_of(parts, [&](const Cond &part) { return readBound(part); }))
-      return true;
-    return refuse("is masked by more than its bounds"), false;
+    for (const Cond &part : parts)
+      if (!readBound(part))
+        return refuse("is masked by more than its bounds"), false;
+    return true;
   }
 
   bool readBound(const Cond &part) {
