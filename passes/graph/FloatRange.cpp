@@ -1,5 +1,7 @@
 #include "passes/graph/FloatRange.h"
 
+#include "passes/graph/Match.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -10,6 +12,13 @@ Type typeFor(Narrowing narrowing, MLIRContext *context) {
   if (narrowing == Narrowing::None)
     return nullptr;
   return narrowing == Narrowing::F16 ? Type(Float16Type::get(context)) : BFloat16Type::get(context);
+}
+
+std::optional<graph::Constant> floatsBehind(Value value) {
+  if (!isa<FloatType>(graph::typeOf(value).getElementType()))
+    return std::nullopt;
+  std::optional<graph::Constant> splat = graph::splatOf(value);
+  return splat ? splat : graph::constantOf(beforeBroadcast(value));
 }
 
 double largestFinite(Type element) {

@@ -10,6 +10,9 @@ namespace onnxc {
 /// Null for `Narrowing::None`.
 mlir::Type typeFor(Narrowing narrowing, mlir::MLIRContext *context);
 
+/// The float constant that `value` repeats or is.
+std::optional<graph::Constant> floatsBehind(mlir::Value value);
+
 double largestFinite(mlir::Type element);
 double smallestNormal(mlir::Type element);
 

@@ -15,13 +15,6 @@ static constexpr double kHugeGain = 1024;
 /// Weights from this size on are positions or counts, whose last digits matter.
 static constexpr double kLargeWeight = 256;
 
-static std::optional<Constant> factorBehind(Value value) {
-  if (!isa<FloatType>(typeOf(value).getElementType()))
-    return std::nullopt;
-  std::optional<Constant> splat = splatOf(value);
-  return splat ? splat : constantOf(beforeBroadcast(value));
-}
-
 static double rootMeanSquare(const Constant &constant) {
   std::vector<double> values = constant.floats();
   double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
@@ -31,7 +24,7 @@ static double rootMeanSquare(const Constant &constant) {
 Gains::Gains(Type narrow) : least(smallestNormal(narrow)) {}
 
 double Gains::of(Value value) const {
-  std::optional<Constant> constant = factorBehind(value);
+  std::optional<Constant> constant = floatsBehind(value);
   return constant ? constant->largestMagnitude() : extreme.lookup_or(value, 1.0);
 }
 
@@ -65,11 +58,11 @@ double Gains::ofResult(Operation *op) const {
   };
   if (applies(op, {Mul}) && !isInverse(op->getOperand(1)))
     return of(op->getOperand(0)) * of(op->getOperand(1));
-  if (applies(op, {Div}) && factorBehind(op->getOperand(1)))
+  if (applies(op, {Div}) && floatsBehind(op->getOperand(1)))
     return of(op->getOperand(0)) / of(op->getOperand(1));
   if (applies(op, {Tanh, Erf, Sin}))
     return std::min(of(op->getOperand(0)), 1.0);
-  if (!selectsElements(op) && !isa<ReduceOp, PoolOp>(op) && !applies(op, {Add, Sub, Neg, Abs}))
+  if (!selectsElements(op) && !isa<ReduceOp, PoolOp>(op) && !applies(op, {Add, Sub}))
     return 1;
   double gain = 0;
   for (Value operand : op->getOperands()) {

@@ -20,10 +20,7 @@ bool isF32(Value value) { return typeOf(value).getElementType().isF32(); }
 
 /// The f32 constant that `value` repeats or is.
 std::optional<Constant> constantBehind(Value value) {
-  if (!isF32(value))
-    return std::nullopt;
-  std::optional<Constant> splat = splatOf(value);
-  return splat ? splat : constantOf(beforeBroadcast(value));
+  return isF32(value) ? floatsBehind(value) : std::nullopt;
 }
 
 bool hasBothSigns(const Constant &constant) {

@@ -22,7 +22,7 @@ static loop::KernelOp createKernel(kernel::DefOp def, OpBuilder &b) {
   return op;
 }
 
-static sym::Analyzer factsInBody(const Schedule &schedule) {
+sym::Analyzer factsInBody(const Schedule &schedule) {
   sym::Analyzer facts = schedule.facts().analyzer();
   for (const sym::Expr &extent : schedule.kernel().def().getParallelExtents())
     if (!facts.canProve(extent <= 0))

@@ -14,6 +14,9 @@ struct Element {
   sym::Cond mask;
 };
 
+/// The schedule's facts, and that no parallel extent is 0, since nothing is launched if one is.
+sym::Analyzer factsInBody(const Schedule &schedule);
+
 class KernelBuilder {
 public:
   /// Creates the op at `outside`, with one block of one thread. `indexType` is i32 or i64.

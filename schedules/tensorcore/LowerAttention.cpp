@@ -55,9 +55,7 @@ public:
   }
 
 private:
-  Value number(const Expr &expr) {
-    return b.scalars.cast(b.indices.value(b.indices.simplify(expr)), i32);
-  }
+  Value number(const Expr &expr) { return templateNumber(b, expr); }
   Expr named(const Expr &expr, const Expr &limit) {
     return b.indices.name(b.indices.value(b.indices.simplify(expr)), limit);
   }

@@ -45,10 +45,10 @@ public:
     bool isUnrolled = passes <= kMaxUnrolledPasses;
     Dim pass = b.addDim(isUnrolled ? passes : kMaxUnrolledPasses / 2);
     bindColumns(output);
-    loadEarly(output, /*onlyWeights=*/true);
+    int64_t room = loadAhead(b.kernel, dot, output, kMaxEarlyBytes, /*onlyWeights=*/true);
     b.wait();
     sym::Cond isOwn = isUnrolled ? bindRows(output, pass.symbol) : sym::Cond();
-    loadEarly(output, /*onlyWeights=*/false);
+    loadAhead(b.kernel, dot, output, room);
 
     Lambda skippedBy = {{i32}, [&](ValueRange tap) -> Values {
                           return {number(skipOf(b.indices.name(tap[0], shape.taps)))};
@@ -68,9 +68,7 @@ public:
   }
 
 private:
-  Value number(const Expr &expr) {
-    return b.scalars.cast(b.indices.value(b.indices.simplify(expr)), i32);
-  }
+  Value number(const Expr &expr) { return templateNumber(b, expr); }
 
   /// Blocks with the same rows are neighbours, so the left factor leaves memory once.
   void launch() {
@@ -86,10 +84,8 @@ private:
     b.op.setExactSm(shape.warpgroups);
 
     SmallVector<Expr> place = delinearize(b.id(LaunchUnit::BlockX), counts);
-    // As names of their own, they have ranges that the analyzer need not derive.
     for (auto [position, count] : llvm::zip(place, counts))
-      position =
-          count.is(1) ? 0 : b.indices.name(b.indices.value(b.indices.simplify(position)), count);
+      position = namePosition(b, position, count);
     bindPoint(inBatch, product.batch, place[0]);
     rowTile = place[1], columnTile = place[2], rank = place[3];
   }
@@ -189,28 +185,6 @@ private:
     return bindPoint(values, product.left.axes, point, isOwn, halo());
   }
 
-  Values storedValues() const {
-    return llvm::map_to_vector(b.kernel.stores(),
-                               [](kernel::StoreOp store) { return store.getValue(); });
-  }
-
-  void loadEarly(Evaluator &values, bool onlyWeights) {
-    for (Operation *op : Kernel::cone(storedValues(), [&](Operation *op) { return op == dot; })) {
-      auto load = dyn_cast<kernel::LoadOp>(op);
-      if (!load || values.has(load) || !load.getSubscripts().empty() ||
-          !values.bound().contains(axes.of(op)) ||
-          (onlyWeights && !readsOnlyWeights(b.kernel, load)))
-        continue;
-      int64_t bytes = graph::byteWidth(load.getBuffer().getType().getElementType());
-      for (const Dim &dim : values.dimsOf(axes.of(op)))
-        bytes *= dim.extent;
-      if (earlyBytes + bytes > kMaxEarlyBytes)
-        continue;
-      earlyBytes += bytes;
-      values.evaluate(load);
-    }
-  }
-
   void finish(Evaluator &values, const Dim &pass, const Expr &done, const sym::Cond &isOwn) {
     Tile sums = {{lane, pass}};
     std::vector<Values> rows;
@@ -223,7 +197,7 @@ private:
     for (const Point &point : pointsOf(sums.dims))
       sums.values.push_back(rows[point[pass]][point[lane]]);
     values.set(dot, sums);
-    values.evaluateAll(storedValues());
+    values.evaluateAll(storedValues(b.kernel));
     for (kernel::StoreOp store : b.kernel.stores())
       values.store(store, isOwn);
   }
@@ -241,7 +215,7 @@ private:
   Expr rowTiles, rowTile, columnTile, rank;
   Dim lane = {};
   Expr ownRun, ownRow;
-  int64_t rowsPerPass = 0, passes = 0, earlyBytes = 0;
+  int64_t rowsPerPass = 0, passes = 0;
 };
 
 } // namespace

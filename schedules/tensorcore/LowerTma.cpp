@@ -25,7 +25,7 @@ std::string spell(const Shape &s) {
 struct Place {
   /// The first position of each run of rows and of the batch, by `Run::last`.
   std::map<unsigned, Expr> corner;
-  Expr rowTile, columnTile;
+  Expr columnTile;
   /// In the cluster.
   Expr rank;
 };
@@ -68,13 +68,7 @@ public:
   }
 
 private:
-  Value number(const Expr &expr) {
-    return b.scalars.cast(b.indices.value(b.indices.simplify(expr)), i32);
-  }
-  /// As a name of its own, a position has a range that the analyzer need not derive.
-  Expr named(const Expr &position, const Expr &count) {
-    return count.is(1) ? 0 : b.indices.name(b.indices.value(b.indices.simplify(position)), count);
-  }
+  Value number(const Expr &expr) { return templateNumber(b, expr); }
   Expr lane() { return b.id(LaunchUnit::ThreadX) % Target::kWarpSize; }
 
   void launch() {
@@ -117,7 +111,7 @@ private:
     if (b.schedule.typical(p.columns.extent * terms) * p.product.elementBytes() <= kCachedBytes)
       return {tile / columnTiles, tile % columnTiles};
     int64_t band = kBandRows / (shape.rows * shape.multicast);
-    Expr first = named(tile / (columnTiles * band), ceilDiv(rowTiles, band)) * band;
+    Expr first = namePosition(b, tile / (columnTiles * band), ceilDiv(rowTiles, band)) * band;
     Expr inBand = tile % (columnTiles * band), height = max(min(rowTiles - first, band), 1);
     return {first + inBand % height, inBand / height};
   }
@@ -129,19 +123,19 @@ private:
     Expr perBatch = rowTiles * columnTiles;
     // The groups of a convolution share the lines of their input, so they are neighbours.
     bool isGrouped = p.product.isEarly;
-    Expr batch = named(isGrouped ? work % batches : work / perBatch, batches);
+    Expr batch = namePosition(b, isGrouped ? work % batches : work / perBatch, batches);
     auto [row, column] =
-        rowAndColumnOf(named(isGrouped ? work / batches : work % perBatch, perBatch));
-    Place place = {.rowTile = named(row, rowTiles),
-                   .columnTile = named(column, columnTiles),
+        rowAndColumnOf(namePosition(b, isGrouped ? work / batches : work % perBatch, perBatch));
+    Expr rowTile = namePosition(b, row, rowTiles);
+    Place place = {.columnTile = namePosition(b, column, columnTiles),
                    .rank = tile % shape.cluster()};
 
-    Expr rest = place.rowTile * shape.multicast + place.rank % shape.multicast;
+    Expr rest = rowTile * shape.multicast + place.rank % shape.multicast;
     for (auto [i, run] : llvm::enumerate(p.rows)) {
       // A cluster's last block may have no patch. It is then past the end of the outermost run.
       Expr count = b.indices.simplify(ceilDiv(run.extent, patch.sizes[i]));
-      Expr position = i + 1 < p.rows.size() ? named(rest % count, count)
-                                            : named(rest, count + (shape.multicast - 1));
+      Expr position = i + 1 < p.rows.size() ? namePosition(b, rest % count, count)
+                                            : namePosition(b, rest, count + (shape.multicast - 1));
       place.corner[run.last()] = position * patch.sizes[i];
       rest = rest / count;
     }
@@ -183,11 +177,6 @@ private:
     }
   }
 
-  Values storedValues() const {
-    return llvm::map_to_vector(b.kernel.stores(),
-                               [](kernel::StoreOp store) { return store.getValue(); });
-  }
-
   /// Which of the runs of `ownColumns` columns the block finishes.
   Expr ownColumnsOf(const Place &place) const {
     return place.columnTile * shape.split + place.rank % shape.split;
@@ -215,22 +204,6 @@ private:
     }
   }
 
-  /// Starts the loads that the bound axes allow, up to a number of bytes for each thread.
-  void loadAhead(Evaluator &values) {
-    int64_t room = shape.persistent && shape.sums() <= kFewSums ? kBytesAhead : kBytesAhead / 2;
-    for (Operation *op : Kernel::cone(storedValues(), [&](Operation *op) { return op == dot; })) {
-      auto load = dyn_cast<kernel::LoadOp>(op);
-      if (!load || values.has(load) || !load.getSubscripts().empty() ||
-          !values.bound().contains(b.kernel.axes().of(op)))
-        continue;
-      int64_t bytes = graph::byteWidth(load.getBuffer().getType().getElementType());
-      for (const Dim &dim : values.dimsOf(b.kernel.axes().of(op)))
-        bytes *= dim.extent;
-      if (bytes <= room)
-        room -= bytes, values.evaluate(load);
-    }
-  }
-
   /// In each pass over a chunk, a thread takes a run of columns of one row. A consumer has too few
   /// warps to hide a load's latency, so each chunk's loads start before the chunk before is
   /// finished.
@@ -249,17 +222,18 @@ private:
     int64_t runs = shape.chunkColumns() / width, rowsPerPass = Target::kWarpSize / runs;
     Dim inRun = b.addDim(width), pass = b.addDim(Shape::kWarpRows / rowsPerPass);
     Expr ownRun = lane() % runs, ownRow = lane() / runs + pass.symbol * rowsPerPass;
+    int64_t room = shape.persistent && shape.sums() <= kFewSums ? kBytesAhead : kBytesAhead / 2;
     Evaluator inColumns = inBatch;
     auto start = [&](int64_t piece) {
       if (piece % shape.slabs() == 0) {
         Expr first =
             ownColumnsOf(place) * (shape.ownColumns() / width) + piece / shape.slabs() * runs;
         bindRun(inColumns, p.columns.axes, first + ownRun, width, inRun.symbol);
-        loadAhead(inColumns);
+        loadAhead(b.kernel, dot, inColumns, room);
       }
       Evaluator values = inColumns;
       bindRows(values, place, firstRow + piece % shape.slabs() * Shape::kSlabRows + ownRow);
-      loadAhead(values);
+      loadAhead(b.kernel, dot, values, room);
       return values;
     };
 
@@ -273,7 +247,7 @@ private:
       if (piece + 1 < pieces)
         next = start(piece + 1);
       values.set(dot, sumsAt(ownRow, ownRun * width, inRun, pass));
-      values.evaluateAll(storedValues());
+      values.evaluateAll(storedValues(b.kernel));
       for (kernel::StoreOp store : b.kernel.stores())
         values.store(store);
     }

@@ -70,6 +70,43 @@ sym::Cond bindRun(Evaluator &values, AxisSet axes, const sym::Expr &run, int64_t
   return exists;
 }
 
+sym::Expr slopeOf(const sym::Expr &formula, const sym::Expr &axis) {
+  return formula.substitute({{axis.name(), axis + 1}}) - formula;
+}
+
+Value templateNumber(KernelBuilder &b, const sym::Expr &expr) {
+  return b.scalars.cast(b.indices.value(b.indices.simplify(expr)), b.builder.getI32Type());
+}
+
+sym::Expr namePosition(KernelBuilder &b, const sym::Expr &position, const sym::Expr &count) {
+  return count.is(1) ? 0 : b.indices.name(b.indices.value(b.indices.simplify(position)), count);
+}
+
+KernelBuilder::Values storedValues(const Kernel &kernel) {
+  return llvm::map_to_vector(kernel.stores(),
+                             [](kernel::StoreOp store) { return store.getValue(); });
+}
+
+int64_t loadAhead(const Kernel &kernel, kernel::DotOp dot, Evaluator &values, int64_t room,
+                  bool onlyWeights) {
+  for (Operation *op :
+       Kernel::cone(storedValues(kernel), [&](Operation *op) { return op == dot; })) {
+    auto load = dyn_cast<kernel::LoadOp>(op);
+    if (!load || values.has(load) || !load.getSubscripts().empty() ||
+        !values.bound().contains(kernel.axes().of(op)) ||
+        (onlyWeights && !readsOnlyWeights(kernel, load)))
+      continue;
+    int64_t bytes = graph::byteWidth(load.getBuffer().getType().getElementType());
+    for (const Dim &dim : values.dimsOf(kernel.axes().of(op)))
+      bytes *= dim.extent;
+    if (bytes > room)
+      continue;
+    room -= bytes;
+    values.evaluate(load);
+  }
+  return room;
+}
+
 KernelBuilder::Values callTemplate(KernelBuilder &b, StringRef header, const std::string &callee,
                                    ValueRange inputs, TypeRange results, ArrayRef<Lambda> lambdas) {
   auto call = b.create<loop::IntrinsicOp>(results, header, callee, inputs, lambdas.size());

@@ -25,6 +25,19 @@ sym::Cond bindRun(Evaluator &values, AxisSet axes, const sym::Expr &run, int64_t
 sym::Cond bindPoint(Evaluator &values, AxisSet axes, const sym::Expr &point,
                     const sym::Cond &valid = {}, int64_t extra = 0);
 
+/// How much the formula grows with a step along the axis.
+sym::Expr slopeOf(const sym::Expr &formula, const sym::Expr &axis);
+/// An i32, as the templates take their numbers.
+mlir::Value templateNumber(KernelBuilder &b, const sym::Expr &expr);
+/// As a name of its own, a position below `count` has a range that the analyzer need not derive.
+sym::Expr namePosition(KernelBuilder &b, const sym::Expr &position, const sym::Expr &count);
+
+KernelBuilder::Values storedValues(const Kernel &kernel);
+/// Starts those loads of the work after `dot` that the bound axes allow, and that fit in `room`
+/// bytes for each thread. Returns the room that is left.
+int64_t loadAhead(const Kernel &kernel, kernel::DotOp dot, Evaluator &values, int64_t room,
+                  bool onlyWeights = false);
+
 /// One of an intrinsic's lambdas.
 struct Lambda {
   llvm::SmallVector<mlir::Type> parameters;

@@ -53,9 +53,7 @@ static std::optional<Product::Window> findWindow(Schedule &s, const Product &pro
   const sym::Expr &t = s.axes().symbol(tap), &p = s.axes().symbol(row);
   kernel::LoadOp load = product.left.load;
   auto strideOf = [&](const sym::Expr &axis) {
-    return (load.getOffset().substitute({{axis.name(), axis + 1}}) - load.getOffset())
-        .constant()
-        .value_or(0);
+    return slopeOf(load.getOffset(), axis).constant().value_or(0);
   };
   if (strideOf(p) <= 0)
     return std::nullopt;

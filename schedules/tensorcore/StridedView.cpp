@@ -9,10 +9,6 @@ namespace onnxc::schedules {
 using sym::Cond;
 using sym::Expr;
 
-static Expr slopeOf(const Expr &formula, const Expr &axis) {
-  return formula.substitute({{axis.name(), axis + 1}}) - formula;
-}
-
 SmallVector<Run> findRuns(const Schedule &s, AxisSet axes, ArrayRef<kernel::LoadOp> loads) {
   SmallVector<Run> runs;
   SmallVector<unsigned> members = axes.members();
@@ -55,10 +51,7 @@ struct Line {
 class ViewFinder {
 public:
   ViewFinder(Schedule &s, kernel::LoadOp load, ArrayRef<Run> boxed, ArrayRef<Run> others)
-      : s(s), load(load), boxed(boxed), facts(s.facts().analyzer()) {
-    for (const Expr &extent : s.kernel().def().getParallelExtents())
-      if (!facts.canProve(extent <= 0))
-        facts.assume(extent > 0);
+      : s(s), load(load), boxed(boxed), facts(factsInBody(s)) {
     for (const Run &run : llvm::concat<const Run>(boxed, others)) {
       extents[run.last()] = run.extent;
       for (unsigned axis : run.axes.members()) {

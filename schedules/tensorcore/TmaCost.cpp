@@ -5,7 +5,7 @@
 
 namespace onnxc::schedules {
 
-// Fitted to the times of 1,400 tilings of 230 layers on an H200, so each stands for more than its
+// Fitted to the times of 1,400 tilings of 226 layers on an H200, so each stands for more than its
 // name says. Half of those are estimated to within 8%. Times are in microseconds, and rates for
 // one.
 static constexpr double kStart = 0.187, kBlock = 0.28, kAlone = 0.413, kMulticast = 0.142;

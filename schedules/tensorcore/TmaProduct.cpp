@@ -86,7 +86,6 @@ std::optional<TmaProduct> TmaProduct::match(Schedule &s) {
 namespace {
 
 struct PatchSearch {
-  const Schedule &s;
   const TmaProduct &p;
   int64_t tileRows;
   Patch patch;
@@ -122,7 +121,7 @@ struct PatchSearch {
 } // namespace
 
 std::optional<Patch> TmaProduct::patchFor(const Schedule &s, int tileRows, bool usesWindow) const {
-  PatchSearch search = {s, *this, tileRows};
+  PatchSearch search = {*this, tileRows};
   search.patch.sizes.resize(rows.size());
   search.patch.halos.resize(rows.size());
   if (usesWindow)
