@@ -176,6 +176,8 @@ tma::Shape TmaProduct::shapeFor(const TmaTiling &t, const Patch &patch) const {
 
 std::optional<std::string> TmaProduct::obstacleTo(const Schedule &s, const TmaTiling &t,
                                                   const Patch &patch) const {
+  // A cluster's rows must fit in one of the bands in which tiles are ordered.
+  constexpr int kMaxRows = 1024;
   constexpr int kMaxColumns = 256, kMaxStages = 32, kMaxSplit = 8;
   if (t.rowGroups < 1 || t.rowGroups > 2 || t.multicast < 1 || t.multicast > 2 || t.persistent > 1)
     return "`row-groups` and `multicast` are 1 or 2, and `persistent` is 0 or 1";
@@ -187,6 +189,8 @@ std::optional<std::string> TmaProduct::obstacleTo(const Schedule &s, const TmaTi
   if (t.rows % (tma::Shape::kSlabRows * t.rowGroups) != 0 || t.columns < 1 || t.columns % 16 != 0 ||
       t.columns % (8 * t.split) != 0)
     return "a warpgroup's rows must be a multiple of 64, and the columns of 16 and of 8 * `split`";
+  if (t.rows > kMaxRows)
+    return fmt::format("a tile has at most {} rows", kMaxRows);
   tma::Shape shape = shapeFor(t, patch);
   if (!llvm::is_contained({32, 64, 128}, shape.rowBytes))
     return "a step must be 32, 64 or 128 bytes deep";

@@ -116,6 +116,7 @@ def test_a_convolution_is_right_whether_or_not_its_taps_share_a_box(
         (TILING.format(128, 256, 64, 3, 1, 1, 1, 1), "sm_90", "do not fit in the registers"),
         (TILING.format(128, 128, 64, 9, 1, 1, 1, 1), "sm_90", "bytes of shared memory are more"),
         (TILING.format(64, 64, 64, 3, 2, 1, 1, 1), "sm_90", "must be a multiple of 64"),
+        (TILING.format(1088, 16, 16, 2, 1, 1, 2, 1), "sm_90", "at most 1024 rows"),
         (TILINGS["turns"], "sm_80", "needs sm_90"),
     ],
 )
