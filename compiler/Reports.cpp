@@ -44,7 +44,7 @@ static std::string warnOfScalarWork(plan::StepOp step, const schedules::Schedule
   int64_t flops = step.getFlops().evaluate(typical).value_or(0);
   if (flops < kHeavyFlops ||
       flops / kFlopsPerByte < step.getBytes().evaluate(typical).value_or(0) ||
-      llvm::is_contained({"f16", "bf16", "tf32"}, kernel.math))
+      llvm::is_contained({"f16", "bf16", "tf32", "split-f32", "int8", "fp8"}, kernel.math))
     return "";
   return fmt::format("    warning: {:.1f} GFLOP run as scalar {} code, without tensor cores\n",
                      static_cast<double>(flops) / 1e9, kernel.math);

@@ -2,6 +2,7 @@
 #include "passes/graph/Passes.h"
 #include "passes/library/Passes.h"
 #include "passes/plan/Passes.h"
+#include "passes/quantization/Passes.h"
 
 using namespace mlir;
 
@@ -20,11 +21,13 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
   addCleanup(functions);
   addCleanup(functions);
 
+  functions.addPass(createStoreCodesPass());
   functions.addPass(createMatchAttentionPass(options.precision != Narrowing::None));
   functions.addPass(createFoldPadsPass());
   functions.addPass(createNormalizeMatmulsPass());
   addCleanup(functions);
 
+  functions.addPass(createPackWeightsPass());
   // Weights are scaled before they are narrowed, so that they are rounded once.
   functions.addPass(createSimplifyAttentionPass());
   functions.addPass(createFindKeyBandsPass());
@@ -33,6 +36,8 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
   addCleanup(functions);
 
   functions.addPass(createMergeSiblingsPass());
+  functions.addPass(createMultiplyCodesPass());
+  functions.addPass(createFoldConstantsPass());
   functions.addPass(createNarrowPrecisionPass(options));
   functions.addPass(createFoldUpsamplingPass());
   functions.addPass(createFoldStridesPass());

@@ -1,10 +1,12 @@
 // The passes' flags in onnxc-opt.
 #include "ir/loop/LoopOps.h"
 #include "ir/plan/PlanOps.h"
+#include "ir/tile/TileOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/Passes.h"
 #include "passes/library/Passes.h"
 #include "passes/plan/Passes.h"
+#include "passes/quantization/Passes.h"
 #include "schedules/Passes.h"
 
 #include "mlir/Pass/PassRegistry.h"
@@ -15,7 +17,7 @@ namespace onnxc {
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<func::FuncDialect, graph::GraphDialect, library::LibraryDialect,
-                  kernel::KernelDialect, loop::LoopDialect, plan::PlanDialect>();
+                  kernel::KernelDialect, tile::TileDialect, loop::LoopDialect, plan::PlanDialect>();
 }
 
 namespace {
@@ -89,6 +91,7 @@ void registerPasses() {
                        createFoldStridesPass, createFoldUpsamplingPass, createFindKeyBandsPass,
                        createSplitStatisticsPass, createSimplifyAttentionPass,
                        createNormalizeMatmulsPass, createMergeSiblingsPass, createPadChannelsPass,
+ createStoreCodesPass, createPackWeightsPass, createMultiplyCodesPass,
                        createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });

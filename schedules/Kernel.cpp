@@ -88,6 +88,17 @@ kernel::LoadOp Kernel::loadOf(Value value) {
   return changesNothing ? loadOf(apply.getInputs().front()) : value.getDefiningOp<kernel::LoadOp>();
 }
 
+kernel::ApplyOp Kernel::applied(Value value, ScalarFn fn) {
+  auto apply = value.getDefiningOp<kernel::ApplyOp>();
+  return apply && apply.getFn() == fn ? apply : nullptr;
+}
+
+bool Kernel::isInteger(Value value, int64_t number) {
+  auto constant = value ? value.getDefiningOp<kernel::ConstantOp>() : nullptr;
+  auto integer = constant ? dyn_cast<IntegerAttr>(constant.getValue()) : nullptr;
+  return integer && integer.getValue() == number;
+}
+
 SmallVector<Operation *> Kernel::siblingsOf(Operation *reduction) const {
   auto key = [&](Operation *op) {
     return std::tuple(allAxes.loopedBy(op), allAxes.of(op) & allAxes.inner(), depths.lookup(op));
@@ -101,12 +112,18 @@ static auto opsWithResults(kernel::DefOp def) {
                                  [](Operation &op) { return op.getNumResults() == 1; });
 }
 
-std::string Kernel::nameOf(Value value) const {
+int64_t Kernel::numberOf(Value value) const {
   for (auto [number, op] : llvm::enumerate(opsWithResults(definition)))
     if (op.getResult(0) == value)
-      return fmt::format("%{}", number);
+      return static_cast<int64_t>(number);
   llvm_unreachable("the value is not of this kernel");
 }
+
+Value Kernel::valueNumbered(int64_t number) const {
+  return std::next(opsWithResults(definition).begin(), number)->getResult(0);
+}
+
+std::string Kernel::nameOf(Value value) const { return fmt::format("%{}", numberOf(value)); }
 
 Value Kernel::valueNamed(std::string_view name) const {
   for (auto [number, op] : llvm::enumerate(opsWithResults(definition)))

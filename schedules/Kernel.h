@@ -50,6 +50,10 @@ public:
   static llvm::SmallVector<mlir::Value> reductionsBehind(mlir::Value value);
   /// The load whose result this is, converts aside, or null.
   static kernel::LoadOp loadOf(mlir::Value value);
+  /// The op that defines the value if it applies `fn`, or null.
+  static kernel::ApplyOp applied(mlir::Value value, ScalarFn fn);
+  /// Whether the value, which may be null, is that constant.
+  static bool isInteger(mlir::Value value, int64_t number);
 
   /// The reductions that can share this one's loops, itself included: they loop over the same axes,
   /// and none needs another.
@@ -57,7 +61,9 @@ public:
   /// The inner axes, in sets that every reduction and store loops over either whole or not at all.
   llvm::ArrayRef<AxisSet> innerGroups() const { return groups; }
 
-  /// As in the printed kernel, such as "%3".
+  /// As in the printed kernel, where value 3 is "%3".
+  int64_t numberOf(mlir::Value value) const;
+  mlir::Value valueNumbered(int64_t number) const;
   std::string nameOf(mlir::Value value) const;
   /// Null if there is none.
   mlir::Value valueNamed(std::string_view name) const;

@@ -43,7 +43,7 @@ std::vector<std::string> describeNest(const Schedule &s) {
                         s.kernel().nameOf(placement.value)));
   };
   if (s.intrinsic())
-    return lines;
+    return s.intrinsic()->describe();
   addPlacements(std::nullopt);
   for (Loop leaf : s.leaves()) {
     add(headOf(s[leaf]));

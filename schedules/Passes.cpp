@@ -3,6 +3,7 @@
 // Only for looking at schedules and testing them: a compilation calls scheduleKernel itself.
 #include "schedules/Passes.h"
 
+#include "ir/tile/TileOps.h"
 #include "schedules/Rule.h"
 #include "schedules/Scheduler.h"
 
@@ -24,7 +25,7 @@ public:
   StringRef getArgument() const override { return "schedule-kernels"; }
   StringRef getDescription() const override { return "Turn each kernel.def into loop.kernels"; }
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<loop::LoopDialect>();
+    registry.insert<tile::TileDialect, loop::LoopDialect>();
   }
 
   void runOnOperation() override {

@@ -59,14 +59,18 @@ struct Placement {
   int64_t padding = 0;
 };
 
-/// A device template that takes a whole kernel. `tensorize` hands the kernel to one.
+/// What takes a whole kernel in place of loops, as a tile program does. `tensorize` hands it over.
 class Intrinsic {
 public:
   virtual ~Intrinsic() = default;
-  /// What follows `tensorize` in a schedule file: a name of Tensorize.cpp's table, and its words.
+  /// What follows `tensorize` in a schedule file: a program's name, and its tiling.
   virtual std::string text() const = 0;
   /// Writes the kernel's body, its launch and its attributes. It must see to the wait.
   virtual void lower(KernelBuilder &builder) const = 0;
+  /// As model.fbs describes it. Empty for what the kernel's types say.
+  virtual std::string math() const { return {}; }
+  /// Lines for a person to read.
+  virtual std::vector<std::string> describe() const { return {}; }
 };
 
 /// A directive that is not legal changes nothing and sets `failure`, after which the others do
@@ -181,7 +185,7 @@ private:
 /// "block.x" to "thread.z".
 std::string_view nameOf(LaunchUnit unit);
 
-/// Indented lines; none for a tensorized kernel.
+/// Indented lines: the loops, or the tile program.
 std::vector<std::string> describeNest(const Schedule &schedule);
 
 /// Applies one line of a schedule file.

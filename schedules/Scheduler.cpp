@@ -2,7 +2,6 @@
 
 #include "schedules/lowering/Lower.h"
 #include "schedules/rules/Rules.h"
-#include "schedules/tensorcore/Operands.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -19,10 +18,10 @@ constexpr size_t kMaxGuardedAlternatives = 3;
 constexpr size_t kProposalsOfFirstRule = 24, kProposalsOfSecondRule = 3;
 
 std::string mathOf(const Schedule &schedule) {
+  if (const Intrinsic *intrinsic = schedule.intrinsic(); intrinsic && !intrinsic->math().empty())
+    return intrinsic->math();
   std::string math = "integer";
   for (Operation *op : schedule.kernel().ops()) {
-    if (auto factors = op->getAttrOfType<FactorsAttr>("factors"); factors && schedule.intrinsic())
-      return std::string(templateTypeOf(factors.getValue()));
     for (Type type : op->getResultTypes())
       if (isa<FloatType>(type) && math != "f64")
         math = type.isF64() ? "f64" : "f32";

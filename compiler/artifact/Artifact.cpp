@@ -199,6 +199,7 @@ private:
       map.strides = sizes.add(op.getStrides());
       map.box.assign(op.getBox().begin(), op.getBox().end());
       map.steps.assign(op.getSteps().begin(), op.getSteps().end());
+      map.rounds_to_tf32 = op.getRoundsToTf32();
     }
     return call;
   }

@@ -1,7 +1,5 @@
 # The headers that generated kernels include travel inside the compiler.
 file(GLOB headers CONFIGURE_DEPENDS device/*)
-list(APPEND headers ${PROJECT_SOURCE_DIR}/schedules/tensorcore/MatmulShape.h
-                    ${PROJECT_SOURCE_DIR}/schedules/tensorcore/TmaShape.h)
 set(abi runtime/host/KernelAbi.h)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/DeviceHeaders.inc)
 add_custom_command(

@@ -80,7 +80,7 @@ private:
   /// Names the value, and gives its type and name.
   std::string declare(Value value) {
     if (isa<NoneType>(value.getType()))
-      return "auto &" + (spellings[value] = fresh("v"));
+      return "auto &&" + (spellings[value] = fresh("v"));
     std::string type = spellType(value.getType());
     auto buffer = dyn_cast<kernel::BufferType>(value.getType());
     if (!buffer)

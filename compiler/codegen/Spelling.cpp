@@ -92,14 +92,13 @@ std::string functionFor(ScalarFn fn) {
     return "roundF16";
   case ScalarFn::RoundBF16:
     return "roundBF16";
+  case ScalarFn::ToE4M3:
+    return "toE4M3";
+  case ScalarFn::FromE4M3:
+    return "fromE4M3";
   default:
     return stringifyScalarFn(fn).str();
   }
-}
-
-bool hasFastForm(ScalarFn fn) {
-  using enum ScalarFn;
-  return llvm::is_contained({Div, Erf, Exp, Rsqrt, Sigmoid, Sqrt, Tanh}, fn);
 }
 
 /// Whether the value is a constant whose reciprocal is an ordinary f32.
@@ -143,7 +142,9 @@ std::string spellApply(kernel::ApplyOp op, ArrayRef<std::string> inputs, ApplySt
     return fmt::format("{} ? {} : {}", inputs[0], inputs[1], inputs[2]);
   if (fn == ScalarFn::Cast || fn == ScalarFn::Convert)
     return fmt::format("cast<{}>({})", spellType(op.getType()), inputs[0]);
-  if (style.approximate && type.isF32() && hasFastForm(fn)) {
+  if (fn == ScalarFn::Saturate)
+    return fmt::format("fn::saturate<{}>({})", spellType(op.getType()), inputs[0]);
+  if (style.approximate && type.isF32() && graph::hasApproximateForm(fn)) {
     if (fn == ScalarFn::Div && hasReciprocal(op.getInputs()[1]))
       return fmt::format("{} * (1 / {})", inputs[0], inputs[1]);
     return fmt::format("fast::{}({})", functionFor(fn), fmt::join(inputs, ", "));

@@ -86,6 +86,8 @@ Tensor decode(Tensor x, FlowBuilder &flow) {
   DataType type = flow.typeOf(x);
   if (!isCoded(type))
     return x;
+  if (type == DataType::Float8E4M3FN)
+    return b.recode(ScalarFn::FromE4M3, x, b.ops().getF32Type());
   if (semanticsOf(type))
     return b.take(tableOf(b, valuesOf(type), b.ops().getF32Type()), x, 0);
   int64_t sign = type == DataType::Int4 || type == DataType::Int2 ? 1 << (bitWidth(type) - 1) : 0;
@@ -144,6 +146,8 @@ Tensor castTo(Tensor x, DataType type, FlowBuilder &flow, const Rounding &roundi
   x = decode(x, flow);
   if (!isCoded(type))
     return b.cast(x, elementOf(type, b));
+  if (type == DataType::Float8E4M3FN && rounding.saturates && x.isFloat() && !x.elementType().isF64())
+    return flow.retype(b.recode(ScalarFn::ToE4M3, x, elementOf(type, b)), type);
   Tensor codes = semanticsOf(type) ? encodeFloat(b.cast(x, b.ops().getF64Type()), type, rounding)
                                    : b.cast(x, b.ops().getI32Type()) & ((1 << bitWidth(type)) - 1);
   return flow.retype(b.cast(codes, elementOf(type, b)), type);

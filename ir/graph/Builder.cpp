@@ -208,6 +208,10 @@ Tensor Builder::apply(ScalarFn fn, ArrayRef<Tensor> operands) {
   return create<ElementwiseOp>(shape, isPredicate(fn) ? builder.getI1Type() : element, fn, inputs);
 }
 
+Tensor Builder::recode(ScalarFn fn, Tensor x, Type element) {
+  return create<ElementwiseOp>(x.shape(), element, fn, ValueRange{x});
+}
+
 Tensor Builder::binary(ScalarFn fn, const Operand &a, const Operand &b) {
   Type element =
       std::get<Tensor>(std::holds_alternative<Tensor>(a.value) ? a.value : b.value).elementType();

@@ -153,6 +153,8 @@ public:
   Tensor binary(ScalarFn fn, const Operand &a, const Operand &b);
   Tensor cast(Tensor x, mlir::Type element);
   Tensor convert(Tensor x, mlir::Type element);
+  /// Saturate, ToE4M3 or FromE4M3.
+  Tensor recode(ScalarFn fn, Tensor x, mlir::Type element);
   /// Converts f16 and bf16 to f32.
   Tensor atLeastF32(Tensor x);
 
@@ -211,8 +213,9 @@ public:
   Tensor scatter(Combiner combiner, Tensor x, Tensor offsets, Tensor updates);
   Tensor pool(Combiner combiner, Tensor x, const PoolGeometry &geometry, Exprs shape);
   /// Operands have rank 2 or more, and their batch axes are broadcast.
-  Tensor matmul(Tensor lhs, Tensor rhs);
-  Tensor conv(Tensor input, Tensor weight, const ConvGeometry &geometry);
+  Tensor matmul(Tensor lhs, Tensor rhs, std::optional<Factors> codes = {});
+  Tensor conv(Tensor input, Tensor weight, const ConvGeometry &geometry,
+              std::optional<Factors> codes = {});
   Tensor attention(Tensor query, Tensor key, Tensor value, const Scoring &scoring);
 
 private:

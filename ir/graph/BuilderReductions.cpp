@@ -69,14 +69,21 @@ Tensor Builder::pool(Combiner combiner, Tensor x, const PoolGeometry &geometry, 
                         Axes(geometry.strides), Axes(geometry.dilations), Exprs(geometry.low));
 }
 
-static void checkSameElement(Tensor a, Tensor b) {
+static Type elementOfProduct(Tensor a, Tensor b, std::optional<Factors> codes) {
+  if (codes)
+    return sumTypeOf(*codes, a.type().getContext());
   if (a.elementType() != b.elementType())
     throw InvalidOperands(fmt::format("the factors must have one type, but are {} and {}",
                                       toString(a.elementType()), toString(b.elementType())));
+  return a.elementType();
 }
 
-Tensor Builder::matmul(Tensor lhs, Tensor rhs) {
-  checkSameElement(lhs, rhs);
+static FactorsAttr attributeOf(std::optional<Factors> codes, OpBuilder &builder) {
+  return codes ? FactorsAttr::get(builder.getContext(), *codes) : FactorsAttr();
+}
+
+Tensor Builder::matmul(Tensor lhs, Tensor rhs, std::optional<Factors> codes) {
+  Type element = elementOfProduct(lhs, rhs, codes);
   require(eq(lhs.dim(-1), rhs.dim(-2)), [&] {
     return fmt::format("to multiply {} by {}, the inner sizes {} and {} must be equal",
                        toString(lhs.shape()), toString(rhs.shape()), lhs.dim(-1), rhs.dim(-2));
@@ -89,11 +96,13 @@ Tensor Builder::matmul(Tensor lhs, Tensor rhs) {
   };
   lhs = broadcast(lhs, batched(lhs.dim(-2), lhs.dim(-1)));
   rhs = broadcast(rhs, batched(rhs.dim(-2), rhs.dim(-1)));
-  return create<MatmulOp>(batched(lhs.dim(-2), rhs.dim(-1)), lhs.elementType(), lhs, rhs);
+  return create<MatmulOp>(batched(lhs.dim(-2), rhs.dim(-1)), element, lhs, rhs,
+                          attributeOf(codes, builder));
 }
 
-Tensor Builder::conv(Tensor input, Tensor weight, const ConvGeometry &geometry) {
-  checkSameElement(input, weight);
+Tensor Builder::conv(Tensor input, Tensor weight, const ConvGeometry &geometry,
+                     std::optional<Factors> codes) {
+  Type element = elementOfProduct(input, weight, codes);
   int64_t groups = geometry.groups;
   Expr channels = geometry.transposed ? weight.dim(0) : weight.dim(1) * groups;
   require(eq(input.dim(1), channels), [&] {
@@ -105,7 +114,7 @@ Tensor Builder::conv(Tensor input, Tensor weight, const ConvGeometry &geometry) 
                        geometry.transposed ? "input" : "output", groups);
   });
   Shape shape = geometry.resultShape(input.shape(), weight.shape());
-  TensorType type = makeType(shape, input.elementType());
+  TensorType type = makeType(shape, element);
   for (int64_t axis : llvm::seq<int64_t>(2, input.rank())) {
     const Expr &low = geometry.low[axis - 2];
     const Expr &high = geometry.high[axis - 2];
@@ -123,9 +132,10 @@ Tensor Builder::conv(Tensor input, Tensor weight, const ConvGeometry &geometry) 
                          high);
     });
   }
-  return create<ConvOp>(shape, input.elementType(), input, weight, Axes(geometry.strides),
+  return create<ConvOp>(shape, element, input, weight, Axes(geometry.strides),
                         Axes(geometry.dilations), Exprs(geometry.low), Exprs(geometry.high),
-                        static_cast<uint64_t>(groups), geometry.transposed);
+                        static_cast<uint64_t>(groups), geometry.transposed,
+                        attributeOf(codes, builder));
 }
 
 Scoring scoringOf(AttentionOp op) {

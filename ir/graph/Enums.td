@@ -23,6 +23,9 @@ def ScalarFn : Enum<"ScalarFn", [
   // its fraction. NaN becomes the lowest i32 or i64, and 0 in the others. To i1 is `!= 0`.
   // Convert, between floats, only changes how a value is stored: a kernel need not round.
   "Cast", "Convert",
+  // Between f32 and codes of a byte. Both ways in round to the even neighbour and saturate. Saturate
+  // gives i8 or ui8, and 0 for NaN. The codes of float8e4m3fn are ui8.
+  "Saturate", "ToE4M3", "FromE4M3",
   // On integers, Div rounds toward zero and FloorDiv down. Rem takes the dividend's sign and Mod
   // the divisor's. Dividing an integer by 0 gives 0, and the remainder is the dividend.
   // Shifting by the width or more gives 0.
@@ -46,8 +49,8 @@ def Activation : Enum<"Activation", ["None", "Relu", "GeluTanh"]>;
 // A Fault is where a check reports to the CPU.
 def Access : Enum<"Access", ["Read", "Weight", "Write", "Shared", "Fault"]>;
 
-// What a contraction's factors may be rounded to, so that tensor cores can take it.
-def Factors : Enum<"Factors", ["Exact", "TF32", "F16", "BF16"]>;
+// What a contraction's factors fit or may be rounded to, so that tensor cores can take it.
+def Factors : Enum<"Factors", ["Exact", "TF32", "F16", "BF16", "Int8", "E4M3"]>;
 
 def LaunchUnit : Enum<"LaunchUnit", ["BlockX", "BlockY", "BlockZ", "ThreadX", "ThreadY", "ThreadZ"]>;
 

@@ -21,6 +21,22 @@ bool isPredicate(ScalarFn fn) {
   return llvm::is_contained({IsNan, IsInf, Eq, Lt, Le}, fn);
 }
 
+bool hasApproximateForm(ScalarFn fn) {
+  using enum ScalarFn;
+  return llvm::is_contained({Div, Erf, Exp, Rsqrt, Sigmoid, Sqrt, Tanh}, fn);
+}
+
+std::optional<Factors> codesOf(Operation *op) {
+  if (auto conv = dyn_cast_if_present<ConvOp>(op))
+    return conv.getCodes();
+  auto matmul = dyn_cast_if_present<MatmulOp>(op);
+  return matmul ? matmul.getCodes() : std::nullopt;
+}
+
+Type sumTypeOf(Factors codes, MLIRContext *context) {
+  return codes == Factors::Int8 ? Type(IntegerType::get(context, 32)) : Float32Type::get(context);
+}
+
 SmallVector<StringRef> nodeNames(Location location) {
   llvm::SmallSetVector<StringRef, 8> names;
   location->walk([&](Location part) {

@@ -42,6 +42,13 @@ bool isNarrowFloat(mlir::Type element);
 unsigned arityOf(ScalarFn fn);
 /// Whether it gives i1, whatever its operands' type.
 bool isPredicate(ScalarFn fn);
+/// Whether a kernel whose results are narrow may compute it with fewer digits.
+bool hasApproximateForm(ScalarFn fn);
+
+/// Of a matmul or convolution of bytes. Nothing for any other op, or for null.
+std::optional<Factors> codesOf(mlir::Operation *op);
+/// The type in which products of such codes are summed.
+mlir::Type sumTypeOf(Factors codes, mlir::MLIRContext *context);
 
 /// The ONNX nodes that a location names, each once. A node is a NameLoc, and several a FusedLoc.
 llvm::SmallVector<llvm::StringRef> nodeNames(mlir::Location location);

@@ -123,21 +123,25 @@ def Graph_PoolOp : Graph_Op<"pool"> {
 
 def Graph_MatmulOp : Graph_Op<"matmul"> {
   let summary = "[batch..., m, k] times [batch..., k, n]";
-  let arguments = (ins Graph_Tensor:$lhs, Graph_Tensor:$rhs);
-  let assemblyFormat = "$lhs `,` $rhs" # signature;
+  let description = [{
+    With `codes`, the operands are bytes. Those of int8, signed or not, give i32, and those of e4m3 f32.
+  }];
+  let arguments = (ins Graph_Tensor:$lhs, Graph_Tensor:$rhs, OptionalAttr<Factors>:$codes);
+  let assemblyFormat = "$lhs `,` $rhs (`codes` $codes^)?" # signature;
 }
 
 def Graph_ConvOp : Graph_Op<"conv"> {
   let summary = "ONNX's Conv or ConvTranspose, without bias. The lists cover the spatial axes";
   let description = [{
     When `transposed`, `low` and `high` crop the full result, and `high` is negative where
-    output_padding extends it. Otherwise they are not negative.
+    output_padding extends it. Otherwise they are not negative. `codes` is as for a matmul.
   }];
   let arguments = (ins Graph_Tensor:$input, Graph_Tensor:$weight, DenseI64ArrayAttr:$strides,
                        DenseI64ArrayAttr:$dilations, Graph_ExprsAttr:$low, Graph_ExprsAttr:$high,
-                       I64Attr:$groups, UnitAttr:$transposed);
+                       I64Attr:$groups, UnitAttr:$transposed, OptionalAttr<Factors>:$codes);
   let assemblyFormat = "(`transposed` $transposed^)? $input `,` $weight `strides` $strides "
-                       "`dilations` $dilations `low` $low `high` $high `groups` $groups" # signature;
+                       "`dilations` $dilations `low` $low `high` $high `groups` $groups "
+                       "(`codes` $codes^)?" # signature;
 }
 
 def Graph_AttentionOp : Graph_Op<"attention", [AttrSizedOperandSegments]> {

@@ -33,6 +33,19 @@ static LogicalResult verifyResult(Operation *op, ArrayRef<sym::Expr> shape) {
                  failed(verifyShape(op, result, shape)));
 }
 
+static LogicalResult verifyProduct(Operation *op, ArrayRef<sym::Expr> shape) {
+  std::optional<Factors> codes = codesOf(op);
+  if (!codes)
+    return verifyResult(op, shape);
+  for (Value operand : op->getOperands())
+    if (Type element = typeOf(operand).getElementType();
+        codes == Factors::Int8 ? !element.isInteger(8)
+                               : codes != Factors::E4M3 || !element.isUnsignedInteger(8))
+      return op->emitOpError("has no such codes in elements of ") << element;
+  return failure(failed(verifyElement(op, op->getResult(0), sumTypeOf(*codes, op->getContext()))) ||
+                 failed(verifyShape(op, op->getResult(0), shape)));
+}
+
 static LogicalResult verifyCounts(Operation *op, int64_t expected, ArrayRef<size_t> counts) {
   if (llvm::all_of(counts, [&](size_t count) { return static_cast<int64_t>(count) == expected; }))
     return success();
@@ -81,6 +94,17 @@ LogicalResult ElementwiseOp::verify() {
     if (!isa<FloatType>(element) || !isa<FloatType>(getType().getElementType()))
       return emitOpError("converts only between floats");
     return success();
+  case ScalarFn::Saturate:
+  case ScalarFn::ToE4M3:
+  case ScalarFn::FromE4M3: {
+    Type real = element, code = getType().getElementType();
+    if (getFn() == ScalarFn::FromE4M3)
+      std::swap(real, code);
+    if ((!real.isF32() && !isNarrowFloat(real)) ||
+        !(getFn() == ScalarFn::Saturate ? code.isInteger(8) : code.isUnsignedInteger(8)))
+      return emitOpError("converts only between a float of at most 32 bits and a byte");
+    return success();
+  }
   case ScalarFn::RoundF16:
   case ScalarFn::RoundBF16:
   case ScalarFn::Fma:
@@ -225,7 +249,7 @@ LogicalResult MatmulOp::verify() {
   Shape rhsShape = shape;
   rhsShape[lhs.getRank() - 2] = lhs.getDim(-1);
   return failure(failed(verifyShape(*this, getRhs(), rhsShape)) ||
-                 failed(verifyResult(*this, shape)));
+                 failed(verifyProduct(*this, shape)));
 }
 
 LogicalResult ConvOp::verify() {
@@ -243,7 +267,7 @@ LogicalResult ConvOp::verify() {
   sym::Expr channels = getTransposed() ? weight.getDim(0) : weight.getDim(1) * geometry.groups;
   if (differ(input.getDim(1), channels))
     return emitOpError("has a weight for ") << channels.str() << " input channels";
-  return verifyResult(*this, geometry.resultShape(input.getShape(), weight.getShape()));
+  return verifyProduct(*this, geometry.resultShape(input.getShape(), weight.getShape()));
 }
 
 LogicalResult AttentionOp::verify() {

@@ -40,6 +40,7 @@ def Loop_KernelOp : Loop_Op<"kernel", [Symbol, IsolatedFromAbove, NoTerminator, 
                        UnitAttr:$prefetches);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat = "$sym_name attr-dict-with-keyword $bodyRegion";
+  let hasVerifier = 1;
 }
 
 def Loop_IdOp : Loop_Op<"id", [Pure]> {
@@ -54,6 +55,7 @@ def Loop_ForOp : Loop_Op<"for", [RecursiveMemoryEffects, SingleBlock]> {
   let results = (outs Variadic<AnyType>:$carried);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat = "$count (`carrying` $initial^)? $bodyRegion" # signature;
+  let hasVerifier = 1;
 }
 
 def Loop_IfOp : Loop_Op<"if", [RecursiveMemoryEffects, SingleBlock]> {
@@ -62,9 +64,10 @@ def Loop_IfOp : Loop_Op<"if", [RecursiveMemoryEffects, SingleBlock]> {
   let results = (outs Variadic<AnyType>:$values);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat = "$condition (`otherwise` $otherwise^)? $bodyRegion" # signature;
+  let hasVerifier = 1;
 }
 
-def Loop_YieldOp : Loop_Op<"yield", [Pure, Terminator]> {
+def Loop_YieldOp : Loop_Op<"yield", [Pure, Terminator, ParentOneOf<["ForOp", "IfOp", "IntrinsicOp"]>]> {
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
@@ -75,18 +78,21 @@ def Loop_LoadOp : Loop_Op<"load", [MemoryEffects<[MemRead]>]> {
   let arguments = (ins Kernel_Buffer:$buffer, AnyInteger:$offset, Optional<I1>:$mask, UnitAttr:$coherent);
   let results = (outs Variadic<AnyType>:$values);
   let assemblyFormat = "$buffer `[` $offset `]` (`if` $mask^)?" # signature;
+  let hasVerifier = 1;
 }
 
 def Loop_StoreOp : Loop_Op<"store", [MemoryEffects<[MemWrite]>, AttrSizedOperandSegments]> {
   let arguments = (ins Variadic<AnyType>:$values, Kernel_Buffer:$buffer, AnyInteger:$offset,
                        Optional<I1>:$mask);
   let assemblyFormat = "$values `to` $buffer `[` $offset `]` (`if` $mask^)?" # signature;
+  let hasVerifier = 1;
 }
 
 def Loop_ReportOp : Loop_Op<"report", [MemoryEffects<[MemWrite]>]> {
   let summary = "If `fails`, tells the CPU the value and the size. It does not wait for that";
   let arguments = (ins Kernel_Buffer:$fault, AnyType:$value, I64:$size, I1:$fails);
   let assemblyFormat = "$value `against` $size `to` $fault `if` $fails" # signature;
+  let hasVerifier = 1;
 }
 
 def Loop_PrefetchOp : Loop_Op<"prefetch"> {
@@ -100,16 +106,19 @@ def Loop_SharedOp : Loop_Op<"shared", [Pure]> {
   let arguments = (ins I64Attr:$byteOffset);
   let results = (outs Kernel_Buffer:$result);
   let assemblyFormat = "$byteOffset attr-dict `:` type($result)";
+  let hasVerifier = 1;
 }
 
-def Loop_TensorMapOp : Loop_Op<"tensor_map", [Pure]> {
+def Loop_TensorMapOp : Loop_Op<"tensor_map", [Pure, HasParent<"KernelOp">]> {
   let summary = "The address of a description of a strided tensor, for the copy engine";
   let description = [{
     The runtime makes it from the sizes, and passes it after the kernel's arguments. All numbers count
-    elements. A box has `box[i]` elements along dimension i, which are `steps[i]` apart.
+    elements. A box has `box[i]` elements along dimension i, which are `steps[i]` apart. The
+    engine may round f32 elements to TF32 on their way.
   }];
   let arguments = (ins Kernel_Buffer:$buffer, Graph_ExprAttr:$offset, Graph_ExprsAttr:$extents,
-                       Graph_ExprsAttr:$strides, DenseI64ArrayAttr:$box, DenseI64ArrayAttr:$steps);
+                       Graph_ExprsAttr:$strides, DenseI64ArrayAttr:$box, DenseI64ArrayAttr:$steps,
+                       UnitAttr:$roundsToTf32);
   let results = (outs I64:$result);
   let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
   let hasVerifier = 1;
@@ -122,6 +131,7 @@ def Loop_ShuffleOp : Loop_Op<"shuffle", [SameOperandsAndResultType]> {
   let arguments = (ins AnyType:$input, I64Attr:$laneMask);
   let results = (outs AnyType:$result);
   let assemblyFormat = "$input `xor` $laneMask attr-dict `:` type($result)";
+  let hasVerifier = 1;
 }
 
 def Loop_WaitOp : Loop_Op<"wait"> {
@@ -135,6 +145,7 @@ def Loop_ArriveOp : Loop_Op<"arrive"> {
   let arguments = (ins Kernel_Buffer:$counters, AnyInteger:$offset, AnyInteger:$count);
   let results = (outs I1:$result);
   let assemblyFormat = "$counters `[` $offset `]` `of` $count" # signature;
+  let hasVerifier = 1;
 }
 
 def Loop_IntrinsicOp : Loop_Op<"intrinsic"> {
@@ -142,12 +153,13 @@ def Loop_IntrinsicOp : Loop_Op<"intrinsic"> {
   let description = [{
     `callee` includes template arguments. A region's block arguments are the lambda's parameters. It
     returns nothing, the one value that it yields, or several as an `Array`. So does the callee. A
-    parameter of type `none` is an object of the callee's, which only other intrinsics can take.
+    parameter or result of type `none` is an object of the callee's, which only other intrinsics can take.
   }];
   let arguments = (ins StrAttr:$header, StrAttr:$callee, Variadic<AnyType>:$inputs);
   let results = (outs Variadic<AnyType>:$values);
   let regions = (region VariadicRegion<SizedRegion<1>>:$lambdas);
   let assemblyFormat = "$header $callee `(` $inputs `)`" # signature # " $lambdas";
+  let hasVerifier = 1;
 }
 
 #endif

@@ -279,6 +279,8 @@ private:
 
   Value compute(const Element &element, graph::ElementwiseOp op) {
     auto inputs = llvm::map_to_vector(element.operands, [&](Element *e) { return emit(*e); });
+    if (llvm::is_contained({ScalarFn::Saturate, ScalarFn::ToE4M3, ScalarFn::FromE4M3}, op.getFn()))
+      return b.create<kernel::ApplyOp>(location, scalarTypeOf(element), op.getFn(), inputs);
     if (op.getFn() != ScalarFn::Cast && op.getFn() != ScalarFn::Convert)
       return apply(op.getFn(), inputs);
     Value value = cast(inputs.front(), scalarTypeOf(element));
@@ -338,13 +340,18 @@ private:
 
   /// Of the element's first two operands.
   Value dot(const Element &element, Exprs axes) {
-    Value none = zero(scalarTypeOf(element));
-    Value lhs = emitOr(*element.operands[0], {}, none),
-          rhs = emitOr(*element.operands[1], {}, none);
+    std::optional<Factors> codes = graph::codesOf(element.value.getDefiningOp());
+    auto factorOf = [&](const Element &operand) -> Value {
+      Value value = emitOr(operand, {}, zero(scalarTypeOf(operand)));
+      if (codes == Factors::E4M3)
+        return b.create<kernel::ApplyOp>(location, b.getF32Type(), ScalarFn::FromE4M3, value);
+      return cast(value, scalarTypeOf(element));
+    };
+    Value lhs = factorOf(*element.operands[0]), rhs = factorOf(*element.operands[1]);
     if (axes.empty())
       return apply(ScalarFn::Mul, {lhs, rhs});
-    return b.create<kernel::DotOp>(location, factorsOf(*element.operands[0]), lhs, rhs,
-                                   loopOver(axes));
+    return b.create<kernel::DotOp>(location, codes.value_or(factorsOf(*element.operands[0])), lhs,
+                                   rhs, loopOver(axes));
   }
 
   Value compute(const Element &element, graph::AttentionOp op) {

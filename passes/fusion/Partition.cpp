@@ -10,6 +10,7 @@
 #include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/Strides.h"
+#include "passes/quantization/Quantized.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -196,7 +197,7 @@ private:
     Needs foreign = llvm::filter_to_vector<6>(needs, [&](Element *e) { return e->group != own; });
     if (!mustStore && foreign.empty())
       return compute(needs);
-    bool isBestPlace = ancestry.isFunnel && !widens(op);
+    bool isBestPlace = ancestry.isFunnel && !widens(op) && !dequantizes(value);
     if (!mustStore && !isBestPlace && canRecompute(op, foreign) &&
         isCheaperToRecompute(value, foreign, /*launchCost=*/0))
       return compute(needs);
@@ -211,17 +212,37 @@ private:
     store(root, takeNeeds(value));
   }
 
+  /// Its codes are fewer bytes to store.
+  static bool dequantizes(Value value) {
+    std::optional<Dequantizer> source = Dequantizer::of(value);
+    return source && source->scale;
+  }
+
   bool widens(Operation *op) const {
     return !isAnchor(op) && op->getNumOperands() == 1 &&
            lineage.bytesOf(op->getResult(0)) > lineage.bytesOf(op->getOperand(0));
   }
 
-  /// Two matmuls with few rows whose results meet, as in a gated unit, share a kernel.
+  /// Whether both weights are plain constants, or both quantized ones.
+  static bool isAlikeLayer(Operation *a, Operation *b) {
+    if (!isa_and_nonnull<MatmulOp>(b))
+      return false;
+    Value first = a->getOperand(1), second = b->getOperand(1);
+    return (constantOf(first) && constantOf(second)) ||
+           (!unpackingOps(first).empty() &&
+            unpackingOps(first).size() == unpackingOps(second).size());
+  }
+
+  /// Matmuls whose results meet, as in a gated unit, share a kernel: two, unless they have few rows.
   bool isSibling(Operation *anchor, ArrayRef<Element *> needs) const {
-    if (needs.size() != 1 || !isa<MatmulOp>(anchor) || !estimates.hasFewRows(anchor))
+    if (needs.size() != 1 || !isa<MatmulOp>(anchor))
       return false;
     const Element &need = *needs.front();
     Operation *other = need.group->anchor;
+    auto sharesGroup = [&](const auto &entry) { return entry.second == need.group; };
+    if (!estimates.hasFewRows(anchor) &&
+        (llvm::count_if(groupOfAnchor, sharesGroup) > 1 || !isAlikeLayer(anchor, other)))
+      return false;
     return isa_and_nonnull<MatmulOp>(other) && !need.isFactor && need.mask.isTrue() &&
            anchor->getOperand(0) == other->getOperand(0) &&
            anchor->getOperand(1).getType() == other->getOperand(1).getType() &&

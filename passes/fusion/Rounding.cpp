@@ -48,7 +48,8 @@ llvm::DenseSet<const Group *> findExactGroups(ArrayRef<std::unique_ptr<Group>> g
   llvm::SetVector<const Group *> exact;
   for (const std::unique_ptr<Group> &group : groups) {
     for (Operation *op : group->ops) {
-      if (applies(op, {Div, Erf, Exp, Rsqrt, Sigmoid, Sqrt, Tanh}) &&
+      if (auto apply = dyn_cast<ElementwiseOp>(op);
+          apply && hasApproximateForm(apply.getFn()) &&
           isa<FloatType>(typeOf(op->getResult(0)).getElementType()))
         groupsOf[op].push_back(group.get());
       if (applies(op, {Div, Sqrt, Rsqrt}) && deciding.contains(op->getResult(0)))

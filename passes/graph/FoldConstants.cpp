@@ -18,7 +18,7 @@ namespace {
 
 /// A constant of this size is stored whatever it is made of.
 constexpr double kFreeBytes = 1 << 20;
-/// A matmul unpacks its weights as it reads them, so they stay packed unless they are tiny.
+/// A product takes its weights as codes, so they stay packed unless they are tiny.
 constexpr double kFreeUnpackedBytes = 1 << 10;
 /// Padding one channel to eight must fold.
 constexpr double kMaxPadGrowth = 16;
@@ -55,8 +55,8 @@ public:
   void run() {
     SmallVector<Operation *> ops = rewriter.ops();
     for (Operation *op : ops)
-      if (auto matmul = dyn_cast<MatmulOp>(op))
-        unpacking.insert_range(unpackingOps(matmul.getRhs()));
+      if (isa<MatmulOp, ConvOp>(op) && !codesOf(op))
+        unpacking.insert_range(unpackingOps(op->getOperand(1)));
     for (Operation *op : ops)
       if (isa<GraphDialect>(op->getDialect()))
         consider(op);

@@ -1,7 +1,7 @@
 // (conv(x, w) + bias) * scale + shift  ->  conv(x, w * scale) + (bias * scale + shift)
 //
 // This is how BatchNorm and Gemm's alpha disappear; matmuls are treated alike. A shared weight gets
-// a scaled copy. A result that has other users stays. So does a scale that is not finite, which
+// a scaled copy. A result that has other users stays, as do quantized weights. So does a scale that is not finite, which
 // would turn a zero weight into NaN, or that takes the weights out of their type's range; and a
 // shift that is there to round what it is added to.
 #include "ir/graph/KnownValues.h"
@@ -107,7 +107,8 @@ static bool foldScale(ElementwiseOp op, Rewriter &r, Narrowing precision) {
     return false;
   auto [contraction, add, bias] = step->source;
   std::optional<Constant> scales = evaluated(step->values);
-  if (!scales || !isConstant(contraction->getOperand(1)))
+  Value unscaled = contraction->getOperand(1);
+  if (!scales || !isConstant(unscaled) || !unpackingOps(unscaled).empty())
     return false;
   std::vector<double> factors = scales->floats();
   for (double &factor : factors)

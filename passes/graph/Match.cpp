@@ -58,6 +58,11 @@ bool changesFloatType(Operation *op) {
 
 bool isContraction(Operation *op) { return isa_and_present<ConvOp, MatmulOp, AttentionOp>(op); }
 
+bool suitsTensorCores(Operation *op) {
+  Type element = typeOf(op->getOperand(0)).getElementType();
+  return isNarrowFloat(element) || element.isF32();
+}
+
 bool applies(Operation *op, ArrayRef<ScalarFn> functions) {
   auto elementwise = dyn_cast_if_present<ElementwiseOp>(op);
   return elementwise && llvm::is_contained(functions, elementwise.getFn());
@@ -161,6 +166,13 @@ static bool isPositionsWithin(Operation *op, int sums) {
 
 bool isPositions(Operation *op) { return isPositionsWithin(op, /*sums=*/2); }
 
+/// As training with quantization exports its weights. Folding makes codes of it.
+static bool quantizesConstant(Operation *op) {
+  return applies(op, {ScalarFn::Cast, ScalarFn::Saturate, ScalarFn::ToE4M3}) &&
+         typeOf(op->getResult(0)).getElementType().isInteger(8) &&
+         isa<FloatType>(typeOf(op->getOperand(0)).getElementType()) && isConstant(op->getResult(0));
+}
+
 llvm::SetVector<Operation *> unpackingOps(Value value) {
   constexpr size_t kMaxOps = 64;
   llvm::SetVector<Operation *> ops;
@@ -170,13 +182,15 @@ llvm::SetVector<Operation *> unpackingOps(Value value) {
     if (auto constant = dyn_cast_if_present<ConstantOp>(op))
       readsBytes |=
           constant.getType().getElementType().isInteger(8) && !constant.getValue().isSplat();
+    else if (quantizesConstant(op))
+      readsBytes = true;
     else if (ops.size() > kMaxOps || !isa_and_present<ElementwiseOp, BroadcastOp, ReshapeOp,
                                                       TransposeOp, SliceOp, GatherOp, IotaOp>(op))
       return {};
     else if (ops.insert(op))
       llvm::append_range(pending, op->getOperands());
   }
-  return readsBytes ? ops : llvm::SetVector<Operation *>();
+  return readsBytes && !typeOf(value).getElementType().isInteger(8) ? ops : llvm::SetVector<Operation *>();
 }
 
 } // namespace onnxc

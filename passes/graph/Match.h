@@ -34,6 +34,9 @@ bool changesFloatType(mlir::Operation *op);
 
 bool isContraction(mlir::Operation *op);
 
+/// Whether it is a product of floats, of at most 32 bits.
+bool suitsTensorCores(mlir::Operation *op);
+
 /// `op` may be null.
 bool applies(mlir::Operation *op, llvm::ArrayRef<ScalarFn> functions);
 

@@ -27,7 +27,13 @@ public:
   bool suitsTensorCores(bool narrowsF32) {
     constexpr int64_t kMaxHeadSize = 512;
     Type element = typeOf(output).getElementType();
-    return (isNarrowFloat(element) || (narrowsF32 && element.isF32())) &&
+    sym::Expr size = typeOf(product.getLhs()).getDim(-1), width = typeOf(output).getDim(-1);
+    // The pieces of split f32 take four times the shared memory.
+    auto isNarrowHead = [](const sym::Expr &features) {
+      return (features % kChannelMultiple).is(0) && features.constant() <= kMaxHeadSize / 4;
+    };
+    bool isF32Fast = narrowsF32 || (isNarrowHead(size) && isNarrowHead(width));
+    return (isNarrowFloat(element) || (isF32Fast && element.isF32())) &&
            typeOf(product.getLhs()).getDim(-1).constant().value_or(INT64_MAX) <= kMaxHeadSize &&
            typeOf(output).getDim(-1).constant();
   }

@@ -17,7 +17,7 @@ static int64_t missingChannels(int64_t channels) {
 }
 
 static bool padChannels(ConvOp conv, Rewriter &r) {
-  if (!isNarrowFloat(typeOf(conv).getElementType()) || conv.getGroups() != 1 ||
+  if (!suitsTensorCores(conv) || conv.getGroups() != 1 ||
       !isConstant(conv.getWeight()))
     return false;
   SmallVector<int64_t> filter = *typeOf(conv.getWeight()).getStaticShape();

@@ -81,14 +81,21 @@ private:
   /// Arithmetic on the inputs, and what leads to an angle or an integer, has all its digits until
   /// it meets a layer. What follows one has lost them already, and is too large to keep in f32.
   void keepDigitsOfExactValues() {
+    // Integers that are a layer's values, and no indices.
+    llvm::DenseSet<Value> coded;
     for (Operation *op : ops) {
       std::optional<Constant> table =
           isa<GatherOp>(op) ? constantOf(op->getOperand(0)) : std::nullopt;
       if (isContraction(op) || (table && table->size() > kMaxExactTable) ||
           llvm::any_of(op->getOperands(), [&](Value v) {
-            return isa<FloatType>(typeOf(v).getElementType()) && afterLayer.contains(v);
+            return (isa<FloatType>(typeOf(v).getElementType()) || coded.contains(v)) &&
+                   afterLayer.contains(v);
           }))
         afterLayer.insert(op->getResult(0));
+      if (codesOf(op) || applies(op, {ScalarFn::Saturate, ScalarFn::ToE4M3}) ||
+          (isa<IntegerType>(typeOf(op->getResult(0)).getElementType()) &&
+           llvm::any_of(op->getOperands(), [&](Value v) { return coded.contains(v); })))
+        coded.insert(op->getResult(0));
     }
     auto keepIfExact = [&](Value value) {
       if (isF32(value) && !afterLayer.contains(value))
@@ -167,6 +174,8 @@ private:
       Type source = typeOf(op->getOperand(0)).getElementType();
       return source.isF64() || (isa<IntegerType>(source) && source.getIntOrFloatBitWidth() > 8);
     }
+    if (codesOf(op))
+      return true;
     // A square overflows f16 from 256 on.
     if (applies(op, {ScalarFn::Mul}) && op->getOperand(0) == op->getOperand(1) &&
         llvm::any_of(op->getUsers(), isSum))

@@ -60,7 +60,7 @@ struct Chooser {
   bool hasFastKernels() const {
     Type element = typeOf(result).getElementType();
     return options.target.hasWarpgroupMma() &&
-           (isNarrowFloat(element) || (element.isF32() && options.allowTf32));
+           (isNarrowFloat(element) || element.isF32());
   }
 
   /// Whether the copy engine can load its weights, in tiles that are chosen for its one size.
@@ -75,6 +75,8 @@ struct Chooser {
     if (!unpackingOps(op.getRhs()).empty() &&
         !facts.canProve(typeOf(op).getDim(-2) > kRowsWorthWidening))
       return {"a generated kernel unpacks the weights as it reads them"};
+    if (hasFastKernels() && (!unpackingOps(op.getRhs()).empty() || typeOf(op).getElementType().isF32()))
+      return {"TEMP"};
     // Rounding TF32 factors costs a generated product more than starting early gains.
     if (!hasFastKernels() || !isNarrowFloat(typeOf(op).getElementType()))
       return {};
@@ -111,7 +113,7 @@ struct Chooser {
       return fillsPacks ? Preference{"cuDNN has fast engines for few sizes of a group"}
                         : Preference();
     }
-    if (isFixedLayer(op.getWeight()))
+    if (isFixedLayer(op.getWeight()) || typeOf(op).getElementType().isF32())
       return {"a generated kernel is as fast, starts early, and fuses the work after it"};
     sym::Expr terms = sym::product(weight) / shape[1];
     if (isActivated(result) || op.getTransposed())
@@ -124,6 +126,7 @@ struct Chooser {
 
   Preference choose(AttentionOp op) const {
     const sym::Expr &queries = typeOf(op).getDim(2), &keys = typeOf(op.getKey()).getDim(2);
+    if (getenv("GEN_ATT")) return {"TEMP"};
     if (queries.is(1))
       return {"decoding one position only waits for the cache, and copies it on the way"};
     if (variesFreely(queries) || variesFreely(keys))

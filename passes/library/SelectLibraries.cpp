@@ -77,6 +77,8 @@ static bool isFinite(Value value, int depth = 0) {
 
 /// Why no call can say what the op says.
 static Refusal lacksCall(Operation *op) {
+  if (codesOf(op))
+    return "the libraries were passed over: a generated kernel also quantizes its results";
   auto attention = dyn_cast<AttentionOp>(op);
   if (attention && attention.getMask())
     return "cudnn.attention declined: it can only add a mask, which does not hide a NaN";

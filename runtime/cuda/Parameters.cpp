@@ -24,9 +24,10 @@ static CUtensorMap encode(const host::TensorMap &map) {
     spans[i] = dimension.box * dimension.step, steps[i] = dimension.step;
   }
   uint64_t width = strides[0], rowBytes = width * spans[0];
-  CUtensorMapDataType type = width == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                             : width == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                          : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  CUtensorMapDataType type = map.roundsToTf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                             : width == 1     ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                             : width == 2     ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                              : CU_TENSOR_MAP_DATA_TYPE_UINT32;
   CUtensorMapSwizzle swizzle = rowBytes == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
                                : rowBytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                                 : CU_TENSOR_MAP_SWIZZLE_128B;

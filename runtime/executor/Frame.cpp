@@ -109,6 +109,7 @@ std::vector<host::TensorMap> Frame::tensorMaps(const format::KernelCallT &kernel
     map.start = reinterpret_cast<const char *>(address(described->buffer)) +
                 sizes[described->offset] * width;
     map.rank = described->extents.size();
+    map.roundsToTf32 = described->rounds_to_tf32;
     for (unsigned i = 0; i < map.rank; ++i)
       map.dimensions[i] = {sizes[described->extents[i]], sizes[described->strides[i]] * width,
                            described->box[i], described->steps[i]};

@@ -183,12 +183,31 @@ SmallVector<Value> KernelBuilder::load(Value buffer, ArrayRef<Element> elements,
   return values;
 }
 
+/// A GPU converts floats to codes and packs them in one instruction.
+static bool storeCodes(KernelBuilder &b, Value buffer, Value offset, Value mask, ValueRange codes) {
+  constexpr size_t kCodesOfWord = 4;
+  auto first = codes.front().getDefiningOp<kernel::ApplyOp>();
+  if (!first || !llvm::is_contained({ScalarFn::Saturate, ScalarFn::ToE4M3}, first.getFn()) ||
+      codes.size() % kCodesOfWord != 0 ||
+      !llvm::all_of(codes, [&](Value code) { return Kernel::applied(code, first.getFn()); }))
+    return false;
+  SmallVector<Value> inputs = {buffer, offset, mask ? mask : b.indices.test({})};
+  for (Value code : codes)
+    inputs.push_back(code.getDefiningOp()->getOperand(0));
+  const char *callee = first.getFn() == ScalarFn::ToE4M3     ? "storeCodes<e4m3>"
+                       : first.getType().isUnsignedInteger() ? "storeCodes<u8>"
+                                                             : "storeCodes<i8>";
+  b.create<loop::IntrinsicOp>(TypeRange(), "Codes.cuh", callee, inputs, 0);
+  return true;
+}
+
 void KernelBuilder::store(Value buffer, ArrayRef<Element> elements, ValueRange values) {
   kernel::BufferType type = kernel::bufferTypeOf(buffer);
   for (const Run &run : findRuns(type, elements)) {
     Value offset = indices.offset(run.first.offset, type), mask = indices.mask(run.first.mask);
     auto lanes = llvm::map_to_vector(run.lanes, [&](auto &lane) { return values[lane.front()]; });
-    create<loop::StoreOp>(lanes, buffer, offset, mask);
+    if (!storeCodes(*this, buffer, offset, mask, lanes))
+      create<loop::StoreOp>(lanes, buffer, offset, mask);
   }
 }
 

@@ -18,12 +18,6 @@ std::array<Value, 2> operandsOf(Value value, ScalarFn fn) {
   return {apply.getInputs().front(), apply.getInputs().back()};
 }
 
-bool isInteger(Value value, int64_t number) {
-  auto constant = value ? value.getDefiningOp<kernel::ConstantOp>() : nullptr;
-  auto integer = constant ? dyn_cast<IntegerAttr>(constant.getValue()) : nullptr;
-  return integer && integer.getValue() == number;
-}
-
 struct Parts {
   /// The code is (byte >> 4 * half) & 15.
   Tile bytes, halves, zeros, scales;
@@ -35,7 +29,7 @@ std::optional<Parts> match(Scope &scope, Value weight) {
   auto [shifted, mask] = operandsOf(operandsOf(widened, ScalarFn::Cast)[0], ScalarFn::And);
   auto [byte, shift] = operandsOf(shifted, ScalarFn::Shr);
   auto [half, bits] = operandsOf(operandsOf(shift, ScalarFn::Cast)[0], ScalarFn::Mul);
-  if (!isInteger(mask, 15) || !isInteger(bits, 4) || !byte.getType().isUnsignedInteger(8))
+  if (!Kernel::isInteger(mask, 15) || !Kernel::isInteger(bits, 4) || !byte.getType().isUnsignedInteger(8))
     return std::nullopt;
   Evaluator &values = scope.values;
   return Parts{values.evaluate(byte), values.evaluate(half), values.evaluate(zero),
@@ -54,7 +48,7 @@ bool isWholeWords(const Parts &parts) {
   return llvm::all_of(pointsOf(unite(parts.bytes.dims, {lane})), [&](const Point &point) {
     Point even = point;
     even.set(lane, point[lane] / 2 * 2);
-    return isInteger(parts.halves.at(point), point[lane] % 2) &&
+    return Kernel::isInteger(parts.halves.at(point), point[lane] % 2) &&
            parts.bytes.at(point) == parts.bytes.at(even);
   });
 }

@@ -36,9 +36,14 @@ struct Side {
 
 Decision scheduleContraction(Schedule &s) {
   ArrayRef<Operation *> reductions = s.kernel().reductions();
-  auto dot = reductions.size() == 1 ? dyn_cast<kernel::DotOp>(reductions.front()) : nullptr;
-  if (!dot)
-    return decline("the kernel's reductions are not one kernel.dot");
+  if (reductions.empty() || !llvm::all_of(reductions, llvm::IsaPred<kernel::DotOp>))
+    return decline("the kernel's reductions are not kernel.dots");
+  auto dot = cast<kernel::DotOp>(reductions.front());
+  // A gated unit has two, which share their left factor.
+  for (Operation *other : reductions.drop_front())
+    if (other->getOperand(0) != dot.getLhs() ||
+        s.axes().of(other->getOperand(1)) != s.axes().of(dot.getRhs()))
+      return decline("the kernel's products do not share their left factor");
   AxisSet terms = s.axes().loopedBy(dot), lhs = s.axes().of(dot.getLhs()),
           rhs = s.axes().of(dot.getRhs());
   if (s.kernel().innerGroups().size() != 1 || !lhs.intersects(terms) || !rhs.intersects(terms))
@@ -59,7 +64,8 @@ Decision scheduleContraction(Schedule &s) {
       side->tileSize = powerOfTwoWithin(extent, kThreadsPerSide, size);
       blocks = std::min<int64_t>(blocks, INT16_MAX) * ceilDiv(extent, side->tileSize);
     }
-    if (blocks >= s.target().multiprocessors && (size < 128 || !dot.getType().isF64()))
+    if (blocks >= s.target().multiprocessors && 
+        (size < 128 || (!dot.getType().isF64() && reductions.size() == 1)))
       break;
   }
 
@@ -73,6 +79,9 @@ Decision scheduleContraction(Schedule &s) {
   s.unroll(term).occupy(2);
   for (const Side &side : {rows, columns})
     s.place({side.factor, Placement::Kind::Shared, slab, side.tile, /*padding=*/kRun});
+  for (Operation *other : reductions.drop_front())
+    s.place({other->getOperand(1), Placement::Kind::Shared, slab,
+             (rows.factor == dot.getRhs() ? rows : columns).tile, /*padding=*/kRun});
   return accept();
 }
 

@@ -17,9 +17,9 @@ struct Mailbox {
       *sharedPointer<u32>(counter) = expectedBytes;
   }
   void awaitPeers() const { clusterBarrier(); }
-  template <int N>
-  void send(int rank, SharedAddress to, const Array<f32, N> &values) const {
-    store(peerShared(sharedPointer<f32>(to), rank), values);
+  template <typename T, int N>
+  void send(int rank, SharedAddress to, const Array<T, N> &values) const {
+    store(peerShared(sharedPointer<T>(to), rank), values);
     *peerShared(sharedPointer<u32>(counter), rank) -= sizeof(values);
   }
   void receive() const {
@@ -41,9 +41,10 @@ struct Mailbox {
   }
   ONNXC_METHOD void awaitPeers() const { asm volatile("barrier.cluster.wait;" : : : "memory"); }
 
-  template <int N>
-  ONNXC_METHOD void send(int rank, SharedAddress to, const Array<f32, N> &values) const {
+  template <typename T, int N>
+  ONNXC_METHOD void send(int rank, SharedAddress to, const Array<T, N> &words) const {
     static_assert(N == 2 || N == 4);
+    auto values = bitCast<Array<f32, N>>(words);
 #define ONNXC_SEND(operands)                                                                       \
   asm volatile("{ .reg .u32 data, count;"                                                          \
                "mapa.shared::cluster.u32 data, %1, %0; mapa.shared::cluster.u32 count, %2, %0;"    \

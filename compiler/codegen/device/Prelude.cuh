@@ -2,6 +2,7 @@
 // with ONNXC_HOST defined an ordinary C++ compiler builds them for the CPU.
 #pragma once
 
+#include "Codes.cuh"
 #include "Fault.cuh"
 #include "Memory.cuh"
 #include "Scalar.cuh"

@@ -1,4 +1,4 @@
-// Tiles in shared memory: their addresses, their layout, and asynchronous copies into them (sm_80).
+// Tiles in shared memory: their addresses, their layout, and asynchronous copies into them.
 #pragma once
 
 #include "Prelude.cuh"
@@ -8,9 +8,8 @@ namespace onnxc {
 /// A byte address in the block's shared memory.
 using SharedAddress = u32;
 
-/// A tile moves in packs: 16 bytes, or 8 narrow floats.
+/// A tile moves in packs.
 constexpr int kPackBytes = 16;
-constexpr int kPack = 8;
 
 /// Where a byte of a tile with rows of 32, 64 or 128 bytes is kept, so that 8 rows' packs fall in
 /// different banks. The tile starts at a multiple of 8 rows' bytes. It is the tensor cores' own
@@ -31,7 +30,6 @@ ONNXC_DEVICE T *sharedPointer(SharedAddress address) {
   return sharedMemory<T>(address);
 }
 
-template <bool InL1 = false>
 ONNXC_DEVICE void copyAsync(SharedAddress to, const void *from, bool mask = true) {
   host::requireAligned(sharedPointer<u32>(to), kPackBytes);
   Array<u32, 4> pack = load<4>(static_cast<const u32 *>(from), mask);
@@ -54,31 +52,55 @@ ONNXC_DEVICE T *sharedPointer(SharedAddress address) {
 }
 
 /// Starts to copy a pack from global memory; or, unless `mask`, to write zeros with no access.
-/// `InL1` is for data that the multiprocessor will read again.
-template <bool InL1 = false>
+/// Before sm_80 the copy is done at once.
 ONNXC_DEVICE void copyAsync(SharedAddress to, const void *from, bool mask = true) {
-#define ONNXC_COPY(level)                                                                          \
-  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0;"                                       \
-               "cp.async." level ".shared.global [%0], [%1], 16, skip; }"                          \
-               :                                                                                   \
-               : "r"(to), "l"(from), "r"(u32(mask))                                                \
-               : "memory")
-  if constexpr (InL1)
-    ONNXC_COPY("ca");
-  else
-    ONNXC_COPY("cg");
-#undef ONNXC_COPY
+#if ONNXC_SM < 80
+  store(sharedPointer<u32>(to), load<4>(static_cast<const u32 *>(from), mask));
+#else
+  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0;"
+               "cp.async.cg.shared.global [%0], [%1], 16, skip; }"
+               :
+               : "r"(to), "l"(from), "r"(u32(mask))
+               : "memory");
+#endif
 }
 
 /// Closes a group of this thread's copies. It may be empty.
-ONNXC_DEVICE void commitCopies() { asm volatile("cp.async.commit_group;" : : : "memory"); }
+ONNXC_DEVICE void commitCopies() {
+#if ONNXC_SM >= 80
+  asm volatile("cp.async.commit_group;" : : : "memory");
+#endif
+}
 
 /// Waits for all but this thread's latest `Pending` groups.
 template <int Pending>
 ONNXC_DEVICE void waitCopies() {
+#if ONNXC_SM >= 80
   asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+#endif
 }
 
 #endif
+
+ONNXC_DEVICE SharedAddress sharedAt(u32 byte) { return sharedAddress(sharedMemory<char>()) + byte; }
+
+/// A place in a swizzled tile. Rows that are longer than `RowBytes` go on in the next panel.
+template <typename T, int RowBytes, int PanelBytes>
+struct SharedOperand {
+  using Element = T;
+  static constexpr int kRowBytes = RowBytes;
+
+  /// The unswizzled address of the first element is their sum. A constant `offset` costs nothing.
+  SharedAddress start;
+  u32 offset = 0;
+
+  ONNXC_METHOD SharedOperand at(u32 row, u32 byte) const {
+    return {start, offset + byte / RowBytes * PanelBytes + row * RowBytes + byte % RowBytes};
+  }
+  /// Swizzled, of a byte that is in the same panel. Adding whole groups of 8 rows keeps it right.
+  ONNXC_METHOD SharedAddress addressOf(u32 row, u32 byte) const {
+    return swizzle<RowBytes>(start + offset + row * RowBytes + byte);
+  }
+};
 
 } // namespace onnxc

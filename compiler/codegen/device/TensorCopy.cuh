@@ -42,6 +42,8 @@ __attribute__((noinline)) static void copyBox(const TensorMap &map, SharedAddres
         __builtin_memcpy(element, map.start + offset + position * width, width);
       else
         __builtin_memset(element, 0, width);
+      if (map.roundsToTf32)
+        *reinterpret_cast<tf32 *>(element) = toTF32(*reinterpret_cast<f32 *>(element));
     }
   }
   landed.account(rank, 0, -rows * rowBytes);

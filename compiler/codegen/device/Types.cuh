@@ -42,6 +42,15 @@ struct bf16 {
   u16 bits;
 };
 
+/// An f32 of which the tensor cores ignore the lowest 13 bits.
+struct tf32 {
+  u32 bits;
+};
+/// float8e4m3fn, which has no infinity.
+struct e4m3 {
+  u8 bits;
+};
+
 template <typename A, typename B>
 constexpr bool kIsSame = false;
 template <typename T>
@@ -101,6 +110,29 @@ ONNXC_DEVICE bf16 toBF16(f32 x) {
 #endif
 }
 
+ONNXC_DEVICE f32 toF32(tf32 x) { return bitCast<f32>(x.bits & ~0x1fffu); }
+
+ONNXC_DEVICE tf32 toTF32(f32 x) {
+#if ONNXC_SM >= 80
+  tf32 result;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(result.bits) : "f"(x));
+  return result;
+#else
+  return {bitCast<u32>(x) + (x == x ? 0x1000 : 0)};
+#endif
+}
+
+ONNXC_DEVICE f32 toF32(e4m3 x) {
+#if ONNXC_SM >= 89
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x.bits)));
+  return toF32(f16{u16(pair)});
+#else
+  u32 size = x.bits & 0x7f;
+  return size == 0x7f ? kNan : toF32(f16{u16((x.bits & 0x80) << 8 | size << 7)}) * 256;
+#endif
+}
+
 /// Rounds an inexact value to the odd neighbour, so that rounding again gives the nearest value.
 ONNXC_DEVICE f32 roundToOdd(f64 x) {
   f32 nearest = f32(x);
@@ -139,6 +171,8 @@ ONNXC_DEVICE To cast(From x) {
   // A GPU converts at an eighth of the rate at which it adds, and weights are many.
   else if constexpr (kIsSame<To, f32> && kIsSame<From, u8>)
     return bitCast<f32>(0x4b000000u | x) - 0x1p23f;
+  else if constexpr (kIsSame<To, f32> && kIsSame<From, i8>)
+    return bitCast<f32>(0x4b000080u ^ u8(x)) - (0x1p23f + 128);
   else
     return To(x);
 }

@@ -1,27 +1,17 @@
-// One warp's tensor-core instructions (sm_80).
+// One warp's tensor-core instructions.
 //
-// A fragment is an 8x8 matrix of f16 or bf16 with a word in each lane: lane l has row l / 4,
-// columns 2 * (l % 4) and the next.
+// A fragment is 8 rows of 16 bytes, with a word in each lane: lane l has word l % 4 of row l / 4.
 #pragma once
 
 #include "SharedTile.cuh"
 
 namespace onnxc {
 
-/// An f32 of which the tensor cores ignore the lowest 13 bits. It takes the place of two f16.
-struct tf32 {
-  u32 bits;
-};
-ONNXC_DEVICE f32 toF32(tf32 x) { return bitCast<f32>(x.bits & ~0x1fffu); }
-ONNXC_DEVICE tf32 toTF32(f32 x) {
-#ifdef ONNXC_HOST
-  return {bitCast<u32>(x) + (x == x ? 0x1000 : 0)};
-#else
-  tf32 result;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(result.bits) : "f"(x));
-  return result;
-#endif
-}
+/// An instruction takes this many bytes of each row of its factors.
+constexpr int kMmaBytes = 32;
+
+template <typename T>
+constexpr bool kIsInt8 = kIsSame<T, i8> || kIsSame<T, u8>;
 
 /// Loads four fragments. Lane l gives the address of row l % 8 of fragment l / 8.
 template <bool Transposed = false>
@@ -55,48 +45,124 @@ ONNXC_DEVICE Array<u32, 4> loadFragments(SharedAddress row) {
 
 #ifdef ONNXC_HOST
 namespace host {
-/// A row of 16 elements, from the fragments `low` and `high` of a warp's words.
+
+using Floats = f32 __attribute__((vector_size(32)));
+
+/// The elements of one row of an instruction's factor.
+template <typename T>
+using Terms = Array<Floats, kMmaBytes / sizeof(T) / 8>;
+
+template <typename T>
+static inline Terms<T> termsOf(const Array<u32, 8> &words) {
+  Terms<T> terms;
+  auto elements = bitCast<Array<T, kMmaBytes / sizeof(T)>>(words);
+#if defined(__F16C__) && !defined(__clang__)
+  // GCC would convert them one by one.
+  using Shorts = short __attribute__((vector_size(kPackBytes)));
+  if constexpr (kIsSame<T, f16>) {
+    auto packs = bitCast<Array<Shorts, 2>>(words);
+    return {__builtin_ia32_vcvtph2ps256(packs[0]), __builtin_ia32_vcvtph2ps256(packs[1])};
+  }
+#else
+  if constexpr (kIsSame<T, f16>) {
+    using Halves = _Float16 __attribute__((vector_size(kPackBytes)));
+    auto packs = bitCast<Array<Halves, 2>>(words);
+    return {__builtin_convertvector(packs[0], Floats), __builtin_convertvector(packs[1], Floats)};
+  }
+#endif
+  for (unsigned i = 0; i < kMmaBytes / sizeof(T); ++i) {
+    if constexpr (kIsInt8<T>)
+      terms[i / 8][i % 8] = elements[i];
+    else
+      terms[i / 8][i % 8] = toF32(elements[i]);
+  }
+  return terms;
+}
+
+/// From the fragments `low` and `high` of a warp's words.
 template <typename T, int N>
-static inline Array<f32, 16> fragmentRow(const Array<u32, N> *lanes, int row, int low, int high) {
+static inline Terms<T> fragmentRow(const Array<u32, N> *lanes, int row, int low, int high) {
   Array<u32, 8> words;
   for (int i = 0; i < 8; ++i)
     words[i] = lanes[4 * row + i % 4][i < 4 ? low : high];
-  Array<f32, 16> values = {};
-  auto elements = bitCast<Array<T, sizeof(words) / sizeof(T)>>(words);
-  for (unsigned i = 0; i < sizeof(words) / sizeof(T); ++i)
-    values[i] = toF32(elements[i]);
-  return values;
+  return termsOf<T>(words);
 }
+
+/// With TF32 factors the sum is cut off, as on the GPU. Narrower ones would hide that.
+template <typename Sum, int N>
+static inline Sum addProducts(Sum sum, const Array<Floats, N> &a, const Array<Floats, N> &b) {
+  if constexpr (N == 1) {
+    f64 exact = sum;
+    for (int i = 0; i < 8; ++i)
+      exact += f64(a[0][i]) * b[0][i];
+    f32 nearest = f32(exact);
+    bool isFarther = fn::abs(f64(nearest)) > fn::abs(exact) && !fn::isInf(nearest);
+    return bitCast<f32>(bitCast<u32>(nearest) - isFarther);
+  } else {
+    Floats p = a[0] * b[0];
+    for (int i = 1; i < N; ++i)
+      p += a[i] * b[i];
+    p += __builtin_shufflevector(p, p, 4, 5, 6, 7, 0, 1, 2, 3);
+    p += __builtin_shufflevector(p, p, 2, 3, 0, 1, 6, 7, 4, 5);
+    return sum + Sum(p[0] + p[1]);
+  }
+}
+
 } // namespace host
+#else
+
+/// The part of an instruction's name that its factors decide, and the flags that wgmma then needs.
+template <typename A, typename B>
+struct MmaTypes;
+#define ONNXC_MMA_TYPES(A, B, depth, types, sum, flags, transposition)                             \
+  template <>                                                                                      \
+  struct MmaTypes<A, B> {                                                                          \
+    static constexpr char kOfWarp[] = "k" #depth ".row.col." sum types "." sum;                    \
+    static constexpr char kOfWarpgroup[] = "k" #depth "." sum types;                               \
+    static constexpr char kFromTile[] = flags transposition transposition;                         \
+    static constexpr char kFromFragments[] = flags transposition;                                  \
+  };
+ONNXC_MMA_TYPES(f16, f16, 16, ".f16.f16", "f32", ", 1, 1", ", 0")
+ONNXC_MMA_TYPES(bf16, bf16, 16, ".bf16.bf16", "f32", ", 1, 1", ", 0")
+ONNXC_MMA_TYPES(tf32, tf32, 8, ".tf32.tf32", "f32", ", 1, 1", "")
+ONNXC_MMA_TYPES(e4m3, e4m3, 32, ".e4m3.e4m3", "f32", ", 1, 1", "")
+ONNXC_MMA_TYPES(i8, i8, 32, ".s8.s8", "s32", " ", "")
+ONNXC_MMA_TYPES(i8, u8, 32, ".s8.u8", "s32", " ", "")
+ONNXC_MMA_TYPES(u8, i8, 32, ".u8.s8", "s32", " ", "")
+ONNXC_MMA_TYPES(u8, u8, 32, ".u8.u8", "s32", " ", "")
+#undef ONNXC_MMA_TYPES
+
 #endif
 
-/// sums[m][n] += the sum of a[m][k] * b[n][k], for 16 m, 8 n and 16 k.
+/// sums[m][n] += the sum of a[m][k] * b[n][k], for 16 m, 8 n and 32 bytes of k.
 ///
 /// The fragments of `a` go down, then across; `b0` and `b1` are the two halves of k. Lane l has
 /// four sums: columns 2 * (l % 4) and the next of row l / 4, then of row l / 4 + 8.
-template <typename T>
-ONNXC_DEVICE void warpMma(f32 *sums, const Array<u32, 4> &a, u32 b0, u32 b1) {
+template <typename A, typename B, typename Sum>
+ONNXC_DEVICE void warpMma(Sum *sums, const Array<u32, 4> &a, u32 b0, u32 b1) {
 #ifdef ONNXC_HOST
   const auto *lanes = host::gatherWarp(Array<u32, 6>{a[0], a[1], a[2], a[3], b0, b1});
   int lane = host::self->rank % kWarpSize;
-  for (int i = 0; i < 4; ++i) {
-    Array<f32, 16> row = host::fragmentRow<T>(lanes, lane / 4, i / 2, i / 2 + 2);
-    Array<f32, 16> column = host::fragmentRow<T>(lanes, lane % 4 * 2 + i % 2, 4, 5);
-    for (int k = 0; k < 16; ++k)
-      sums[i] += row[k] * column[k];
-  }
+  for (int i = 0; i < 4; ++i)
+    sums[i] = host::addProducts(sums[i], host::fragmentRow<A>(lanes, lane / 4, i / 2, i / 2 + 2),
+                                host::fragmentRow<B>(lanes, lane % 4 * 2 + i % 2, 4, 5));
+#elif ONNXC_SM < 80
+  ONNXC_UNROLL
+  for (int half = 0; half < 2; ++half)
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
 #else
-#define ONNXC_MMA(depth, type)                                                                     \
-  asm("mma.sync.aligned.m16n8" depth ".row.col.f32." type "." type ".f32 "                         \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                            \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                 \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  if constexpr (kIsSame<T, f16>)
-    ONNXC_MMA("k16", "f16");
-  else if constexpr (kIsSame<T, bf16>)
-    ONNXC_MMA("k16", "bf16");
+#define ONNXC_MMA(kind)                                                                            \
+  asm("mma.sync.aligned.m16n8%10 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"  \
+      : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])                                 \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1),                              \
+        "C"(MmaTypes<A, B>::kOfWarp))
+  if constexpr (kIsSame<Sum, f32>)
+    ONNXC_MMA("+f");
   else
-    ONNXC_MMA("k8", "tf32");
+    ONNXC_MMA("+r");
 #undef ONNXC_MMA
 #endif
 }

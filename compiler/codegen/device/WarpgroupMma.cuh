@@ -10,79 +10,44 @@ namespace onnxc {
 
 constexpr int kWarpgroupSize = 4 * kWarpSize;
 
-/// A place in a swizzled tile: the unswizzled address of an operand's first element.
-template <int RowBytes>
-struct TileOperand {
-  SharedAddress start;
-  /// Added to `start`. A constant here costs nothing.
-  u32 offset = 0;
-
-  ONNXC_METHOD u64 descriptor() const {
-    constexpr u64 kEightRows = 8 * RowBytes / kPackBytes;
-    constexpr u64 kSwizzleMode = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
-    u32 low = ((start / kPackBytes & 0x3fff) | u32(kEightRows << 16)) + offset / kPackBytes;
-    return kSwizzleMode << 62 | kEightRows << 32 | low;
-  }
-};
-
 #ifdef ONNXC_HOST
 
 namespace host {
 
-using Floats = f32 __attribute__((vector_size(32)));
+template <typename T, int RowBytes, int PanelBytes>
+static inline Terms<T> rowOf(SharedOperand<T, RowBytes, PanelBytes> tile, int row) {
+  Array<u32, 8> words;
+  for (int pack = 0; pack < 2; ++pack)
+    __builtin_memcpy(&words[4 * pack], sharedPointer<u32>(tile.addressOf(row, pack * kPackBytes)),
+                     kPackBytes);
+  return termsOf<T>(words);
+}
 
-template <typename T, int RowBytes>
-static inline Floats packAt(TileOperand<RowBytes> tile, int row, int pack) {
-  using Halves = _Float16 __attribute__((vector_size(kPackBytes)));
-  using Bits = u16 __attribute__((vector_size(kPackBytes)));
-  using Words = u32 __attribute__((vector_size(32)));
-  Bits bits;
-  SharedAddress address =
-      swizzle<RowBytes>(tile.start + tile.offset + row * RowBytes + pack * kPackBytes);
-  if constexpr (kIsSame<T, tf32>) {
-    const tf32 *four = sharedPointer<tf32>(address);
-    return Floats{toF32(four[0]), toF32(four[1]), toF32(four[2]), toF32(four[3])};
-  }
-  __builtin_memcpy(&bits, sharedPointer<T>(address), kPackBytes);
-  if constexpr (kIsSame<T, bf16>)
-    return Floats(__builtin_convertvector(bits, Words) << 16);
-#if defined(__F16C__) && !defined(__clang__)
-  using Shorts = short __attribute__((vector_size(kPackBytes)));
-  return __builtin_ia32_vcvtph2ps256(Shorts(bits)); // GCC would convert them one by one.
-#else
-  return __builtin_convertvector(Halves(bits), Floats);
-#endif
+template <typename T, int RowBytes, int PanelBytes>
+static inline Terms<T> columnOf(SharedOperand<T, RowBytes, PanelBytes> tile, int column) {
+  Array<u16, 16> elements;
+  for (int k = 0; k < 16; ++k)
+    elements[k] = *sharedPointer<u16>(tile.at(k, 2 * column).addressOf(0, 0));
+  return termsOf<T>(bitCast<Array<u32, 8>>(elements));
 }
 
 /// The warpgroup's threads divide an operand's packs among them.
-template <int RowBytes>
-static inline void requirePublished(TileOperand<RowBytes> tile, int rows, int packs) {
+static inline void requirePublished(auto tile, int rows, int packs) {
   for (int i = self->rank % kWarpgroupSize; i < rows * packs; i += kWarpgroupSize)
-    self->requireFenced(self, swizzle<RowBytes>(tile.start + tile.offset + i / packs * RowBytes +
-                                                i % packs * kPackBytes));
+    self->requireFenced(self, tile.at(i / packs, i % packs * kPackBytes).addressOf(0, 0));
 }
 
-/// `a` holds the thread's two rows, as two packs each.
-template <typename T, int N, bool Transposed, int RowBytes>
-__attribute__((noinline)) static void multiplyRows(f32 *sums, const Array<Floats, 4> &a,
-                                                   TileOperand<RowBytes> b, bool accumulate) {
-  requirePublished(b, Transposed ? 16 : N, Transposed ? N / 8 : 2);
-  int firstColumn = self->rank % 4 * 2;
-  for (int i = 0; i < N / 4; ++i) {
-    int n = i / 2 * 8 + firstColumn + i % 2;
-    Floats column[2];
-    if constexpr (Transposed) {
-      for (int k = 0; k < 16; ++k)
-        column[k / 8][k % 8] = packAt<T>(b, k, n / 8)[n % 8];
-    } else {
-      column[0] = packAt<T>(b, n, 0), column[1] = packAt<T>(b, n, 1);
-    }
+/// `a` holds the thread's two rows.
+template <bool Transposed, typename Sum>
+__attribute__((noinline)) static void multiplyRows(Sum *sums, int columns, const auto &a, auto b,
+                                                   bool accumulate) {
+  requirePublished(b, Transposed ? 16 : columns, Transposed ? columns / 8 : 2);
+  for (int i = 0; i < columns / 4; ++i) {
+    int n = i / 2 * 8 + self->rank % 4 * 2 + i % 2;
+    auto column = Transposed ? columnOf(b, n) : rowOf(b, n);
     for (int half = 0; half < 2; ++half) {
-      Floats p = a[2 * half] * column[0] + a[2 * half + 1] * column[1];
-      p += __builtin_shufflevector(p, p, 4, 5, 6, 7, 0, 1, 2, 3);
-      p += __builtin_shufflevector(p, p, 2, 3, 0, 1, 6, 7, 4, 5);
-      f32 &sum = sums[i / 2 * 4 + 2 * half + i % 2];
-      sum = (accumulate ? sum : 0) + p[0] + p[1];
+      Sum &sum = sums[i / 2 * 4 + 2 * half + i % 2];
+      sum = addProducts(accumulate ? sum : 0, a[half], column);
     }
   }
 }
@@ -94,31 +59,28 @@ ONNXC_DEVICE void beginMmas() {}
 ONNXC_DEVICE void commitMmas() {}
 template <int Pending>
 ONNXC_DEVICE void waitMmas() {}
-template <int N>
-ONNXC_DEVICE void pinSums(Array<f32, N> &) {}
+template <typename T, int N>
+ONNXC_DEVICE void pinRegisters(Array<T, N> &) {}
 
-template <typename T, int Count, int RowBytes>
-ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, TileOperand<RowBytes> a,
-                               TileOperand<RowBytes> b, bool accumulate = true) {
+template <typename Sum, int Count, typename A, int RowBytes, int PanelBytes>
+ONNXC_DEVICE void warpgroupMma(Array<Sum, Count> &sums, SharedOperand<A, RowBytes, PanelBytes> a,
+                               auto b, bool accumulate) {
   host::requirePublished(a, 64, 2);
   int thread = host::self->rank % kWarpgroupSize;
   int row = thread / kWarpSize * 16 + thread % kWarpSize / 4;
-  Array<host::Floats, 4> rows;
-  for (int i = 0; i < 4; ++i)
-    rows[i] = host::packAt<T>(a, row + i / 2 * 8, i % 2);
-  host::multiplyRows<T, 2 * Count, false>(sums.values, rows, b, accumulate);
+  host::Terms<A> rows[] = {host::rowOf(a, row), host::rowOf(a, row + 8)};
+  host::multiplyRows<false>(sums.values, 2 * Count, rows, b, accumulate);
 }
 
-template <typename T, bool Transposed = false, int Count, int RowBytes>
-ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, const Array<u32, 4> &a,
-                               TileOperand<RowBytes> b, bool accumulate = true) {
+template <bool Transposed = false, int Count, typename Operand>
+ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, const Array<u32, 4> &a, Operand b,
+                               bool accumulate) {
+  using T = typename Operand::Element;
   const Array<u32, 4> *lanes = host::gatherWarp(a);
-  Array<host::Floats, 4> rows;
-  for (int half = 0; half < 2; ++half) {
-    Array<f32, 16> row = host::fragmentRow<T>(lanes, host::self->rank % 32 / 4, half, half + 2);
-    __builtin_memcpy(&rows[2 * half], &row, sizeof(row));
-  }
-  host::multiplyRows<T, 2 * Count, Transposed>(sums.values, rows, b, accumulate);
+  int row = host::self->rank % kWarpSize / 4;
+  host::Terms<T> rows[] = {host::fragmentRow<T>(lanes, row, 0, 2),
+                           host::fragmentRow<T>(lanes, row, 1, 3)};
+  host::multiplyRows<Transposed>(sums.values, 2 * Count, rows, b, accumulate);
 }
 
 #else
@@ -135,18 +97,34 @@ ONNXC_DEVICE void waitMmas() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(Pending) : "memory");
 }
 
-/// Keeps the compiler from moving arithmetic on the sums across this point. It belongs after
+/// Keeps the compiler from moving arithmetic on them across this point. It belongs after
 /// `waitMmas`, and before `beginMmas` if they were just written.
-template <int N>
-ONNXC_DEVICE void pinSums(Array<f32, N> &sums) {
+template <typename T, int N>
+ONNXC_DEVICE void pinRegisters(Array<T, N> &values) {
   ONNXC_UNROLL
-  for (int i = 0; i < N; ++i)
-    asm volatile("" : "+f"(sums[i]) : : "memory");
+  for (int i = 0; i < N; ++i) {
+    if constexpr (kIsSame<T, f32>)
+      asm volatile("" : "+f"(values[i]) : : "memory");
+    else
+      asm volatile("" : "+r"(values[i]) : : "memory");
+  }
 }
+
+template <typename T, int RowBytes, int PanelBytes>
+ONNXC_DEVICE u64 descriptorOf(SharedOperand<T, RowBytes, PanelBytes> tile) {
+  constexpr u64 kEightRows = 8 * RowBytes / kPackBytes;
+  constexpr u64 kSwizzleMode = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
+  u32 low = ((tile.start / kPackBytes & 0x3fff) | u32(PanelBytes / kPackBytes << 16)) +
+            tile.offset / kPackBytes;
+  return kSwizzleMode << 62 | kEightRows << 32 | low;
+}
+
+constexpr char kTransposedFlags[] = ", 1, 1, 1";
 
 // Inline PTX has no arrays, so each width spells out its registers.
 // clang-format off
-#define ONNXC_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define ONNXC_EIGHT(k, i) k(sums[i]), k(sums[i + 1]), k(sums[i + 2]), k(sums[i + 3]), \
+                          k(sums[i + 4]), k(sums[i + 5]), k(sums[i + 6]), k(sums[i + 7])
 #define ONNXC_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define ONNXC_NAMES_32 ONNXC_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define ONNXC_NAMES_48 ONNXC_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
@@ -163,72 +141,76 @@ ONNXC_DEVICE void pinSums(Array<f32, N> &sums) {
 #define ONNXC_NAMES_224 ONNXC_NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
 #define ONNXC_NAMES_240 ONNXC_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
 #define ONNXC_NAMES_256 ONNXC_NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
-#define ONNXC_SUMS_16 ONNXC_FOUR(0), ONNXC_FOUR(4)
-#define ONNXC_SUMS_32 ONNXC_SUMS_16, ONNXC_FOUR(8), ONNXC_FOUR(12)
-#define ONNXC_SUMS_48 ONNXC_SUMS_32, ONNXC_FOUR(16), ONNXC_FOUR(20)
-#define ONNXC_SUMS_64 ONNXC_SUMS_48, ONNXC_FOUR(24), ONNXC_FOUR(28)
-#define ONNXC_SUMS_80 ONNXC_SUMS_64, ONNXC_FOUR(32), ONNXC_FOUR(36)
-#define ONNXC_SUMS_96 ONNXC_SUMS_80, ONNXC_FOUR(40), ONNXC_FOUR(44)
-#define ONNXC_SUMS_112 ONNXC_SUMS_96, ONNXC_FOUR(48), ONNXC_FOUR(52)
-#define ONNXC_SUMS_128 ONNXC_SUMS_112, ONNXC_FOUR(56), ONNXC_FOUR(60)
-#define ONNXC_SUMS_144 ONNXC_SUMS_128, ONNXC_FOUR(64), ONNXC_FOUR(68)
-#define ONNXC_SUMS_160 ONNXC_SUMS_144, ONNXC_FOUR(72), ONNXC_FOUR(76)
-#define ONNXC_SUMS_176 ONNXC_SUMS_160, ONNXC_FOUR(80), ONNXC_FOUR(84)
-#define ONNXC_SUMS_192 ONNXC_SUMS_176, ONNXC_FOUR(88), ONNXC_FOUR(92)
-#define ONNXC_SUMS_208 ONNXC_SUMS_192, ONNXC_FOUR(96), ONNXC_FOUR(100)
-#define ONNXC_SUMS_224 ONNXC_SUMS_208, ONNXC_FOUR(104), ONNXC_FOUR(108)
-#define ONNXC_SUMS_240 ONNXC_SUMS_224, ONNXC_FOUR(112), ONNXC_FOUR(116)
-#define ONNXC_SUMS_256 ONNXC_SUMS_240, ONNXC_FOUR(120), ONNXC_FOUR(124)
-#define ONNXC_EACH_WIDTH(X, ...) \
-  X(__VA_ARGS__, 16, "%8", "%9", "%10", "%11", "%12", "%13", "%14") \
-  X(__VA_ARGS__, 32, "%16", "%17", "%18", "%19", "%20", "%21", "%22") \
-  X(__VA_ARGS__, 48, "%24", "%25", "%26", "%27", "%28", "%29", "%30") \
-  X(__VA_ARGS__, 64, "%32", "%33", "%34", "%35", "%36", "%37", "%38") \
-  X(__VA_ARGS__, 80, "%40", "%41", "%42", "%43", "%44", "%45", "%46") \
-  X(__VA_ARGS__, 96, "%48", "%49", "%50", "%51", "%52", "%53", "%54") \
-  X(__VA_ARGS__, 112, "%56", "%57", "%58", "%59", "%60", "%61", "%62") \
-  X(__VA_ARGS__, 128, "%64", "%65", "%66", "%67", "%68", "%69", "%70") \
-  X(__VA_ARGS__, 144, "%72", "%73", "%74", "%75", "%76", "%77", "%78") \
-  X(__VA_ARGS__, 160, "%80", "%81", "%82", "%83", "%84", "%85", "%86") \
-  X(__VA_ARGS__, 176, "%88", "%89", "%90", "%91", "%92", "%93", "%94") \
-  X(__VA_ARGS__, 192, "%96", "%97", "%98", "%99", "%100", "%101", "%102") \
-  X(__VA_ARGS__, 208, "%104", "%105", "%106", "%107", "%108", "%109", "%110") \
-  X(__VA_ARGS__, 224, "%112", "%113", "%114", "%115", "%116", "%117", "%118") \
-  X(__VA_ARGS__, 240, "%120", "%121", "%122", "%123", "%124", "%125", "%126") \
-  X(__VA_ARGS__, 256, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
-#define ONNXC_WGMMA(type, depth, n, flag, operands, ...) \
-  if constexpr (2 * Count == n && kIsSame<T, type>) \
+#define ONNXC_SUMS_16(k) ONNXC_EIGHT(k, 0)
+#define ONNXC_SUMS_32(k) ONNXC_SUMS_16(k), ONNXC_EIGHT(k, 8)
+#define ONNXC_SUMS_48(k) ONNXC_SUMS_32(k), ONNXC_EIGHT(k, 16)
+#define ONNXC_SUMS_64(k) ONNXC_SUMS_48(k), ONNXC_EIGHT(k, 24)
+#define ONNXC_SUMS_80(k) ONNXC_SUMS_64(k), ONNXC_EIGHT(k, 32)
+#define ONNXC_SUMS_96(k) ONNXC_SUMS_80(k), ONNXC_EIGHT(k, 40)
+#define ONNXC_SUMS_112(k) ONNXC_SUMS_96(k), ONNXC_EIGHT(k, 48)
+#define ONNXC_SUMS_128(k) ONNXC_SUMS_112(k), ONNXC_EIGHT(k, 56)
+#define ONNXC_SUMS_144(k) ONNXC_SUMS_128(k), ONNXC_EIGHT(k, 64)
+#define ONNXC_SUMS_160(k) ONNXC_SUMS_144(k), ONNXC_EIGHT(k, 72)
+#define ONNXC_SUMS_176(k) ONNXC_SUMS_160(k), ONNXC_EIGHT(k, 80)
+#define ONNXC_SUMS_192(k) ONNXC_SUMS_176(k), ONNXC_EIGHT(k, 88)
+#define ONNXC_SUMS_208(k) ONNXC_SUMS_192(k), ONNXC_EIGHT(k, 96)
+#define ONNXC_SUMS_224(k) ONNXC_SUMS_208(k), ONNXC_EIGHT(k, 104)
+#define ONNXC_SUMS_240(k) ONNXC_SUMS_224(k), ONNXC_EIGHT(k, 112)
+#define ONNXC_SUMS_256(k) ONNXC_SUMS_240(k), ONNXC_EIGHT(k, 120)
+#define ONNXC_EACH_WIDTH(X, kind) \
+  X(kind, 16, "%8", "%9", "%10", "%11", "%12", "%13", "%14", "%15") \
+  X(kind, 32, "%16", "%17", "%18", "%19", "%20", "%21", "%22", "%23") \
+  X(kind, 48, "%24", "%25", "%26", "%27", "%28", "%29", "%30", "%31") \
+  X(kind, 64, "%32", "%33", "%34", "%35", "%36", "%37", "%38", "%39") \
+  X(kind, 80, "%40", "%41", "%42", "%43", "%44", "%45", "%46", "%47") \
+  X(kind, 96, "%48", "%49", "%50", "%51", "%52", "%53", "%54", "%55") \
+  X(kind, 112, "%56", "%57", "%58", "%59", "%60", "%61", "%62", "%63") \
+  X(kind, 128, "%64", "%65", "%66", "%67", "%68", "%69", "%70", "%71") \
+  X(kind, 144, "%72", "%73", "%74", "%75", "%76", "%77", "%78", "%79") \
+  X(kind, 160, "%80", "%81", "%82", "%83", "%84", "%85", "%86", "%87") \
+  X(kind, 176, "%88", "%89", "%90", "%91", "%92", "%93", "%94", "%95") \
+  X(kind, 192, "%96", "%97", "%98", "%99", "%100", "%101", "%102", "%103") \
+  X(kind, 208, "%104", "%105", "%106", "%107", "%108", "%109", "%110", "%111") \
+  X(kind, 224, "%112", "%113", "%114", "%115", "%116", "%117", "%118", "%119") \
+  X(kind, 240, "%120", "%121", "%122", "%123", "%124", "%125", "%126", "%127") \
+  X(kind, 256, "%128", "%129", "%130", "%131", "%132", "%133", "%134", "%135")
+#define ONNXC_WGMMA(kind, n, types, flag, operands, flags, ...) \
+  if constexpr (2 * Count == n) \
     asm volatile("{ .reg .pred add; setp.ne.u32 add, " flag ", 0;" \
-                 "wgmma.mma_async.sync.aligned.m64n" #n depth ".f32." #type "." #type \
-                 " {" ONNXC_NAMES_##n "}, " operands "; }" \
-                 : ONNXC_SUMS_##n \
-                 : "r"(u32(accumulate)), "l"(b.descriptor()), __VA_ARGS__);
-#define ONNXC_FROM_TILE(type, depth, orders, n, flag, second, first, ...) \
-  ONNXC_WGMMA(type, depth, n, flag, first ", " second ", add, 1, 1" orders, "l"(a.descriptor()))
-#define ONNXC_FROM_FRAGMENTS(type, n, flag, second, a0, a1, a2, a3, order) \
-  ONNXC_WGMMA(type, "k16", n, flag, "{" a0 "," a1 "," a2 "," a3 "}, " second ", add, 1, 1, " order, \
-              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "n"(int(Transposed)))
+                 "wgmma.mma_async.sync.aligned.m64n" #n types " {" ONNXC_NAMES_##n "}, " \
+                 operands ", add" flags "; }" \
+                 : ONNXC_SUMS_##n(kind) \
+                 : "C"(Types::kOfWarpgroup), "r"(u32(accumulate)), "l"(descriptorOf(b)), __VA_ARGS__);
+#define ONNXC_FROM_TILE(kind, n, types, flag, second, flags, first, ...) \
+  ONNXC_WGMMA(kind, n, types, flag, first ", " second, flags, "C"(Types::kFromTile), \
+              "l"(descriptorOf(a)))
+#define ONNXC_FROM_FRAGMENTS(kind, n, types, flag, second, flags, a0, a1, a2, a3) \
+  ONNXC_WGMMA(kind, n, types, flag, "{" a0 "," a1 "," a2 "," a3 "}, " second, flags, \
+              "C"(Transposed ? kTransposedFlags : Types::kFromFragments), \
+              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 // clang-format on
 
 /// sums[m][n] += the sum of a[m][k] * b[n][k], for 64 m, 2 * Count n and 32 bytes of k. Each warp
 /// has 16 rows, and a lane has four sums for every 8 columns, placed as for `warpMma`.
-template <typename T, int Count, int RowBytes>
-ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, TileOperand<RowBytes> a,
-                               TileOperand<RowBytes> b, bool accumulate = true) {
+template <typename Sum, int Count, typename A, int RowBytes, int PanelBytes, typename Operand>
+ONNXC_DEVICE void warpgroupMma(Array<Sum, Count> &sums, SharedOperand<A, RowBytes, PanelBytes> a,
+                               Operand b, bool accumulate) {
   static_assert(Count % 8 == 0 && Count <= 128);
-  ONNXC_EACH_WIDTH(ONNXC_FROM_TILE, f16, "k16", ", 0, 0")
-  ONNXC_EACH_WIDTH(ONNXC_FROM_TILE, bf16, "k16", ", 0, 0")
-  ONNXC_EACH_WIDTH(ONNXC_FROM_TILE, tf32, "k8", "")
+  using Types = MmaTypes<A, typename Operand::Element>;
+  if constexpr (kIsSame<Sum, f32>) {
+    ONNXC_EACH_WIDTH(ONNXC_FROM_TILE, "+f")
+  } else {
+    ONNXC_EACH_WIDTH(ONNXC_FROM_TILE, "+r")
+  }
 }
 
-/// The same with `a` in fragments, as for `warpMma`. If `Transposed`, the tile holds b[k][n], and
-/// one of its rows has all of n.
-template <typename T, bool Transposed = false, int Count, int RowBytes>
-ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, const Array<u32, 4> &a,
-                               TileOperand<RowBytes> b, bool accumulate = true) {
-  static_assert(Count % 8 == 0 && Count <= 128 && (!Transposed || 4 * Count <= RowBytes));
-  ONNXC_EACH_WIDTH(ONNXC_FROM_FRAGMENTS, f16)
-  ONNXC_EACH_WIDTH(ONNXC_FROM_FRAGMENTS, bf16)
+/// The same with `a` in fragments, as for `warpMma`. If `Transposed`, the tile holds b[k][n].
+template <bool Transposed = false, int Count, typename Operand>
+ONNXC_DEVICE void warpgroupMma(Array<f32, Count> &sums, const Array<u32, 4> &a, Operand b,
+                               bool accumulate) {
+  static_assert(Count % 8 == 0 && Count <= 128);
+  using Types = MmaTypes<typename Operand::Element, typename Operand::Element>;
+  ONNXC_EACH_WIDTH(ONNXC_FROM_FRAGMENTS, "+f")
 }
 
 #endif

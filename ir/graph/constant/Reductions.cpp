@@ -94,7 +94,19 @@ Constant evaluateOp(PoolOp op, const Evaluation &run) {
               run.numbers(op.getLow()));
 }
 
-Constant evaluateOp(MatmulOp, const Evaluation &run) {
+/// With any codes as numbers of the result's type.
+static SmallVector<Constant> factorsOf(Operation *product, const Evaluation &run) {
+  SmallVector<Constant> factors(run.operands);
+  if (std::optional<Factors> codes = codesOf(product))
+    for (Constant &operand : factors)
+      operand = Constant::elementwise(codes == Factors::Int8 ? ScalarFn::Cast : ScalarFn::FromE4M3,
+                                      sumTypeOf(*codes, product->getContext()), operand);
+  return factors;
+}
+
+Constant evaluateOp(MatmulOp op, const Evaluation &given) {
+  SmallVector<Constant> factors = factorsOf(op, given);
+  Evaluation run = {factors, given.sizes, given.shape};
   int64_t inner = run.operands[0].shape().back();
   int64_t rows = run.shape.end()[-2];
   int64_t columns = run.shape.back();
@@ -109,7 +121,9 @@ Constant evaluateOp(MatmulOp, const Evaluation &run) {
   });
 }
 
-Constant evaluateOp(ConvOp op, const Evaluation &run) {
+Constant evaluateOp(ConvOp op, const Evaluation &given) {
+  SmallVector<Constant> factors = factorsOf(op, given);
+  Evaluation run = {factors, given.sizes, given.shape};
   Dims input = run.operands[0].shape();
   Dims weight = run.operands[1].shape();
   auto groups = static_cast<int64_t>(op.getGroups());

@@ -182,6 +182,24 @@ void compute(ScalarFn fn, Lanes<T> &lanes, unsigned width) {
   }
 }
 
+/// For the functions between floats and codes.
+double recode(ScalarFn fn, double x, Type result) {
+  const llvm::fltSemantics &e4m3 = APFloat::Float8E4M3FN();
+  if (fn == FromE4M3)
+    return APFloat(e4m3, APInt(8, static_cast<uint64_t>(x))).convertToDouble();
+  if (fn == Saturate) {
+    double least = result.isUnsignedInteger() ? 0 : INT8_MIN;
+    return std::isnan(x) ? 0 : std::clamp(std::nearbyint(x), least, least + UINT8_MAX);
+  }
+  double largest = APFloat::getLargest(e4m3).convertToDouble();
+  APFloat code(std::isnan(x) ? std::abs(x) : std::clamp(x, -largest, largest));
+  bool losesDigits = false;
+  code.convert(e4m3, APFloat::rmNearestTiesToEven, &losesDigits);
+  return static_cast<double>(code.bitcastToAPInt().getZExtValue());
+}
+
+bool recodes(ScalarFn fn) { return llvm::is_contained({Saturate, ToE4M3, FromE4M3}, fn); }
+
 template <typename Lane>
 void applyInLanes(ScalarFn fn, ArrayRef<Elements> operands, int64_t count, Type type,
                   std::byte *result) {
@@ -199,6 +217,8 @@ void applyInLanes(ScalarFn fn, ArrayRef<Elements> operands, int64_t count, Type 
       lanes.map(std::less_equal<>());
     else if (fn == Select)
       lanes.map([](Lane condition, Lane a, Lane b) { return condition != 0 ? a : b; });
+    else if (recodes(fn))
+      lanes.map([&](Lane a) { return recode(fn, static_cast<double>(a), type); });
     else if (fn != Cast && fn != Convert)
       compute(fn, lanes, type.getIntOrFloatBitWidth());
     storeElements(ArrayRef<Lane>(lanes.operands[0].data(), lanes.count), type,
@@ -213,7 +233,7 @@ void applyScalarFn(ScalarFn fn, ArrayRef<Elements> operands, int64_t count, Type
   Type source = operands.back().type;
   if ((fn == Cast || fn == Convert) && source.isF32() && type.isF16())
     narrowToF16(operands[0].data, count, result);
-  else if (isa<FloatType>(source))
+  else if (isa<FloatType>(source) || recodes(fn))
     applyInLanes<double>(fn, operands, count, type, result);
   else if (source.isUnsignedInteger())
     applyInLanes<uint64_t>(fn, operands, count, type, result);

@@ -1,0 +1,95 @@
+// Weights of 4 or 8 bits, which become f16 or bf16 between shared memory and the tensor cores.
+#pragma once
+
+#include "RegisterTile.cuh"
+
+namespace onnxc::tile {
+
+#ifdef ONNXC_HOST
+/// Each hexadecimal digit of `picks` chooses one of the eight bytes of `low` and `high`.
+ONNXC_DEVICE u32 permuteBytes(u32 low, u32 high, u32 picks) {
+  u32 word = 0;
+  for (int i = 0; i < 4; ++i)
+    word |= u32((u64(high) << 32 | low) >> 8 * (picks >> 4 * i & 7) & 0xff) << 8 * i;
+  return word;
+}
+#else
+ONNXC_DEVICE u32 permuteBytes(u32 low, u32 high, u32 picks) {
+  return __byte_perm(low, high, picks);
+}
+#endif
+
+/// (codes - zeros) * scale, on pairs of f16. The scale is a pair of f16, or else an f32.
+template <typename T, typename Scale>
+ONNXC_DEVICE u32 scalePair(u32 codes, u32 zeros, u32 scale) {
+#ifdef ONNXC_HOST
+  auto code = bitCast<Array<f16, 2>>(codes), zero = bitCast<Array<f16, 2>>(zeros);
+  codes = packPair<f16>(toF32(code[0]) - toF32(zero[0]), toF32(code[1]) - toF32(zero[1]));
+#else
+  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(codes) : "r"(zeros));
+  if constexpr (kIsSame<Scale, f16>) {
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(codes) : "r"(scale));
+    return codes;
+  }
+#endif
+  auto centred = bitCast<Array<f16, 2>>(codes);
+  f32 factor = kIsSame<Scale, f16> ? toF32(f16{u16(scale)}) : bitCast<f32>(scale);
+  return packPair<T>(toF32(centred[0]) * factor, toF32(centred[1]) * factor);
+}
+
+/// A code needs no conversion: as the last digits of an f16 it adds itself to 1024, and four bits
+/// further up to 64. The zero point takes those away again.
+template <typename T, typename Scale, int Bits, int Slabs, int Steps, typename Codes>
+struct Widened {
+  using Element = T;
+  using ScaleType = Scale;
+  static constexpr int kBits = Bits;
+  static constexpr bool kIsMadeOnDemand = true;
+  static constexpr bool kIsSigned = kIsSame<typename Codes::Element, i8>;
+
+  Codes codes;
+  /// For each of the lane's two rows.
+  u32 zeros[Slabs][Steps][2], scales[Slabs][Steps][2];
+};
+
+template <typename Factor>
+ONNXC_DEVICE Factor widen(auto codes) {
+  return {codes};
+}
+
+/// The zero point is a whole number that fits a code.
+template <int Slab, int Step, int Half, typename Factor>
+ONNXC_DEVICE void setScale(Factor &factor, f32 scale, f32 zero) {
+  zero += factor.kIsSigned ? 128 : 0;
+  factor.zeros[Slab][Step][Half] = packPair<f16>(zero + 1024, zero + (factor.kBits == 4 ? 64 : 1024));
+  factor.scales[Slab][Step][Half] = 
+      kIsSame<typename Factor::ScaleType, f16> ? packPair<f16>(scale, scale) : bitCast<u32>(scale);
+}
+
+template <int Team, typename T, typename Scale, int Bits, int Slabs, int Steps, typename Codes>
+ONNXC_DEVICE Array<u32, 4> fragmentOf(const Widened<T, Scale, Bits, Slabs, Steps, Codes> &factor, int slab,
+                                      int step) {
+  constexpr int kStepsInPack = 8 / Bits;
+  u32 quarter = laneNumber() % 4, firstRow = firstRowInTeam<Team>() + laneNumber() / 4;
+  Array<u32, 4> pairs;
+  ONNXC_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    int half = i % 2, eight = i / 2;
+    SharedAddress pack =
+        factor.codes.at(0, step / kStepsInPack * kPackBytes).addressOf(firstRow, 0) +
+        (slab * kSlabRows + 8 * half) * Codes::kRowBytes;
+    u32 codes;
+    if constexpr (Bits == 4) {
+      u32 word = load<4>(sharedPointer<u32>(pack))[step % 2 * 2 + eight];
+      codes = (permuteBytes(word, 0, quarter * 0x1111) & 0x00f0000f) | 0x54006400;
+    } else {
+      u32 two = *sharedPointer<u16>(pack + 8 * eight + 2 * quarter);
+      codes = permuteBytes(factor.kIsSigned ? two ^ 0x8080 : two, 0x64, 0x4140);
+    }
+    pairs[i] =
+        scalePair<T, Scale>(codes, factor.zeros[slab][step][half], factor.scales[slab][step][half]);
+  }
+  return pairs;
+}
+
+} // namespace onnxc::tile

@@ -1,0 +1,71 @@
+// A matrix product; and so every convolution too, as an implicit GEMM whose rows are pixels and whose
+// terms are taps and channels. Products that share a factor, as a gated unit's do, share its tiles.
+#include "schedules/programs/Programs.h"
+
+using namespace mlir;
+
+namespace onnxc::schedules {
+using enum Dimension;
+
+namespace {
+
+struct Products {
+  Dimensions dimensions;
+  Value left;
+  /// For each of the `dots`.
+  SmallVector<Value> rights, dots;
+};
+
+std::optional<Products> findProducts(Schedule &s) {
+  const kernel::Axes &axes = s.axes();
+  ArrayRef<Operation *> reductions = s.kernel().reductions();
+  if (reductions.empty() || reductions.size() > 2 ||
+      !llvm::all_of(reductions, llvm::IsaPred<kernel::DotOp>))
+    return s.fail("the kernel's reductions are not one kernel.dot, or two"), std::nullopt;
+  auto first = cast<kernel::DotOp>(reductions.front());
+  AxisSet terms = axes.inner(), lhs = axes.of(first.getLhs()), rhs = axes.of(first.getRhs());
+  Products found = {{lhs - rhs - terms, rhs - lhs - terms, terms}};
+  if (found.dimensions.rows.empty() || found.dimensions.columns.empty())
+    return s.fail("the product has only one row or column"), std::nullopt;
+  // The results that a thread stores together are neighbouring columns.
+  unsigned shared = found.dimensions.rows.contains(axes.parallel().members().back()) ? 1 : 0;
+  if (shared == 1)
+    std::swap(found.dimensions.rows, found.dimensions.columns);
+
+  found.left = first.getOperand(shared);
+  for (Operation *dot : reductions) {
+    Value right = dot->getOperand(1 - shared);
+    if (terms.empty() || axes.loopedBy(dot) != terms || dot->getOperand(shared) != found.left ||
+        axes.of(right) != (shared ? lhs : rhs) || !Kernel::reductionsBehind(right).empty() ||
+        cast<kernel::DotOp>(dot).getFactors() != first.getFactors())
+      return s.fail("the kernel has loops besides the product's"), std::nullopt;
+    found.rights.push_back(right);
+    found.dots.push_back(dot->getResult(0));
+  }
+  return found;
+}
+
+OwningOpRef<tile::ProgramOp> writeMatmul(Schedule &s) {
+  std::optional<Products> p = findProducts(s);
+  auto dot = p ? p->dots.front().getDefiningOp<kernel::DotOp>() : nullptr;
+  std::optional<tile::Math> math = dot ? chooseMath(s, dot.getFactors(), dot.getType()) : std::nullopt;
+  if (!p || !math)
+    return nullptr;
+
+  TileBuilder t(s, *math, p->dimensions);
+  auto zeros = llvm::map_to_vector(p->dots, [&](Value) { return t.zeros(); });
+  TileBuilder::Tiles sums = t.pipeline(zeros, [&](ValueRange before) {
+    Value left = t.load(p->left, Rows, Terms);
+    auto next = llvm::map_to_vector(p->rights, [&](Value v) { return t.load(v, Columns, Terms); });
+    for (auto [tile, sum] : llvm::zip_equal(next, before))
+      tile = t.contract(left, tile, sum);
+    return next;
+  });
+  return t.store(sums, p->dots);
+}
+
+} // namespace
+
+const ProgramKind kMatmul = {"matmul", writeMatmul};
+
+} // namespace onnxc::schedules

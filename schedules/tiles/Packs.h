@@ -1,0 +1,17 @@
+// Tiles move in packs of 16 bytes.
+#pragma once
+
+#include "schedules/Schedule.h"
+
+namespace onnxc::schedules {
+
+constexpr int kPackBytes = 16;
+
+/// Whether the load reads whole, aligned packs along the last of `axes`. It may cost a guard.
+bool loadsPacks(Schedule &s, kernel::LoadOp load, AxisSet axes);
+bool readsOnlyWeights(const Kernel &kernel, mlir::Value value);
+
+/// How much the formula grows with a step along the axis.
+sym::Expr slopeOf(const sym::Expr &formula, const sym::Expr &axis);
+
+} // namespace onnxc::schedules

@@ -1,0 +1,227 @@
+#include "schedules/tiles/lowering/RingLoads.h"
+
+#include "schedules/tiles/Packs.h"
+
+using namespace mlir;
+
+namespace onnxc::schedules {
+using enum Dimension;
+using sym::Expr;
+using tile::View;
+
+static constexpr std::string_view kHeader = "TileFill.cuh";
+
+int64_t runOfFewRows(const Emitter &e) {
+  constexpr int64_t kLongest = 8;
+  int64_t rows = e.b.schedule.typical(e.axes.extent(e.program.dimensions.rows));
+  int64_t results = std::min<int64_t>(rows, e.tiling.rows) * e.tiling.columns;
+  return std::clamp<int64_t>(std::bit_floor<uint64_t>(results / e.layout.threads), 2, kLongest);
+}
+
+/// As a thread writes it.
+static std::string_view spellStored(const TileLoad &load) {
+  return spellElement(load.bits <= CHAR_BIT ? load.value.getType() : load.type.getElement());
+}
+
+static int64_t elementsOfPack(const TileLoad &load) {
+  return kPackBytes * CHAR_BIT / std::max(load.bits, CHAR_BIT);
+}
+
+bool RingLoads::onlyCopies(bool early) const {
+  return llvm::all_of(e.program.loads, [&](const TileLoad &load) {
+    return load.isResident() || load.isEarly != early || load.view == View::Copied ||
+           load.view == View::Rewritten || (load.view == View::Appended && load.source);
+  });
+}
+
+Value RingLoads::fills() const {
+  auto starting = [&](bool early) {
+    return e.procedure(3, [this, early](ValueRange given) {
+      forEachOfStep(given[1], given[2], [&](const Tile &tile) {
+        if (tile.load.isEarly == early)
+          start(tile, given[0]);
+      });
+    });
+  };
+  auto finishing = [&](void (RingLoads::*phase)(const Tile &) const) {
+    return e.procedure(2, [this, phase](ValueRange given) {
+      forEachOfStep(given[0], given[1], [&](const Tile &tile) { (this->*phase)(tile); });
+    });
+  };
+  return e.make({"Ring.cuh", "ring::fillsOf"}, {},
+                {starting(true), starting(false), finishing(&RingLoads::append),
+                 finishing(&RingLoads::prepare)});
+}
+
+void RingLoads::startResident() const {
+  forEachResident([&](const Tile &tile) { start(tile, e.number(0)); });
+}
+void RingLoads::appendResident() const {
+  forEachResident([&](const Tile &tile) { append(tile); });
+}
+void RingLoads::prepareResident() const {
+  forEachResident([&](const Tile &tile) { prepare(tile); });
+}
+
+void RingLoads::forEachResident(Visit visit) const {
+  for (auto [load, slot] : llvm::zip_equal(e.program.loads, e.layout.slots))
+    if (load.isResident())
+      visit({load, slot, e.call({kHeader, "sharedAt"}, e.number(slot.offset), {}, e.i32).front()});
+}
+
+void RingLoads::forEachOfStep(Value stage, Value step, Visit visit) const {
+  for (auto [load, slot] : llvm::zip_equal(e.program.loads, e.layout.slots)) {
+    if (load.isResident())
+      continue;
+    sym::Cond exists;
+    if (e.layout.overlaps) {
+      Expr own = e.b.indices.name(step, e.coverage.steps + 1);
+      exists = slot.lags ? own > 0 : own < steps.count;
+    }
+    e.when(exists, [&, &load = load, &slot = slot] {
+      int offset = slot.offset + (slot.group == Slot::Group::Right ? e.layout.leftBytes : 0);
+      Value absolute = e.plus(step, steps.first - slot.lags);
+      visit({load, slot, e.plus(stage, offset), e.b.indices.name(absolute, e.coverage.steps)});
+    });
+  }
+}
+
+std::string RingLoads::spellFill(const Tile &tile) const {
+  Dimension first = tile.load.type.getFirst();
+  Order order = first == Columns ? place.columnOrder
+                : first == Terms ? place.termOrder
+                                 : Order::Natural;
+  const Slot &slot = tile.slot;
+  return fmt::format("tile::Fill{{.rows = {}, .taps = {}, .packs = {}, .rowBytes = {}, "
+                     ".panelBytes = {}, .threads = {}, .order = tile::Order({}), .gathers = {}}}",
+                     slot.rows, slot.taps, slot.packs, slot.rowBytes, slot.panelBytes,
+                     e.layout.threads, static_cast<int>(order), tile.load.view == View::Gathered);
+}
+
+/// `visit` gets (address, row, tap, pack).
+void RingLoads::forEachPack(const Tile &tile, function_ref<void(ValueRange)> visit) const {
+  e.call({kHeader, fmt::format("tile::forEachPack<{}>", spellFill(tile))}, tile.address,
+         e.procedure(4, visit));
+}
+
+Expr RingLoads::firstRowOf(const Tile &tile) const {
+  Dimension first = tile.load.type.getFirst();
+  return first == Rows      ? place.rows.front().first
+         : first == Columns ? place.columnTile * e.tiling.columns
+                            : tile.step * e.tiling.terms;
+}
+
+sym::Cond RingLoads::bind(Evaluator &values, const Tile &tile, const Expr &row, const Expr &run,
+                          int64_t width, const Expr &lane) const {
+  const TileLoad &load = tile.load;
+  Dimension first = load.type.getFirst(), second = load.type.getSecond();
+  sym::Cond hasRow = bindPoint(values, e.program.dimensions[first], firstRowOf(tile) + row, {},
+                               first == Rows ? e.coverage.haloRows : 0);
+  if (second == Columns)
+    return hasRow && place.bindColumns(e, values, run, width, lane);
+  AxisSet axes = load.contiguous;
+  if (second == Features)
+    return hasRow && bindRun(values, axes, run, width, lane);
+  if (const auto &window = e.program.window; window && e.tiling.window)
+    axes = axes - AxisSet::of(window->tap);
+  int64_t depth = tile.slot.packs * elementsOfPack(load);
+  if (e.b.indices.canProve(eq(e.axes.extent(axes.members().back()) % depth, 0)))
+    return hasRow && bindRun(values, axes, tile.step, depth, run * width + lane);
+  return hasRow && bindRun(values, axes, tile.step * (depth / width) + run, width, lane);
+}
+
+sym::Cond RingLoads::bindPack(Evaluator &values, const Tile &tile, ValueRange pack,
+                              const Expr &lane) const {
+  if (const auto &window = e.program.window; window && e.tiling.window)
+    values.bind(window->tap, tile.load.hasRows() ? window->firstTap()
+                                                 : e.b.indices.name(pack[2], tile.slot.taps));
+  return bind(values, tile, e.b.indices.name(pack[1], tile.slot.rows),
+              e.b.indices.name(pack[3], tile.slot.packs), elementsOfPack(tile.load), lane);
+}
+
+void RingLoads::start(const Tile &tile, Value action) const {
+  bool isComputed = tile.load.view == View::Computed || tile.load.view == View::Gathered;
+  forEachPack(tile, [&](ValueRange pack) {
+    isComputed ? computePack(tile, pack) : copyPack(tile, action, pack);
+  });
+}
+
+void RingLoads::copyPack(const Tile &tile, Value action, ValueRange pack) const {
+  Evaluator values = place.inBatch;
+  sym::Cond exists = bindPack(values, tile, pack, 0), isLeftToAppend = sym::Cond::constant(false);
+  kernel::LoadOp source = tile.load.source;
+  if (tile.load.view == View::Appended)
+    isLeftToAppend = source ? exists && !values.locate(source).mask : exists;
+  e.when(!isLeftToAppend, [&] {
+    if (!source)
+      return (void)e.call({kHeader, "tile::clearPack"}, pack[0]);
+    Element first = values.locate(source);
+    e.call({kHeader, "tile::copyPack"},
+           {action, pack[0], e.b.bufferFor(source.getBuffer()),
+            e.b.indices.offset(first.offset, source.getBuffer().getType()),
+            e.b.indices.test(e.b.indices.simplify(first.mask && exists))});
+  });
+}
+
+void RingLoads::computePack(const Tile &tile, ValueRange pack) const {
+  const TileLoad &load = tile.load;
+  Evaluator values = place.inBatch;
+  Dim lane = e.b.addDim(elementsOfPack(load));
+  sym::Cond exists = bindPack(values, tile, pack, lane.symbol);
+  Type scalar = load.value.getType();
+  if (kernel::LoadOp source = load.source) {
+    Values copied = e.call(
+        {kHeader, fmt::format("tile::readPack<{}, {}>", spellStored(load), spellElement(scalar))},
+        pack[0], {}, SmallVector<Type>(lane.extent, scalar));
+    values.set(source, {{lane}, {copied.begin(), copied.end()}});
+  }
+  Values inputs = {pack[0]};
+  for (auto [position, value] : llvm::enumerate(values.evaluate(load.value).over({lane}))) {
+    sym::Cond here = exists.substitute({{lane.symbol.name(), static_cast<int64_t>(position)}});
+    inputs.push_back(e.b.scalars.select(e.b.indices.mask(e.b.indices.simplify(here)), value,
+                                        e.b.scalars.zero(scalar)));
+  }
+  e.call({kHeader, fmt::format("tile::writeRun<{}>", spellStored(load))}, inputs);
+}
+
+void RingLoads::append(const Tile &tile) const {
+  const TileLoad &load = tile.load;
+  if (load.view != View::Appended)
+    return;
+  int64_t width = runOfFewRows(e), runs = tile.slot.packs * elementsOfPack(load) / width;
+  int64_t place = &load - e.program.loads.begin(), threads = e.layout.threads;
+  Expr all = e.axes.extent(e.program.dimensions[load.type.getFirst()]);
+  Lambda compute = e.procedure(3, [&](ValueRange given) {
+    Evaluator values = this->place.inBatch;
+    Dim lane = e.b.addDim(width);
+    Expr row = e.b.indices.name(given[1], tile.slot.rows), run = e.b.indices.name(given[2], runs);
+    sym::Cond exists = bind(values, tile, row, run, width, lane.symbol);
+    e.when(exists.substitute({{lane.symbol.name(), 0}}), [&] {
+      Values inputs = {given[0]};
+      inputs.append(values.evaluate(load.value).over({lane}));
+      e.call({kHeader, fmt::format("tile::writeRun<{}>", spellStored(load))}, inputs);
+    });
+  });
+  e.call({kHeader, fmt::format("tile::forEachRunOfRows<{}, {}, {}, {}>", spellFill(tile), runs,
+                               width * load.bits / CHAR_BIT,
+                               (threads - place * Target::kWarpSize % threads) % threads)},
+         {tile.address, e.number(load.copied - firstRowOf(tile)), e.number(all - firstRowOf(tile))},
+         compute);
+}
+
+void RingLoads::prepare(const Tile &tile) const {
+  tile::Math math = e.program.instruction.math;
+  bool splits = math == tile::Math::Split && !tile.load.hasRows();
+  if (tile.load.view != View::Rewritten && !splits && math != tile::Math::TF32)
+    return;
+  forEachPack(tile, [&](ValueRange pack) {
+    if (tile.load.view == View::Rewritten)
+      computePack(tile, pack);
+    if (splits)
+      e.call({kHeader, fmt::format("tile::splitPack<{}>", e.layout.lowPieces)}, pack[0]);
+    if (math == tile::Math::TF32)
+      e.call({kHeader, "tile::roundPackToTF32"}, pack[0]);
+  });
+}
+
+} // namespace onnxc::schedules

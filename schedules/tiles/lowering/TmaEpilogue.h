@@ -1,0 +1,39 @@
+// The work after a consumer's steps. Each warp finishes its own sums, a chunk at a time.
+#pragma once
+
+#include "schedules/tiles/lowering/Steps.h"
+
+namespace onnxc::schedules {
+
+class TmaEpilogue {
+public:
+  /// It starts the loads that it can. So it comes before the steps.
+  TmaEpilogue(const Emitter &e, const Place &place, const Warp &warp);
+
+  void finish(const Finished &finished, mlir::Value consumer);
+
+private:
+  /// A slab, and a chunk of the block's own share of the second dimension.
+  struct Piece {
+    int64_t slab, chunk;
+  };
+
+  Piece pieceAt(int64_t number) const;
+  sym::Expr ownStart() const;
+  void prefetch() const;
+  Evaluator start(int64_t number);
+  void addParts(const Finished &finished, mlir::Value consumer) const;
+  Tile sumsOf(size_t tile) const;
+
+  const Emitter &e;
+  const Place &place;
+  const Warp &warp;
+  std::string chunks;
+  int64_t chunksOfSlab, pieces, room;
+  /// In each pass over a chunk, a lane takes a run of columns of one row.
+  Dim inRun = {}, pass = {};
+  sym::Expr ownRun, ownRow;
+  Evaluator inColumns, next;
+};
+
+} // namespace onnxc::schedules
