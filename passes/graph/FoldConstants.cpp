@@ -18,8 +18,9 @@ namespace {
 
 /// A constant of this size is stored whatever it is made of.
 constexpr double kFreeBytes = 1 << 20;
-/// A product takes its weights as codes, so they stay packed unless they are tiny.
-constexpr double kFreeUnpackedBytes = 1 << 10;
+/// A product takes its weights and their zero points as codes, so they stay packed unless it has no
+/// more weights than this.
+constexpr int64_t kTinyWeight = 256;
 /// Padding one channel to eight must fold.
 constexpr double kMaxPadGrowth = 16;
 
@@ -48,6 +49,11 @@ double allowedGrowth(Operation *op) {
   return isa<FloatType>(from) && isa<FloatType>(to) ? 4 : 1;
 }
 
+bool isTiny(Value weight) {
+  std::optional<int64_t> count = typeOf(beforeBroadcast(weight)).getNumElements().constant();
+  return count && *count <= kTinyWeight;
+}
+
 class Folding {
 public:
   explicit Folding(Rewriter &rewriter) : rewriter(rewriter) {}
@@ -55,7 +61,7 @@ public:
   void run() {
     SmallVector<Operation *> ops = rewriter.ops();
     for (Operation *op : ops)
-      if (isa<MatmulOp, ConvOp>(op) && !codesOf(op))
+      if (isa<MatmulOp, ConvOp>(op) && !codesOf(op) && !isTiny(op->getOperand(1)))
         unpacking.insert_range(unpackingOps(op->getOperand(1)));
     for (Operation *op : ops)
       if (isa<GraphDialect>(op->getDialect()))
@@ -76,7 +82,9 @@ private:
       sources += budgets.lookup(operand.getDefiningOp());
     double budget = budgets[op] =
         std::min(sources * allowedGrowth(op), std::max(sources, bytesOf(*value)));
-    double free = unpacking.contains(op) ? kFreeUnpackedBytes : kFreeBytes;
+    if (quantizesConstant(op))
+      budgets[op] = bytesOf(*value);
+    double free = unpacking.contains(op) && !value->isSplat() ? 0 : kFreeBytes;
     if (bytesOf(*value) <= std::max(budget, free) && !isPositions(op) &&
         !isRoundedScalar(op, *value))
       foldable[op] = *value;

@@ -166,8 +166,7 @@ static bool isPositionsWithin(Operation *op, int sums) {
 
 bool isPositions(Operation *op) { return isPositionsWithin(op, /*sums=*/2); }
 
-/// As training with quantization exports its weights. Folding makes codes of it.
-static bool quantizesConstant(Operation *op) {
+bool quantizesConstant(Operation *op) {
   return applies(op, {ScalarFn::Cast, ScalarFn::Saturate, ScalarFn::ToE4M3}) &&
          typeOf(op->getResult(0)).getElementType().isInteger(8) &&
          isa<FloatType>(typeOf(op->getOperand(0)).getElementType()) && isConstant(op->getResult(0));

@@ -19,6 +19,8 @@ static std::optional<std::string> misfitOfWarps(const TileProgram &program, cons
     return fmt::format("{} warps are more than {}", warps, kMaxWarps);
   if (t.swapped ? !program.isProduct : program.widens)
     return "`swapped` is for products, and weights that are widened need it";
+  if (t.swapped && program.instruction.math == tile::Math::Split)
+    return "a product of split factors cannot be swapped";
   if (t.firstSize() % (Tiling::kWarpRows * t.firstWarps) != 0 ||
       t.secondSize() % (kMmaWidth * t.secondTeams) != 0)
     return "a warpgroup's rows and columns must be multiples of 16, and one of them of 64";

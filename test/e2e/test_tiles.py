@@ -137,7 +137,7 @@ def test_a_product_is_right_in_any_tiles(layer, tiling, hopper, tmp_path):
     check(PLAIN[layer], f"{TILINGS[tiling]} window=0", hopper, tmp_path)
 
 
-@pytest.mark.parametrize(("tiling", "window"), [(name, int(name != "turns")) for name in TILINGS])
+@pytest.mark.parametrize(("tiling", "window"), [(name, int(name not in ("turns", "ring"))) for name in TILINGS])
 @pytest.mark.parametrize("layer", WINDOWED)
 def test_a_convolution_is_right_whether_or_not_its_taps_share_a_box(
     layer, tiling, window, hopper, tmp_path
