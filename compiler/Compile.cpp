@@ -3,11 +3,13 @@
 
 #include "compiler/Aliases.h"
 #include "compiler/Extensions.h"
+#include "compiler/Heartbeat.h"
 #include "compiler/Neighbours.h"
 #include "compiler/Relatives.h"
 #include "compiler/Reports.h"
 #include "compiler/SegmentDecisions.h"
 #include "compiler/Settings.h"
+#include "compiler/Spellings.h"
 #include "compiler/artifact/Artifact.h"
 #include "compiler/codegen/Lookalikes.h"
 #include "compiler/onnx/Import.h"
@@ -40,7 +42,7 @@ class Compilation {
 public:
   /// `output` is empty if no model.bin is written.
   Compilation(const ModelSource &model, const CompileOptions &options, std::filesystem::path output)
-      : model(model), options(options), output(std::move(output)),
+      : model(model), options(withPlainSpellings(options)), output(std::move(output)),
         threads(llvm::hardware_concurrency(options.threads)),
         context(MLIRContext::Threading::DISABLED) {
     DialectRegistry registry;
@@ -87,8 +89,14 @@ public:
 
   void write() {
     Compiled compiled = buildPrograms();
-    for (size_t target : llvm::seq(compiled.targets.size()))
+    for (size_t target : llvm::seq(compiled.targets.size())) {
+      heartbeat.doing(fmt::format("compiling {} kernels for {}, target {} of {}",
+                                  kernelsOf(compiled.programsFor(target)).size(),
+                                  compiled.targets[target].name, target + 1,
+                                  compiled.targets.size()));
       buildCode(compiled.programsFor(target), options.threads);
+    }
+    heartbeat.doing("writing the weights");
     artifact::write(output, compiled, options);
   }
 
@@ -111,7 +119,7 @@ public:
               stage == Stage::Schedule ? report.schedules()
               : stage == Stage::Cuda   ? report.cuda()
               : stage == Stage::Calls  ? report.calls()
-                                       : report.explanation());
+                                       : report.summary(options) + report.explanation());
     }
   }
 
@@ -166,15 +174,19 @@ private:
         if (op->getNumOperands() > 0 && op->getNumResults() > 0)
           nodes.insert_range(graph::nodeNames(op->getLoc()));
       });
-    for (const std::string &name : options.keepF32)
-      if (!nodes.contains(name))
+    result.nodes = {nodes.begin(), nodes.end()};
+    for (const std::string &name : options.keepF32) {
+      std::vector<std::string> matched = matchNames(name, result.nodes);
+      if (matched.empty())
         throw std::runtime_error(fmt::format("--keep-f32 names {:?}, but no node of that name "
                                              "computes anything; `onnxc explain` lists the nodes",
                                              name));
-    result.nodes = {nodes.begin(), nodes.end()};
+      llvm::append_range(settings.graph.keepF32, matched);
+    }
   }
 
   ImportedModel optimize() {
+    heartbeat.doing("reading the model");
     std::optional<ImportedModel> imported = importModel(model, options, context);
     check(success(imported.has_value()));
     for (const std::filesystem::path &file : imported->externalFiles)
@@ -183,6 +195,7 @@ private:
       throw std::runtime_error("--alias needs a model without branches, loops, random numbers or "
                                "sizes that depend on data");
     listNodes(*imported);
+    heartbeat.doing(fmt::format("simplifying {} nodes", result.nodes.size()));
     if (imported->flow) {
       settings.graph.io = Narrowing::None;
       if (settings.graph.precision != Narrowing::None)
@@ -200,6 +213,7 @@ private:
   }
 
   OwningOpRef<ModuleOp> specialize(ModuleOp graph, const Target &target, Stage last) {
+    heartbeat.doing(fmt::format("fusing and scheduling kernels for {}", target.name));
     OwningOpRef<ModuleOp> module = graph.clone();
     LibraryOptions library = settings.library;
     library.target = target;
@@ -226,6 +240,7 @@ private:
       Program program(*target, specialize(*graph, *target, Stage::Calls), settings.scheduleRules);
       check(program.schedule(scheduleFile ? &*scheduleFile : nullptr));
       tune::Buckets buckets(program.plan, warner);
+      heartbeat.doing(""); // The tuner speaks for itself.
       tune::tune(std::move(program), buckets, cache, left, warner);
       left.tuneSeconds -=
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -294,11 +309,12 @@ private:
   }
 
   const ModelSource &model;
-  const CompileOptions &options;
+  const CompileOptions options;
   std::filesystem::path output;
   Settings settings;
   std::optional<schedules::ScheduleFile> scheduleFile;
   CompileResult result;
+  Heartbeat heartbeat{options.progress};
   tune::Warn warner = [this](const std::string &message) { warn(message); };
   llvm::DefaultThreadPool threads;
   MLIRContext context;

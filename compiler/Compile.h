@@ -35,7 +35,7 @@ struct CompileOptions {
   std::string precision;
   /// "f16" or "bf16" for the f32 inputs and outputs; empty to keep their types.
   std::string io;
-  /// Nodes that stay in f32 whatever the precision.
+  /// Nodes that stay in f32 whatever the precision. * and ? are wildcards.
   std::vector<std::string> keepF32;
   /// "seq=128" or "batch=1..64:8".
   std::vector<std::string> dims;
@@ -56,7 +56,7 @@ struct CompileOptions {
   std::optional<std::filesystem::path> timingCache;
   /// Held with flock while the tuner times, so that several programs can take turns at a GPU.
   std::optional<std::filesystem::path> gpuLock;
-  /// Gets a line now and then during long work.
+  /// Gets a line now and then during long work, from one thread at a time.
   std::function<void(const std::string &)> progress;
   /// The most scratch memory that one library call may use.
   uint64_t workspaceBytes = uint64_t{1} << 30;

@@ -37,15 +37,22 @@ static std::string describe(plan::StepOp step, const Program &program) {
   return call.empty() ? describe(program.alternativesOf(step).front()) : call;
 }
 
+static int64_t typicalValue(const sym::Expr &size, plan::StepOp step) {
+  return size.evaluate(graph::Sizes::of(step->getParentOfType<func::FuncOp>()).typical).value_or(0);
+}
+
 /// Tensor cores are over ten times as fast, unless the step waits for memory anyway.
-static std::string warnOfScalarWork(plan::StepOp step, const schedules::Scheduled &kernel) {
+bool isHeavyScalarWork(plan::StepOp step, const schedules::Scheduled &kernel) {
   constexpr int64_t kHeavyFlops = 500'000'000, kFlopsPerByte = 40;
-  sym::Valuation typical = graph::Sizes::of(step->getParentOfType<func::FuncOp>()).typical;
-  int64_t flops = step.getFlops().evaluate(typical).value_or(0);
-  if (flops < kHeavyFlops ||
-      flops / kFlopsPerByte < step.getBytes().evaluate(typical).value_or(0) ||
-      llvm::is_contained({"f16", "bf16", "tf32"}, kernel.math))
+  int64_t flops = typicalValue(step.getFlops(), step);
+  return flops >= kHeavyFlops && flops / kFlopsPerByte >= typicalValue(step.getBytes(), step) &&
+         llvm::is_contained({"f32", "f64", "integer"}, kernel.math);
+}
+
+static std::string warnOfScalarWork(plan::StepOp step, const schedules::Scheduled &kernel) {
+  if (!isHeavyScalarWork(step, kernel))
     return "";
+  int64_t flops = typicalValue(step.getFlops(), step);
   return fmt::format("    warning: {:.1f} GFLOP run as scalar {} code, without tensor cores\n",
                      static_cast<double>(flops) / 1e9, kernel.math);
 }

@@ -40,12 +40,17 @@ llvm::Expected<Settings> Settings::from(const CompileOptions &options) {
       settings.targets.push_back(oldest.portable());
   }
 
-  settings.graph = {narrowingOf(options.precision), narrowingOf(options.io), options.keepF32};
+  settings.graph = {narrowingOf(options.precision), narrowingOf(options.io)};
   bool isNarrow = settings.graph.precision != Narrowing::None, isTf32 = options.precision == "tf32";
+  if (llvm::is_contained({"int8", "fp8", "int4"}, options.precision))
+    return wrongUsage("{0} is no precision to compile in; `onnxc quantize MODEL.onnx SAMPLES... "
+                      "--to {0} -o QUANTIZED.onnx` writes a model that uses it",
+                      options.precision);
   if (!isNarrow && !isTf32 && !options.precision.empty())
-    return wrongUsage("the precision {:?} is none of tf32, f16 and bf16", options.precision);
+    return wrongUsage("the precision {:?} is none of f32, tf32, f16 and bf16", options.precision);
   if (settings.graph.io == Narrowing::None && !options.io.empty())
-    return wrongUsage("the type of inputs and outputs, {:?}, is neither f16 nor bf16", options.io);
+    return wrongUsage("the type of inputs and outputs, {:?}, is none of f32, f16 and bf16",
+                      options.io);
   settings.fusion = {.approximate = isNarrow, .allowTf32 = isTf32};
   settings.library = {
       .allowTf32 = isTf32, .approximateGelu = isNarrow, .preferLibraries = options.preferLibraries};

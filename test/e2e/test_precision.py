@@ -1,10 +1,13 @@
 """Reduced precisions, and finding and mending what goes wrong in f16."""
 
+import re
 import shlex
 
 import numpy as np
 import pytest
-from support import F16, HOST, check_folder, folder_with_reference, normal, onnxc, parse
+from support import F16, HOST, check_folder, compile_model, folder_with_reference, normal, onnxc, parse, reference
+
+import onnxc as package
 
 LAYERS = """g (float[32, 64] x) => (y) {
   [first] a = MatMul (x, small) [relu] b = Relu (a)
@@ -74,3 +77,40 @@ def test_tf32_rounds_its_factors_without_a_bias(text, weights, target, tmp_path)
     folder_with_reference(tmp_path, model, [np.abs(normal(*shape, seed=1))])
     flags = ["--precision", "tf32", "--disable", "all"]
     check_folder(tmp_path, tmp_path, *target, *flags, tolerance=1e-4)
+
+
+def test_samples_mend_the_overflow_that_run_and_verify_point_to(target, tmp_path):
+    model, data = layers(tmp_path, 30)
+    flags = [*target, *F16, "--prefer-libraries"]
+    binary = compile_model(model, tmp_path / "m.bin", *flags)
+    assert "--samples" in onnxc("run", binary, data, "-o", tmp_path / "out").stderr
+    assert "--samples" in onnxc("verify", binary, data, status=1).stderr
+    done = onnxc(model, "-o", binary, *flags, "--samples", data)
+    assert re.search(r'keeping 1 node in float32.*: "huge"', done.stderr)
+    assert "--samples" not in onnxc("verify", binary, data).stderr
+
+
+def test_samples_find_what_vanishes_and_the_product_that_reads_it(tmp_path):
+    text = "g (float[32, 64] x) => (y) { a = MatMul (x, w) b = MatMul (a, w) y = Div (b, x) }"
+    model, x = parse(text, w=np.abs(normal(64, 64, scale=0.02))), 1e-8 * np.exp(normal(32, 64))
+    compiled = package.compile(model, target="host", precision="f16", samples=[x])
+    np.testing.assert_allclose(compiled(x), reference(model, [x])[0], rtol=1e-2)
+
+
+def test_samples_leave_masked_attention_in_f16(tmp_path):
+    text = """g (float[1, 2, 16, 64] x, bool[1, 1, 1, 16] seen) => (y) {
+        mask = Where (seen, zero, fill) k = Transpose <perm = [0, 1, 3, 2]> (x) s = MatMul (x, k)
+        t = Add (s, mask) p = Softmax (t) y = MatMul (p, x) }"""
+    model = parse(text, zero=np.float32(0), fill=np.float32(-1e9))
+    folder_with_reference(tmp_path, model, [normal(1, 2, 16, 64), normal(1, 1, 1, 16) > 0])
+    done = onnxc("explain", tmp_path / "model.onnx", *HOST, *F16, "--samples", tmp_path)
+    assert "no node needs float32" in done.stderr
+
+
+def test_keep_f32_takes_wildcards(tmp_path):
+    model, _ = layers(tmp_path, 1)
+
+    def kept(*nodes):
+        return onnxc(model, "--emit", "graph", *HOST, *F16, "--keep-f32", *nodes).stdout
+
+    assert kept("*st", "h?ge") == kept("first", "last", "huge") != kept("huge")

@@ -1,3 +1,4 @@
+#include "runtime/format/Temporary.h"
 #include "tools/onnxc/Inputs.h"
 #include "tools/onnxc/Profile.h"
 #include "tools/onnxc/Terminal.h"
@@ -40,11 +41,20 @@ double millisecondsOf(llvm::function_ref<void()> work) {
 
 } // namespace
 
-ExitStatus BenchCommand::execute() const {
+ExitStatus BenchCommand::execute() {
+  // An ONNX file is compiled for its --dim and --shape, which so become the typical sizes.
+  CompileOptions sizes = isOnnxFile(model.path) ? CompileOptions() : compiler.options;
+  std::optional<format::TemporaryFolder> scratch;
+  if (isOnnxFile(model.path))
+    if (ExitStatus status = compiler.prepareToRun(model, scratch.emplace().path());
+        status != Success)
+      return status;
+
   std::unique_ptr<Session> session;
   double firstResultMs = millisecondsOf([&] { session = std::make_unique<Session>(model); });
   std::vector<Tensor> tensors =
-      inputs.empty() ? inventInputs(session->inputs()) : readInputs(session->inputs(), inputs);
+      inputs.empty() ? inventInputs(session->inputs(), model.seed, sizes.dims, sizes.shapes)
+                     : readInputs(session->inputs(), inputs);
   if (inputs.empty())
     session->tolerateFaults();
   firstResultMs += millisecondsOf([&] {
@@ -62,18 +72,17 @@ ExitStatus BenchCommand::execute() const {
     byCall.emplace(*session, precisionOf(model.path));
 
   if (json) {
+    llvm::json::Array shapes;
+    for (auto [info, tensor] : llvm::zip_equal(session->inputs(), tensors))
+      shapes.push_back(llvm::json::Object{{"name", jsonText(info.name)},
+                                          {"shape", llvm::json::Array(tensor.shape)}});
     llvm::json::Object result{
-        {"median_ms", latency.medianMs},
-        {"p99_ms", latency.p99Ms},
-        {"launches", used.launches},
-        {"calls", session->info().num_steps},
-        {"first_result_ms", firstResultMs},
-        {"device", jsonText(device)},
-        {"target", jsonText(session->info().target)},
-        {"device_bytes", deviceBytes},
-        {"weight_bytes", used.weight_bytes},
-        {"arena_bytes", used.arena_bytes},
-        {"workspace_bytes", used.workspace_bytes},
+        {"median_ms", latency.medianMs},      {"p99_ms", latency.p99Ms},
+        {"inputs", std::move(shapes)},        {"launches", used.launches},
+        {"calls", session->info().num_steps}, {"first_result_ms", firstResultMs},
+        {"device", jsonText(device)},         {"target", jsonText(session->info().target)},
+        {"device_bytes", deviceBytes},        {"weight_bytes", used.weight_bytes},
+        {"arena_bytes", used.arena_bytes},    {"workspace_bytes", used.workspace_bytes},
     };
     if (byCall)
       result["profile"] = byCall->toJson();
@@ -82,6 +91,8 @@ ExitStatus BenchCommand::execute() const {
   }
   if (byCall)
     byCall->print();
+  printLine("{} inputs: {}", inputs.empty() ? "random" : "given",
+            describeInputs(session->inputs(), tensors));
   printLine("median {:.4f} ms, p99 {:.4f} ms on {}", latency.medianMs, latency.p99Ms, device);
   printLine("calls: {}, launches: {}", session->info().num_steps, used.launches);
   printLine("memory: {} of weights, {} of arena, {} of workspace", formatBytes(used.weight_bytes),

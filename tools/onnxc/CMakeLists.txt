@@ -12,7 +12,15 @@ target_link_libraries(onnxc_tensors
   PUBLIC dlpack::dlpack
   PRIVATE ONNX::onnx_proto protobuf::libprotobuf ${ONNXC_ZIP_LIBRARY})
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(onnxc ${sources})
+# All but the grammar, since the Python package quantizes too.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp quantize/*.cpp)
+list(FILTER sources EXCLUDE REGEX /Main.cpp$)
+add_library(onnxc_commands STATIC ${sources})
+onnxc_use_mlir(onnxc_commands)
+target_link_libraries(onnxc_commands
+  PUBLIC onnxc_compiler onnxc_format onnxc_runtime onnxc_tensors
+  PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+
+add_executable(onnxc Main.cpp)
 onnxc_use_mlir(onnxc)
-target_link_libraries(onnxc PRIVATE onnxc_compiler onnxc_format onnxc_runtime onnxc_tensors CLI11::CLI11)
+target_link_libraries(onnxc PRIVATE onnxc_commands CLI11::CLI11)

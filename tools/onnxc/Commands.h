@@ -1,11 +1,20 @@
 // The subcommands. Each throws for bad input, and otherwise returns the exit status.
 #pragma once
 
-#include "compiler/Compile.h"
+#include "tools/onnxc/quantize/Quantize.h"
 
 namespace onnxc::cli {
 
+struct Tensor;
+
 enum ExitStatus : uint8_t { Success = 0, Failure = 1, WrongUsage = 2 };
+
+/// A model.bin, and the number of the GPU to run it on.
+struct ModelChoice {
+  std::filesystem::path path;
+  std::optional<int> device;
+  int64_t seed = 0;
+};
 
 struct CompileCommand {
   std::filesystem::path model, output;
@@ -13,11 +22,17 @@ struct CompileCommand {
   /// "NAME=FILE".
   std::vector<std::string> bindings;
   std::optional<Stage> stage;
-  bool quiet = false;
+  std::vector<std::string> samples;
+  /// The GPU that runs them.
+  std::optional<int> device;
+  bool quiet = false, isTemporary = false;
 
-  /// Adds the bindings and the default target to `options`.
+  /// Adds the bindings, the default target and what the samples show to `options`.
   void completeOptions();
+  void keepWhatOverflows();
   ExitStatus execute();
+  /// Compiles the chosen ONNX file into `folder`, and makes the result the choice.
+  ExitStatus prepareToRun(ModelChoice &choice, const std::filesystem::path &folder);
 };
 
 struct DiagnoseCommand {
@@ -28,11 +43,13 @@ struct DiagnoseCommand {
   ExitStatus execute();
 };
 
-/// A model.bin, and the number of the GPU to run it on.
-struct ModelChoice {
-  std::filesystem::path path;
-  std::optional<int> device;
-  int64_t seed = 0;
+struct QuantizeCommand {
+  std::filesystem::path model, output;
+  quantize::Options options;
+  quantize::RunOptions run;
+  bool json = false, quiet = false;
+
+  ExitStatus execute();
 };
 
 struct RunCommand {
@@ -46,22 +63,24 @@ struct RunCommand {
 
 struct VerifyCommand {
   ModelChoice model;
-  std::filesystem::path folder;
-  /// Further models, each followed by its folder.
-  std::vector<std::string> others;
+  CompileCommand compiler;
+  /// For an ONNX file, inputs or a test folder. For a model.bin, a test folder, and then further
+  /// models, each followed by its folder.
+  std::vector<std::string> files;
   std::optional<double> tolerance, rtol, atol;
   bool json = false;
 
-  ExitStatus execute() const;
+  ExitStatus execute();
 };
 
 struct BenchCommand {
   ModelChoice model;
+  CompileCommand compiler;
   std::vector<std::string> inputs;
   double seconds = 1;
   bool json = false, profile = false;
 
-  ExitStatus execute() const;
+  ExitStatus execute();
 };
 
 struct InspectCommand {
@@ -76,6 +95,14 @@ struct InspectCommand {
 struct OperatorsCommand {
   static ExitStatus execute();
 };
+
+/// As opposed to a model.bin. It goes by the name, or else by the first byte.
+bool isOnnxFile(const std::filesystem::path &path);
+
+/// Warns, and gives true, if a model that was narrowed to f16 made NaN or infinity of finite
+/// inputs.
+bool pointToOverflow(const std::filesystem::path &model, std::span<const Tensor> inputs,
+                     const Tensor &output);
 
 /// One line on a model.bin: its targets, size and calls.
 std::string summarize(const std::filesystem::path &model);

@@ -1,11 +1,13 @@
+#include "compiler/Spellings.h"
 #include "ir/target/Target.h"
-#include "tools/onnxc/Commands.h"
+#include "tools/onnxc/Bindings.h"
+#include "tools/onnxc/Session.h"
 #include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/tensors/Files.h"
 
 #include <chrono>
+#include <fstream>
 #include <llvm/Support/FileSystem.h>
-#include <onnxc/runtime.h>
 
 namespace onnxc::cli {
 
@@ -38,12 +40,45 @@ ExitStatus OperatorsCommand::execute() {
   return Success;
 }
 
+bool isOnnxFile(const std::filesystem::path &path) {
+  constexpr int kIrVersionTag = 8;
+  return llvm::StringRef(path.native()).ends_with_insensitive(".onnx") ||
+         std::ifstream(path).get() == kIrVersionTag;
+}
+
+void CompileCommand::keepWhatOverflows() {
+  quantize::Overflows found = quantize::findOverflows(
+      model, output, {samples, options, device, quiet ? Progress() : makeProgressBar()});
+  for (const std::string &warning : found.warnings)
+    message("warning: {}", warning);
+  if (!quiet && found.nodes.empty())
+    message("on the samples, no node needs float32");
+  else if (!quiet)
+    message("keeping {} in float32, for values that f16 cannot hold: {}",
+            countOf(found.nodes.size(), "node"), formatNames(found.nodes, 4));
+  llvm::append_range(options.keepF32, found.nodes);
+}
+
 void CompileCommand::completeOptions() {
+  options = withPlainSpellings(std::move(options));
   for (const std::string &binding : bindings)
     options.bindings.push_back(readBinding(binding));
+  convertBindings(model, options);
   std::string choice = options.targets.empty() ? chooseTargets(options) : "";
   if (!choice.empty() && !quiet)
     message("{}", choice);
+  if (!samples.empty())
+    keepWhatOverflows();
+}
+
+ExitStatus CompileCommand::prepareToRun(ModelChoice &choice, const std::filesystem::path &folder) {
+  model = std::exchange(choice.path, folder / "model.bin");
+  output = choice.path;
+  device = choice.device;
+  isTemporary = true;
+  if (options.targets.empty())
+    options.targets = {targetToRunOn(device)};
+  return execute();
 }
 
 ExitStatus CompileCommand::execute() {
@@ -62,7 +97,8 @@ ExitStatus CompileCommand::execute() {
   if (stage)
     fmt::print("{}", printable(result.text));
   else if (!quiet)
-    message("wrote {} in {:.1f} s: {}", output.string(), elapsed.count(), summarize(output));
+    message("{} in {:.1f} s: {}", isTemporary ? "compiled it" : "wrote " + output.string(),
+            elapsed.count(), summarize(output));
   return Success;
 }
 

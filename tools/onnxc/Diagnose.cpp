@@ -79,12 +79,11 @@ private:
 
 ExitStatus DiagnoseCommand::execute() {
   std::string &precision = compiler.options.precision;
-  if (precision == "tf32") {
+  precision = precision.empty() ? "f16" : precision;
+  if (precision != "f16" && precision != "bf16") {
     message("error: diagnose takes --precision f16 or bf16");
     return WrongUsage;
   }
-  if (precision.empty())
-    precision = "f16";
   compiler.completeOptions();
   std::vector<std::string> culprits = Search(*this).findCulprits();
   if (culprits.empty())

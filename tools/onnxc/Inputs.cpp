@@ -1,5 +1,6 @@
 #include "tools/onnxc/Inputs.h"
 
+#include "compiler/Spellings.h"
 #include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/tensors/Files.h"
 
@@ -120,6 +121,69 @@ private:
   std::vector<Given> positional;
 };
 
+/// Of the dimensions that vary, by name.
+class Sizes {
+public:
+  explicit Sizes(InputInfos infos) : infos(infos) {
+    for (const onnxc_tensor_info &info : infos)
+      for (int axis = 0; axis < info.ndim; ++axis)
+        if (info.shape[axis] < 0)
+          sizes[info.dim_names[axis]] = info.typical_shape[axis];
+  }
+
+  void setDim(const std::string &text) {
+    for (const auto &[name, given] : parse("--dim", text)) {
+      if (!sizes.contains(name) || given.size() != 1)
+        throw Error("--dim {}: expected one size for one of the dimensions that vary, which are {}",
+                    text, llvm::to_vector(llvm::make_first_range(sizes)));
+      sizes[name] = usualOf(given[0], sizes[name]);
+    }
+  }
+
+  void setShape(const std::string &text) {
+    for (const NamedSizes &given : parse("--shape", text)) {
+      auto info = llvm::find_if(infos, [&](auto &each) { return each.name == given.name; });
+      if (info == infos.end())
+        throw Error("--shape {}: the model has no input {:?}", text, given.name);
+      bool fits = std::ssize(given.sizes) == info->ndim;
+      for (int axis = 0; fits && axis < info->ndim; ++axis) {
+        int64_t size = usualOf(given.sizes[axis], shapeOf(*info)[axis]);
+        if (info->shape[axis] < 0)
+          sizes[info->dim_names[axis]] = size;
+        fits = info->shape[axis] < 0 || info->shape[axis] == size;
+      }
+      if (!fits)
+        throw Error("--shape {}: input {:?} was compiled with the shape [{}]", text, given.name,
+                    fmt::join(std::span(info->dim_names, info->ndim), ", "));
+    }
+  }
+
+  Shape shapeOf(const onnxc_tensor_info &info) const {
+    Shape shape;
+    for (int axis = 0; axis < info.ndim; ++axis)
+      shape.push_back(info.shape[axis] < 0 ? sizes.at(info.dim_names[axis]) : info.shape[axis]);
+    return shape;
+  }
+
+private:
+  static std::vector<NamedSizes> parse(const char *flag, const std::string &text) {
+    std::vector<NamedSizes> items = parseNamedSizes(text);
+    if (items.empty())
+      throw Error("{} {}: expected a name and sizes, such as batch=8 or x=1x3x224x224", flag, text);
+    return items;
+  }
+
+  static int64_t usualOf(llvm::StringRef size, int64_t otherwise) {
+    llvm::StringRef digits = size.contains(':') ? size.split(':').second : size;
+    if (llvm::all_of(digits, llvm::isDigit) && !llvm::to_integer(digits, otherwise, 10))
+      throw Error("{:?} is not a size", size.str());
+    return otherwise;
+  }
+
+  InputInfos infos;
+  std::map<std::string, int64_t> sizes;
+};
+
 } // namespace
 
 std::vector<Tensor> readInputs(InputInfos infos, std::span<const std::string> arguments) {
@@ -154,14 +218,28 @@ std::vector<Tensor> readNumbered(const fs::path &dataSet, std::string_view role)
   }
 }
 
-std::vector<Tensor> inventInputs(InputInfos infos) {
+std::string describeInputs(InputInfos infos, std::span<const Tensor> tensors) {
+  constexpr size_t kMaxShown = 6;
+  std::vector<std::string> texts;
+  for (auto [info, tensor] : llvm::zip(infos.first(std::min(infos.size(), kMaxShown)), tensors))
+    texts.push_back(fmt::format("{:?} {}", info.name, tensor.describe()));
+  if (infos.size() > kMaxShown)
+    texts.push_back(fmt::format("and {} more", infos.size() - kMaxShown));
+  return texts.empty() ? "none" : llvm::join(texts, ", ");
+}
+
+std::vector<Tensor> inventInputs(InputInfos infos, int64_t seed, std::span<const std::string> dims,
+                                 std::span<const std::string> shapes) {
   constexpr size_t kPeriod = 100'003;
-  std::minstd_rand random;
+  Sizes sizes(infos);
+  llvm::for_each(dims, std::bind_front(&Sizes::setDim, &sizes));
+  llvm::for_each(shapes, std::bind_front(&Sizes::setShape, &sizes));
+  std::minstd_rand random(seed + 1);
   std::uniform_real_distribution<float> uniform(-1, 1);
   std::vector<Tensor> tensors;
   for (const onnxc_tensor_info &info : infos) {
-    Shape shape(info.typical_shape, info.typical_shape + info.ndim);
-    Tensor &tensor = tensors.emplace_back(Tensor::zeros(ElementType::of(info.dtype), shape));
+    Tensor &tensor =
+        tensors.emplace_back(Tensor::zeros(ElementType::of(info.dtype), sizes.shapeOf(info)));
     for (size_t i = 0; i < std::min(tensor.size(), kPeriod); ++i)
       tensor.set(i, tensor.type->isFloat() && tensor.type->bytes() > 1 ? uniform(random) : 1);
     for (size_t done = kPeriod * tensor.type->bytes(); done < tensor.bytes.size(); done *= 2)

@@ -19,7 +19,13 @@ std::vector<Tensor> readTestInputs(InputInfos infos, const std::filesystem::path
 /// The files ROLE_0, ROLE_1, ... of an ONNX test data set, as .pb or .npy.
 std::vector<Tensor> readNumbered(const std::filesystem::path &dataSet, std::string_view role);
 
-/// At typical sizes: seeded floats between -1 and 1, and ones for the other types.
-std::vector<Tensor> inventInputs(InputInfos infos);
+/// Seeded floats between -1 and 1, and ones for the other types. The sizes are the typical ones,
+/// but for those that `dims` and `shapes` give, as the flags of those names do.
+std::vector<Tensor> inventInputs(InputInfos infos, int64_t seed,
+                                 std::span<const std::string> dims = {},
+                                 std::span<const std::string> shapes = {});
+
+/// Such as `"x" float32[1, 3], "y" int64[1]`.
+std::string describeInputs(InputInfos infos, std::span<const Tensor> tensors);
 
 } // namespace onnxc::cli

@@ -1,4 +1,5 @@
 // What the command line reads from a model.bin without running it.
+#include "compiler/Spellings.h"
 #include "runtime/format/Container.h"
 #include "runtime/format/Needs.h"
 #include "runtime/format/Sizes.h"
@@ -68,7 +69,7 @@ std::vector<double> readTimes(const std::filesystem::path &path, size_t numCalls
 
 size_t findProgram(const format::ModelT &model, const std::string &target) {
   for (auto [number, program] : llvm::enumerate(model.programs))
-    if (target.empty() || program->target == target)
+    if (target.empty() || program->target == plainTarget(target))
       return number;
   throw Error("there is no program for {}, only for {}", target, fmt::join(targetsOf(model), ", "));
 }

@@ -1,6 +1,8 @@
 // The command line's grammar. docs/cli.md is its manual.
+#include "compiler/Spellings.h"
 #include "tools/onnxc/Commands.h"
 #include "tools/onnxc/Terminal.h"
+#include "tools/onnxc/Trtexec.h"
 
 #include <CLI/CLI.hpp>
 #include <llvm/Support/FileSystem.h>
@@ -15,10 +17,14 @@ constexpr const char *kExamples = R"(Examples:
   onnxc run model.bin image=cat.npy -o results
   onnxc verify model.bin test_folder
   onnxc bench model.bin --profile
+  onnxc bench model.onnx --precision f16 --shape image=8x3x224x224
+  onnxc quantize model.onnx samples --to int8 -o quantized.onnx
   onnxc explain model.onnx --target sm_75
 
 Exit status: 0 success, 1 bad input or a failed check, 2 wrong usage.
 )";
+
+constexpr const char *kForOnnxFiles = "FOR AN ONNX FILE";
 
 CLI::Validator oneOf(const std::vector<std::string> &choices) {
   auto check = [choices](const std::string &value) -> std::string {
@@ -30,31 +36,59 @@ CLI::Validator oneOf(const std::vector<std::string> &choices) {
   return {check, llvm::join(choices, "|")};
 }
 
+/// Gives the plain spelling to the checks after it.
+CLI::Option *addNumberFormat(CLI::App &app, const char *flag, std::string &value,
+                             const char *help) {
+  return app.add_option(flag, value, help)->transform([](const std::string &name) {
+    return plainNumberFormat(name);
+  });
+}
+
 /// May be given many times, with one value each.
 CLI::Option *addRepeated(CLI::App &app, const char *flag, std::vector<std::string> &values,
                          const char *form, const char *help) {
   return app.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
 }
 
-void addCompileFlags(CLI::App &app, CompileCommand &command) {
+void addSource(CLI::App &app, std::filesystem::path &model) {
+  app.add_option("model", model, "The ONNX file")->type_name("MODEL.onnx")->required();
+}
+
+void addSizes(CLI::App &app, CompileOptions &options) {
+  addRepeated(app, "--dim", options.dims, "NAME=SIZE",
+              "Fix a dimension, or bound it and give its typical size: batch=1..64:8");
+  addRepeated(app, "--shape", options.shapes, "INPUT=1x3x8x8", "The same for a whole input");
+}
+
+void addQuiet(CLI::App &app, bool &quiet) {
+  app.add_flag("-q,--quiet", quiet, "Print only warnings and errors");
+}
+
+/// All but those for sizes.
+void addCompilerOptions(CLI::App &app, CompileCommand &command) {
   CompileOptions &options = command.options;
-  app.add_option("model", command.model, "The ONNX file")->type_name("MODEL.onnx")->required();
   addRepeated(app, "--target", options.targets, "sm_90,...|host",
               "Default: this machine's GPU, or else sm_80,sm_90 with PTX")
       ->delimiter(',');
   app.add_flag("--ptx", options.ptx, "Add PTX, to run on every GPU from the oldest target on");
-  app.add_option("--precision", options.precision, "Default: the model's own")
+  CLI::Validator isPrecision = oneOf({"f32", "tf32", "f16", "bf16"});
+  addNumberFormat(app, "--precision", options.precision, "Default: f32, which is the model's own")
       ->type_name("")
-      ->check(oneOf({"tf32", "f16", "bf16"}));
-  app.add_option("--io", options.io, "The type of inputs and outputs that are float32")
+      // The compiler knows where to send those who ask for one of these.
+      ->check(
+          [=](const std::string &name) {
+            return llvm::is_contained({"int8", "fp8", "int4"}, name) ? "" : isPrecision(name);
+          },
+          isPrecision.get_description());
+  addNumberFormat(app, "--io", options.io, "The type of inputs and outputs that are float32")
       ->type_name("")
-      ->check(oneOf({"f16", "bf16"}));
+      ->check(oneOf({"f32", "f16", "bf16"}));
+  app.add_option("--samples", command.samples,
+                 "Inputs on which to find what does not fit f16, and keep it in float32")
+      ->type_name("FILE");
   app.add_option("--keep-f32", options.keepF32,
-                 "Nodes to leave in float32; `onnxc diagnose` finds them")
+                 "Nodes to leave in float32, with * and ? as wildcards")
       ->type_name("NODE");
-  addRepeated(app, "--dim", options.dims, "NAME=SIZE",
-              "Fix a dimension, or bound it and give its typical size: batch=1..64:8");
-  addRepeated(app, "--shape", options.shapes, "INPUT=1x3x8x8", "The same for a whole input");
   addRepeated(app, "--bind", command.bindings, "INPUT=FILE", "Make an input a constant")
       ->check([](const std::string &value) {
         return llvm::is_contained(value, '=') ? "" : "expected INPUT=FILE";
@@ -86,15 +120,28 @@ void addCompileFlags(CLI::App &app, CompileCommand &command) {
                  "Keeps what --tune finds, and is used without it too")
       ->type_name("FILE");
   app.add_option("-j,--threads", options.threads, "Default: one a core")->type_name("N");
-  app.add_flag("-q,--quiet", command.quiet, "Print only warnings and errors");
 }
 
-void addModel(CLI::App &app, ModelChoice &model) {
-  app.add_option("model", model.path, "The compiled model")->type_name("MODEL.bin")->required();
-  app.add_option("--device", model.device, "The GPU's number")
+void addCompileFlags(CLI::App &app, CompileCommand &command) {
+  addSource(app, command.model);
+  addCompilerOptions(app, command);
+  addSizes(app, command.options);
+  addQuiet(app, command.quiet);
+}
+
+void addDevice(CLI::App &app, std::optional<int> &device) {
+  app.add_option("--device", device, "The GPU's number")
       ->check(CLI::NonNegativeNumber)
       ->type_name("N");
-  app.add_option("--seed", model.seed, "For random operators. Default: 0")
+}
+
+void addModel(CLI::App &app, ModelChoice &model, bool takesOnnx = false) {
+  app.add_option("model", model.path,
+                 takesOnnx ? "A model.bin, or an ONNX file to compile first" : "The compiled model")
+      ->type_name(takesOnnx ? "MODEL" : "MODEL.bin")
+      ->required();
+  addDevice(app, model.device);
+  app.add_option("--seed", model.seed, "For random operators and inputs. Default: 0")
       ->check(CLI::NonNegativeNumber)
       ->type_name("N");
 }
@@ -131,6 +178,42 @@ void define(CLI::App &app, DiagnoseCommand &command) {
       ->check(CLI::NonNegativeNumber);
 }
 
+void define(CLI::App &app, QuantizeCommand &command) {
+  quantize::Options &options = command.options;
+  addSource(app, command.model);
+  app.add_option("samples", command.run.samples,
+                 "Real inputs: .npy, .npz or TensorProto files, or folders of them")
+      ->type_name("FILE");
+  addNumberFormat(app, "--to", options.format, "int4 is for weights only, and needs no samples")
+      ->type_name("")
+      ->check(oneOf({"int8", "fp8", "int4"}))
+      ->required();
+  app.add_option("-o,--output", command.output, "The file to write")
+      ->type_name("QUANTIZED.onnx")
+      ->required();
+  app.add_option("--max-error", options.maxError,
+                 "Leave the most sensitive layers in float until the relative error is below this");
+  app.add_option("--keep-float", options.keepFloat,
+                 "Layers to leave in float, with * and ? as wildcards")
+      ->type_name("NODE");
+  app.add_option("--ranges", options.ranges, "Where to clip. Default: percentile, and max for fp8")
+      ->type_name("percentile|entropy|mse|max");
+  app.add_option("--percentile", options.percentile, "Default: 99.999");
+  app.add_option("--smoothing", options.smoothing,
+                 "Move outliers from inputs into weights. Default: auto, and off for fp8")
+      ->type_name("auto|off|0..1");
+  app.add_option("--block", options.block, "The int4 weights that share a scale. Default: 128")
+      ->type_name("32|64|128");
+  app.add_flag("--external-data", options.externalData,
+               "Write the weights to QUANTIZED.onnx.data, as it does from 2 GiB on");
+  addSizes(app, command.run.compiler);
+  addRepeated(app, "--target", command.run.compiler.targets, "host",
+              "Run the samples on the CPU, although there is a GPU");
+  addDevice(app, command.run.device);
+  addJson(app, command.json);
+  addQuiet(app, command.quiet);
+}
+
 void define(CLI::App &app, RunCommand &command) {
   addModel(app, command.model);
   addInputs(app, command.inputs);
@@ -143,13 +226,12 @@ void define(CLI::App &app, RunCommand &command) {
 }
 
 void define(CLI::App &app, VerifyCommand &command) {
-  addModel(app, command.model);
-  app.add_option("folder", command.folder, "Holds test_data_set_*, or is one")
-      ->type_name("DIR")
-      ->required();
-  app.add_option("others", command.others,
-                 "More to check, which share the time that starting the GPU takes")
-      ->type_name("MODEL.bin DIR");
+  addModel(app, command.model, /*takesOnnx=*/true);
+  app.add_option("files", command.files,
+                 "A folder that holds test_data_set_*, or is one. After a model.bin, more pairs of "
+                 "MODEL.bin DIR may follow. An ONNX file also takes inputs or nothing, and is then "
+                 "compared with ONNX Runtime")
+      ->type_name("DIR");
   auto addLimit = [&](const char *flag, std::optional<double> &value, const char *help) {
     return app.add_option(flag, value, help)->check(CLI::NonNegativeNumber);
   };
@@ -160,15 +242,23 @@ void define(CLI::App &app, VerifyCommand &command) {
       ->excludes(tolerance);
   addLimit("--atol", command.atol, "Likewise. Default then: 1e-7")->excludes(tolerance);
   addJson(app, command.json);
+  addQuiet(app, command.compiler.quiet);
+  app.option_defaults()->group(kForOnnxFiles);
+  addCompilerOptions(app, command.compiler);
+  addSizes(app, command.compiler.options);
 }
 
 void define(CLI::App &app, BenchCommand &command) {
-  addModel(app, command.model);
+  addModel(app, command.model, /*takesOnnx=*/true);
   addInputs(app, command.inputs);
   app.add_option("--seconds", command.seconds, "About the longest to spend timing. Default: 1")
       ->check(CLI::PositiveNumber);
   app.add_flag("--profile", command.profile, "Also time each call");
+  addSizes(app, command.compiler.options);
   addJson(app, command.json);
+  addQuiet(app, command.compiler.quiet);
+  app.option_defaults()->group(kForOnnxFiles);
+  addCompilerOptions(app, command.compiler);
 }
 
 void define(CLI::App &app, InspectCommand &command) {
@@ -191,12 +281,15 @@ public:
     app.get_formatter()->enable_footer_formatting(false);
     define(add("compile", "Compile a model; the word itself may be left out", compile), compile);
     define(add("run", "Run a compiled model on tensor files", run), run);
-    define(add("verify", "Compare its results with an ONNX test folder's", verify), verify);
+    define(
+        add("verify", "Compare its results with a test folder's, or with ONNX Runtime's", verify),
+        verify);
     define(add("bench", "Time it, on the given inputs or on random ones", bench), bench);
     define(add("inspect", "List its inputs, outputs and calls", inspect), inspect);
     addCompileFlags(add("explain", "Say how each ONNX node is compiled, and why", explain),
                     explain);
     define(add("diagnose", "Find the nodes that go wrong in f16 or bf16", diagnose), diagnose);
+    define(add("quantize", "Write a copy of a model in int8, fp8 or 4 bits", quantize), quantize);
     add("operators", "List the ONNX operators that it takes, as Markdown", operators);
     app.footer([&] { return app.get_subcommand("compile")->help("onnxc") + "\n" + kExamples; });
   }
@@ -229,12 +322,52 @@ private:
       refuseMisspelledCommand(arguments.front());
       arguments.insert(arguments.begin(), "compile");
     }
+    repeatSizeFlags(arguments);
     std::ranges::reverse(arguments); // CLI11 takes them from the back.
     app.parse(arguments);
     if (app.got_subcommand("compile") && compile.output.empty() && !compile.stage)
       throw CLI::RequiredError("-o MODEL.bin, or else --emit,");
-    if (verify.others.size() % 2 != 0)
-      throw CLI::RequiredError("a folder for " + verify.others.back());
+    for (const CompileCommand *command : {&compile, &explain, &verify.compiler, &bench.compiler})
+      checkCompileFlags(*command);
+    if (app.got_subcommand("verify") && !isOnnxFile(verify.model.path)) {
+      refuseCompileFlags(verify.model.path);
+      if (verify.files.size() % 2 == 0)
+        throw CLI::RequiredError("a folder for " + (verify.files.empty()
+                                                        ? verify.model.path.string()
+                                                        : verify.files.back()));
+    }
+    if (app.got_subcommand("bench") && !isOnnxFile(bench.model.path)) {
+      refuseCompileFlags(bench.model.path);
+      const CompileOptions &sizes = bench.compiler.options;
+      if (!bench.inputs.empty() && (!sizes.dims.empty() || !sizes.shapes.empty()))
+        throw CLI::ValidationError("--dim and --shape are for random inputs, and files are given");
+    }
+  }
+
+  /// So that `--shape a=1x3 b=1x4` means both, while a file may still follow the flag.
+  static void repeatSizeFlags(std::vector<std::string> &arguments) {
+    for (size_t i = 2; i < arguments.size(); ++i)
+      if (std::string flag = arguments[i - 2];
+          (flag == "--shape" || flag == "--dim") && !arguments[i].starts_with('-') &&
+          !parseNamedSizes(arguments[i]).empty() && !llvm::sys::fs::exists(arguments[i]) &&
+          !llvm::sys::fs::exists(llvm::StringRef(arguments[i]).rsplit('=').second))
+        arguments.insert(arguments.begin() + static_cast<ptrdiff_t>(i), flag);
+  }
+
+  static void checkCompileFlags(const CompileCommand &command) {
+    if (!command.samples.empty() && !llvm::is_contained({"f16", "bf16"}, command.options.precision))
+      throw CLI::ValidationError(
+          "--samples finds what does not fit f16, so it needs --precision f16");
+    if (uint64_t bytes = command.options.workspaceBytes; bytes > 0 && bytes < 1 << 16)
+      message("warning: --workspace counts bytes, where trtexec counts MiB; did you mean {}MiB?",
+              bytes);
+  }
+
+  void refuseCompileFlags(const std::filesystem::path &model) const {
+    for (const CLI::Option *option : app.get_subcommands().front()->get_options())
+      if (option->count() > 0 && option->get_group() == kForOnnxFiles)
+        throw CLI::ValidationError(fmt::format("{} is for an ONNX file, and {} is compiled already",
+                                               option->get_name(), model.string()));
   }
 
   void refuseMisspelledCommand(const std::string &word) const {
@@ -255,6 +388,12 @@ private:
       for (const CLI::Option *option : command->get_options())
         for (const std::string &name : option->get_lnames())
           flags.push_back("--" + name);
+      std::vector<std::string> translations;
+      for (const std::string &word : command->remaining())
+        if (std::optional<std::string> translation = translateTrtexecFlag(word))
+          translations.push_back(*translation);
+      if (!translations.empty())
+        return llvm::join(translations, "\nonnxc: error: ");
       for (const std::string &word : command->remaining())
         if (word.starts_with("-") && word != "--")
           return fmt::format("unknown option {}{}", word,
@@ -275,6 +414,7 @@ private:
   InspectCommand inspect;
   OperatorsCommand operators;
   DiagnoseCommand diagnose;
+  QuantizeCommand quantize;
 };
 
 } // namespace

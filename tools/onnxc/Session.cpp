@@ -13,6 +13,15 @@ static void check(onnxc_status status) {
     throw Error("{}", onnxc_last_error());
 }
 
+std::string targetToRunOn(std::optional<int> device) {
+  onnxc_gpu_info gpu;
+  onnxc_status status = onnxc_gpu_describe(device.value_or(ONNXC_DEFAULT_DEVICE), &gpu);
+  if (status != ONNXC_OK && !device)
+    return "host";
+  check(status);
+  return fmt::format("sm_{}", gpu.sm);
+}
+
 Session::Session(const ModelChoice &choice) {
   onnxc_model *loaded = nullptr;
   check(
@@ -146,15 +155,21 @@ void Session::run() {
   checkRun(onnxc_synchronize(model.get(), nullptr));
 }
 
+Tensor Session::download(size_t output) const {
+  const onnxc_tensor &device = out.at(output);
+  const ElementType &type = ElementType::of(device.dtype);
+  Shape shape(device.shape, device.shape + device.ndim);
+  std::vector<std::byte> packed(Tensor::packedBytesFor(type, shape));
+  check(onnxc_copy_to_host(model.get(), packed.data(), device.data, packed.size()));
+  Tensor tensor = Tensor::unpack(type, shape, packed);
+  tensor.name = info().outputs[output].name;
+  return tensor;
+}
+
 std::vector<Tensor> Session::downloadOutputs() const {
   std::vector<Tensor> tensors;
-  for (auto [index, device] : llvm::enumerate(out)) {
-    const ElementType &type = ElementType::of(device.dtype);
-    Shape shape(device.shape, device.shape + device.ndim);
-    std::vector<std::byte> packed(Tensor::packedBytesFor(type, shape));
-    check(onnxc_copy_to_host(model.get(), packed.data(), device.data, packed.size()));
-    tensors.emplace_back(Tensor::unpack(type, shape, packed)).name = info().outputs[index].name;
-  }
+  for (size_t output : llvm::seq(out.size()))
+    tensors.push_back(download(output));
   return tensors;
 }
 

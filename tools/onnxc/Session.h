@@ -9,6 +9,9 @@
 
 namespace onnxc::cli {
 
+/// That of the GPU, or "host" if none is named and the machine has none.
+std::string targetToRunOn(std::optional<int> device);
+
 /// A loaded model, one context, and device memory for one set of inputs and outputs.
 class Session {
 public:
@@ -31,6 +34,8 @@ public:
 
   /// Runs once on what was bound, and waits.
   void run();
+  /// Several threads may call it.
+  Tensor download(size_t output) const;
   std::vector<Tensor> downloadOutputs() const;
 
   /// The mean milliseconds of a run, in each sample.

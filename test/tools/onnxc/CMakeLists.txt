@@ -1,1 +1,1 @@
-onnxc_add_unit_test(tensors_test onnxc_tensors)
+onnxc_add_unit_test(tools_test onnxc_tensors onnxc_compiler)

@@ -137,6 +137,11 @@ const ElementType &ElementType::of(DLDataType dlpack) {
   throw Error("DLPack's type {} of {} bits is not supported", dlpack.code, dlpack.bits);
 }
 
+const ElementType *ElementType::ofOnnx(int32_t type) {
+  const ElementType *found = std::ranges::find(kElementTypes, type, &ElementType::onnx);
+  return found == std::end(kElementTypes) ? nullptr : found;
+}
+
 size_t Tensor::bytesFor(const ElementType &type, const Shape &shape) {
   if (std::ranges::any_of(shape, [](int64_t extent) { return extent < 0; }))
     throw Error("the shape {} has a negative dimension", shape);

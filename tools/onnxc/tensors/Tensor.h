@@ -44,6 +44,8 @@ struct ElementType {
   static std::span<const ElementType> all();
   static const ElementType &named(std::string_view name);
   static const ElementType &of(DLDataType type);
+  /// Null if there is none.
+  static const ElementType *ofOnnx(int32_t type);
 };
 
 using Shape = std::vector<int64_t>;

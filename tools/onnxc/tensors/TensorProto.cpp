@@ -8,9 +8,8 @@ namespace onnxc::cli {
 using onnx::TensorProto;
 
 static const ElementType &typeOf(const TensorProto &proto) {
-  for (const ElementType &type : ElementType::all())
-    if (type.onnx == proto.data_type())
-      return type;
+  if (const ElementType *type = ElementType::ofOnnx(proto.data_type()))
+    return *type;
   throw Error("the element type {} is not supported",
               TensorProto::DataType_Name(proto.data_type()));
 }

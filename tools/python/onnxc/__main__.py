@@ -8,6 +8,7 @@ from onnxc._files import find
 
 def main() -> None:
     program = find("bin/onnxc")
+    os.environ.setdefault("ONNXC_PYTHON", sys.executable)  # `verify` runs ONNX Runtime in it.
     os.execv(program, [str(program), *sys.argv[1:]])
 
 

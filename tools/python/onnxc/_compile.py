@@ -1,35 +1,52 @@
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from onnxc import _core
 from onnxc._model import Model
+from onnxc._samples import File, Samples, files_of
 
 if TYPE_CHECKING:
     import onnx
 
-File = str | PathLike[str]
+Sizes = Mapping[str, int | str | None]
+Shapes = Mapping[str, str | Sequence[int | str | None]]
 
 
-def as_list(values: str | Sequence[str]) -> list[str]:
-    return [values] if isinstance(values, str) else list(values)
+def as_list(values: str | float | Sequence[str | float]) -> list[str]:
+    return [str(values)] if isinstance(values, str | int | float) else list(map(str, values))
+
+
+def spell_sizes(sizes: str | Sizes | Shapes | None) -> list[str]:
+    """As the values of --dim or --shape."""
+    if isinstance(sizes, str):
+        return [sizes]
+    return [
+        f"{name}={size if np.ndim(size) == 0 else 'x'.join(map(str, cast(Iterable, size)))}"
+        for name, size in (sizes or {}).items()
+    ]
+
+
+def source_of(model: "File | bytes | onnx.ModelProto") -> File | bytes:
+    return model if isinstance(model, str | PathLike | bytes) else model.SerializeToString()
 
 
 def compile(
     model: "File | bytes | onnx.ModelProto",
     output: File | None = None,
     *,
-    target: str | Sequence[str] | None = None,
+    target: str | float | Sequence[str | float] | None = None,
     precision: str | None = None,
     io: str | None = None,
     keep_f32: str | Sequence[str] = (),
-    dims: Mapping[str, int | str] | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    samples: Samples | None = None,
+    dims: str | Sizes | None = None,
+    shapes: str | Shapes | None = None,
     bind: Mapping[str, np.ndarray] | None = None,
     alias: Mapping[str, str] | None = None,
     disable: str | Sequence[str] = (),
@@ -48,10 +65,9 @@ def compile(
     if target is None and _core.local_sm() is None:
         raise _core.Error('this machine has no GPU; target="host" runs the model on the CPU')
     options.targets = as_list(target or f"sm_{_core.local_sm()}")
-    options.precision, options.io = precision or "", io or ""
+    options.precision, options.io = str(precision or ""), str(io or "")
     options.keep_f32 = as_list(keep_f32)
-    options.dims = [f"{name}={size}" for name, size in (dims or {}).items()]
-    options.shapes = [f"{name}={'x'.join(map(str, s))}" for name, s in (shapes or {}).items()]
+    options.dims, options.shapes = spell_sizes(dims), spell_sizes(shapes)
     options.aliases = [f"{result}={source}" for result, source in (alias or {}).items()]
     options.disable, options.prefer_libraries = as_list(disable), prefer_libraries
     options.tune, options.tune_seconds = tune, tune_budget
@@ -66,10 +82,14 @@ def compile(
         options.bind(name, tensor.data_type, list(tensor.dims), tensor.raw_data)
 
     with nullcontext(Path()) if output else _core.TemporaryFolder() as scratch:
-        source = model if isinstance(model, str | PathLike | bytes) else model.SerializeToString()
-        binary = output or scratch / "model.bin"
+        source, binary = source_of(model), output or scratch / "model.bin"
+        notes: list[str] = []
+        if samples is not None:
+            with files_of(samples) as files:
+                nodes, notes = _core.find_overflows(source, binary, options, files, device)
+            options.keep_f32 += nodes
         errors, remarks = _core.compile(source, binary, options)
-        for remark in remarks:
+        for remark in notes + remarks:
             warnings.warn(remark, stacklevel=2)
         if errors:
             raise _core.Error("\n".join(errors))

@@ -1,0 +1,39 @@
+// The magnitudes that a tensor took on the samples, and where to clip them.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace onnxc::quantize {
+
+/// Its bins are 0.4% wide over the whole range of floats, so no first pass need find the largest.
+/// Zeros are left out: every scale keeps them.
+class Histogram {
+public:
+  void add(std::span<const float> finite);
+
+  double largest() const { return maximum; }
+  /// The magnitude that this many percent stay below.
+  double percentile(double percent) const;
+  /// The limit at which that many even steps give the least squared error.
+  double leastSquaresLimit(int steps) const;
+  /// The limit at which they lose the least information, by the Kullback-Leibler divergence.
+  double entropyLimit(int steps) const;
+
+private:
+  std::vector<uint64_t> counts;
+  float maximum = 0;
+};
+
+/// Of a tensor whose last axis is the channels.
+struct ChannelStatistics {
+  explicit ChannelStatistics(size_t channels = 0) : largest(channels), squares(channels) {}
+  void add(std::span<const float> finite);
+
+  std::vector<float> largest;
+  std::vector<double> squares;
+  uint64_t rows = 0;
+};
+
+} // namespace onnxc::quantize

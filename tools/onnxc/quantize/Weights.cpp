@@ -1,0 +1,187 @@
+#include "tools/onnxc/quantize/Weights.h"
+
+#include "tools/onnxc/quantize/Numbers.h"
+
+#include <cmath>
+
+namespace onnxc::quantize {
+namespace {
+
+constexpr float kLargestInt8 = 127;
+
+/// Calls `visit` with each weight's position, its output channel, and its term if it is a matrix's.
+template <typename Visit>
+void forEachWeight(const Layer &layer, Visit visit) {
+  const std::vector<int64_t> &shape = layer.weight.shape;
+  int64_t taps = std::reduce(shape.begin() + 2, shape.end(), int64_t{1}, std::multiplies());
+  size_t position = 0;
+  for (int64_t row = 0; row < shape[0]; ++row)
+    for (int64_t column = 0; column < shape[1]; ++column)
+      for (int64_t tap = 0; tap < taps; ++tap)
+        layer.outputAxis == 0 ? visit(position++, row, column) : visit(position++, column, row);
+}
+
+std::vector<float> largestByOutput(const Layer &layer, std::span<const float> weights,
+                                   std::span<const float> factors) {
+  std::vector<float> largest(layer.weight.shape[layer.outputAxis]);
+  forEachWeight(layer, [&](size_t at, int64_t output, int64_t term) {
+    largest[output] =
+        std::max(largest[output], std::abs(weights[at]) / (factors.empty() ? 1 : factors[term]));
+  });
+  return largest;
+}
+
+/// Clipping a block's largest weights a little gives the others finer steps.
+float chooseBlockScale(std::span<const float> weights, std::span<const float> importance,
+                       DataType type) {
+  auto [least, largest] = std::ranges::minmax(weights);
+  float whole = std::max(largest / 7, least / -8), best = 0, leastError = HUGE_VALF;
+  for (float share : {1.0F, 0.95F, 0.9F, 0.85F, 0.8F, 0.75F, 0.7F}) {
+    float scale = roundScale(whole * share, type), inverse = 1 / scale, error = 0;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      float difference = roundAndClamp(weights[i] * inverse, -8, 7) * scale - weights[i];
+      error += importance[i] * difference * difference;
+    }
+    if (best == 0 || error < leastError) {
+      leastError = error;
+      best = scale;
+    }
+  }
+  return best;
+}
+
+/// The median of the positive values, or 1.
+float typical(std::vector<float> values) {
+  std::erase(values, 0);
+  llvm::sort(values);
+  return values.empty() ? 1 : values[values.size() / 2];
+}
+
+class Smoother {
+public:
+  Smoother(llvm::ArrayRef<const Layer *> layers, const ChannelStatistics &input)
+      : layers(layers), input(input), largest(input.largest.size()), squares(largest.size()) {
+    for (const Layer *layer : layers) {
+      const std::vector<float> &values = weights.emplace_back(layer->weight.read());
+      forEachWeight(*layer, [&](size_t at, int64_t, int64_t term) {
+        largest[term] = std::max(largest[term], std::abs(values[at]));
+        squares[term] += static_cast<double>(values[at]) * values[at];
+      });
+    }
+  }
+
+  /// A channel that the samples left quiet may not be so later, and gets no more gain than most.
+  std::vector<float> factorsFor(double strength) const {
+    constexpr double kLimit = 1024;
+    double usualInput = typical(input.largest), usualWeight = typical(largest);
+    std::vector<float> factors;
+    for (auto [x, w] : llvm::zip_equal(input.largest, largest)) {
+      double factor = std::pow(std::max(w / usualWeight, 1 / kLimit), 1 - strength) /
+                      std::pow(std::max(x / usualInput, 1.0), strength);
+      factors.push_back(roundScale(std::clamp(factor, 1 / kLimit, 4.0), layers[0]->type));
+    }
+    return factors;
+  }
+
+  /// In proportion to the variance that rounding the input and the weights adds to the results.
+  double noiseWith(std::span<const float> factors) const {
+    double range = 0, inputEnergy = 0, weightEnergy = 0, weightRanges = 0;
+    for (auto [term, factor] : llvm::enumerate(factors)) {
+      range = std::max<double>(range, input.largest[term] * factor);
+      inputEnergy += input.squares[term] / static_cast<double>(input.rows) * factor * factor;
+      weightEnergy += squares[term] / factor / factor;
+    }
+    for (auto [layer, values] : llvm::zip_equal(layers, weights))
+      for (double each : largestByOutput(*layer, values, factors))
+        weightRanges += each * each;
+    return range * range * weightEnergy + weightRanges * inputEnergy;
+  }
+
+private:
+  llvm::ArrayRef<const Layer *> layers;
+  const ChannelStatistics &input;
+  std::vector<std::vector<float>> weights;
+  /// Of the weights, by term.
+  std::vector<float> largest;
+  std::vector<double> squares;
+};
+
+} // namespace
+
+QuantizedWeight quantizeByChannel(const Layer &layer, Format format,
+                                  std::span<const float> factors) {
+  std::vector<float> weights = layer.weight.read();
+  std::vector<float> scales = largestByOutput(layer, weights, factors);
+  bool isFp8 = format == Format::Fp8;
+  for (float &scale : scales)
+    scale = roundScale(scale / (isFp8 ? kLargestFp8 : kLargestInt8), layer.type);
+  std::vector<std::byte> codes(weights.size());
+  forEachWeight(layer, [&](size_t at, int64_t output, int64_t term) {
+    float x = weights[at] / (factors.empty() ? 1 : factors[term]) / scales[output];
+    codes[at] = static_cast<std::byte>(
+        isFp8 ? encodeFp8(x) : static_cast<int>(roundAndClamp(x, -kLargestInt8, kLargestInt8)));
+  });
+  return {makeTensor(isFp8 ? DataType::Float8E4M3FN : DataType::Int8, layer.weight.shape,
+                     std::move(codes)),
+          makeTensor(layer.type, {std::ssize(scales)}, bytesOfFloats(scales, layer.type)),
+          layer.outputAxis};
+}
+
+QuantizedWeight quantizeByBlock(const Layer &layer, int64_t block, const ChannelStatistics &input) {
+  int64_t axis = 1 - layer.outputAxis;
+  int64_t terms = layer.weight.shape[axis], outputs = layer.weight.shape[layer.outputAxis];
+  if (terms % 32 == 0)
+    block = std::gcd(block, terms);
+  int64_t blocks = llvm::divideCeilSigned(terms, block);
+  auto positionOf = [&](int64_t output, int64_t index, int64_t count) {
+    return axis == 1 ? output * count + index : index * outputs + output;
+  };
+
+  // Half of it is the same for all, since other inputs will differ from the samples.
+  std::vector<float> importance(terms, 1);
+  if (double total = std::reduce(input.squares.begin(), input.squares.end()); total > 0)
+    for (auto [weight, squares] : llvm::zip_equal(importance, input.squares))
+      weight += static_cast<float>(squares / total * static_cast<double>(terms));
+
+  std::vector<float> weights = layer.weight.read(), scales(outputs * blocks), part;
+  std::vector<std::byte> codes(llvm::divideCeil(weights.size(), 2));
+  for (int64_t first = 0; first < terms; first += block) {
+    part.resize(std::min(block, terms - first));
+    for (int64_t output = 0; output < outputs; ++output) {
+      for (int64_t i = 0; i < std::ssize(part); ++i)
+        part[i] = weights[positionOf(output, first + i, terms)];
+      float scale = scales[positionOf(output, first / block, blocks)] =
+          chooseBlockScale(part, std::span(importance).subspan(first), layer.type);
+      for (int64_t i = 0; i < std::ssize(part); ++i) {
+        int64_t at = positionOf(output, first + i, terms);
+        auto code = static_cast<int>(roundAndClamp(part[i] / scale, -8, 7));
+        codes[at / 2] |= static_cast<std::byte>((code & 15) << (at % 2 * 4));
+      }
+    }
+  }
+  std::vector<int64_t> shape = layer.weight.shape;
+  shape[axis] = blocks;
+  return {makeTensor(DataType::Int4, layer.weight.shape, std::move(codes)),
+          makeTensor(layer.type, shape, bytesOfFloats(scales, layer.type)), axis, block};
+}
+
+std::vector<float> chooseSmoothing(llvm::ArrayRef<const Layer *> layers,
+                                   const ChannelStatistics &input, std::optional<double> strength) {
+  // A smaller gain is not worth a Mul, and may be the samples' chance.
+  constexpr double kWorthwhile = 0.8;
+  Smoother smoother(layers, input);
+  if (strength)
+    return smoother.factorsFor(*strength);
+  std::vector<float> best;
+  double leastNoise = kWorthwhile * smoother.noiseWith(std::vector(input.largest.size(), 1.0F));
+  for (double tried : {0.35, 0.5, 0.65, 0.8}) {
+    std::vector<float> factors = smoother.factorsFor(tried);
+    if (double noise = smoother.noiseWith(factors); noise < leastNoise) {
+      leastNoise = noise;
+      best = std::move(factors);
+    }
+  }
+  return best;
+}
+
+} // namespace onnxc::quantize

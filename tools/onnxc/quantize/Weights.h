@@ -1,0 +1,32 @@
+// A layer's weights as codes and scales, and the smoothing that moves outliers into them.
+#pragma once
+
+#include "tools/onnxc/quantize/Layers.h"
+#include "tools/onnxc/quantize/Ranges.h"
+
+namespace onnxc::quantize {
+
+/// The operands and attributes of a DequantizeLinear.
+struct QuantizedWeight {
+  TensorDef codes, scales;
+  int64_t axis;
+  /// 0 for a scale for each position of the axis.
+  int64_t block = 0;
+};
+
+/// In int8 or fp8, by output channel. `factors` is empty, or what the layer's input is multiplied
+/// by.
+QuantizedWeight quantizeByChannel(const Layer &layer, Format format,
+                                  std::span<const float> factors);
+
+/// In int4. A layer whose rows are no multiple of `block` gets a smaller one that they are, if
+/// there is one. `input` says which weights matter most, and may have no channels.
+QuantizedWeight quantizeByBlock(const Layer &layer, int64_t block, const ChannelStatistics &input);
+
+/// What to multiply the channels of these layers' common input by, as in SmoothQuant. Without a
+/// `strength`, it takes the one that gives the least rounding noise, or gives nothing if none
+/// helps.
+std::vector<float> chooseSmoothing(llvm::ArrayRef<const Layer *> layers,
+                                   const ChannelStatistics &input, std::optional<double> strength);
+
+} // namespace onnxc::quantize
