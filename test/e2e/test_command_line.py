@@ -66,14 +66,18 @@ def test_bind_converts_as_run_does(model, tmp_path):
 
 
 def test_a_command_of_trtexec_is_answered_flag_by_flag():
-    error = onnxc("--onnx=a.onnx", "--saveEngine=a.plan", "--fp16", "--shapes=x:1x3", status=2).stderr
+    error = onnxc(
+        "--onnx=a.onnx", "--saveEngine=a.plan", "--fp16", "--shapes=x:1x3", status=2
+    ).stderr
     for ours in "onnxc a.onnx", "-o a.plan", "--precision f16", "--shape x:1x3":
         assert ours in error
 
 
 def test_every_flag_of_trtexec_in_the_manual_is_answered():
     table = (ROOT / "docs/migrating.md").read_text().split("## ")[1]
-    flags = [f for row in re.findall(r"^\| (.*?) \|", table, re.M) for f in re.findall(r"--\w+", row)]
+    flags = [
+        f for row in re.findall(r"^\| (.*?) \|", table, re.M) for f in re.findall(r"--\w+", row)
+    ]
     error = onnxc(*flags, status=2).stderr
     assert len(flags) > 20
     assert [flag for flag in flags if f"{flag} is a flag of trtexec's" not in error] == []

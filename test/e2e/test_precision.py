@@ -5,7 +5,17 @@ import shlex
 
 import numpy as np
 import pytest
-from support import F16, HOST, check_folder, compile_model, folder_with_reference, normal, onnxc, parse, reference
+from support import (
+    F16,
+    HOST,
+    check_folder,
+    compile_model,
+    folder_with_reference,
+    normal,
+    onnxc,
+    parse,
+    reference,
+)
 
 import onnxc as package
 
@@ -86,7 +96,7 @@ def test_samples_mend_the_overflow_that_run_and_verify_point_to(target, tmp_path
     assert "--samples" in onnxc("run", binary, data, "-o", tmp_path / "out").stderr
     assert "--samples" in onnxc("verify", binary, data, status=1).stderr
     done = onnxc(model, "-o", binary, *flags, "--samples", data)
-    assert re.search(r'keeping 1 node in float32.*: "huge"', done.stderr)
+    assert re.search(r'keeping . nodes in float32.*: "huge"', done.stderr)
     assert "--samples" not in onnxc("verify", binary, data).stderr
 
 

@@ -48,7 +48,9 @@ def crops(count: int, mean: list[float], deviation: list[float]) -> list[Feed]:
         image = images[number % len(images)]
         side = min(image.size) * random.uniform(0.6, 1)
         left, top = (random.uniform(0, size - side) for size in image.size)
-        crop = image.resize((224, 224), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
+        crop = image.resize(
+            (224, 224), Image.Resampling.BICUBIC, (left, top, left + side, top + side)
+        )
         pixels = (np.asarray(crop)[:, :: random.choice([1, -1])] / 255 - mean) / deviation
         feeds.append({"pixel_values": pixels.transpose(2, 0, 1)[None].astype(np.float32)})
     return feeds
@@ -78,7 +80,9 @@ def export(kind: str, repository: str, feed: Feed, path: Path) -> None:
     class FirstResult(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.model = getattr(transformers, kind).from_pretrained(repository, dtype=torch.float32)
+            self.model = getattr(transformers, kind).from_pretrained(
+                repository, dtype=torch.float32
+            )
             self.model.config.use_cache = False
 
         def forward(self, *inputs: Any) -> Any:
@@ -171,7 +175,9 @@ def in_onnxc(model: Path, files: list[Path], *flags: str | Path) -> Results:
     binary, results = model.with_suffix(".bin"), []
     onnxc(model, "-o", binary, *flags)
     for file in files:
-        subprocess.run([ONNXC, "run", binary, file, "-o", model.parent], check=True, capture_output=True)
+        subprocess.run(
+            [ONNXC, "run", binary, file, "-o", model.parent], check=True, capture_output=True
+        )
         results.append(np.load(model.parent / "output_0.npy"))
     return results
 
@@ -208,7 +214,10 @@ def measure(name: str, to: str, arguments: argparse.Namespace, flags: list[str])
         verdict, passed = case.judge(theirs if arguments.host else ours, expected, feeds)
         verdict += f"; relative error {error_of(theirs, expected):.2g}"
         verdict += f"; ONNX Runtime and onnxc differ by {error_of(ours, theirs[: len(ours)]):.2g}"
-    print(f"{name} in {to}, on {len(feeds)} inputs: {verdict}{'' if passed else ': MISSED'}", flush=True)
+    print(
+        f"{name} in {to}, on {len(feeds)} inputs: {verdict}{'' if passed else ': MISSED'}",
+        flush=True,
+    )
     return passed
 
 

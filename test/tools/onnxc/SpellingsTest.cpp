@@ -26,7 +26,8 @@ TEST_CASE("a target goes by its number or its product") {
 }
 
 TEST_CASE("shapes are read as other tools write them") {
-  for (const char *text : {"x=1x3x8", "x=1,3,8", "x:1x3x8", "x:[1,3,8]", "x=(1, 3, 8)", "x = 1 X 3 X 8"})
+  for (const char *text :
+       {"x=1x3x8", "x=1,3,8", "x:1x3x8", "x:[1,3,8]", "x=(1, 3, 8)", "x = 1 X 3 X 8"})
     CHECK(shapes(text) == Texts{"x=1x3x8"});
   CHECK(shapes("x=-1,None,?:4,1..64:8") == Texts{"x=?x?x?:4x1..64:8"});
   CHECK(shapes("a=1,2,x=3 0=4,5;1=(6,)") == Texts{"a=1x2", "x=3", "0=4x5", "1=6"});

@@ -331,7 +331,7 @@ void Document::upgrade(int wanted, const ValueTypes &types) {
     if (node.domain() == kUnconverted)
       node.clear_domain();
   });
-  // The versions of the format that came with int4, float8 and opset 13.
+  // The versions of the format that came with those opsets.
   proto.set_ir_version(std::max<int64_t>(proto.ir_version(), wanted >= 21   ? 10
                                                              : wanted >= 19 ? 9
                                                                             : 7));

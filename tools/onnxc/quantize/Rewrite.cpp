@@ -13,11 +13,10 @@ public:
       : document(original), calibration(calibration) {
     if (calibration.format != Format::Int4)
       placement = placePairs(original, layers);
-    // These came with scales by channel, with float8 and narrow scales, and with blocks.
+    // Scales by channel came with opset 13, narrow ones with 19, and blocks and output_dtype
+    // with 21.
     bool isNarrow = llvm::any_of(layers, [](auto *x) { return x->type != DataType::Float32; });
-    opset = calibration.format == Format::Int4              ? 21
-            : calibration.format == Format::Fp8 || isNarrow ? 19
-                                                            : 13;
+    opset = calibration.format != Format::Int8 ? 21 : isNarrow ? 19 : 13;
   }
 
   /// The node as it reads the pairs' results and its quantized weight.
@@ -67,17 +66,31 @@ private:
     double range = 0;
     for (const std::string &member : pair.group)
       range = std::max(range, calibration.activations.at(member).range);
-    auto [codes, largest] = calibration.format == Format::Fp8
-                                ? std::pair(DataType::Float8E4M3FN, kLargestFp8)
-                            : pair.isUnsigned ? std::pair(DataType::UInt8, 255.0F)
-                                              : std::pair(DataType::Int8, 127.0F);
+    bool isFp8 = calibration.format == Format::Fp8;
+    double largest = isFp8 ? kLargestFp8 : pair.isUnsigned ? 255 : 127;
     // The samples say nothing of a tensor that was all zeros.
     float step = roundScale((range > 0 ? range : 1) / largest, type);
     std::string scale = addFloats(name + "/scale", {}, {&step, 1}, type);
-    std::string zero = addZeros(name + "/zero_point", codes, {});
-    x = document.add("QuantizeLinear", name + "/codes", {x, scale, zero}).name();
     return result =
-               document.add("DequantizeLinear", name + "/dequantized", {x, scale, zero}).name();
+               isFp8 ? addFp8Pair(name, x, scale) : addInt8Pair(name, x, scale, pair.isUnsigned);
+  }
+
+  std::string addInt8Pair(const std::string &name, const std::string &x, const std::string &scale,
+                          bool isUnsigned) {
+    std::string zero =
+        addZeros(name + "/zero_point", isUnsigned ? DataType::UInt8 : DataType::Int8, {});
+    std::string codes = document.add("QuantizeLinear", name + "/codes", {x, scale, zero}).name();
+    return document.add("DequantizeLinear", name + "/dequantized", {codes, scale, zero}).name();
+  }
+
+  /// ONNX Runtime's optimizer takes float8 for an integer. Given a zero point, it drops a Relu
+  /// before the pair. And it turns a direct reader into an integer operator that it then refuses;
+  /// a Max of one operand hides the pair from it, and compiles to nothing.
+  std::string addFp8Pair(const std::string &name, const std::string &x, const std::string &scale) {
+    Node &codes = document.add("QuantizeLinear", name + "/codes", {x, scale});
+    setAttribute(codes, "output_dtype", static_cast<int64_t>(DataType::Float8E4M3FN));
+    Node &values = document.add("DequantizeLinear", name + "/dequantized", {codes.name(), scale});
+    return document.add("Max", name + "/unfused", {values.name()}).name();
   }
 
   std::string dequantizedWeight(const Layer &layer) {
