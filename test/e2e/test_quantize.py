@@ -111,7 +111,7 @@ def error_of(got, expected):
 
 def test_a_convnet_stores_only_codes_between_its_layers(tmp_path):
     x = normal(4, 3, 12, 12)
-    q = Quantized(tmp_path, convnet(), x, "int8")
+    q = Quantized(tmp_path, convnet(), x, "int8", "--smoothing", "off")
     signed, unsigned = np.dtype(np.int8), np.dtype(np.uint8)
     types = {name: dtype for name, (_, dtype) in q.pairs.items() if not name.startswith("r")}
     assert types == dict.fromkeys("bcf", unsigned) | dict.fromkeys("gjkmo", signed)
@@ -173,11 +173,28 @@ def test_smoothing_tames_an_outlier_and_leaves_the_residual_stream_float(tmp_pat
     assert not any(smooth.reads("scores") + smooth.reads("mix") + smooth.reads("skip"))
 
 
+def test_smoothing_goes_before_a_pool_and_spares_its_float_readers(tmp_path):
+    text = """g (float[2, 32, 8, 8] x) => (float[2, 16, 4, 4] y, float[2, 32, 4, 4] p) {
+        p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)
+        y = Conv <group = 2, pads = [1, 1, 1, 1]> (p, w) }"""
+    gain = np.where(np.arange(32) == 21, 50, 1).astype(np.float32)
+    w = normal(16, 16, 3, 3) / np.repeat(gain.reshape(2, 16), 8, 0)[..., None, None]
+    model = parse(text, w=w)
+    x = normal(2, 32, 8, 8) * gain[:, None, None]
+    plain = Quantized(tmp_path, model, x, "int8", "--smoothing", "off")
+    smooth = Quantized(tmp_path, model, x, "int8")
+    assert smooth.error < plain.error / 4
+    assert smooth.report["outputs"][1]["error"] == 0
+    assert smooth.pairs["x/smoothed"] == smooth.pairs["p/smoothed"]
+    assert smooth.producers["p/smoothed"].op_type == "MaxPool"
+
+
 @pytest.mark.parametrize(("to", "dtype"), [("int8", np.int8), ("fp8", ml_dtypes.float8_e4m3fn)])
 def test_weights_round_to_the_nearest_code_of_their_channel(to, dtype, tmp_path):
     w = normal(512, 16) ** 5 * np.logspace(-3, 3, 16, dtype=np.float32)
     w[:, 3] = 0
-    q = Quantized(tmp_path, linear(512, w=w), normal(4, 512), to, "--smoothing", "off")
+    centred = np.stack([normal(512), -normal(512)])
+    q = Quantized(tmp_path, linear(512, w=w), centred, to, "--smoothing", "off")
     codes, scales, _ = q.weight("layer")
     largest = 127 if to == "int8" else 448
     np.testing.assert_allclose(scales, np.abs(w).max(0) / largest, rtol=1e-6, atol=1e-17)
@@ -197,6 +214,30 @@ def test_four_bits_come_in_blocks_and_need_no_samples(terms, flags, block, tmp_p
     assert {a.name: a.i for a in model.graph.node[0].attribute} == {"axis": 1, "block_size": block}
     assert TensorProto.INT4 in [tensor.data_type for tensor in model.graph.initializer]
     assert error_of(reference(model, [np.eye(terms, dtype=np.float32)])[0], w.T) < 0.11
+
+
+@pytest.mark.parametrize("to", ["int8", "fp8", "int4"])
+def test_rounding_errors_cancel_for_the_mean_input(to, tmp_path):
+    w, mean = normal(512, 16), 1 + normal(512, scale=0.3)
+    x = mean + np.stack([normal(512, seed=1), -normal(512, seed=1)])
+    q = Quantized(tmp_path, linear(512, w=w), x, to, "--smoothing", "off")
+    codes, scales, _ = q.weight("layer")
+    errors = codes.astype(float) * np.repeat(scales.reshape(-1, 16), 8192 // scales.size, 0) - w
+    by_chance = errors.std() * np.linalg.norm(mean)
+    assert (mean @ errors).std() < by_chance / 4
+
+
+def test_rounding_errors_cancel_in_each_group_of_a_convolution(tmp_path):
+    text = (
+        "g (float[1, 64, 4, 4] x) => (float[1, 16, 2, 2] y) { [layer] y = Conv <group = 2> (x, w) }"
+    )
+    w, mean = normal(16, 32, 3, 3), normal(64)
+    x = np.broadcast_to(mean[:, None, None], (1, 64, 4, 4))
+    codes, scales, _ = Quantized(tmp_path, parse(text, w=w), x, "int8").weight("layer")
+    errors = codes - w / scales[:, None, None, None]
+    assert errors.std() < 0.3  # As for the nearest codes.
+    biases = (errors.sum((2, 3)) * np.repeat(mean.reshape(2, 32), 8, 0)).sum(1)
+    assert biases.std() < errors.std() * np.sqrt(w[0].size) / 4
 
 
 def test_each_method_finds_its_range(tmp_path):

@@ -61,11 +61,22 @@ struct Probe {
   /// The layers that read it.
   std::vector<const Layer *> readers;
   bool isUnsigned = false;
-  /// It has channels only if nothing but products of its rows read the pair.
-  ChannelStatistics channels;
+  /// Only layers read its pair, and they agree on which axis has the channels.
+  bool canSmooth = false;
+  /// That many axes follow it.
+  size_t laterAxes = 0;
+  /// The input of the pair's pool.
+  Probe *pooled = nullptr;
+  /// As the products and as the convolutions see it. Without such readers they have no channels.
+  ChannelStatistics rows, planes;
   Histogram histogram;
   std::vector<float> smoothing;
 };
+
+size_t sizeOfLast(const cli::Shape &shape, size_t axes) {
+  return std::reduce(shape.rbegin(), shape.rbegin() + static_cast<ptrdiff_t>(axes), int64_t{1},
+                     std::multiplies());
+}
 
 class Calibrator {
 public:
@@ -79,9 +90,19 @@ public:
       probes[name].isUnsigned = pair.isUnsigned;
     for (auto &[name, probe] : probes) {
       probe.name = name;
-      if ((!pairs.contains(name) || pairs[name].readers.size() == probe.readers.size()) &&
-          llvm::all_of(probe.readers, [](const Layer *layer) { return layer->rowLength > 0; }))
-        probe.channels = ChannelStatistics(probe.readers[0]->rowLength);
+      for (const Layer *layer : probe.readers)
+        if (layer->inputChannels > 0)
+          (layer->isConvolution ? probe.planes : probe.rows) =
+              ChannelStatistics(layer->inputChannels);
+      const Pair &pair = pairs[name];
+      probe.canSmooth = pair.readers.size() == probe.readers.size() &&
+                        (pair.group.size() == 1 || pair.pool) &&
+                        llvm::all_of(probe.readers, [&](const Layer *layer) {
+                          return layer->inputChannels > 0 &&
+                                 layer->isConvolution == probe.readers[0]->isConvolution;
+                        });
+      probe.laterAxes = probe.canSmooth ? probe.readers[0]->weight.shape.size() - 2 : 0;
+      probe.pooled = pair.pool ? &probes.at(pair.pool->input(0)) : nullptr;
     }
   }
 
@@ -98,16 +119,24 @@ public:
     workbench.run(*session, samples, "calibrating", [&](size_t sample) {
       judge.remember(*session, sample);
       inParallel(all.size(), [&](size_t i) {
-        std::vector<float> values = download(*session, *all[i]);
-        all[i]->channels.add(values);
+        auto [values, shape] = download(*session, *all[i]);
+        all[i]->rows.add(values, 1);
+        all[i]->planes.add(values, sizeOfLast(shape, std::max<size_t>(shape.size(), 2) - 2));
         all[i]->histogram.add(values);
       });
     });
 
-    std::erase_if(all, [&](Probe *probe) { return !method.smooths || probe->channels.rows == 0; });
     inParallel(all.size(), [&](size_t i) {
-      all[i]->smoothing = chooseSmoothing(all[i]->readers, all[i]->channels, method.strength);
+      const ChannelStatistics &input = all[i]->laterAxes > 0 ? all[i]->planes : all[i]->rows;
+      if (method.smooths && all[i]->canSmooth && input.count > 0)
+        all[i]->smoothing = chooseSmoothing(all[i]->readers, input, method.strength);
     });
+    for (Probe *probe : all) {
+      if (probe->pooled) {
+        probe->pooled->smoothing = probe->smoothing;
+        probe->pooled->laterAxes = probe->laterAxes;
+      }
+    }
     std::erase_if(all, [](Probe *probe) { return probe->smoothing.empty(); });
     if (!all.empty())
       observeSmoothed(*session, samples, all);
@@ -118,7 +147,7 @@ public:
     Calibration calibration{method.format, std::move(types)};
     for (const auto &[name, probe] : probes)
       if (method.format != Format::Int4)
-        calibration.activations[name] = {probe.smoothing, rangeOf(probe)};
+        calibration.activations[name] = {probe.smoothing, probe.laterAxes, rangeOf(probe)};
 
     // Layers with the same weights share their codes, unless smoothing makes those differ.
     std::map<std::tuple<std::string, int64_t, std::string>, size_t> numbers;
@@ -136,10 +165,14 @@ public:
     inParallel(
         distinct.size(),
         [&](size_t i) {
-          const Probe &input = probes.at(distinct[i]->input);
+          const Layer &layer = *distinct[i];
+          const Probe &probe = probes.at(layer.input);
+          ChannelStatistics input = layer.inputChannels == 0 ? ChannelStatistics()
+                                    : layer.isConvolution    ? probe.planes
+                                                             : probe.rows;
           weights[i] = method.format == Format::Int4
-                           ? quantizeByBlock(*distinct[i], method.block, input.channels)
-                           : quantizeByChannel(*distinct[i], method.format, input.smoothing);
+                           ? quantizeByBlock(layer, method.block, input)
+                           : quantizeByChannel(layer, method.format, input, probe.smoothing);
         },
         "quantizing the weights");
     for (auto [layer, number] : llvm::zip_equal(layers, numberOfLayer))
@@ -164,13 +197,14 @@ private:
     }
   }
 
-  std::vector<float> download(const cli::Session &session, const Probe &probe) const {
+  std::pair<std::vector<float>, cli::Shape> download(const cli::Session &session,
+                                                     const Probe &probe) const {
     cli::Tensor tensor = session.download(llvm::find(outputs, probe.name) - outputs.begin());
     std::vector<float> values;
     appendFloats(values, static_cast<DataType>(tensor.type->onnx), tensor.bytes);
     if (!llvm::all_of(values, [](float x) { return std::isfinite(x); }))
       throw cli::Error("it makes the float model's tensor {:?} infinite or NaN", probe.name);
-    return values;
+    return {std::move(values), tensor.shape};
   }
 
   void observeSmoothed(cli::Session &session, std::span<const Sample> samples,
@@ -179,11 +213,12 @@ private:
       probe->histogram = {};
     workbench.run(session, samples, "calibrating the smoothed tensors", [&](size_t) {
       inParallel(smoothed.size(), [&](size_t i) {
-        std::vector<float> values = download(session, *smoothed[i]);
-        const std::vector<float> &factors = smoothed[i]->smoothing;
-        for (size_t first = 0; first < values.size(); first += factors.size())
-          for (size_t channel = 0; channel < factors.size(); ++channel)
-            values[first + channel] *= factors[channel];
+        auto [values, shape] = download(session, *smoothed[i]);
+        size_t run = sizeOfLast(shape, smoothed[i]->laterAxes);
+        for (size_t at = 0; at < values.size();)
+          for (float factor : smoothed[i]->smoothing)
+            for (size_t end = at + run; at < end; ++at)
+              values[at] *= factor;
         smoothed[i]->histogram.add(values);
       });
     });

@@ -81,11 +81,12 @@ Layers findLayers(const Document &document, const ValueTypes &types, Format form
       layers.others.push_back({node.name(), reason});
       continue;
     }
-    bool readsRows = isProduct(node) && intAttribute(node, "transA", 0) == 0;
+    int64_t channels = weight->second.shape[1 - outputAxisOf(node)] *
+                       (isOneOf(node, {"Conv"}) ? intAttribute(node, "group", 1) : 1);
     layers.quantizable.push_back({index, node.name(), node.input(0), node.input(1), weight->second,
                                   types.at(node.output(0)).type, outputAxisOf(node),
                                   isConvolution(node),
-                                  readsRows ? weight->second.shape[1 - outputAxisOf(node)] : 0});
+                                  intAttribute(node, "transA", 0) == 0 ? channels : 0});
   }
   return layers;
 }

@@ -17,8 +17,9 @@ struct Layer {
   /// The weight's axis of output channels.
   int64_t outputAxis;
   bool isConvolution;
-  /// The length of the input's last axis if that is the summed one, and else 0.
-  int64_t rowLength;
+  /// Along the input's second axis for a convolution, and along its last for a product. 0 if a
+  /// product sums over another axis.
+  int64_t inputChannels;
 };
 
 struct Layers {

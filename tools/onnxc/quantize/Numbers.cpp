@@ -60,13 +60,24 @@ float roundScale(double scale, DataType type) {
   return widen(widen(bits, type) < wide ? bits + 1 : bits, type);
 }
 
-uint8_t encodeFp8(float x) {
-  constexpr int kDroppedBits = 23 - 3, kBiasChange = (127 - 7) << 3;
-  constexpr float kLeastNormal = 0x1p-6, kLeastSubnormal = 0x1p-9;
+static constexpr int kBitsLostInFp8 = 23 - 3;
+static constexpr float kLeastNormalFp8 = 0x1p-6, kLeastFp8 = 0x1p-9;
+
+float roundToFp8(float x) {
   float magnitude = std::min(std::abs(x), kLargestFp8);
-  uint32_t code = magnitude < kLeastNormal
-                      ? static_cast<uint32_t>(roundAndClamp(magnitude / kLeastSubnormal, 0, 8))
-                      : shorten(std::bit_cast<uint32_t>(magnitude), kDroppedBits) - kBiasChange;
+  uint32_t bits = shorten(std::bit_cast<uint32_t>(magnitude), kBitsLostInFp8) << kBitsLostInFp8;
+  return std::copysign(magnitude < kLeastNormalFp8
+                           ? roundAndClamp(magnitude / kLeastFp8, 0, 8) * kLeastFp8
+                           : std::bit_cast<float>(bits),
+                       x);
+}
+
+uint8_t encodeFp8(float x) {
+  constexpr int kBiasChange = (127 - 7) << 3;
+  float magnitude = std::abs(roundToFp8(x));
+  uint32_t code = magnitude < kLeastNormalFp8
+                      ? static_cast<uint32_t>(magnitude / kLeastFp8)
+                      : (std::bit_cast<uint32_t>(magnitude) >> kBitsLostInFp8) - kBiasChange;
   return code | (std::signbit(x) ? 0x80 : 0);
 }
 

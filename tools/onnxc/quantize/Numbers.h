@@ -25,5 +25,6 @@ inline float roundAndClamp(float x, float least, float largest) {
 constexpr float kLargestFp8 = 448;
 /// The nearest float8e4m3fn to a finite number, with saturation.
 uint8_t encodeFp8(float x);
+float roundToFp8(float x);
 
 } // namespace onnxc::quantize

@@ -51,6 +51,12 @@ public:
         pair.group.push_back(member.str());
       pair.isUnsigned =
           llvm::all_of(pair.group, [&](auto &member) { return neverNegative.contains(member); });
+      const Node *producer =
+          producers.contains(name) ? &document.nodes()[producers[name]] : nullptr;
+      if (pair.group.size() == 2 && producer && isOneOf(*producer, {"MaxPool"}) &&
+          producer->output_size() == 1 && llvm::is_contained(pair.group, producer->input(0)) &&
+          pairs.at(producer->input(0)).readers.size() == 1)
+        pair.pool = producer;
     }
     return std::move(pairs);
   }

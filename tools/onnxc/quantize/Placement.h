@@ -12,6 +12,9 @@ struct Pair {
   std::vector<std::string> group;
   /// None of those can be negative.
   bool isUnsigned = false;
+  /// The MaxPool that makes the tensor, if only that reads its input's pair and the two are the
+  /// whole group. Smoothing can then go before both.
+  const Node *pool = nullptr;
 };
 
 /// By the name of the float tensor. Fewer layers give some of the same pairs, and no others.

@@ -105,13 +105,15 @@ double Histogram::entropyLimit(int steps) const {
   });
 }
 
-void ChannelStatistics::add(std::span<const float> finite) {
-  for (size_t first = 0; first < finite.size() && !largest.empty(); first += largest.size(), ++rows)
-    for (size_t channel = 0; channel < largest.size(); ++channel) {
-      double value = finite[first + channel];
-      largest[channel] = std::max(largest[channel], std::abs(finite[first + channel]));
-      squares[channel] += value * value;
-    }
+void ChannelStatistics::add(std::span<const float> finite, size_t run) {
+  for (size_t at = 0; at < finite.size() && !largest.empty(); count += run)
+    for (size_t channel = 0; channel < largest.size(); ++channel)
+      for (size_t end = at + run; at < end; ++at) {
+        double value = finite[at];
+        largest[channel] = std::max(largest[channel], std::abs(finite[at]));
+        sums[channel] += value;
+        squares[channel] += value * value;
+      }
 }
 
 } // namespace onnxc::quantize

@@ -26,14 +26,16 @@ private:
   float maximum = 0;
 };
 
-/// Of a tensor whose last axis is the channels.
 struct ChannelStatistics {
-  explicit ChannelStatistics(size_t channels = 0) : largest(channels), squares(channels) {}
-  void add(std::span<const float> finite);
+  explicit ChannelStatistics(size_t channels = 0)
+      : largest(channels), sums(channels), squares(channels) {}
+  /// The channels take turns, each with `run` elements.
+  void add(std::span<const float> finite, size_t run);
 
   std::vector<float> largest;
-  std::vector<double> squares;
-  uint64_t rows = 0;
+  std::vector<double> sums, squares;
+  /// The elements of one channel.
+  uint64_t count = 0;
 };
 
 } // namespace onnxc::quantize

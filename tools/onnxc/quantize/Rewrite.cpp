@@ -23,7 +23,8 @@ public:
   Node quantized(Node node, int position, const Layer *layer) {
     for (std::string &input : *node.mutable_input())
       if (auto pair = placement.find(input);
-          pair != placement.end() && pair->second.readers.contains(position))
+          pair != placement.end() && pair->second.readers.contains(position) &&
+          (layer || calibration.activations.at(input).smoothing.empty()))
         input = resultOfPair(input, pair->second);
     if (layer)
       node.set_input(1, dequantizedWeight(*layer));
@@ -50,19 +51,32 @@ private:
         name, makeTensor(type, shape, std::vector<std::byte>(shape.empty() ? 1 : shape[0])));
   }
 
+  std::string smoothed(const std::string &name, const Pair &pair) {
+    const Activation &activation = calibration.activations.at(name);
+    if (activation.smoothing.empty())
+      return name;
+    // The factors are positive, so they pass through. The original is left to any float readers.
+    if (pair.pool) {
+      Node pool = *pair.pool;
+      pool.set_name(document.freshName(pool.name() + "/smoothed"));
+      pool.set_input(0, resultOfPair(pool.input(0), placement.at(pool.input(0))));
+      pool.set_output(0, document.freshName(name + "/smoothed"));
+      document.append(pool);
+      return pool.output(0);
+    }
+    std::vector<int64_t> shape(1 + activation.laterAxes, 1);
+    shape[0] = std::ssize(activation.smoothing);
+    std::string factors = addFloats(name + "/smoothing", shape, activation.smoothing,
+                                    calibration.types.at(name).type);
+    return document.add("Mul", name + "/smoothed", {name, factors}).name();
+  }
+
   std::string resultOfPair(const std::string &name, const Pair &pair) {
     std::string &result = results[name];
     if (!result.empty())
       return result;
     DataType type = calibration.types.at(name).type;
-    std::string x = name;
-    if (const std::vector<float> &factors = calibration.activations.at(name).smoothing;
-        !factors.empty())
-      x = document
-              .add("Mul", name + "/smoothed",
-                   {x, addFloats(name + "/smoothing", {std::ssize(factors)}, factors, type)})
-              .name();
-
+    std::string x = smoothed(name, pair);
     double range = 0;
     for (const std::string &member : pair.group)
       range = std::max(range, calibration.activations.at(member).range);

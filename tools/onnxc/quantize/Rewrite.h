@@ -10,6 +10,8 @@ namespace onnxc::quantize {
 struct Activation {
   /// What each channel is multiplied by first, or empty.
   std::vector<float> smoothing;
+  /// How many axes follow that of the channels.
+  size_t laterAxes = 0;
   /// The magnitude of the largest code, after that.
   double range = 0;
 };

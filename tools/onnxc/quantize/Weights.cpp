@@ -9,16 +9,81 @@ namespace {
 
 constexpr float kLargestInt8 = 127;
 
-/// Calls `visit` with each weight's position, its output channel, and its term if it is a matrix's.
+/// Calls `visit` with each weight's position, its output channel and its input channel.
 template <typename Visit>
 void forEachWeight(const Layer &layer, Visit visit) {
   const std::vector<int64_t> &shape = layer.weight.shape;
   int64_t taps = std::reduce(shape.begin() + 2, shape.end(), int64_t{1}, std::multiplies());
+  int64_t groups = layer.outputAxis == 0 ? std::max<int64_t>(layer.inputChannels / shape[1], 1) : 1;
   size_t position = 0;
-  for (int64_t row = 0; row < shape[0]; ++row)
+  for (int64_t row = 0; row < shape[0]; ++row) {
+    int64_t firstOfGroup = row * groups / shape[0] * shape[1];
     for (int64_t column = 0; column < shape[1]; ++column)
       for (int64_t tap = 0; tap < taps; ++tap)
-        layer.outputAxis == 0 ? visit(position++, row, column) : visit(position++, column, row);
+        layer.outputAxis == 0 ? visit(position++, row, firstOfGroup + column)
+                              : visit(position++, column, row);
+  }
+}
+
+/// The code nearest to x, and the one on its other side.
+struct Neighbours {
+  float nearest, other;
+};
+
+Neighbours integersBeside(float x, float least, float largest) {
+  float nearest = roundAndClamp(x, least, largest);
+  return {nearest, std::clamp(nearest + std::copysign(1.0F, x - nearest), least, largest)};
+}
+
+Neighbours fp8Beside(float x) {
+  // A step is between a 16th and an 8th of the value.
+  constexpr float kOverHalfAStep = 0.07F;
+  float nearest = roundToFp8(x);
+  return {nearest, roundToFp8(nearest + std::copysign(nearest * kOverHalfAStep, x - nearest))};
+}
+
+/// Replaces each weight with the value of its code. `scaleOf` takes an output and an input channel.
+///
+/// An input's mean turns the rounding errors into a bias, which no later average removes. So a few
+/// weights that lie near ties round the other way, until each output channel's bias is gone.
+template <typename ScaleOf, typename Beside>
+void roundWeights(const Layer &layer, std::span<float> weights, const ChannelStatistics &input,
+                  std::span<const float> factors, ScaleOf scaleOf, Beside beside) {
+  std::vector<double> means(
+      std::max<int64_t>(layer.inputChannels, layer.weight.shape[1 - layer.outputAxis]));
+  std::vector<double> energies(means.size()), biases(layer.weight.shape[layer.outputAxis]);
+  for (auto [channel, sum, squares] : llvm::enumerate(input.sums, input.squares)) {
+    double factor = factors.empty() ? 1 : factors[channel];
+    auto count = static_cast<double>(std::max<uint64_t>(input.count, 1));
+    means[channel] = sum / count * factor;
+    energies[channel] = squares / count * factor * factor;
+  }
+  double usual =
+      std::reduce(energies.begin(), energies.end()) / static_cast<double>(energies.size());
+
+  // The step to the other code, and by how much that would raise the weight's squared error.
+  std::vector<std::pair<float, float>> flips(weights.size());
+  forEachWeight(layer, [&](size_t at, int64_t output, int64_t term) {
+    float scale = scaleOf(output, term);
+    Neighbours codes = beside(weights[at] / scale);
+    float error = codes.nearest * scale - weights[at], step = (codes.other - codes.nearest) * scale;
+    weights[at] = codes.nearest * scale;
+    flips[at] = {step, step * (step + 2 * error)};
+    biases[output] += error * means[term];
+  });
+  // The bias counts for more in each round, so that the cheapest flips are taken first.
+  constexpr double kGrowth = 4, kLastShare = 16;
+  for (double share = static_cast<double>(biases.size()) / static_cast<double>(weights.size());
+       usual > 0 && share < kLastShare; share *= kGrowth)
+    forEachWeight(layer, [&](size_t at, int64_t output, int64_t term) {
+      auto &[step, cost] = flips[at];
+      double change = step * means[term];
+      if (share * change * (change + 2 * biases[output]) + cost * (energies[term] + usual) >= 0)
+        return;
+      biases[output] += change;
+      weights[at] += step;
+      flips[at] = {-step, -cost};
+    });
 }
 
 std::vector<float> largestByOutput(const Layer &layer, std::span<const float> weights,
@@ -88,7 +153,7 @@ public:
     double range = 0, inputEnergy = 0, weightEnergy = 0, weightRanges = 0;
     for (auto [term, factor] : llvm::enumerate(factors)) {
       range = std::max<double>(range, input.largest[term] * factor);
-      inputEnergy += input.squares[term] / static_cast<double>(input.rows) * factor * factor;
+      inputEnergy += input.squares[term] / static_cast<double>(input.count) * factor * factor;
       weightEnergy += squares[term] / factor / factor;
     }
     for (auto [layer, values] : llvm::zip_equal(layers, weights))
@@ -108,16 +173,23 @@ private:
 
 } // namespace
 
-QuantizedWeight quantizeByChannel(const Layer &layer, Format format,
+QuantizedWeight quantizeByChannel(const Layer &layer, Format format, const ChannelStatistics &input,
                                   std::span<const float> factors) {
   std::vector<float> weights = layer.weight.read();
-  std::vector<float> scales = largestByOutput(layer, weights, factors);
+  if (!factors.empty())
+    forEachWeight(layer, [&](size_t at, int64_t, int64_t term) { weights[at] /= factors[term]; });
+  std::vector<float> scales = largestByOutput(layer, weights, {});
   bool isFp8 = format == Format::Fp8;
   for (float &scale : scales)
     scale = roundScale(scale / (isFp8 ? kLargestFp8 : kLargestInt8), layer.type);
+  roundWeights(
+      layer, weights, input, factors, [&](int64_t output, int64_t) { return scales[output]; },
+      [&](float x) {
+        return isFp8 ? fp8Beside(x) : integersBeside(x, -kLargestInt8, kLargestInt8);
+      });
   std::vector<std::byte> codes(weights.size());
-  forEachWeight(layer, [&](size_t at, int64_t output, int64_t term) {
-    float x = weights[at] / (factors.empty() ? 1 : factors[term]) / scales[output];
+  forEachWeight(layer, [&](size_t at, int64_t output, int64_t) {
+    float x = weights[at] / scales[output];
     codes[at] = static_cast<std::byte>(
         isFp8 ? encodeFp8(x) : static_cast<int>(roundAndClamp(x, -kLargestInt8, kLargestInt8)));
   });
@@ -144,21 +216,25 @@ QuantizedWeight quantizeByBlock(const Layer &layer, int64_t block, const Channel
       weight += static_cast<float>(squares / total * static_cast<double>(terms));
 
   std::vector<float> weights = layer.weight.read(), scales(outputs * blocks), part;
-  std::vector<std::byte> codes(llvm::divideCeil(weights.size(), 2));
   for (int64_t first = 0; first < terms; first += block) {
     part.resize(std::min(block, terms - first));
     for (int64_t output = 0; output < outputs; ++output) {
       for (int64_t i = 0; i < std::ssize(part); ++i)
         part[i] = weights[positionOf(output, first + i, terms)];
-      float scale = scales[positionOf(output, first / block, blocks)] =
+      scales[positionOf(output, first / block, blocks)] =
           chooseBlockScale(part, std::span(importance).subspan(first), layer.type);
-      for (int64_t i = 0; i < std::ssize(part); ++i) {
-        int64_t at = positionOf(output, first + i, terms);
-        auto code = static_cast<int>(roundAndClamp(part[i] / scale, -8, 7));
-        codes[at / 2] |= static_cast<std::byte>((code & 15) << (at % 2 * 4));
-      }
     }
   }
+  auto scaleOf = [&, shift = llvm::Log2_64(block)](int64_t output, int64_t term) {
+    return scales[positionOf(output, term >> shift, blocks)];
+  };
+  roundWeights(layer, weights, input, {}, scaleOf,
+               [](float x) { return integersBeside(x, -8, 7); });
+  std::vector<std::byte> codes(llvm::divideCeil(weights.size(), 2));
+  forEachWeight(layer, [&](size_t at, int64_t output, int64_t term) {
+    auto code = static_cast<int>(roundAndClamp(weights[at] / scaleOf(output, term), -8, 7));
+    codes[at / 2] |= static_cast<std::byte>((code & 15) << (at % 2 * 4));
+  });
   std::vector<int64_t> shape = layer.weight.shape;
   shape[axis] = blocks;
   return {makeTensor(DataType::Int4, layer.weight.shape, std::move(codes)),

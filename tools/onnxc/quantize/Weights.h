@@ -14,13 +14,14 @@ struct QuantizedWeight {
   int64_t block = 0;
 };
 
-/// In int8 or fp8, by output channel. `factors` is empty, or what the layer's input is multiplied
-/// by.
-QuantizedWeight quantizeByChannel(const Layer &layer, Format format,
+// Both round so that the errors cancel for the mean of the layer's `input`, if that has channels.
+
+/// In int8 or fp8, by output channel. `factors` is empty, or what the input is multiplied by.
+QuantizedWeight quantizeByChannel(const Layer &layer, Format format, const ChannelStatistics &input,
                                   std::span<const float> factors);
 
 /// In int4. A layer whose rows are no multiple of `block` gets a smaller one that they are, if
-/// there is one. `input` says which weights matter most, and may have no channels.
+/// there is one.
 QuantizedWeight quantizeByBlock(const Layer &layer, int64_t block, const ChannelStatistics &input);
 
 /// What to multiply the channels of these layers' common input by, as in SmoothQuant. Without a
