@@ -1,6 +1,6 @@
 #include "compiler/Program.h"
 
-#include "mlir/IR/Threading.h"
+#include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
 
@@ -11,27 +11,11 @@ Program::Program(const Target &target, OwningOpRef<ModuleOp> planned,
     : target(target), module(std::move(planned)), plan(*module->getOps<func::FuncOp>().begin()),
       rules(rules) {}
 
-Block *Program::addHomeForKernels() {
-  return OpBuilder::atBlockEnd(module->getBody()).create<ModuleOp>(module->getLoc()).getBody();
-}
-
 LogicalResult Program::schedule(ArrayRef<const schedules::ScheduleFile *> files) {
-  SmallVector<kernel::DefOp> defs(module->getOps<kernel::DefOp>());
-  auto homes = llvm::map_to_vector(defs, [&](kernel::DefOp) { return addHomeForKernels(); });
-  for (kernel::DefOp def : defs)
-    alternatives[def.getSymName()];
-  return failableParallelForEachN(
-      module->getContext(), 0, defs.size(), [&](size_t i) -> LogicalResult {
-        std::string id = schedules::fingerprint(defs[i]);
-        const auto *file =
-            llvm::find_if(files, [&](const auto *each) { return each && !each->find(id).empty(); });
-        OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
-        auto scheduled = schedules::scheduleKernel(
-            defs[i], target, file == files.end() ? nullptr : *file, builder, rules);
-        if (succeeded(scheduled))
-          alternatives.find(defs[i].getSymName())->second = std::move(*scheduled);
-        return scheduled;
-      });
+  PassManager passes(module->getContext());
+  passes.addPass(schedules::createScheduleKernelsPass(
+      {target, {files.begin(), files.end()}, rules, &alternatives}));
+  return passes.run(*module);
 }
 
 codegen::CodeKind Program::codeKind() const {

@@ -3,7 +3,7 @@
 
 #include "compiler/codegen/Codegen.h"
 #include "ir/plan/PlanOps.h"
-#include "schedules/Scheduler.h"
+#include "schedules/Passes.h"
 
 #include "mlir/IR/BuiltinOps.h"
 
@@ -37,8 +37,6 @@ struct Program {
   /// A kernel takes its schedule from the first of `files` that has one, or else from the rules.
   mlir::LogicalResult schedule(llvm::ArrayRef<const schedules::ScheduleFile *> files);
   void addCode(llvm::ArrayRef<loop::KernelOp> kernels, codegen::BuiltCode built);
-  /// A block with a symbol table of its own, since a loop.kernel may have its kernel.def's name.
-  mlir::Block *addHomeForKernels();
 
   llvm::SmallVector<plan::StepOp> steps() const;
   llvm::ArrayRef<schedules::Scheduled> alternativesOf(plan::StepOp step) const;
@@ -52,8 +50,7 @@ struct Program {
   mlir::func::FuncOp plan;
   /// Null for the standard ones.
   const schedules::RuleSet *rules;
-  /// By the name of their kernel.def, in the module's order.
-  llvm::MapVector<llvm::StringRef, std::vector<schedules::Scheduled>> alternatives;
+  schedules::Alternatives alternatives;
   /// By step.
   llvm::DenseMap<mlir::Operation *, LibraryChoices> libraryChoices;
   llvm::DenseMap<mlir::Operation *, StepHints> hints;

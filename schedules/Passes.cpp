@@ -1,14 +1,10 @@
 // kernel.def  ->  a loop.kernel for each alternative
-//
-// Only for looking at schedules and testing them: a compilation calls scheduleKernel itself.
 #include "schedules/Passes.h"
 
 #include "ir/tile/TileOps.h"
 #include "schedules/Rule.h"
-#include "schedules/Scheduler.h"
 
-#include "mlir/IR/BuiltinOps.h"
-#include "mlir/Pass/Pass.h"
+#include "mlir/IR/Threading.h"
 
 using namespace mlir;
 
@@ -20,7 +16,8 @@ public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ScheduleKernelsPass)
 
   ScheduleKernelsPass() = default;
-  ScheduleKernelsPass(const ScheduleKernelsPass &other) : PassWrapper(other) {}
+  explicit ScheduleKernelsPass(ScheduleOptions options) : given(std::move(options)) {}
+  ScheduleKernelsPass(const ScheduleKernelsPass &other) : PassWrapper(other), given(other.given) {}
 
   StringRef getArgument() const override { return "schedule-kernels"; }
   StringRef getDescription() const override { return "Turn each kernel.def into loop.kernels"; }
@@ -29,12 +26,31 @@ public:
   }
 
   void runOnOperation() override {
-    if (failed(run()))
+    if (failed(given ? schedule(*given) : followFlags()))
       signalPassFailure();
   }
 
 private:
-  LogicalResult run() {
+  LogicalResult schedule(const ScheduleOptions &options) {
+    SmallVector<kernel::DefOp> defs(getOperation().getOps<kernel::DefOp>());
+    auto homes = llvm::map_to_vector(defs, [&](auto) { return addHomeForKernels(getOperation()); });
+    for (kernel::DefOp def : defs)
+      (*options.result)[def.getSymName()];
+    return failableParallelForEachN(&getContext(), 0, defs.size(), [&](size_t i) -> LogicalResult {
+      std::string id = fingerprint(defs[i]);
+      auto file = llvm::find_if(options.files,
+                                [&](const auto *each) { return each && !each->find(id).empty(); });
+      OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
+      auto scheduled = scheduleKernel(defs[i], options.target,
+                                      file == options.files.end() ? nullptr : *file, builder,
+                                      options.rules);
+      if (succeeded(scheduled))
+        options.result->find(defs[i].getSymName())->second = std::move(*scheduled);
+      return scheduled;
+    });
+  }
+
+  LogicalResult followFlags() {
     Location nowhere = UnknownLoc::get(&getContext());
     std::optional<Target> target = Target::find(targetName.getValue());
     if (!target)
@@ -48,21 +64,20 @@ private:
     for (const Rule &rule : standard.rules())
       if (ruleNames.empty() || llvm::is_contained(ruleNames, rule.name))
         rules.append(rule);
-
-    std::vector<std::string> fingerprints;
-    for (auto def : llvm::make_early_inc_range(getOperation().getOps<kernel::DefOp>())) {
-      if (propose) {
+    if (propose) {
+      for (auto def : getOperation().getOps<kernel::DefOp>())
         printCandidates(def, *target, rules);
-        continue;
-      }
-      OpBuilder builder(def);
-      auto alternatives = scheduleKernel(def, *target, file ? &*file : nullptr, builder, &rules);
-      if (failed(alternatives))
-        return failure();
+      return success();
+    }
+
+    Alternatives alternatives;
+    if (failed(schedule({*target, {file ? &*file : nullptr}, &rules, &alternatives})))
+      return failure();
+    std::vector<std::string> fingerprints;
+    for (ArrayRef<Scheduled> ofKernel : llvm::make_second_range(alternatives)) {
       if (print)
-        llvm::for_each(*alternatives, printSchedule);
-      fingerprints.push_back(fingerprint(def));
-      def.erase();
+        llvm::for_each(ofKernel, printSchedule);
+      fingerprints.push_back(ofKernel.front().fingerprint);
     }
     if (file)
       for (const std::string &message : file->unmatched(fingerprints))
@@ -80,10 +95,17 @@ private:
   static void printCandidates(kernel::DefOp def, const Target &target, const RuleSet &rules) {
     OwningOpRef<ModuleOp> scratch = ModuleOp::create(def.getLoc());
     OpBuilder builder = OpBuilder::atBlockEnd(scratch->getBody());
-    llvm::for_each(proposeSchedules(def, target, Kernel(def).typicalSizes(), builder, &rules),
-                   printSchedule);
+    for (const Scheduled &candidate :
+         proposeSchedules(def, target, Kernel(def).typicalSizes(), builder, &rules)) {
+      printSchedule(candidate);
+      if (!candidate.work.empty())
+        llvm::outs() << fmt::format("  # work {:.6g}\n", fmt::join(candidate.work, " "));
+    }
+    llvm::outs().flush();
   }
 
+  /// In place of the flags.
+  std::optional<ScheduleOptions> given;
   Option<std::string> targetName{*this, "target", llvm::cl::init("sm_90")};
   Option<std::string> path{*this, "file", llvm::cl::desc("A schedule file to follow")};
   ListOption<std::string> ruleNames{*this, "rules", llvm::cl::desc("Try only these")};
@@ -93,6 +115,14 @@ private:
 };
 
 } // namespace
+
+Block *addHomeForKernels(ModuleOp module) {
+  return OpBuilder::atBlockEnd(module.getBody()).create<ModuleOp>(module.getLoc()).getBody();
+}
+
+std::unique_ptr<Pass> createScheduleKernelsPass(ScheduleOptions options) {
+  return std::make_unique<ScheduleKernelsPass>(std::move(options));
+}
 
 void registerSchedulePasses() { PassRegistration<ScheduleKernelsPass>(); }
 

@@ -71,6 +71,8 @@ public:
   virtual std::string math() const { return {}; }
   /// Lines for a person to read.
   virtual std::vector<std::string> describe() const { return {}; }
+  /// The numbers by which the cost model priced it, if it did.
+  virtual std::vector<double> work() const { return {}; }
 };
 
 /// A directive that is not legal changes nothing and sets `failure`, after which the others do

@@ -176,6 +176,8 @@ private:
                             schedule.text().vec(),
                             guard,
                             mathOf(schedule)});
+    if (const Intrinsic *intrinsic = schedule.intrinsic())
+      alternatives.back().work = intrinsic->work();
     takesAllSizes = guard.isTrue();
     return std::nullopt;
   }

@@ -35,6 +35,8 @@ struct Scheduled {
   sym::Cond condition;
   /// As model.fbs describes it.
   std::string math;
+  /// The fields of cost::Work, if the cost model priced it.
+  std::vector<double> work = {};
 };
 
 /// Creates a loop.kernel for each alternative, at `builder`. A run takes the first whose guard

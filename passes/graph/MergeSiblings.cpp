@@ -65,7 +65,6 @@ static SmallVector<MatmulOp> findSiblings(MatmulOp op, const Rewriter &r) {
   // One block cannot hold the tiles of more than two.
   if (siblings.size() > 2 && !r.facts().canProve(typeOf(op).getDim(0) <= kMaxGemvRows))
     return siblings;
-  if (getenv("NO_GATE") && !r.facts().canProve(typeOf(op).getDim(0) <= kMaxGemvRows)) return siblings; //TEMP
   return llvm::filter_to_vector(siblings, [&](MatmulOp a) {
     return llvm::none_of(siblings, [&](MatmulOp b) { return meetElementwise(a, b); });
   });

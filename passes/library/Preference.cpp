@@ -1,7 +1,8 @@
-// The limits below come from timings on an H100. Other GPUs keep the libraries for all that they
-// can run well, until the tuner finds otherwise.
+// A generated kernel is preferred where a library has no good way to do the work, and otherwise where
+// the cost model expects it to be faster.
 #include "passes/library/Preference.h"
 
+#include "ir/target/Cost.h"
 #include "passes/graph/Match.h"
 
 using namespace mlir;
@@ -11,29 +12,11 @@ using namespace graph;
 
 namespace {
 
-/// Up to here, a generated kernel wins by starting early and loading its weights meanwhile.
-constexpr int64_t kSmallConvolutionProducts = 1'500'000'000, kSmallMatmulResults = 400'000;
-constexpr int64_t kSmallMatmulProducts = 700'000'000, kShortTerms = 512;
-/// cuDNN gives a block this many queries. With wider heads than these, it is faster all the same.
-constexpr int64_t kQueriesPerBlock = 128, kNarrowHead = 64;
-constexpr int64_t kFewChannels = 64, kFewTerms = 128, kFewKeys = 512;
-/// With more rows, quantized weights are better widened once than in every tile.
-constexpr int64_t kRowsWorthWidening = 128;
-/// With no more terms than this, a pass of its own for the activation costs as much as the product.
-constexpr int64_t kTermsWorthFusing = 512;
-
-/// From here on in both terms and results, fusion and an early start gain less than cuBLASLt's
-/// tuning.
-constexpr int64_t kLongTerms = 4096, kManyResults = 4'000'000;
-
-/// Whether elementwise work on this value alone follows, which no library call took.
-bool isActivated(Value value) {
-  return llvm::any_of(value.getUsers(), [&](Operation *user) {
-    return isa<ElementwiseOp>(user) && !changesFloatType(user) &&
-           user->getOperand(0).getType() == value.getType() &&
-           llvm::count(user->getOperands(), value) == 1 &&
-           llvm::all_of(user->getOperands(),
-                        [&](Value other) { return other == value || splatOf(other); });
+/// Whether only elementwise work follows, which no library call took.
+bool hasEpilogue(Value value) {
+  return !value.use_empty() && llvm::all_of(value.getUsers(), [](Operation *user) {
+    return isa<ReshapeOp>(user) || changesFloatType(user) ? hasEpilogue(user->getResult(0))
+                                                          : isa<ElementwiseOp>(user);
   });
 }
 
@@ -43,7 +26,6 @@ struct Chooser {
   /// Only what the user declared: a guess is no reason to leave the library.
   sym::Valuation typical;
   Value result;
-  Activation activation;
 
   bool isAtMost(const sym::Expr &size, int64_t limit) const {
     std::optional<int64_t> usual = size.evaluate(typical);
@@ -57,41 +39,47 @@ struct Chooser {
     return !range.min || !range.max || *range.max - *range.min >= kMaxPlans;
   }
 
-  bool hasFastKernels() const {
+  /// The sizes at which `runner` should beat the library.
+  sym::Cond winsAt(cost::Layer layer, cost::Runner runner, const sym::Expr &terms) const {
     Type element = typeOf(result).getElementType();
-    return options.target.hasWarpgroupMma() &&
-           (isNarrowFloat(element) || element.isF32());
+    cost::Arithmetic arithmetic = isNarrowFloat(element) ? cost::Arithmetic::Narrow
+                                  : options.allowTf32    ? cost::Arithmetic::TF32
+                                                         : cost::Arithmetic::F32;
+    cost::Pace ours = cost::paceOf(layer, arithmetic, runner, options.target);
+    cost::Pace theirs = cost::paceOf(layer, arithmetic, cost::Runner::Library, options.target);
+    double loss = ours.perProduct - theirs.perProduct;
+    if (loss <= 0)
+      return {};
+    // After a library, the epilogue is a kernel of its own that reads and writes each result.
+    bool fuses = hasEpilogue(result);
+    double start = theirs.start - ours.start + (fuses ? ours.start : 0);
+    double perResult = fuses ? 2 * ours.perByte * static_cast<double>(byteWidth(element)) : 0;
+    constexpr double kMostProducts = 1e15, kMostTerms = 1e6;
+    sym::Expr unpaid = terms - std::llround(std::min(perResult / loss, kMostTerms));
+    return typeOf(result).getNumElements() * unpaid <=
+           std::llround(std::min(start / loss, kMostProducts));
   }
 
-  /// Whether the copy engine can load its weights, in tiles that are chosen for its one size.
-  bool isFixedLayer(Value weight) const {
-    return options.target.hasWarpgroupMma() && isNarrowFloat(typeOf(result).getElementType()) &&
-           isConstant(beforeBroadcast(weight)) && typeOf(result).getStaticShape();
+  /// `terms` are the products for each result.
+  Preference byCost(cost::Layer layer, const sym::Expr &terms, bool liesWell) const {
+    if (typeOf(result).getElementType().isF64())
+      return {};
+    sym::Cond where = winsAt(layer, cost::Runner::Loose, terms);
+    // Tiles for the typical sizes serve up to twice the work.
+    sym::Expr products = typeOf(result).getNumElements() * terms;
+    if (std::optional<int64_t> usual = products.evaluate(typical);
+        usual && liesWell && winsAt(layer, cost::Runner::Tiled, terms).evaluate(typical) == true)
+      where = where || products <= 2 * *usual;
+    return {"the cost model expects a generated kernel to be faster", where};
   }
 
   Preference choose(MatmulOp op) const {
     if (isAtMost(typeOf(op).getDim(-2), kMaxGemvRows) || typeOf(op).getDim(-1).is(1))
       return {"a matrix-vector product only waits for memory, and fuses with its neighbours"};
-    if (!unpackingOps(op.getRhs()).empty() &&
-        !facts.canProve(typeOf(op).getDim(-2) > kRowsWorthWidening))
+    if (!unpackingOps(op.getRhs()).empty())
       return {"a generated kernel unpacks the weights as it reads them"};
-    if (hasFastKernels() && (!unpackingOps(op.getRhs()).empty() || typeOf(op).getElementType().isF32()))
-      return {"TEMP"};
-    // Rounding TF32 factors costs a generated product more than starting early gains.
-    if (!hasFastKernels() || !isNarrowFloat(typeOf(op).getElementType()))
-      return {};
-    const sym::Expr &terms = typeOf(op.getLhs()).getDim(-1);
-    if (isFixedLayer(op.getRhs()) &&
-        (isAtMost(terms, kLongTerms - 1) || isAtMost(typeOf(op).getNumElements(), kManyResults)))
-      return {"a generated kernel is as fast, starts early, and fuses the work after it"};
-    if (isActivated(result) && isAtMost(terms, kTermsWorthFusing))
-      return {"a generated kernel also computes the activation after it"};
-    // cuBLASLt's GELU is the cheaper one.
-    if (activation != Activation::GeluTanh && isAtMost(terms, kShortTerms) &&
-        isAtMost(typeOf(op).getNumElements() * terms, kSmallMatmulProducts))
-      return {"it is so small that starting it is much of its time"};
-    return {"it has too few results to keep cuBLASLt's tiles busy",
-            typeOf(op).getNumElements() <= kSmallMatmulResults};
+    return byCost(cost::Layer::Matmul, typeOf(op.getLhs()).getDim(-1),
+                  isConstant(beforeBroadcast(op.getRhs())));
   }
 
   Preference choose(ConvOp op) const {
@@ -105,40 +93,28 @@ struct Chooser {
     if (llvm::any_of(typeOf(op.getInput()).getShape().drop_front(2),
                      [&](const sym::Expr &size) { return variesFreely(size); }))
       return {"its size varies freely, and each new size would need a new plan"};
-    if (!hasFastKernels())
-      return {};
     if (auto groups = static_cast<int64_t>(op.getGroups()); groups > 1) {
       bool fillsPacks = facts.canProve(eq(weight[1] % kChannelMultiple, 0) &&
                                        eq(weight[0] / groups % kChannelMultiple, 0));
-      return fillsPacks ? Preference{"cuDNN has fast engines for few sizes of a group"}
-                        : Preference();
+      return fillsPacks && options.target.hasAsyncCopy() && !typeOf(op).getElementType().isF64()
+                 ? Preference{"cuDNN has fast engines for few sizes of a group"}
+                 : Preference();
     }
-    if (isFixedLayer(op.getWeight()) || typeOf(op).getElementType().isF32())
-      return {"a generated kernel is as fast, starts early, and fuses the work after it"};
     sym::Expr terms = sym::product(weight) / shape[1];
-    if (isActivated(result) || op.getTransposed())
-      return {"a generated kernel also computes the work after it"};
-    if (isAtMost(shape[1], kFewChannels) || isAtMost(terms, kFewTerms))
-      return {"with so few channels, it mostly waits for memory"};
-    return {"it is so small that starting it is much of its time",
-            typeOf(op).getNumElements() * terms <= kSmallConvolutionProducts};
+    // Each result of a transposed one meets only the taps of its own phase.
+    if (op.getTransposed())
+      for (int64_t stride : op.getStrides())
+        terms = ceilDiv(terms, stride);
+    return byCost(cost::Layer::Convolution, terms, isConstant(op.getWeight()));
   }
 
   Preference choose(AttentionOp op) const {
     const sym::Expr &queries = typeOf(op).getDim(2), &keys = typeOf(op.getKey()).getDim(2);
-    if (getenv("GEN_ATT")) return {"TEMP"};
     if (queries.is(1))
       return {"decoding one position only waits for the cache, and copies it on the way"};
     if (variesFreely(queries) || variesFreely(keys))
       return {"its length varies freely, and each new length would need a new plan"};
-    if (hasFastKernels() && isAtMost(keys, kFewKeys))
-      return {"with so few keys, starting it is much of its time"};
-    sym::Expr blocks =
-        typeOf(op).getDim(0) * typeOf(op).getDim(1) * ceilDiv(queries, kQueriesPerBlock);
-    if (hasFastKernels() && isAtMost(typeOf(op).getDim(3), kNarrowHead) &&
-        isAtMost(blocks, options.target.multiprocessors * 3 / 4))
-      return {"it has too few queries to fill the GPU, so a generated kernel splits the keys"};
-    return {};
+    return byCost(cost::Layer::Attention, 2 * keys, /*liesWell=*/true);
   }
 };
 
@@ -148,7 +124,7 @@ Preference preferGenerated(const Epilogue &epilogue, const LibraryOptions &optio
                            const sym::Analyzer &facts) {
   Operation *op = epilogue.ops.front();
   Chooser chooser{options, facts, Sizes::of(op->getParentOfType<func::FuncOp>()).typical,
-                  epilogue.ops.back()->getResult(0), epilogue.activation};
+                  epilogue.ops.back()->getResult(0)};
   Preference preference;
   if (!options.preferLibraries)
     preference = llvm::TypeSwitch<Operation *, Preference>(op).Case<MatmulOp, ConvOp, AttentionOp>(

@@ -45,6 +45,7 @@ std::optional<Products> findProducts(Schedule &s) {
   return found;
 }
 
+template <bool Widens>
 OwningOpRef<tile::ProgramOp> writeMatmul(Schedule &s) {
   std::optional<Products> p = findProducts(s);
   auto dot = p ? p->dots.front().getDefiningOp<kernel::DotOp>() : nullptr;
@@ -56,7 +57,10 @@ OwningOpRef<tile::ProgramOp> writeMatmul(Schedule &s) {
   auto zeros = llvm::map_to_vector(p->dots, [&](Value) { return t.zeros(); });
   TileBuilder::Tiles sums = t.pipeline(zeros, [&](ValueRange before) {
     Value left = t.load(p->left, Rows, Terms);
-    auto next = llvm::map_to_vector(p->rights, [&](Value v) { return t.load(v, Columns, Terms); });
+    auto next = llvm::map_to_vector(p->rights, [&](Value right) {
+      Value widened = Widens ? t.widen(right, Columns, Terms) : nullptr;
+      return widened ? widened : t.load(right, Columns, Terms);
+    });
     for (auto [tile, sum] : llvm::zip_equal(next, before))
       tile = t.contract(left, tile, sum);
     return next;
@@ -64,8 +68,10 @@ OwningOpRef<tile::ProgramOp> writeMatmul(Schedule &s) {
   return t.store(sums, p->dots);
 }
 
+const ProgramKind kWithoutWidening = {"matmul", writeMatmul<false>};
+
 } // namespace
 
-const ProgramKind kMatmul = {"matmul", writeMatmul};
+const ProgramKind kMatmul = {"matmul", writeMatmul<true>, Spelling::Groups, &kWithoutWidening};
 
 } // namespace onnxc::schedules

@@ -15,10 +15,17 @@ void applyTensorize(Schedule &s, llvm::ArrayRef<std::string> words) {
            fmt::join(llvm::map_range(kPrograms, std::mem_fn(&ProgramKind::name)), ", "));
     return;
   }
-  if (std::optional<Tiled> tiled = Tiled::write(s, **kind))
-    if (std::optional<Tiling> tiling = parseTiling(
-            s, *tiled->program, usesTma ? Spelling::Tma : (*kind)->onRing, words.drop_front()))
-      tiled->tensorize(s, *tiling);
+  for (const ProgramKind *tried = *kind;; tried = tried->withoutWidening) {
+    std::optional<Tiled> tiled = Tiled::write(s, *tried);
+    std::optional<Tiling> tiling =
+        tiled ? parseTiling(s, *tiled->program, usesTma ? Spelling::Tma : tried->onRing,
+                            words.drop_front())
+              : std::nullopt;
+    if (!tiled || !tiling)
+      return;
+    if (usesTma || !tiled->program->widens || tiled->takes(s, *tiling))
+      return tiled->tensorize(s, *tiling);
+  }
 }
 
 } // namespace onnxc::schedules

@@ -40,8 +40,10 @@ public:
       addForSplitFactors();
     if (blocksOf(kGroupRows) < 2 * multiprocessors && keys >= 256)
       addSplitKeys();
-    addCopied();
+    if (suitsCopyEngine())
+      addCopied();
     addWalks();
+    addCopied();
     return std::move(tilings);
   }
 
@@ -123,8 +125,14 @@ private:
     }
   }
 
+  /// Its boxes are whole lines of 128 bytes, and its pipeline takes some steps to fill.
+  bool suitsCopyEngine() const {
+    constexpr int64_t kLine = 64;
+    int64_t features = s.typical(s.axes().extent(d.features));
+    return keys >= kShortCache && 4 * features >= 3 * ceilDiv(features, kLine) * kLine;
+  }
+
   void addCopied() {
-    if (!getenv("TMA_ATT")) return; //TEMP
     for (int terms : {128, 96, 64}) {
       addCopied(Pipeline::Persistent, 2, terms);
       addCopied(Pipeline::Light, 1, terms);

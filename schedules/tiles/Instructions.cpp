@@ -1,5 +1,7 @@
 #include "schedules/tiles/Instructions.h"
 
+#include "ir/target/Cost.h"
+
 namespace onnxc::schedules {
 using tile::Math;
 
@@ -13,12 +15,6 @@ const Instruction &instructionFor(Math math) {
       {Math::FP8, "fp8", "Contraction.cuh", "contractInParts", 1, true, 0},
   };
   return *llvm::find_if(kRows, [&](const Instruction &row) { return row.math == math; });
-}
-
-bool splitsF32Faster(const Target &target) {
-  // TF32 has half of f16's rate, and splitting and adding cost about a third more.
-  double slowdown = 2 * instructionFor(Math::Split).passes * 4 / 3.0;
-  return target.hasTf32() && target.rates.tensor / slowdown > target.rates.ordinary;
 }
 
 std::optional<Math> chooseMath(Schedule &s, Factors factors, mlir::Type sum) {
@@ -44,7 +40,7 @@ std::optional<Math> chooseMath(Schedule &s, Factors factors, mlir::Type sum) {
   }
   if (!sum.isF32())
     s.fail("tensor cores would round the factors");
-  else if (!splitsF32Faster(target))
+  else if (!cost::splitsF32Faster(target))
     s.fail("on {}, the ordinary cores are faster than three TF32 products", target.name);
   return s.failure() ? std::nullopt : std::optional(Math::Split);
 }

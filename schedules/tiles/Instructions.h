@@ -22,9 +22,6 @@ struct Instruction {
 
 const Instruction &instructionFor(tile::Math math);
 
-/// Whether three TF32 products take less time than one on the ordinary cores.
-bool splitsF32Faster(const Target &target);
-
 /// The row that takes the dot on this target. Fails the schedule if there is none, or if the
 /// ordinary cores are faster.
 std::optional<tile::Math> chooseMath(Schedule &s, Factors factors, mlir::Type sum);

@@ -1,7 +1,7 @@
 // Tells the cost model what a layout asks of the GPU.
 #pragma once
 
-#include "schedules/tiles/Cost.h"
+#include "ir/target/Cost.h"
 #include "schedules/tiles/Layout.h"
 
 namespace onnxc::schedules {

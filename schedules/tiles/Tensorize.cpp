@@ -16,7 +16,7 @@ public:
                const Tiling &tiling)
       : tiled(std::move(source)), target(s.target()), boxes(std::move(found)),
         coverage(std::move(covered)), layout(target, *tiled.program, coverage, tiling),
-        work(Pricing(s, *tiled.program).workOf(layout, Counts::of(s, coverage))) {}
+        priced(Pricing(s, *tiled.program).workOf(layout, Counts::of(s, coverage))) {}
 
   std::optional<std::string> excess() const { return layout.excess(); }
 
@@ -35,10 +35,13 @@ public:
     for (StringRef line : llvm::split(StringRef(printed).rtrim(), '\n'))
       lines.push_back(line.str());
     if (tiled.program->isProduct)
-      lines.push_back(fmt::format(
-          "about {:.1f} us for the work {:.6g}", cost::microseconds(work, target),
-          fmt::join(std::bit_cast<std::array<double, sizeof(work) / sizeof(double)>>(work), " ")));
+      lines.push_back(fmt::format("about {:.1f} us", cost::microseconds(priced, target)));
     return lines;
+  }
+
+  std::vector<double> work() const override {
+    auto numbers = std::bit_cast<std::array<double, sizeof(priced) / sizeof(double)>>(priced);
+    return {numbers.begin(), tiled.program->isProduct ? numbers.end() : numbers.begin()};
   }
 
   void lower(KernelBuilder &builder) const override {
@@ -52,7 +55,7 @@ private:
   std::optional<Boxes> boxes;
   Coverage coverage;
   Layout layout;
-  cost::Work work;
+  cost::Work priced;
 };
 
 } // namespace

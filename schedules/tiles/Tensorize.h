@@ -11,6 +11,8 @@ struct ProgramKind {
   /// Null, with the schedule failed, if the kernel is not of this kind.
   mlir::OwningOpRef<tile::ProgramOp> (*write)(Schedule &);
   Spelling onRing = Spelling::Groups;
+  /// For weights that this one widens in registers, and a tiling that does not allow that.
+  const ProgramKind *withoutWidening = nullptr;
 };
 
 /// A kernel's tile program, before it has a tiling.

@@ -1,7 +1,5 @@
 #include "schedules/tiles/TileBuilder.h"
 
-#include "schedules/tiles/Views.h"
-
 using namespace mlir;
 
 namespace onnxc::schedules {
@@ -36,35 +34,46 @@ Type TileBuilder::sumType() {
   return math == Math::Int8 ? Type(builder.getI32Type()) : builder.getF32Type();
 }
 
+Type TileBuilder::floatType() {
+  return math == Math::F16    ? builder.getF16Type()
+         : math == Math::BF16 ? builder.getBF16Type()
+                              : builder.getF32Type();
+}
+
+Value TileBuilder::load(const Viewed &viewed, Type element, Dimension first, Dimension second) {
+  return create<tile::LoadOp>(
+      typeFor(Home::Shared, element, first, second),
+      tile::ViewAttr::get(builder.getContext(), viewed.view), numberOf(viewed.value),
+      numberOf(viewed.source ? kernel::LoadOp(viewed.source).getResult() : Value()),
+      viewed.copied ? graph::ExprAttr::get(builder.getContext(), *viewed.copied) : nullptr,
+      viewed.nibbles ? builder.getUnitAttr() : nullptr);
+}
+
 Value TileBuilder::load(Value value, Dimension first, Dimension second) {
-  auto emit = [&](const Viewed &viewed, Type element) -> Value {
-    return create<tile::LoadOp>(
-        typeFor(Home::Shared, element, first, second),
-        tile::ViewAttr::get(builder.getContext(), viewed.view), numberOf(viewed.value),
-        numberOf(viewed.source ? kernel::LoadOp(viewed.source).getResult() : Value()),
-        viewed.copied ? graph::ExprAttr::get(builder.getContext(), *viewed.copied) : nullptr,
-        viewed.nibbles ? builder.getUnitAttr() : nullptr);
-  };
   AxisSet contiguous = dimensions[second];
   if (math == Math::Int8 || math == Math::FP8) {
     // The kernel widens each code to the type of the sum.
     Value code = value.getDefiningOp()->getOperand(0);
-    return emit(findView(s, code, code.getType(), contiguous),
-                math == Math::FP8 ? builder.getType<Float8E4M3FNType>() : code.getType());
+    return load(findView(s, code, code.getType(), contiguous),
+                math == Math::FP8 ? builder.getType<Float8E4M3FNType>() : code.getType(), first,
+                second);
   }
-  Type element = math == Math::F16    ? builder.getF16Type()
-                 : math == Math::BF16 ? builder.getBF16Type()
-                                      : builder.getF32Type();
-  if (element.isF32())
-    return emit(findView(s, value, element, contiguous), element);
-  if (!dimensions.features.empty())
-    return emit(findAppendedView(s, value, element, dimensions[first], contiguous), element);
-  if (std::optional<Widening> widening =
-          first == Dimension::Columns ? findWidening(s, value, contiguous) : std::nullopt)
-    return create<tile::WidenOp>(typeFor(Home::Fragments, element, first, second),
-                                 emit(widening->codes, widening->codes.value.getType()),
-                                 numberOf(widening->scale), numberOf(widening->zero));
-  return emit(findView(s, value, element, contiguous), element);
+  Type element = floatType();
+  return load(element.isF32() || dimensions.features.empty()
+                  ? findView(s, value, element, contiguous)
+                  : findAppendedView(s, value, element, dimensions[first], contiguous),
+              element, first, second);
+}
+
+Value TileBuilder::widen(Value value, Dimension first, Dimension second) {
+  std::optional<Widening> widening =
+      floatType().isF32() ? std::nullopt : findWidening(s, value, dimensions[second]);
+  if (!widening)
+    return nullptr;
+  return create<tile::WidenOp>(
+      typeFor(Home::Fragments, floatType(), first, second),
+      load(widening->codes, widening->codes.value.getType(), first, second),
+      numberOf(widening->scale), numberOf(widening->zero));
 }
 
 Value TileBuilder::zeros() {

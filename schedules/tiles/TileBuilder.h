@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/tile/TileOps.h"
+#include "schedules/tiles/Views.h"
 #include "schedules/Schedule.h"
 
 namespace onnxc::schedules {
@@ -30,8 +31,10 @@ public:
               const std::optional<Band> &band = {});
 
   /// A tile of one of the kernel's values, by the fastest view that it can prove. That may cost a
-  /// guard. Weights of few bits come as their codes, and are widened in registers.
+  /// guard.
   mlir::Value load(mlir::Value value, Dimension first, Dimension second);
+  /// As `load`, for a quantized weight whose codes are widened in registers. Null for any other.
+  mlir::Value widen(mlir::Value value, Dimension first, Dimension second);
   /// Sums in rows by columns.
   mlir::Value zeros();
   mlir::Value emptySoftmax();
@@ -56,6 +59,8 @@ private:
   mlir::IntegerAttr numberOf(mlir::Value value);
   tile::TileType typeFor(tile::Home home, mlir::Type element, Dimension first, Dimension second);
   mlir::Type sumType();
+  mlir::Type floatType();
+  mlir::Value load(const Viewed &viewed, mlir::Type element, Dimension first, Dimension second);
 
   Schedule &s;
   tile::Math math;

@@ -48,6 +48,25 @@ class Statistics(c.Structure):
     )
 
 
+class Description(c.Structure):
+    _fields_ = (
+        ("device", Device),
+        ("target", c.c_char_p),
+        *((name, c.c_size_t) for name in ("program", "num_inputs", "inputs")),
+        *((name, c.c_size_t) for name in ("num_outputs", "outputs", "num_steps")),
+    )
+
+
+class StepProfile(c.Structure):
+    _fields_ = (
+        ("alternative", c.c_size_t),
+        *((name, c.c_char_p) for name in ("kind", "name", "rule")),
+        *((name, c.c_size_t) for name in ("num_nodes", "nodes")),
+        *((name, c.c_int64) for name in ("launches", "flops", "bytes")),
+        *((name, c.c_double) for name in ("ms", "repeated_ms")),
+    )
+
+
 class RuntimeFailure(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -56,7 +75,7 @@ class RuntimeFailure(Exception):
 
 library = c.CDLL(str(LIBRARY))
 library.onnxc_last_error.restype = c.c_char_p
-library.onnxc_model_describe.restype = c.POINTER(Device)  # It is the description's first field.
+library.onnxc_model_describe.restype = c.POINTER(Description)
 
 
 def call(name: str, *arguments: Any) -> None:
@@ -106,6 +125,9 @@ class Buffer:
         )
         return array
 
+    def free(self) -> None:
+        library.onnxc_free(self.model.handle, c.c_void_p(self.address))
+
     def describe(self) -> DLTensor:
         sizes = c.c_int64 * len(self.shape)
         strides = sizes(*np.cumprod([1, *self.room[:0:-1]])[::-1]) if self.room else None
@@ -121,12 +143,16 @@ def describe(buffers: Sequence[Buffer]) -> tuple[Any, c.c_size_t]:
 
 
 class Model:
-    """It and its memory last as long as the process."""
+    """It lasts until it is closed, and its buffers until they are freed."""
 
     def __init__(self, path: Path) -> None:
         self.handle = c.c_void_p()
         call("model_load", bytes(path), -1, c.byref(self.handle))
-        self.device: Device = library.onnxc_model_describe(self.handle).contents
+        self.description: Description = library.onnxc_model_describe(self.handle).contents
+        self.device: Device = self.description.device
+
+    def close(self) -> None:
+        library.onnxc_model_destroy(self.handle)
 
     def empty(self, shape: Sequence[int], dtype: Any) -> Buffer:
         address, size = c.c_void_p(), int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -144,8 +170,11 @@ class Model:
 
 class Context:
     def __init__(self, model: Model) -> None:
-        self.handle = c.c_void_p()
+        self.model, self.handle = model, c.c_void_p()
         call("context_create", model.handle, c.byref(self.handle))
+
+    def close(self) -> None:
+        library.onnxc_context_destroy(self.handle)
 
     def set(self, option: int, value: int) -> None:
         call("context_set", self.handle, option, c.c_int64(value))
@@ -158,6 +187,12 @@ class Context:
 
     def run_described(self, tensors: tuple[Any, ...], stream: int = 0) -> None:
         call("run", self.handle, *tensors, c.c_void_p(stream))
+
+    def profile(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[StepProfile]:
+        steps = (StepProfile * self.model.description.num_steps)()
+        tensors = (*describe(inputs), *describe(outputs))
+        call("profile", self.handle, *tensors, steps, c.c_size_t(len(steps)))
+        return list(steps)
 
     def check(self) -> None:
         call("context_check", self.handle)

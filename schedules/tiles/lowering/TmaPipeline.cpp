@@ -92,7 +92,6 @@ private:
     }
     int rightStart = layout.residentBytes + layout.leftSlots * layout.leftBytes;
     bool alternates = e.program.hasSoftmax() && tiling.groups() > 1;
-    if (getenv("NO_ALT")) alternates = false; //TEMP
     return fmt::format(
         "tma::Shape{{.consumers = {}, .sharers = {}, .persistent = {}, .registers = {}, "
         ".multicast = {}, .split = {}, .partsBytes = {}, .stages = {}, .taps = {}, "

@@ -43,10 +43,34 @@ struct Work {
 /// Fitted, so each stands for more than its name says. Times are in microseconds, and rates for one.
 struct Constants {
 #define ONNXC_CONSTANT(name, value) double name = value;
-#include "schedules/tiles/CostConstants.def"
+#include "ir/target/CostConstants.def"
 #undef ONNXC_CONSTANT
 };
 
 double microseconds(const Work &work, const Target &target, const Constants &constants = {});
+
+/// Whether three TF32 products are faster than one on the ordinary cores.
+bool splitsF32Faster(const Target &target);
+
+// Libraries are chosen before there is a tiling, and for a range of sizes. That takes an estimate
+// which is linear in the work.
+
+enum class Layer { Matmul, Convolution, Attention };
+enum class Arithmetic { Narrow, TF32, F32 };
+enum class Runner {
+  Library,
+  /// A generated kernel, at the sizes for which its tiles were chosen.
+  Tiled,
+  /// One whose tiles were chosen for a guess, or whose factors may lie badly in memory.
+  Loose
+};
+
+/// Microseconds.
+struct Pace {
+  double start, perProduct, perByte;
+};
+
+Pace paceOf(Layer layer, Arithmetic arithmetic, Runner runner, const Target &target,
+            const Constants &constants = {});
 
 } // namespace onnxc::cost

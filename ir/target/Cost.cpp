@@ -1,4 +1,4 @@
-#include "schedules/tiles/Cost.h"
+#include "ir/target/Cost.h"
 
 #include <algorithm>
 #include <cmath>
@@ -127,6 +127,44 @@ private:
 double microseconds(const Work &work, const Target &target, const Constants &constants) {
   Model model(work, target, constants);
   return work.pipeline > 0 ? model.onTma() : model.onRing();
+}
+
+bool splitsF32Faster(const Target &target) {
+  // TF32 has half of f16's rate, and splitting and adding cost about a third more.
+  constexpr double kSlowdown = 2 * 3 * 4 / 3.0;
+  return target.hasTf32() && target.rates.tensor / kSlowdown > target.rates.ordinary;
+}
+
+/// In operations of a multiprocessor in a cycle.
+static double rateOf(Layer layer, Arithmetic arithmetic, Runner runner, const Target &target,
+                     const Constants &c) {
+  const Target::Rates &rates = target.rates;
+  auto ofLayer = [&](double matmul, double convolution, double attention) {
+    return layer == Layer::Matmul ? matmul : layer == Layer::Convolution ? convolution : attention;
+  };
+  double width = arithmetic == Arithmetic::Narrow ? 1 : 2;
+  if (runner == Runner::Library)
+    return arithmetic == Arithmetic::F32
+               ? rates.ordinary * c.libraryOrdinaryShare
+               : rates.libraryTensor / width *
+                     ofLayer(c.libraryMatmulShare, c.libraryConvolutionShare, c.libraryAttentionShare);
+  double share = target.hasWarpgroupMma()
+                     ? ofLayer(c.matmulShare, c.convolutionShare, c.attentionShare)
+                     : ofLayer(c.warpMatmulShare, c.warpConvolutionShare, c.warpAttentionShare);
+  double rate = arithmetic != Arithmetic::F32 ? rates.tensor / width * share
+                : splitsF32Faster(target)     ? rates.tensor / width * share * c.splitShare
+                                              : rates.ordinary * c.ordinaryShare;
+  return runner == Runner::Loose && layer != Layer::Attention ? rate * c.looseShare : rate;
+}
+
+Pace paceOf(Layer layer, Arithmetic arithmetic, Runner runner, const Target &target,
+            const Constants &c) {
+  // Only a generated kernel can start while the one before it still runs.
+  bool startsEarly = runner != Runner::Library && target.hasDependentLaunch();
+  double operations = rateOf(layer, arithmetic, runner, target, c) * target.multiprocessors *
+                      target.rates.megahertz;
+  return {startsEarly ? c.earlyStart : c.lateStart, 2 / operations,
+          c.memoryShare * 1e-3 / target.rates.gigabytesPerSecond};
 }
 
 } // namespace onnxc::cost
