@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <fmt/format.h>
-#include <set>
 
 namespace onnxc::ort {
 namespace {
@@ -21,7 +20,7 @@ Values present(Values values) {
 
 class Search {
 public:
-  Search(Ort::ConstGraph graph, const CompileOptions &options)
+  Search(Ort::ConstGraph graph, const Options &options)
       : nodes(graph.GetNodes()), exporter(graph), options(options) {
     for (Ort::ConstNode node : nodes) {
       if (!node.GetEpName().empty())
@@ -34,19 +33,39 @@ public:
     }
   }
 
-  /// Each refusal moves the groups' borders, so they are tried until none comes.
+  /// Each refusal moves the groups' borders, so they are tried until none comes. A compile takes
+  /// far longer than an import, and so starts only once every group imports.
   Claims run() && {
+    std::vector<Nodes> groups;
     do
-      claims.groups = group();
-    while (std::ranges::count_if(claims.groups, [&](const Nodes &each) { return !accept(each); }));
+      groups = group();
+    while (std::ranges::count_if(groups, [&](const Nodes &each) { return !imports(each); }) ||
+           !std::ranges::all_of(groups, [&](const Nodes &each) { return compiles(each); }));
+    for (const Nodes &members : groups)
+      claims.groups.push_back(std::move(accepted.at(namesOf(members))));
     return std::move(claims);
   }
 
 private:
+  void explain(std::string_view why) {
+    claims.messages.push_back(fmt::format("onnxc leaves to ONNX Runtime: {}", why));
+  }
+
   void refuse(Ort::ConstNode node, std::string_view why) {
     if (refused.insert(uniqueName(node)).second)
-      claims.reasons.push_back(
-          fmt::format("node {:?} ({}): {}", node.GetName(), node.GetOperatorType(), why));
+      explain(fmt::format("node {:?} ({}): {}", node.GetName(), node.GetOperatorType(), why));
+  }
+
+  /// The nodes that the error is about, or else all.
+  void refuse(const Nodes &members, const Diagnostic &error) {
+    explain(textOf(error));
+    size_t before = refused.size();
+    std::set<std::string> names = namesOf(members);
+    for (const std::string &name : error.nodes)
+      if (names.contains(name))
+        refused.insert(name);
+    if (refused.size() == before)
+      refused.merge(names);
   }
 
   /// By the most refused nodes on any path from the inputs.
@@ -71,10 +90,8 @@ private:
   }
 
   /// Otherwise at least one of its nodes is refused.
-  bool accept(const Nodes &members) {
-    std::set<std::string> names, known;
-    for (Ort::ConstNode node : members)
-      names.insert(uniqueName(node));
+  bool imports(const Nodes &members) {
+    std::set<std::string> names = namesOf(members), known;
     if (accepted.contains(names))
       return true;
 
@@ -99,29 +116,49 @@ private:
       }
     }
 
-    CompileResult result = emit(exporter.write(members, inputs, outputs), Stage::Graph, options);
+    Source source = exporter.write(members, inputs, outputs);
+    CompileResult result = source.import(options);
     if (result.succeeded)
-      return accepted.insert(names).second;
-    const Diagnostic &error = result.diagnostics.back();
-    claims.reasons.push_back(error.message.substr(error.message.find("error: ") + 7));
-    size_t before = refused.size();
-    refused.insert(error.nodes.begin(), error.nodes.end());
-    if (refused.size() == before)
-      refused.merge(names);
-    return false;
+      accepted[names] = {members, std::move(source)};
+    else
+      refuse(members, result.diagnostics.back());
+    return result.succeeded;
+  }
+
+  /// Likewise, for a group that imports.
+  bool compiles(const Nodes &members) {
+    Group &known = accepted.at(namesOf(members));
+    if (known.binary.folder)
+      return true;
+    CompileResult result;
+    std::optional<File> binary = known.source.compile(options, result);
+    if (!binary) {
+      refuse(members, result.diagnostics.back());
+      return false;
+    }
+    known.binary = std::move(*binary);
+    std::ranges::transform(result.diagnostics, std::back_inserter(claims.messages), textOf);
+    return true;
   }
 
   Nodes nodes;
   Exporter exporter;
-  const CompileOptions &options;
+  const Options &options;
   std::set<std::string> refused;
-  std::set<std::set<std::string>> accepted;
+  std::map<std::set<std::string>, Group> accepted;
   Claims claims;
 };
 
 } // namespace
 
-Claims findClaims(Ort::ConstGraph graph, const CompileOptions &options) {
+std::set<std::string> namesOf(const Nodes &nodes) {
+  std::set<std::string> names;
+  for (Ort::ConstNode node : nodes)
+    names.insert(uniqueName(node));
+  return names;
+}
+
+Claims findClaims(Ort::ConstGraph graph, const Options &options) {
   return Search(graph, options).run();
 }
 

@@ -1,14 +1,11 @@
 #include "tools/ort/Exporter.h"
 
 #include <fmt/format.h>
-#include <llvm/ADT/SmallString.h>
-#include <onnx/onnx_pb.h>
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringRef.h>
 #include <set>
 
 namespace onnxc::ort {
-
-static constexpr const char *kWeightsFile = "weights";
-static constexpr std::streamoff kWeightAlignment = 64;
 
 std::string uniqueName(Ort::ConstNode node) {
   return fmt::format("{}#{}", node.GetName(), node.GetId());
@@ -85,7 +82,7 @@ static void convert(onnx::NodeProto &proto, Ort::ConstNode node) {
     convert(*proto.add_attribute(), attribute);
 }
 
-static void declare(onnx::ValueInfoProto &proto, Ort::ConstValueInfo input) {
+static void declare(onnx::ValueInfoProto &proto, Ort::ConstValueInfo input, bool isInner) {
   proto.set_name(input.GetName());
   Ort::ConstTensorTypeAndShapeInfo given = input.TypeInfo().GetTensorTypeAndShapeInfo();
   onnx::TypeProto::Tensor &type = *proto.mutable_type()->mutable_tensor_type();
@@ -95,28 +92,25 @@ static void declare(onnx::ValueInfoProto &proto, Ort::ConstValueInfo input) {
   for (int64_t size : given.GetShape()) {
     const char *name = names[shape.dim_size()];
     onnx::TensorShapeProto::Dimension &dimension = *shape.add_dim();
-    // The names on inner values are annotations, which may be stale.
+    // The shape of an inner value may be stale. Its sizes are a useful guess, and its names none.
     if (size >= 0)
       dimension.set_dim_value(size);
-    else if (input.IsRequiredGraphInput())
+    else if (!isInner && !llvm::is_contained<llvm::StringRef>({"", "?", "-1"}, name))
       dimension.set_dim_param(name);
   }
 }
 
-Exporter::Exporter(Ort::ConstGraph graph) : graph(graph) {
-  weights.open(folder.path() / kWeightsFile, std::ios::binary);
-}
+Exporter::Exporter(Ort::ConstGraph graph) : graph(graph), weights(file.path, std::ios::binary) {}
 
 uint64_t Exporter::offsetOf(const std::string &name, Ort::ConstValue weight) {
-  auto [entry, isNew] = offsets.try_emplace(name, weights.tellp());
-  if (isNew)
-    weights << bytesOf(weight) << std::string(-bytesOf(weight).size() % kWeightAlignment, '\0');
-  return entry->second;
+  if (!offsets.contains(name))
+    offsets[name] = appendWeight(weights, bytesOf(weight));
+  return offsets.at(name);
 }
 
-std::filesystem::path Exporter::write(const Nodes &nodes, const Values &inputs,
-                                      const Values &outputs) {
-  onnx::ModelProto model;
+Source Exporter::write(const Nodes &nodes, const Values &inputs, const Values &outputs) {
+  Source source{.weights = file};
+  onnx::ModelProto &model = source.model;
   for (const Ort::OperatorSet &opset : graph.GetOperatorSets()) {
     onnx::OperatorSetIdProto &entry = *model.add_opset_import();
     entry.set_domain(opset.domain);
@@ -125,7 +119,10 @@ std::filesystem::path Exporter::write(const Nodes &nodes, const Values &inputs,
   onnx::GraphProto &body = *model.mutable_graph();
   std::set<std::string> declared;
   for (Ort::ConstValueInfo input : inputs) {
-    declare(*body.add_input(), input);
+    bool isInner =
+        graph.GetParentNode() || !(input.IsRequiredGraphInput() || input.IsOptionalGraphInput());
+    source.readsInnerValues |= isInner;
+    declare(*body.add_input(), input, isInner);
     declared.insert(input.GetName());
   }
   for (Ort::ConstValueInfo output : outputs)
@@ -140,21 +137,10 @@ std::filesystem::path Exporter::write(const Nodes &nodes, const Values &inputs,
       onnx::TensorProto &tensor = *body.add_initializer();
       tensor.set_name(input.GetName());
       describe(tensor, weight);
-      tensor.set_data_location(onnx::TensorProto::EXTERNAL);
-      for (const auto &[key, value] :
-           {std::pair<const char *, std::string>("location", kWeightsFile),
-            {"offset", std::to_string(offsetOf(tensor.name(), weight))}}) {
-        onnx::StringStringEntryProto &field = *tensor.add_external_data();
-        field.set_key(key);
-        field.set_value(value);
-      }
+      locate(tensor, file, offsetOf(tensor.name(), weight), bytesOf(weight).size());
     }
   }
-  std::filesystem::path path = folder.path() / "model.onnx";
-  std::ofstream file(path, std::ios::binary);
-  if (!weights.flush() || !model.SerializeToOstream(&file) || !file.flush())
-    throw std::runtime_error(fmt::format("cannot write the model into {}", folder.path().string()));
-  return path;
+  return source;
 }
 
 } // namespace onnxc::ort

@@ -1,36 +1,45 @@
-// A compiled group of nodes, run on tensors that ONNX Runtime keeps in the CPU's memory.
+// What runs a fused node.
 #pragma once
 
-#include <filesystem>
-#include <mutex>
-#include <onnxc/runtime.h>
-#include <onnxruntime_cxx_api.h>
+#include "tools/ort/Program.h"
+#include "tools/ort/Source.h"
+
+#include <deque>
 
 namespace onnxc::ort {
 
-/// Throws std::runtime_error with the runtime's message.
-void check(onnxc_status status);
-
+/// A group is compiled for the shapes that the graph declares. If a run brings others, it is
+/// compiled again with those dimensions left open.
 class Piece {
 public:
-  Piece(const std::filesystem::path &binary, int device);
+  /// `source` is needed only if its shapes may be contradicted. A piece in a subgraph waits for
+  /// its runs, since ONNX Runtime does not.
+  Piece(const File &binary, std::optional<Source> source, Ports ports, const Options &options,
+        bool isInSubgraph);
 
-  /// Threads take turns. Returns the runtime's warnings.
-  std::vector<std::string> run(Ort::KernelContext call);
+  void run(Ort::KernelContext call);
 
 private:
-  struct Buffer {
-    std::shared_ptr<void> data;
-    size_t bytes = 0;
+  struct Variant {
+    /// Only its inputs.
+    onnx::GraphProto declared;
+    std::shared_ptr<Program> program;
   };
 
-  void *upload(Ort::ConstValue value, Buffer &buffer) const;
+  std::shared_ptr<Program> programFor(Ort::KernelContext call);
+  Variant compileFor(Source changed, Ort::KernelContext call);
 
-  std::shared_ptr<onnxc_model> model;
-  std::shared_ptr<onnxc_context> context;
-  /// One for each input. They stay put while they are large enough, as a CUDA graph likes.
-  std::vector<Buffer> buffers;
+  std::optional<Source> source;
+  Ports ports;
+  const Options &options;
+  bool isInSubgraph;
+  /// For each of the source's inputs, its place among the fused node's.
+  std::vector<size_t> places;
+
   std::mutex mutex;
+  std::deque<Variant> variants;
+  /// Why there is none, in a session that only writes an EPContext model for another machine.
+  std::string obstacle;
 };
 
 } // namespace onnxc::ort

@@ -5,7 +5,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind REQUIRED CONFIG)
 
 nanobind_add_module(onnxc_python STABLE_ABI NB_SUPPRESS_WARNINGS
-  Capsule.cpp Checksum.cpp Compiler.cpp Events.cpp Runtime.cpp)
+  Capsule.cpp Checksum.cpp Compiler.cpp Events.cpp Exchange.cpp Runtime.cpp)
 target_link_libraries(onnxc_python PRIVATE onnxc_compiler onnxc_runtime)
 # Other extensions in the process may hold another LLVM.
 target_link_options(onnxc_python PRIVATE LINKER:--exclude-libs,ALL)

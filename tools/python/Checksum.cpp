@@ -1,12 +1,14 @@
 // Tells whether anything has written to frozen weights. On a GPU, it is one launch that reads each
-// byte once, however many tensors there are.
+// byte once, however many tensors there are, on a stream of its own beside the model's run.
 #include "compiler/codegen/Nvrtc.h"
 #include "runtime/cuda/Memory.h"
 
 #include <fmt/format.h>
+#include <map>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
+#include <numeric>
 #include <xxhash.h>
 
 namespace nb = nanobind;
@@ -17,7 +19,7 @@ namespace {
 /// An address and a number of bytes.
 using Ranges = std::vector<std::pair<uintptr_t, uint64_t>>;
 
-constexpr uint64_t kBytesPerBlock = 32 << 10;
+constexpr uint64_t kBytesPerPiece = 32 << 10;
 constexpr unsigned kThreads = 256;
 
 /// A sum, so that blocks may end in any order. Each term is one-to-one in its word and depends on
@@ -25,7 +27,6 @@ constexpr unsigned kThreads = 256;
 constexpr const char *kKernel = R"(
 using Word = unsigned long long;
 struct Piece { const unsigned char *data; Word bytes; };
-struct alignas(16) Pair { Word first, second; };
 
 __device__ Word term(Word word, Word place) {
   Word x = word + place * 0x9e3779b97f4a7c15;
@@ -34,20 +35,24 @@ __device__ Word term(Word word, Word place) {
   return x ^ x >> 32;
 }
 
-extern "C" __global__ void checksum(const Piece *pieces, Word *total) {
-  Piece piece = pieces[blockIdx.x];
-  Word start = (Word)piece.data, sum = 0;
-  unsigned bytes = piece.bytes, head = -start % 16 < bytes ? -start % 16 : bytes;
-  unsigned pairs = (bytes - head) / 16;
+extern "C" __global__ void checksum(const Piece *pieces, Word count, Word *totals) {
+  Word sum = 0;
+  for (Word next = blockIdx.x; next < count; next += gridDim.x) {
+    Piece piece = pieces[next];
+    Word start = (Word)piece.data;
+    unsigned bytes = piece.bytes, head = -start % 16 < bytes ? -start % 16 : bytes;
+    unsigned pairs = (bytes - head) / 16;
 #pragma unroll 4
-  for (unsigned i = threadIdx.x; i < pairs; i += blockDim.x) {
-    Pair pair = ((const Pair *)(piece.data + head))[i];
-    Word place = start + head + 16 * i;
-    sum += term(pair.first, place) + term(pair.second, place + 8);
+    for (unsigned i = threadIdx.x; i < pairs; i += blockDim.x) {
+      // A streaming load leaves the model's own weights in the L2 cache.
+      ulonglong2 pair = __ldcs((const ulonglong2 *)(piece.data + head) + i);
+      Word place = start + head + 16 * i;
+      sum += term(pair.x, place) + term(pair.y, place + 8);
+    }
+    // At most 15 bytes on either side of the aligned part.
+    if (unsigned at = threadIdx.x + (threadIdx.x < head ? 0 : 16 * pairs); at < bytes)
+      sum += term(piece.data[at], start + at);
   }
-  // At most 15 bytes on either side of the aligned part.
-  if (unsigned at = threadIdx.x + (threadIdx.x < head ? 0 : 16 * pairs); at < bytes)
-    sum += term(piece.data[at], start + at);
 
   __shared__ Word sums[32];
   for (int distance = 16; distance > 0; distance /= 2)
@@ -58,7 +63,7 @@ extern "C" __global__ void checksum(const Piece *pieces, Word *total) {
   if (threadIdx.x == 0) {
     for (unsigned warp = 1; warp < blockDim.x / 32; ++warp)
       sum += sums[warp];
-    atomicAdd(total, sum);
+    totals[blockIdx.x] = sum;
   }
 }
 )";
@@ -67,7 +72,8 @@ class HostChecksum {
 public:
   explicit HostChecksum(Ranges ranges) : ranges(std::move(ranges)) {}
 
-  void start(uintptr_t) {
+  void follow(uintptr_t) {}
+  void start() {
     total = 0;
     for (auto [address, bytes] : ranges)
       total = XXH3_64bits_withSeed(std::bit_cast<const void *>(address), bytes, total);
@@ -79,76 +85,115 @@ private:
   uint64_t total = 0;
 };
 
+/// Compiled once for each GPU, and never unloaded.
+CUfunction kernelFor(const Gpu &gpu) {
+  static std::mutex mutex;
+  static std::map<int, CUfunction> kernels;
+  std::scoped_lock lock(mutex);
+  if (kernels.contains(gpu.ordinal))
+    return kernels.at(gpu.ordinal);
+  llvm::Expected<std::string> code =
+      onnxc::codegen::compileWithNvrtc(kKernel, fmt::format("sm_{}", gpu.info.sm));
+  if (!code)
+    throw std::runtime_error(llvm::toString(code.takeError()));
+  const Driver &cu = driver();
+  CUmodule module = nullptr;
+  CUfunction kernel = nullptr;
+  std::string_view action = "load the checksum's kernel";
+  check(cu.cuModuleLoadData(&module, code->data()), action);
+  check(cu.cuModuleGetFunction(&kernel, module, "checksum"), action);
+  // Under another split of shared memory and L1 cache, the model's kernels would wait for it.
+  check(cu.cuFuncSetAttribute(kernel, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                              CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+        action);
+  return kernels[gpu.ordinal] = kernel;
+}
+
+/// Lets this thread allocate, and wait for a stream, while another stream is being captured.
+class BesideCaptures {
+public:
+  explicit BesideCaptures(const Gpu &gpu) : scope(gpu) {
+    driver().cuThreadExchangeStreamCaptureMode(&mode);
+  }
+  ~BesideCaptures() { driver().cuThreadExchangeStreamCaptureMode(&mode); }
+
+private:
+  Gpu::Scope scope;
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// For one thread at a time.
 class GpuChecksum {
 public:
   GpuChecksum(const Ranges &ranges, int device) : gpu(Gpu::get(device)) {
     std::vector<std::array<uint64_t, 2>> list;
     for (auto [address, bytes] : ranges)
-      for (uint64_t done = 0; done < bytes; done += kBytesPerBlock)
-        list.push_back({address + done, std::min(bytes - done, kBytesPerBlock)});
-    if (list.empty())
-      list.push_back({});
-    blocks = list.size();
-    llvm::Expected<std::string> code =
-        onnxc::codegen::compileWithNvrtc(kKernel, fmt::format("sm_{}", gpu.info.sm));
-    if (!code)
-      throw std::runtime_error(llvm::toString(code.takeError()));
+      for (uint64_t done = 0; done < bytes; done += kBytesPerPiece)
+        list.push_back({address + done, std::min(bytes - done, kBytesPerPiece)});
+    count = list.size();
+    // One light block on each multiprocessor leaves room for the model's.
+    blocks = std::clamp<uint64_t>(count, 1, gpu.info.multiprocessors);
 
-    Gpu::Scope scope(gpu);
-    const Driver &cu = driver();
+    BesideCaptures scope(gpu);
+    kernel = kernelFor(gpu);
     held = std::make_unique<Held>();
-    CUmodule module = nullptr;
-    check(cu.cuModuleLoadData(&module, code->data()), "load the checksum's kernel");
-    held->module = {module, cu.cuModuleUnload};
-    check(cu.cuModuleGetFunction(&kernel, module, "checksum"), "find the checksum's kernel");
-    void *result = nullptr;
-    check(cu.cuMemHostAlloc(&result, sizeof(uint64_t), 0), "allocate a checksum");
-    held->result = {result, cu.cuMemFreeHost};
-    held->done = createEvent(CU_EVENT_DISABLE_TIMING);
-    held->total = allocate(sizeof(uint64_t), "a checksum");
-    size_t bytes = list.size() * sizeof list[0];
+    void *totals = nullptr;
+    check(driver().cuMemHostAlloc(&totals, blocks * sizeof(uint64_t), CU_MEMHOSTALLOC_DEVICEMAP),
+          "allocate a checksum");
+    held->totals = {totals, driver().cuMemFreeHost};
+    size_t bytes = count * sizeof list[0];
     held->pieces = allocate(bytes, "a checksum's ranges");
-    copyAndWait(held->pieces.get(), list.data(), bytes, createStream().get());
+    copyAndWait(held->pieces.get(), list.data(), bytes, held->stream.get());
   }
 
   ~GpuChecksum() {
-    Gpu::Scope scope(gpu);
+    BesideCaptures scope(gpu);
+    driver().cuStreamSynchronize(held->stream.get());
     held.reset();
   }
 
-  void start(uintptr_t handle) {
+  /// The next `start` sees what this stream has been given so far, and waits for nothing later.
+  void follow(uintptr_t stream) {
     Gpu::Scope scope(gpu);
-    const Driver &cu = driver();
-    auto stream = std::bit_cast<CUstream>(handle);
-    CUdeviceptr pieces = toDevice(held->pieces.get()), total = toDevice(held->total.get());
-    std::array<void *, 2> arguments = {&pieces, &total};
-    CUlaunchConfig config{blocks, 1, 1, kThreads, 1, 1, 0, stream};
-    std::string_view action = "check the weights";
-    check(cu.cuMemsetD32Async(total, 0, 2, stream), action);
-    check(cu.cuLaunchKernelEx(&config, kernel, arguments.data(), nullptr), action);
-    check(cu.cuMemcpyAsync(toDevice(held->result.get()), total, sizeof(uint64_t), stream), action);
-    check(cu.cuEventRecordWithFlags(held->done.get(), stream, 0), action);
+    check(driver().cuEventRecordWithFlags(held->written.get(), std::bit_cast<CUstream>(stream), 0),
+          kAction);
+    follows = true;
   }
 
-  /// Waits for what `start` enqueued, and not for what came after it.
+  void start() {
+    BesideCaptures scope(gpu);
+    if (std::exchange(follows, false))
+      check(driver().cuStreamWaitEvent(held->stream.get(), held->written.get(), 0), kAction);
+    CUdeviceptr pieces = toDevice(held->pieces.get()), totals = toDevice(held->totals.get());
+    std::array<void *, 3> arguments = {&pieces, &count, &totals};
+    CUlaunchConfig config{blocks, 1, 1, kThreads, 1, 1, 0, held->stream.get()};
+    check(driver().cuLaunchKernelEx(&config, kernel, arguments.data(), nullptr), kAction);
+  }
+
   uint64_t finish() const {
-    Gpu::Scope scope(gpu);
-    check(driver().cuEventSynchronize(held->done.get()), "check the weights");
-    return *static_cast<const uint64_t *>(held->result.get());
+    BesideCaptures scope(gpu);
+    check(driver().cuStreamSynchronize(held->stream.get()), kAction);
+    const auto *totals = static_cast<const uint64_t *>(held->totals.get());
+    return std::accumulate(totals, totals + blocks, uint64_t{0});
   }
 
 private:
+  static constexpr std::string_view kAction = "check the weights";
+
   struct Held {
-    Owned<CUmodule> module{nullptr, nullptr};
-    Owned<void *> result{nullptr, nullptr};
-    Owned<CUevent> done{nullptr, nullptr};
-    Allocation total, pieces;
+    Owned<CUstream> stream = createStream();
+    Owned<CUevent> written = createEvent(CU_EVENT_DISABLE_TIMING);
+    /// One for each block, in the CPU's memory.
+    Owned<void *> totals{nullptr, nullptr};
+    Allocation pieces;
   };
 
   const Gpu &gpu;
   std::unique_ptr<Held> held;
   CUfunction kernel = nullptr;
+  uint64_t count = 0;
   unsigned blocks = 0;
+  bool follows = false;
 };
 
 template <typename Checksum, typename... Arguments>
@@ -156,6 +201,7 @@ void define(nb::module_ &module, const char *name) {
   using Released = nb::call_guard<nb::gil_scoped_release>;
   nb::class_<Checksum>(module, name)
       .def(nb::init<Arguments...>(), Released())
+      .def("follow", &Checksum::follow)
       .def("start", &Checksum::start, Released())
       .def("finish", &Checksum::finish, Released());
 }

@@ -14,6 +14,13 @@ bool isCapturing(CUstream stream) {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+bool isIdle(CUstream stream) {
+  static const auto query =
+      reinterpret_cast<decltype(&cuStreamQuery)>(driver().library.symbol("cuStreamQuery"));
+  // Asking would end a capture.
+  return !isCapturing(stream) && query(stream) == CUDA_SUCCESS;
+}
+
 /// The work that a stream has been given so far. Unlike the stream's handle, it stays valid when
 /// the stream's owner destroys that.
 class Event {
@@ -43,6 +50,10 @@ void defineEvents(nb::module_ &module) {
   module.def("is_capturing", [](int device, uintptr_t stream) {
     Gpu::Scope scope(Gpu::get(device));
     return isCapturing(std::bit_cast<CUstream>(stream));
+  });
+  module.def("is_idle", [](int device, uintptr_t stream) {
+    Gpu::Scope scope(Gpu::get(device));
+    return isIdle(std::bit_cast<CUstream>(stream));
   });
   nb::class_<Event>(module, "Event")
       .def(nb::init<int, uintptr_t>())

@@ -1,6 +1,8 @@
 // The runtime's C API for Python, with ownership and exceptions.
 #include "runtime/executor/Failure.h"
 #include "tools/python/Capsule.h"
+#include "tools/python/Errors.h"
+#include "tools/python/Exchange.h"
 
 #include <bit>
 #include <nanobind/nanobind.h>
@@ -15,6 +17,7 @@
 #include <span>
 
 namespace nb = nanobind;
+using namespace onnxc::python;
 
 namespace {
 
@@ -22,15 +25,6 @@ using Shape = std::vector<int64_t>;
 /// DLPack's code and bits.
 using Type = std::pair<uint8_t, uint8_t>;
 using Bytes = nb::ndarray<nb::c_contig, nb::device::cpu>;
-
-struct Error : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-void check(onnxc_status status) {
-  if (status != ONNXC_OK)
-    throw Error(onnxc_last_error());
-}
 
 onnxc_stream toStream(uintptr_t handle) { return std::bit_cast<onnxc_stream>(handle); }
 
@@ -64,6 +58,11 @@ struct Array {
     return array;
   }
 
+  /// For calls that read only shapes and types.
+  static Array withoutData(Shape shape, Type type) {
+    return {.type = type, .shape = std::move(shape)};
+  }
+
   static Array emptyOnHost(Shape shape, Type type) {
     constexpr std::align_val_t kAlignment{256};
     Array array{.device = {kDLCPU, 0}, .type = type, .shape = std::move(shape)};
@@ -81,8 +80,18 @@ struct Array {
   }
 
   void checkHolds(size_t count) const {
-    if (!strides.empty() || count != bytes())
+    if (count != bytes() || (count > 0 && !isDense(describe())))
       throw Error("only a dense array can be copied, and whole");
+  }
+
+  /// A dense array in the same memory, which starts `offset` bytes in.
+  Array part(size_t offset, Shape partShape) const {
+    checkHolds(bytes());
+    Array view{owner, nullptr, device, type, std::move(partShape)};
+    if (offset > bytes() || view.bytes() > bytes() - offset)
+      throw Error("the part is outside the array");
+    view.data = static_cast<std::byte *>(data) + offset;
+    return view;
   }
 
   Array narrowed(size_t axis, int64_t length) const {
@@ -98,13 +107,13 @@ struct Array {
     return view;
   }
 
-  onnxc_tensor describe() {
+  onnxc_tensor describe() const {
     return {data,
             device,
             static_cast<int32_t>(shape.size()),
             {type.first, type.second, 1},
-            shape.data(),
-            strides.empty() ? nullptr : strides.data()};
+            const_cast<int64_t *>(shape.data()),
+            strides.empty() ? nullptr : const_cast<int64_t *>(strides.data())};
   }
 
   /// With the same strides, and so with whatever lies between its elements.
@@ -121,7 +130,7 @@ struct Array {
     return copy;
   }
 
-  nb::object exported(bool isVersioned, bool isCopy) {
+  nb::object exported(bool isVersioned, bool isCopy) const {
     return toCapsule(describe(), owner, isVersioned, isCopy ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
   }
 
@@ -166,6 +175,11 @@ struct Context {
     check(onnxc_run(handle.get(), in.data(), in.size(), out.data(), out.size(), toStream(stream)));
   }
 
+  void warm(const Arrays &inputs) const {
+    std::vector<onnxc_tensor> in = describe(inputs);
+    check(onnxc_warm(handle.get(), in.data(), in.size()));
+  }
+
   /// The results are copies, since the context's own last only until its next run.
   std::vector<std::optional<std::vector<Array>>>
   runValues(const std::vector<std::optional<Arrays>> &inputs, uintptr_t stream) const {
@@ -205,7 +219,8 @@ nb::list describeAll(const onnxc_tensor_info *first, size_t count) {
                                         : nb::cast(info.shape[axis]));
     all.append(nb::make_tuple(info.name, Type(info.dtype.code, info.dtype.bits), nb::tuple(shape),
                               info.is_sequence != 0, info.is_optional != 0,
-                              info.depends_on_data != 0, info.shared_with));
+                              info.depends_on_data != 0, info.shared_with,
+                              Shape(info.typical_shape, info.typical_shape + info.ndim)));
   }
   return all;
 }
@@ -215,6 +230,7 @@ nb::list describeAll(const onnxc_tensor_info *first, size_t count) {
 void defineRuntime(nb::module_ &module) {
   using Released = nb::call_guard<nb::gil_scoped_release>;
   nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  nb::exception<ColdShape> cold(module, "ColdShape", error);
   nb::register_exception_translator(
       [](const std::exception_ptr &thrown, void *type) {
         try {
@@ -240,9 +256,11 @@ void defineRuntime(nb::module_ &module) {
                       throw Error("a tensor in `out` is read-only");
                     return Array::of(nb::ndarray<nb::ro>(writable));
                   })
+      .def_static("without_data", &Array::withoutData)
       .def_ro("shape", &Array::shape)
       .def_ro("type", &Array::type)
       .def_prop_ro("nbytes", &Array::bytes)
+      .def("part", &Array::part)
       .def("narrowed", &Array::narrowed)
       .def("copied", &Array::copied, Released())
       .def("exported", &Array::exported);
@@ -281,15 +299,32 @@ void defineRuntime(nb::module_ &module) {
           },
           Released())
       .def(
+          "copy",
+          [](const Model &model, const Array &to, const Array &from) {
+            to.checkHolds(from.bytes());
+            from.checkHolds(to.bytes());
+            check(onnxc_copy_to_device(model.handle.get(), to.data, from.data, to.bytes()));
+          },
+          Released())
+      .def(
           "synchronize",
           [](const Model &model, uintptr_t stream) {
             check(onnxc_synchronize(model.handle.get(), toStream(stream)));
           },
           Released());
 
+  nb::class_<Exchange>(module, "Exchange").def(nb::init<nb::type_object, nb::tuple>());
+
   nb::class_<Context>(module, "Context")
       .def(nb::init<const Model &>())
       .def("run", &Context::run, Released())
+      .def("run_exchanged",
+           [](const Context &context, Exchange &exchange, const nb::sequence &inputs,
+              uintptr_t stream) {
+             return exchange.run(context.model.handle.get(), context.handle.get(), inputs,
+                                 toStream(stream));
+           })
+      .def("warm", &Context::warm, Released())
       .def("run_values", &Context::runValues, Released())
       .def("check",
            [](const Context &context) { check(onnxc_context_check(context.handle.get())); })

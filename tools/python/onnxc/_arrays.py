@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the narrow types' names.
@@ -160,6 +161,12 @@ class Library:
     def stream(self) -> int:
         return DEFAULT_STREAM
 
+    def run_at_once(
+        self, context: _core.Context, inputs: Sequence[Any], stream: int
+    ) -> list[Any] | None:
+        """Gives new outputs. None if the inputs must be taken one by one, which is slower."""
+        return None
+
     def borrow(self, tensor: Any, writes: bool = False) -> _core.Array:
         """The stream waits for the work that the tensor has been given."""
         if isinstance(tensor, DeviceArray):
@@ -226,12 +233,22 @@ class Torch(Library):
         self.device = self.torch.device("cpu" if kind == CPU else f"cuda:{number}")
         self.gpu = self.device.index
         self.dtypes = {dtype: getattr(self.torch, dtype.name, None) for dtype in TYPES}
+        dtypes = (self.dtypes[DTYPES[port[1]]] for port in model.outputs)
+        makers = tuple(partial(self.torch.empty, dtype=t, device=self.device) for t in dtypes)
+        # Before 2.10, PyTorch has only capsules.
+        has_exchange = hasattr(self.torch.Tensor, "__dlpack_c_exchange_api__")
+        self.exchange = _core.Exchange(self.torch.Tensor, makers) if has_exchange else None
 
     def stream(self) -> int:
         if self.gpu is None:
             return DEFAULT_STREAM
         # What PyTorch's own compiled code calls. `current_stream` takes far longer.
         return self.torch._C._cuda_getCurrentRawStream(self.gpu)
+
+    def run_at_once(
+        self, context: _core.Context, inputs: Sequence[Any], stream: int
+    ) -> list[Any] | None:
+        return context.run_exchanged(self.exchange, inputs, stream) if self.exchange else None
 
     def borrow(self, tensor: Any, writes: bool = False) -> _core.Array:
         if not isinstance(tensor, self.torch.Tensor):

@@ -1,12 +1,36 @@
 """Notices writes to PyTorch's tensors, also those that their version counters do not count."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+import onnxc
 from onnxc import _core
+from onnxc._arrays import Torch
+
+ALIGNMENT = 16
+
+
+class AnyLayout(Torch):
+    """Copies what the runtime cannot take where it is."""
+
+    def borrow(self, tensor: Any, writes: bool = False) -> _core.Array:
+        if not tensor.is_contiguous() or tensor.data_ptr() % ALIGNMENT != 0:
+            tensor = tensor.clone(memory_format=torch.contiguous_format)
+        return super().borrow(tensor, writes)
+
+
+class Runner:
+    """A compiled graph, as a function of its varying tensors."""
+
+    def __init__(self, model: onnxc.Model, places: Sequence[int]) -> None:
+        """`places` says which of those tensors each input of the model is."""
+        self.model, self.places, self.library = model, places, AnyLayout(model._model)
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        return self.model._run([tensors[i] for i in self.places], None, self.library)
 
 
 def range_of(tensor: torch.Tensor) -> tuple[int, int]:
@@ -15,49 +39,59 @@ def range_of(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), (last + 1) * tensor.element_size() if tensor.numel() else 0
 
 
-def stamp_of(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    return [(t.data_ptr(), 0 if t.is_inference() else t._version) for t in tensors]
+def addresses_of(tensors: Sequence[torch.Tensor]) -> list[int]:
+    return list(map(torch.Tensor.data_ptr, tensors))
 
 
 class Frozen:
-    """A function that was compiled with these weights as its constants."""
+    """A graph that was compiled with these weights as its constants.
 
-    def __init__(
-        self, run: Callable[..., Any], weights: Sequence[torch.Tensor], gpu: int | None
-    ) -> None:
-        self.run, self.gpu, self.stamp = run, gpu, stamp_of(weights)
+    Its run is enqueued first and the weights are checked beside it, so that the GPU waits for
+    neither the check nor the CPU. If they have changed, the results are thrown away.
+    """
+
+    def __init__(self, runner: Runner, weights: Sequence[torch.Tensor]) -> None:
+        self.runner, self.gpu, self.stream = runner, runner.library.gpu, runner.library.stream
         # While they are held, no other tensor can take their addresses.
         self.held = [weight.detach() for weight in weights]
-        ranges = list(map(range_of, weights))
-        self.checksum = (
-            _core.HostChecksum(ranges) if gpu is None else _core.GpuChecksum(ranges, gpu)
-        )
-        self.lock = threading.Lock()
-        self.checksum.start(self.stream())
-        self.expected = self.checksum.finish()
+        self.addresses, self.ranges = addresses_of(weights), list(map(range_of, weights))
+        self.local = threading.local()
+        checksum = self.checksum()
+        checksum.follow(self.stream())
+        checksum.start()
+        self.expected = checksum.finish()
 
-    def stream(self) -> int:
-        return 0 if self.gpu is None else torch._C._cuda_getCurrentRawStream(self.gpu)
+    def checksum(self) -> _core.HostChecksum | _core.GpuChecksum:
+        if not hasattr(self.local, "checksum"):
+            self.local.checksum = (
+                _core.HostChecksum(self.ranges)
+                if self.gpu is None
+                else _core.GpuChecksum(self.ranges, self.gpu)
+            )
+        return self.local.checksum
 
-    def run_unless_stale(self, weights: Sequence[torch.Tensor], arguments: Sequence[Any]) -> Any:
-        """Gives None if these are other weights, or have changed."""
-        if stamp_of(weights) != self.stamp:
-            return None
-        stream = self.stream()
-        if self.gpu is None:
-            return self.run(*arguments) if self.is_unchanged() else None
-        if _core.is_capturing(self.gpu, stream):
-            return self.run(*arguments)
-        # The run is enqueued before the wait, so that the GPU is never idle for it.
-        with self.lock:
-            self.checksum.start(stream)
-            try:
-                results = self.run(*arguments)
-            finally:
-                found = self.checksum.finish()
-        return results if found == self.expected else None
+    def is_capturing(self) -> bool:
+        return self.gpu is not None and _core.is_capturing(self.gpu, self.stream())
 
-    def is_unchanged(self) -> bool:
-        with self.lock:
-            self.checksum.start(self.stream())
-            return self.checksum.finish() == self.expected
+    def is_idle(self) -> bool:
+        return self.gpu is None or _core.is_idle(self.gpu, self.stream())
+
+    def start(self, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        """The results count only if `had` then says so."""
+        checksum = self.checksum()
+        checksum.follow(self.stream())
+        results = self.runner(tensors)
+        checksum.start()
+        return results
+
+    def had(self, weights: Sequence[torch.Tensor]) -> bool:
+        """Whether this thread's last start was with these weights, as they are now."""
+        return addresses_of(weights) == self.addresses and self.checksum().finish() == self.expected
+
+    def capture(
+        self, weights: Sequence[torch.Tensor], tensors: Sequence[torch.Tensor]
+    ) -> Sequence[torch.Tensor]:
+        self.checksum().start()
+        if not self.had(weights):
+            raise onnxc.Error("frozen weights have changed; call the model once before capturing")
+        return self.runner(tensors)

@@ -1,6 +1,7 @@
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from os import PathLike
@@ -48,6 +49,8 @@ class Model:
         self._shares_buffers = any(port[6] >= 0 for port in self._model.outputs)
         self._libraries: dict[type, Library] = {}
         self._local = threading.local()
+        # With their threads. A caller's graph may use them for as long as the model lives.
+        self._captured: list[tuple[int, _core.Context]] = []
         self._seed = 0
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
@@ -59,6 +62,21 @@ class Model:
         """Gives the outputs by name. With `out`, they are written into those tensors."""
         results = self._run(self._in_order((), inputs), out)
         return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
+
+    def warm(self, /, *inputs: Any, **named: Any) -> None:
+        """Prepares this thread's calls with such inputs, and runs nothing. Each may be a shape.
+
+        The first call is then as quick as the others, and may be captured in a CUDA graph.
+        """
+        values = self._in_order(inputs, named)
+        library = self._library_for([x for x in values if is_tensor(x)])
+        arrays = [
+            library.borrow(x)
+            if is_tensor(x)
+            else _core.Array.without_data(getattr(x, "shape", x), TYPES[port.dtype])
+            for x, port in zip(values, self.inputs, strict=True)
+        ]
+        self._context(library.stream()).warm(arrays)
 
     def empty(self, shape: Sequence[int], dtype: Any) -> DeviceArray:
         return DeviceArray(self._model, self._model.empty(shape, TYPES[np.dtype(dtype)]))
@@ -75,7 +93,7 @@ class Model:
 
         It is for calls that do not wait, and does not wait either: synchronize their stream first.
         """
-        for context in self._local.__dict__.values():
+        for context in [*self._local.__dict__.values(), *self._captured_here()]:
             context.check()
 
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
@@ -109,12 +127,17 @@ class Model:
             contexts[stream].seed(self._seed)
         return contexts[stream]
 
+    def _captured_here(self) -> list[_core.Context]:
+        return [context for thread, context in self._captured if thread == threading.get_ident()]
+
     def _take(self, library: Library, value: Any, port: Port) -> _core.Array:
         if is_tensor(value):
             return library.borrow(value)
         return upload(self._model, convert(value, port.dtype, port.name))
 
-    def _run_values(self, library: Library, stream: int, inputs: Sequence[Any]) -> list[Any]:
+    def _run_values(
+        self, context: _core.Context, library: Library, stream: int, inputs: Sequence[Any]
+    ) -> list[Any]:
         values = [
             None
             if x is None
@@ -122,31 +145,68 @@ class Model:
             for x, p in zip(inputs, self.inputs, strict=True)
         ]
         results = []
-        made = self._context(stream).run_values(values, stream)
+        made = context.run_values(values, stream)
         for arrays, port in zip(made, self.outputs, strict=True):
             tensors = [library.adopt(DeviceArray(self._model, array)) for array in arrays or []]
             results.append(None if arrays is None else tensors if port.is_sequence else tensors[0])
         return results
 
-    def _run(self, inputs: Sequence[Any], out: Sequence[Any] | None) -> Sequence[Any]:
+    def _run(
+        self, inputs: Sequence[Any], out: Sequence[Any] | None, library: Library | None = None
+    ) -> Sequence[Any]:
         """A small model takes a hundred microseconds, so each one here counts."""
-        library = self._library_for([*inputs, *out] if out else inputs)
+        library = library or self._library_for([*inputs, *out] if out else inputs)
         stream = library.stream()
         context = self._context(stream)
-        if self._depends_on_data and out is None:
-            results = self._run_values(library, stream, inputs)
-        else:
-            if self._shares_buffers and out is None:
-                raise Error("outputs of this model share their inputs' buffers, so it needs `out`")
-            arrays = list(map(self._take, repeat(library), inputs, self.inputs))
-            made = out or list(map(library.empty, self._model.output_shapes(arrays), self._dtypes))
-            context.run(arrays, list(map(library.borrow, made, repeat(True))), stream)
-            if stream:
-                library.note_run(stream, inputs, made)
-            results = list(out or map(library.adopt, made))
+        try:
+            results = self._run_in(context, library, stream, inputs, out)
+        except _core.ColdShape:
+            results = self._join_capture(library, stream, inputs, out)
         while warning := context.next_warning():
             warnings.warn(warning, stacklevel=3)
         return results
+
+    def _run_in(
+        self,
+        context: _core.Context,
+        library: Library,
+        stream: int,
+        inputs: Sequence[Any],
+        out: Sequence[Any] | None,
+    ) -> Sequence[Any]:
+        if out is None:
+            if self._depends_on_data:
+                return self._run_values(context, library, stream, inputs)
+            if self._shares_buffers:
+                raise Error("outputs of this model share their inputs' buffers, so it needs `out`")
+            if results := library.run_at_once(context, inputs, stream):
+                return results
+        arrays = list(map(self._take, repeat(library), inputs, self.inputs))
+        made = out or list(map(library.empty, self._model.output_shapes(arrays), self._dtypes))
+        context.run(arrays, list(map(library.borrow, made, repeat(True))), stream)
+        if stream:
+            library.note_run(stream, inputs, made)
+        return list(out or map(library.adopt, made))
+
+    def _join_capture(
+        self, library: Library, stream: int, inputs: Sequence[Any], out: Sequence[Any] | None
+    ) -> Sequence[Any]:
+        """A graph is often captured on a stream of its own, after a call on another one.
+
+        So the graph takes over the context that is warm. Calls on that context's stream then get a
+        new one, since they may overlap the graph's launches.
+        """
+        contexts: dict[Any, _core.Context] = self._local.__dict__
+        for key, context in [*contexts.items(), *zip(repeat(None), self._captured_here())]:
+            with suppress(_core.ColdShape):
+                results = self._run_in(context, library, stream, inputs, out)
+                if key is not None:
+                    self._captured.append((threading.get_ident(), contexts.pop(key)))
+                return results
+        raise Error(
+            "the stream is being captured, but this thread has not prepared the model for these "
+            "shapes; call it, or `warm`, with them before capturing"
+        )
 
 
 def load(path: str | PathLike[str], device: int | None = None) -> Model:

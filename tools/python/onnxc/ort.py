@@ -1,9 +1,15 @@
 """onnxc as an execution provider of ONNX Runtime 1.24 or later."""
 
-from os import PathLike, fspath
+import json
+import tempfile
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
 
+import numpy as np
 import onnxruntime
 
+from onnxc._core import Error
 from onnxc._files import find
 
 PROVIDER = "OnnxcExecutionProvider"
@@ -14,28 +20,58 @@ def library_path() -> str:
     return str(find("lib/libonnxc_ort.so"))
 
 
+def devices() -> list[onnxruntime.OrtEpDevice]:
+    """One for each GPU, in CUDA's order, or else the CPU. It registers the plugin."""
+    if not any(each.ep_name == PROVIDER for each in onnxruntime.get_ep_devices()):
+        onnxruntime.register_execution_provider_library(PROVIDER, library_path())
+    return [each for each in onnxruntime.get_ep_devices() if each.ep_name == PROVIDER]
+
+
+@cache
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    """It lasts as long as the process, since options may be used for a session at any time."""
+    return tempfile.TemporaryDirectory(prefix="onnxc-")
+
+
+def as_text(value: Any) -> str:
+    """A value as the command line has it. An array becomes a file."""
+    if isinstance(value, np.ndarray):
+        with tempfile.NamedTemporaryFile(suffix=".npy", dir=scratch().name, delete=False) as file:
+            np.save(file, value)
+        return file.name
+    return "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def as_option(key: str, value: Any) -> str:
+    if key == "bind":
+        value = {name: np.asarray(array) for name, array in value.items()}
+    if isinstance(value, Mapping):
+        value = [f"{name}={as_text(each)}" for name, each in value.items()]
+    return json.dumps(list(map(as_text, value))) if isinstance(value, list | tuple) else str(value)
+
+
 def session_options(
     options: onnxruntime.SessionOptions | None = None,
     *,
-    target: str | None = None,
-    precision: str | None = None,
     device: int | None = None,
-    tune: bool = False,
-    timing_cache: str | PathLike[str] | None = None,
+    stream: int | None = None,
+    **keywords: Any,
 ) -> onnxruntime.SessionOptions:
-    """Adds the provider to `options`, or to new ones. The keywords are `onnxc.compile`'s."""
-    if not any(each.ep_name == PROVIDER for each in onnxruntime.get_ep_devices()):
-        onnxruntime.register_execution_provider_library(PROVIDER, library_path())
-    settings = {
-        "target": target,
-        "precision": precision,
-        "device": device,
-        "tune": int(tune),
-        "timing_cache": timing_cache and fspath(timing_cache),
-    }
+    """Adds the provider to `options`, or to new ones. The keywords are `onnxc.compile`'s.
+
+    `device` is a GPU's number, and `stream` the handle of a CUDA stream for all runs to go on.
+    """
+    found = devices()
+    if device is not None and (device < 0 or not found[device:] or not is_gpu(found[device])):
+        raise Error(f"there is no GPU {device}: this machine has {sum(map(is_gpu, found))}")
+    settings = {"user_compute_stream": stream, **keywords}
     options = options or onnxruntime.SessionOptions()
     options.add_provider_for_devices(
-        [each for each in onnxruntime.get_ep_devices() if each.ep_name == PROVIDER],
-        {key: str(value) for key, value in settings.items() if value is not None},
+        [found[device or 0]],
+        {key: as_option(key, value) for key, value in settings.items() if value is not None},
     )
     return options
+
+
+def is_gpu(device: onnxruntime.OrtEpDevice) -> bool:
+    return "device" in device.ep_metadata

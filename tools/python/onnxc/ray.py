@@ -4,6 +4,7 @@ The model.bin travels through Ray's object store, and each worker loads it once,
 """
 
 import asyncio
+import json
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
@@ -13,9 +14,10 @@ from typing import Any
 import ray
 from ray import serve
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 
-from onnxc._batching import Tensors, obstacle_to_batching, parse_request, run_requests
+from onnxc import _batching
+from onnxc._batching import Tensors
 from onnxc._core import Error, TemporaryFolder
 from onnxc._model import Model
 
@@ -71,7 +73,7 @@ def predict(
 class Server:
     def __init__(self, shipped: Shipped, max_batch_size: int, max_wait_s: float) -> None:
         self.model = receive(shipped)
-        if max_batch_size > 1 and (obstacle := obstacle_to_batching(self.model)):
+        if max_batch_size > 1 and (obstacle := _batching.obstacle_to_batching(self.model)):
             warnings.warn(f"requests run one by one: {obstacle}", stacklevel=1)
         # Each thread has a context of its own, so one thread means one arena.
         self.thread = ThreadPoolExecutor(1)
@@ -80,13 +82,22 @@ class Server:
 
     @serve.batch(max_batch_size=1)
     async def run(self, requests: list[Tensors]) -> list[Tensors | Error]:
-        return await asyncio.wrap_future(self.thread.submit(run_requests, self.model, requests))
+        work = self.thread.submit(_batching.run_requests, self.model, requests, _batching.run_joined)
+        return await asyncio.wrap_future(work)
 
-    async def __call__(self, request: Request) -> JSONResponse:
+    async def __call__(self, request: Request) -> Response:
+        body = await request.body()
+        is_binary = _batching.is_binary(body)
         try:
-            results = await self.run(parse_request(self.model, await request.json()))
+            results = await self.run(
+                _batching.parse_binary_request(self.model, body)
+                if is_binary
+                else _batching.parse_request(self.model, json.loads(body))
+            )
             if isinstance(results, Error):
                 raise results
+            if is_binary:
+                return Response(_batching.format_binary(results), media_type="application/x-npz")
             return JSONResponse({name: values.tolist() for name, values in results.items()})
         except (Error, ValueError) as error:  # JSON that is malformed, or would need a NaN.
             return JSONResponse({"error": str(error)}, status_code=400)
@@ -101,7 +112,7 @@ def application(
     max_wait_s: float = 0.002,
     **options: Any,
 ) -> serve.Application:
-    """For `serve.run`. A request and its answer are JSON objects of nested lists, by name.
+    """For `serve.run`. A request and its answer are .npz files, or JSON objects of nested lists.
 
     `options` go to `serve.deployment`. For the host target, `gpus_per_replica` is 0.
     """
