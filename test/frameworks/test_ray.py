@@ -1,5 +1,6 @@
 """Batch jobs and serving, on a cluster of two nodes on this machine."""
 
+import io
 import os
 import signal
 import sys
@@ -109,6 +110,32 @@ def test_requests_are_batched_and_a_malformed_one_fails_alone(binary):
     for (_, cause), refusal in zip(bad, refusals, strict=True):
         assert refusal.result().status_code == 400
         assert cause in refusal.result().json()["error"]
+
+
+def pack(save, *arrays, **named):
+    buffer = io.BytesIO()
+    save(buffer, *arrays, **named)
+    return buffer.getvalue()
+
+
+def test_tensors_travel_as_numpy_s_files(binary):
+    serve.run(onnxc.ray.application(binary, gpus_per_replica=0))
+    x = normal(3, 8)
+    x[0, 0] = np.nan
+    fortran = np.asfortranarray(x, ">f8")
+    for body in pack(np.savez, x=x), pack(np.savez_compressed, x=fortran), pack(np.save, x):
+        answer = np.load(io.BytesIO(requests.post(URL, data=body).content))
+        np.testing.assert_allclose(answer["y"], x @ WEIGHT, atol=1e-5, strict=True)
+    for body, cause in [
+        (pack(np.savez, z=x), "arrays ['x']"),
+        (pack(np.savez, x=x)[:-30], "cannot read"),
+        (pack(np.save, x)[:-1], "cannot read"),
+        (pack(np.save, np.array([{}])), "cannot read"),
+        (pack(np.save, x[:, :7]), "must be 8"),
+    ]:
+        refusal = requests.post(URL, data=body)
+        assert refusal.status_code == 400
+        assert cause in refusal.json()["error"]
 
 
 def test_the_manual_s_examples_run(tmp_path, monkeypatch):

@@ -1,13 +1,16 @@
 """The installed package, and the manual's examples for it."""
 
 import ctypes
+import os
+import re
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
 import onnxc
 import pytest
-from support import blocks, write_example
+from support import ROOT, blocks, write_example
 
 SCRIPT = Path(sysconfig.get_path("scripts"), "onnxc")
 
@@ -24,6 +27,31 @@ def test_it_compiles_for_a_gpu(tmp_path):
     command = [SCRIPT, "model.onnx", "-o", "model.bin", "--target", "sm_90"]
     subprocess.run(command, check=True, cwd=tmp_path)
     assert (tmp_path / "model.bin").exists()
+
+
+def run_the_readme_s_example(command, folder):
+    """With the installed command, and for the host target where there is no GPU."""
+    write_example(folder)
+    example = re.search("```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    lines = re.findall(r"^(?:build/bin/)?onnxc (.*?)(?:#.*)?$", example, re.MULTILINE)
+    for arguments in map(str.split, lines):
+        is_compiling = "model.onnx" in arguments and not onnxc._core.local_sm()
+        target = ["--target", "host"] if is_compiling else []
+        environment = {"PATH": os.environ["PATH"]}
+        subprocess.run([command, *arguments, *target], check=True, cwd=folder, env=environment)
+    assert (folder / "results/output_0.npy").exists()
+
+
+def test_it_runs_the_readme_s_example(tmp_path):
+    run_the_readme_s_example(SCRIPT, tmp_path)
+
+
+@pytest.mark.large
+def test_pip_installs_the_last_commit_from_git(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    install = [tmp_path / "venv/bin/pip", "install", "--no-compile", f"git+{ROOT.as_uri()}"]
+    subprocess.run(install, check=True, cwd=tmp_path)
+    run_the_readme_s_example(tmp_path / "venv/bin/onnxc", tmp_path)
 
 
 def test_no_other_protobuf_can_take_over_its_symbols():

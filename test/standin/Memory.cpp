@@ -18,6 +18,7 @@ using Spans = std::map<CUdeviceptr, size_t>;
 Spans reserved, mapped, allocated;
 std::set<CUmemGenericAllocationHandle> files;
 void *pinned = nullptr;
+uint64_t allocations = 0, copies = 0;
 
 void *onHost(CUdeviceptr address) { return reinterpret_cast<void *>(address); }
 
@@ -66,6 +67,8 @@ using namespace standin;
 
 extern "C" uint64_t standInReservedBytes() { return total(reserved); }
 extern "C" uint64_t standInAllocatedBytes() { return total(allocated); }
+extern "C" uint64_t standInAllocations() { return allocations; }
+extern "C" uint64_t standInCopies() { return copies; }
 extern "C" uint64_t standInMappings() { return mapped.size() + files.size(); }
 /// The latest of the CPU's memory that kernels can write.
 extern "C" uint64_t standInPinnedAddress() { return reinterpret_cast<uint64_t>(pinned); }
@@ -79,6 +82,7 @@ CUresult cuMemGetInfo(size_t *free, size_t *all) {
 CUresult cuMemAlloc(CUdeviceptr *start, size_t bytes) {
   if (static_cast<int64_t>(total(allocated) + bytes) > setting("FREE_BYTES", INT64_MAX))
     return CUDA_ERROR_OUT_OF_MEMORY;
+  ++allocations;
   allocated[ *start = takeAddresses(bytes)] = bytes;
   mprotect(onHost(*start), bytes, PROT_READ | PROT_WRITE);
   return CUDA_SUCCESS;
@@ -154,6 +158,7 @@ CUresult cuMemSetAccess(CUdeviceptr start, size_t bytes, const CUmemAccessDesc *
 CUresult cuMemUnmap(CUdeviceptr start, size_t bytes) { return release(mapped, start, bytes); }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
+  ++copies;
   std::memcpy(onHost(to), onHost(from), bytes);
   return CUDA_SUCCESS;
 }

@@ -62,6 +62,21 @@ static uint64_t earlyLaunches = 0;
 /// How many kernels outside a capture were allowed to start before the one before them ended.
 extern "C" uint64_t standInEarlyLaunches() { return earlyLaunches; }
 
+static uint64_t synchronizations = 0;
+extern "C" uint64_t standInSynchronizations() { return synchronizations; }
+
+static void (*onSynchronize)() = nullptr;
+/// Calls it inside the next wait, when a GPU's kernels would write what they write.
+extern "C" void standInOnSynchronize(void (*call)()) { onSynchronize = call; }
+
+static CUstream lastGraphStream = nullptr;
+/// Where the last graph was launched.
+extern "C" uint64_t standInGraphStream() { return reinterpret_cast<uint64_t>(lastGraphStream); }
+
+static bool isCapturing(CUstream stream) {
+  return stream && stream != CU_STREAM_LEGACY && stream->graph;
+}
+
 static Kernel kernelOf(CUfunction function, void **arguments) {
   Kernel kernel{function};
   for (size_t bytes : function->parameterBytes)
@@ -70,7 +85,7 @@ static Kernel kernelOf(CUfunction function, void **arguments) {
 }
 
 static CUresult launch(CUstream stream, Kernel kernel, bool isProgrammatic) {
-  if (!stream || !stream->graph) {
+  if (!isCapturing(stream)) {
     earlyLaunches += isProgrammatic;
     return kernel.run();
   }
@@ -129,9 +144,14 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   return CUDA_SUCCESS;
 }
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
-CUresult cuStreamQuery(CUstream stream) { return cuStreamSynchronize(stream); }
+CUresult cuStreamQuery(CUstream stream) {
+  return isCapturing(stream) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS;
+}
 CUresult cuStreamSynchronize(CUstream stream) {
-  return stream && stream->graph ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS;
+  ++synchronizations;
+  if (onSynchronize)
+    std::exchange(onSynchronize, nullptr)();
+  return cuStreamQuery(stream);
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
@@ -147,8 +167,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *) { return CUDA_SUCCESS; }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
-  *status =
-      stream && stream->graph ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  *status = isCapturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
   return CUDA_SUCCESS;
 }
 
@@ -221,7 +240,8 @@ CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned lon
   return CUDA_SUCCESS;
 }
 
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  lastGraphStream = stream;
   for (const Kernel &kernel : executable->kernels)
     if (CUresult result = kernel.run())
       return result;

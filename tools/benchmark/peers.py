@@ -55,14 +55,14 @@ def to_channels_last(model: nn.Module) -> None:
             module.to(memory_format=formats[type(module)])
 
 
-def replay_ms(graph: torch.cuda.CUDAGraph) -> float:
+def replay_ms(replay: Callable[[], object]) -> float:
     """The median over 15 batches of the mean time of 20 back-to-back replays."""
     batches = []
     for _ in range(18):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         start.record()
         for _ in range(20):
-            graph.replay()
+            replay()
         end.record()
         end.synchronize()
         batches.append(start.elapsed_time(end) / 20)
@@ -106,7 +106,7 @@ def measure(name: str, path: str, precision: str, lock: Path) -> dict[str, objec
     with gpu_lock(lock, alone=True):
         return {
             "path": path,
-            "median_ms": replay_ms(graph),
+            "median_ms": replay_ms(graph.replay),
             "error": float((result.float().cpu() - exact).norm() / exact.norm()),
             "device_bytes": torch.cuda.max_memory_allocated(),
             "launches": count_kernels(graph),

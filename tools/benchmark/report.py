@@ -7,16 +7,18 @@ import xml.etree.ElementTree as ET
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+ORT = "onnxruntime"
+
 
 @dataclass
 class Peer:
-    """One of PyTorch's paths on one model."""
+    """One of PyTorch's paths, or ONNX Runtime's CUDA provider, on one model."""
 
     model: str
     precision: str
     path: str
     median_ms: float
-    launches: int
+    launches: int | None
     error: float
     device_bytes: int | None = None
     compile_s: float | None = None
@@ -54,9 +56,17 @@ class Report:
     peers: list[Peer] = field(default_factory=list)
     peer_failures: list[str] = field(default_factory=list)
 
+    def peers_of(self, row: Row) -> list[Peer]:
+        return [p for p in self.peers if (p.model, p.precision) == (row.model, row.precision)]
+
     def best_peer(self, row: Row) -> Peer | None:
-        same = [p for p in self.peers if (p.model, p.precision) == (row.model, row.precision)]
-        return min(same, key=lambda peer: peer.median_ms, default=None)
+        """Of PyTorch's paths."""
+        paths = [peer for peer in self.peers_of(row) if peer.path != ORT]
+        return min(paths, key=lambda peer: peer.median_ms, default=None)
+
+    def ort_peer(self, row: Row) -> Peer | None:
+        """The latest, so that one measured now replaces a recorded one."""
+        return next((peer for peer in reversed(self.peers_of(row)) if peer.path == ORT), None)
 
     def error_limit(self, row: Row) -> float:
         if row.precision == "f32":
@@ -83,17 +93,19 @@ class Report:
         return peer.median_ms / row.median_ms
 
     def cells(self, row: Row) -> dict[str, str]:
-        peer = self.best_peer(row)
+        peer, ort = self.best_peer(row), self.ort_peer(row)
         return {
             "model": row.model,
             "ms": cell(row.median_ms, ".3f"),
             "p99": cell(row.p99_ms, ".3f"),
             "peer ms": f"{peer.median_ms:.3f} {peer.path}{'*' * peer.recorded}" if peer else "-",
             "speed-up": cell(self.speedup(row), ".2f"),
+            "ORT ms": f"{ort.median_ms:.3f}{'*' * ort.recorded}" if ort else "-",
             "calls": cell(row.calls, ".0f"),
             "launches": cell(row.launches, ".0f"),
             "error": cell(row.error, ".2g"),
             "peer error": cell(peer.error if peer else None, ".2g"),
+            "ORT error": cell(ort.error if ort else None, ".2g"),
             "MB": cell(row.device_bytes, ".0f", 1e6),
             "peer MB": cell(peer.device_bytes if peer else None, ".0f", 1e6),
             "compile s": cell(row.compile_s, ".1f"),

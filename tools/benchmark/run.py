@@ -1,4 +1,4 @@
-"""Exports the zoo, compiles it, checks every output, and times onnxc against PyTorch.
+"""Exports the zoo, compiles it, checks every output, and times onnxc against its peers.
 
 All models go side by side, and each is timed, with the GPU to itself, as soon as it is ready.
 OUT gets results.json, results.md and chart.svg. The exit status is 1 if any row failed.
@@ -19,7 +19,7 @@ from typing import Any
 
 import processes
 from processes import Deadline, StepError, gpu_lock
-from report import Peer, Report, Row, read_peers
+from report import ORT, Peer, Report, Row, read_peers
 
 HERE = Path(__file__).resolve().parent
 RECORDED_PEERS = HERE / "recorded_peers.json"
@@ -68,7 +68,7 @@ class Benchmark:
         self.variants: list[Variant] = options.variant or [Variant.parse("f16")]
         self.report = Report()
         self.report_lock = threading.Lock()
-        if not options.peers:
+        if not set(options.peers) - {ORT}:
             self.report.peers_device, self.report.peers = read_peers(options.recorded_peers)
         self.report.rows = [
             Row(model, variant.name, variant.precision())
@@ -158,11 +158,15 @@ class Benchmark:
             return
         with ThreadPoolExecutor(len(rows)) as pool:
             list(pool.map(lambda row: self.measure_row(row, folder), rows))
+        if ORT in self.options.peers:
+            for precision in dict.fromkeys(row.precision for row in rows):
+                self.measure_peer(model, precision, ORT)
 
     def measure_peer(self, model: str, precision: str, path: str) -> None:
-        label = f"{model} [PyTorch {path}, {precision}]"
+        label = f"{model} [{'ONNX Runtime' if path == ORT else f'PyTorch {path}'}, {precision}]"
+        script = ["ort_peer", str(self.export(model))] if path == ORT else ["peers", model, path]
         try:
-            output = self.script("peers", model, path, precision, self.options.gpu_lock)
+            output = self.script(*script, precision, self.options.gpu_lock)
         except StepError as error:
             self.report.peer_failures.append(f"{label}: {error}")
             self.announce(f"{label}: FAILED: {error}")
@@ -172,11 +176,15 @@ class Benchmark:
         self.announce(f"{label}: {peer.median_ms:.3f} ms, {(peer.device_bytes or 0) / 1e6:.0f} MB")
 
     def peer_jobs(self) -> list[tuple[str, str, str]]:
-        best = {peer.model: peer.path for peer in read_peers(self.options.recorded_peers)[1]}
+        """PyTorch's, which need no export."""
+        recorded = read_peers(self.options.recorded_peers)[1]
+        best = {peer.model: peer.path for peer in recorded if peer.path != ORT}
+        paths = PEER_PATHS if "all" in self.options.peers else self.options.peers
         jobs = [
             (row.model, row.precision, best.get(row.model, "compile") if path == "best" else path)
             for row in self.report.rows
-            for path in (PEER_PATHS if self.options.peers == ["all"] else self.options.peers)
+            for path in paths
+            if path != ORT
         ]
         return list(dict.fromkeys(jobs))
 
@@ -192,7 +200,7 @@ class Benchmark:
 
 
 def parse_options() -> argparse.Namespace:
-    timed = [peer.model for peer in read_peers(RECORDED_PEERS)[1]]
+    timed = list(dict.fromkeys(peer.model for peer in read_peers(RECORDED_PEERS)[1]))
     beside = f"{HERE.parents[1]}/bin:{HERE.parents[1]}/build/bin"
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -212,8 +220,9 @@ def parse_options() -> argparse.Namespace:
         "--peers",
         nargs="+",
         default=[],
-        choices=[*PEER_PATHS, "all", "best"],
-        help="time these of PyTorch's paths now; `best` is each model's recorded fastest",
+        choices=[*PEER_PATHS, "all", "best", ORT],
+        help="time these of PyTorch's paths now; `best` is each model's recorded fastest. "
+        f"`{ORT}` adds ONNX Runtime's CUDA provider",
     )
     add("--recorded-peers", type=Path, default=RECORDED_PEERS, help="an earlier results.json")
     add("--profile", action="store_true", help="write each call's time to OUT/profiles")

@@ -18,6 +18,10 @@ Values present(Values values) {
   return values;
 }
 
+bool isReadBySubgraph(Ort::ConstValueInfo value) {
+  return std::ranges::any_of(value.GetConsumers(), [](const auto &use) { return use.index < 0; });
+}
+
 class Search {
 public:
   Search(Ort::ConstGraph graph, const Options &options)
@@ -30,6 +34,9 @@ public:
       else if (!std::ranges::all_of(present(node.GetInputs()), isNumeric) ||
                !std::ranges::all_of(present(node.GetOutputs()), isNumeric))
         refuse(node, "not all of its values are tensors of numbers");
+      else if (options.writesContext &&
+               std::ranges::any_of(present(node.GetOutputs()), isReadBySubgraph))
+        refuse(node, "a subgraph reads it, and an EPContext model would lose that value's type");
     }
   }
 

@@ -7,6 +7,7 @@ import argparse
 import bisect
 import json
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -27,6 +28,11 @@ TRITON_TYPES = {
     **{f"float{bits}": f"TYPE_FP{bits}" for bits in (16, 32, 64)},
     **{f"{u}int{bits}": f"TYPE_{u.upper()}INT{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)},
 }
+LOADER = """import sys
+
+sys.path += {folders!r}
+from onnxc.triton import TritonPythonModel
+"""
 
 
 def largest_batch(model: Model) -> int:
@@ -134,8 +140,9 @@ def rows_of(array: _core.Array, start: int, count: int) -> _core.Array:
 
 
 def path_of(folder: Path, config: Mapping[str, Any]) -> Path:
-    name = config.get("default_model_filename")
-    return folder / (name if name and name != "model.py" else "model.bin")
+    """Where the configuration names no file, the server makes up one of these."""
+    name = config.get("default_model_filename", "")
+    return folder / ("model.bin" if name in ("", "model.py", "model.onnxc") else name)
 
 
 def parameter(config: Mapping[str, Any], name: str) -> str:
@@ -219,7 +226,10 @@ def install(backends: str | PathLike[str]) -> Path:
         raise Error(f"{backends} is not Triton's folder of backends: it has no backend `python`")
     file = Path(backends, "onnxc/model.py")
     file.parent.mkdir(exist_ok=True)
-    file.write_text("from onnxc.triton import TritonPythonModel  # noqa: F401\n")
+    # The server's Python knows nothing of a virtual environment.
+    packages = (sys.modules[name].__file__ or "" for name in ("onnxc", "numpy", "ml_dtypes"))
+    folders = sorted({str(Path(package).absolute().parents[1]) for package in packages})
+    file.write_text(LOADER.format(folders=folders))
     return file
 
 
