@@ -121,6 +121,7 @@ def test_nodes_and_loops_on_the_cpu_get_their_copies(on_device):
 
 
 def use_own_stream(target):
+    onnxc.ort.devices()  # It starts the driver.
     stream = Stream()
     x, y = Memory(stream, X), Memory(stream, 0 * X)
     for handle in stream.handle.value, 0:

@@ -288,7 +288,9 @@ def test_the_fault_of_a_run_started_in_vain_is_nobody_s(device, starts):
     small, large = nn.Embedding(4, 3).to(device), nn.Embedding(9, 3).to(device)
     fast = build(lambda table, at: table(at), device, freeze=True)
     for table, token in [(large, 8), *[(small, 3)] * 5, (large, 8), (small, 2), (small, 1)]:
-        assert_close(fast(table, torch.tensor([token]).to(device)).cpu()[0], table.weight.cpu()[token])
+        assert_close(
+            fast(table, torch.tensor([token]).to(device)).cpu()[0], table.weight.cpu()[token]
+        )
         onnxc.torch.check()
     assert any(starts)
 

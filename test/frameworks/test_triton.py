@@ -70,7 +70,12 @@ def fill_repository(models, target):
             (models / name / "config.pbtxt").write_text(config)
 
     slow = "dynamic_batching { max_queue_delay_microseconds: 200000 }"
-    add("embed", EMBED, f'backend: "onnxc" {slow} instance_group {{ count: 2 }}', dims={"n": "1..12"})
+    add(
+        "embed",
+        EMBED,
+        f'backend: "onnxc" {slow} instance_group {{ count: 2 }}',
+        dims={"n": "1..12"},
+    )
     add("find.onnxc", FIND)
     add("wrong", FIND, 'backend: "onnxc" max_batch_size: 4')
     add("layer", LAYER, blocks("serving.md", "protobuf")[1])
@@ -79,7 +84,9 @@ def fill_repository(models, target):
     add("convnet", models.parent / "model.onnx", blocks("serving.md", "protobuf")[0])
 
 
-@pytest.fixture(scope="module", params=["host", pytest.param(None, id="gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(
+    scope="module", params=["host", pytest.param(None, id="gpu", marks=pytest.mark.gpu)]
+)
 def address(request, tmp_path_factory):
     if request.param == "host" and onnxc._core.local_sm():
         pytest.skip("the server puts its instances on the GPU")

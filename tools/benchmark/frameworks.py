@@ -111,7 +111,7 @@ class Paths:
         with torch.cuda.graph(graph):
             output = call.start()
 
-        def start(_owner: Call = call) -> torch.Tensor:
+        def start() -> torch.Tensor:
             graph.replay()
             return output
 

@@ -42,7 +42,8 @@ bool isContextModel(Ort::ConstGraph graph) {
 
 Ort::Node writeContext(const Compiled &compiled, const std::string &name, const Ports &ports,
                        Ort::ConstGraph graph, const Options &options) {
-  fs::path beside = options.contextPath.empty() ? fs::path(graph.GetModelPath()) : options.contextPath;
+  fs::path beside =
+      options.contextPath.empty() ? fs::path(graph.GetModelPath()) : options.contextPath;
   int64_t isEmbedded = options.embedsContext || beside.empty();
   std::vector<Ort::OpAttr> attributes;
   auto addText = [&](const char *key, const std::string &text) {

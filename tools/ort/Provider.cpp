@@ -7,16 +7,16 @@ namespace {
 
 struct Computation : OrtNodeComputeInfo {
   Computation(Compiled compiled, Ports ports, const Options &options, bool isInSubgraph)
-      : OrtNodeComputeInfo{ORT_API_VERSION},
-        piece(compiled.binary, std::move(compiled.source), std::move(ports), options,
-              isInSubgraph) {
+      : OrtNodeComputeInfo{ORT_API_VERSION}, piece(compiled.binary, std::move(compiled.source),
+                                                   std::move(ports), options, isInSubgraph) {
     CreateState = [](OrtNodeComputeInfo *, OrtNodeComputeContext *, void **state) -> OrtStatus * {
       *state = nullptr;
       return nullptr;
     };
     ReleaseState = [](OrtNodeComputeInfo *, void *) {};
     Compute = [](OrtNodeComputeInfo *self, void *, OrtKernelContext *call) -> OrtStatus * {
-      return guarded([&] { static_cast<Computation *>(self)->piece.run(Ort::KernelContext(call)); });
+      return guarded(
+          [&] { static_cast<Computation *>(self)->piece.run(Ort::KernelContext(call)); });
     };
   }
 

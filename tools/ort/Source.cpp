@@ -88,8 +88,9 @@ Source Source::alone() const {
   std::unique_ptr<llvm::MemoryBuffer> all = mapped(weights.path);
   std::ofstream own(copy.weights.path, std::ios::binary);
   for (onnx::TensorProto &tensor : *copy.model.mutable_graph()->mutable_initializer()) {
-    llvm::StringRef bytes = all->getBuffer().substr(std::stoull(tensor.external_data(Offset).value()),
-                                                    std::stoull(tensor.external_data(Length).value()));
+    llvm::StringRef bytes =
+        all->getBuffer().substr(std::stoull(tensor.external_data(Offset).value()),
+                                std::stoull(tensor.external_data(Length).value()));
     locate(tensor, copy.weights, appendWeight(own, bytes), bytes.size());
   }
   return copy;
@@ -103,7 +104,8 @@ void Source::moveWeightsTo(File file) {
 }
 
 std::string textOf(const Diagnostic &diagnostic) {
-  llvm::StringRef word = diagnostic.severity == Diagnostic::Severity::Error ? "error: " : "warning: ";
+  llvm::StringRef word =
+      diagnostic.severity == Diagnostic::Severity::Error ? "error: " : "warning: ";
   return llvm::StringRef(diagnostic.message).split(word).second.str();
 }
 

@@ -21,7 +21,8 @@ public:
 
 private:
   onnxc_tensor describe(nanobind::handle tensor) const;
-  nanobind::tuple outputShapesFor(const onnxc_model *model, const std::vector<onnxc_tensor> &inputs);
+  nanobind::tuple outputShapesFor(const onnxc_model *model,
+                                  const std::vector<onnxc_tensor> &inputs);
 
   nanobind::type_object type;
   nanobind::tuple makers;

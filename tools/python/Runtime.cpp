@@ -229,6 +229,8 @@ nb::list describeAll(const onnxc_tensor_info *first, size_t count) {
 
 void defineRuntime(nb::module_ &module) {
   using Released = nb::call_guard<nb::gil_scoped_release>;
+  // PyTorch and servers hold models until the process ends.
+  nb::set_leak_warnings(false);
   nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   nb::exception<ColdShape> cold(module, "ColdShape", error);
   nb::register_exception_translator(

@@ -53,7 +53,9 @@ def parse_binary_request(model: Model, body: bytes) -> Tensors:
             raise Error(f"the .npz unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB")
         if set(loaded) != set(names):
             raise Error(f"expected a .npz with the arrays {names}")
-        return {port.name: convert(loaded[port.name], port.dtype, port.name) for port in model.inputs}
+        return {
+            port.name: convert(loaded[port.name], port.dtype, port.name) for port in model.inputs
+        }
     except Error:
         raise
     except Exception as error:  # NumPy, zipfile and the decompressors each have their own.

@@ -82,7 +82,9 @@ class Server:
 
     @serve.batch(max_batch_size=1)
     async def run(self, requests: list[Tensors]) -> list[Tensors | Error]:
-        work = self.thread.submit(_batching.run_requests, self.model, requests, _batching.run_joined)
+        work = self.thread.submit(
+            _batching.run_requests, self.model, requests, _batching.run_joined
+        )
         return await asyncio.wrap_future(work)
 
     async def __call__(self, request: Request) -> Response:

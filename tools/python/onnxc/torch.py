@@ -169,7 +169,9 @@ class Compiled:
             raise Declined("a result is a view of an input or of another result")
         self.dtypes = [output.dtype for output in outputs]
         if self.device.type == "cuda" and not self.options.get("target"):
-            self.options["target"] = "sm_{}{}".format(*torch.cuda.get_device_capability(self.device))
+            self.options["target"] = "sm_{}{}".format(
+                *torch.cuda.get_device_capability(self.device)
+            )
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -207,7 +209,9 @@ class Compiled:
         key, kind = _cache.Key(), self.device.type
         key.add([torch.__version__, version("onnxscript"), self.options, self.frozen, self.dynamic])
         key.add([torch.get_default_dtype(), torch.is_autocast_enabled(kind)])
-        key.add([torch.get_autocast_dtype(kind), {i: str(place) for i, place in self.sizes.items()}])
+        key.add(
+            [torch.get_autocast_dtype(kind), {i: str(place) for i, place in self.sizes.items()}]
+        )
         key.add([each.code for each in self.graph.modules() if isinstance(each, GraphModule)])
         tensors = [*(arguments[i] for i in self.varying), *weights]
         key.add([(tensor.dtype, tensor.shape, tensor.stride()) for tensor in tensors])
