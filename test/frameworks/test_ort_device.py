@@ -187,7 +187,7 @@ def test_a_fault_fails_the_run_that_waits_for_it():
 
 def run_out_of_memory():
     session = session_of(LAYER, onnxc.ort.session_options(disable="all"))
-    with pytest.raises(Exception, match="[aA]lloc|memory"):
+    with pytest.raises(Exception, match=r"[aA]lloc|memory"):
         session.run(None, {"x": np.zeros((1 << 20, 8), "f4")})
     # The second fits only if the first one's blocks are given back.
     for rows in 1 << 16, 5 << 14:

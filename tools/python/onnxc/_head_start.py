@@ -82,7 +82,8 @@ class HeadStart(threading.local):
             return started.results
         self.settle()
         is_same = frozen is not None and self.last is not None and self.last() is frozen
-        self.last, self.streak = frozen and weakref.ref(frozen), self.streak + 1 if is_same else 0
+        self.last = weakref.ref(frozen) if frozen else None
+        self.streak = self.streak + 1 if is_same else 0
         return None
 
     def settle(self) -> None:

@@ -48,7 +48,7 @@ def is_weight(example: Any) -> bool:
 
 
 def settings_in(graph: GraphModule) -> list[torch.fx.Node]:
-    """The calls that change PyTorch's own state, such as the grad mode, and so outlast the graph."""
+    """The calls that change PyTorch's own state, such as the grad mode, and outlast the graph."""
     nodes = [
         node
         for node in graph.graph.nodes
@@ -221,7 +221,8 @@ class Compiled:
 
     def build(self, arguments: Sequence[Any], weights: Sequence[torch.Tensor]) -> Runner:
         is_off = not self.cache or torch.compiler.config.force_disable_caches
-        if is_off or not is_told_by_its_text(self.graph):
+        # Samples may be an iterator or a folder, which no key describes.
+        if is_off or "samples" in self.options or not is_told_by_its_text(self.graph):
             model = self.compile(arguments, None)
         else:
             model = _cache.load_or_compile(
