@@ -3,10 +3,12 @@
 
 #include "compiler/onnx/Codes.h"
 #include "compiler/onnx/DefinitionChecks.h"
+#include "compiler/onnx/NameHints.h"
 #include "compiler/onnx/Resolution.h"
-#include "compiler/onnx/Signature.h"
 #include "compiler/onnx/Types.h"
+#include "compiler/onnx/flow/RankForks.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -29,14 +31,17 @@ struct Scope {
 
 class Importer {
 public:
-  Importer(const ModelDef &model, ArrayRef<Operator> added, func::FuncOp function)
-      : model(model), added(added), function(function), facts(graph::analyzerFor(function)),
-        ops(OpBuilder::atBlockEnd(&function.front())), location(ops.getUnknownLoc()),
-        b(ops, location, facts), folder(b), flow(function, b, facts, folder),
-        checks(b, folder, flow) {}
+  Importer(const ModelDef &model, ArrayRef<Operator> added, func::FuncOp function,
+           const Signature &signature, Type io, EqualDimensions &equal)
+      : model(model), added(added), function(function), signature(signature), io(io),
+        facts(graph::analyzerFor(function)), ops(OpBuilder::atBlockEnd(&function.front())),
+        location(ops.getUnknownLoc()), b(ops, location, facts), folder(b),
+        flow(function, b, facts, folder), checks(b, folder, flow), forks(b, folder, flow),
+        hints(signature.namesakes, function, b, equal) {}
 
   /// Without a flow, it completes the function and gives no parts.
-  ImportedModel run(const Signature &signature, mlir::Type io);
+  ImportedModel run(bool forksOnRanks);
+  bool hasForked() const { return forks.hasForked(); }
 
 private:
   Tensor lookUp(Scope &scope, const std::string &name);
@@ -47,11 +52,15 @@ private:
   void attribute(Value value);
   Tensor receive(const InputDef &input, Tensor argument, Flow::Port &port);
   Tensor deliver(Tensor output, Flow::Port &port);
-  void narrowPorts(Flow &whole, Tensors &outputs, Type io);
+  void narrowPorts(Flow &whole, Tensors &outputs);
+  Tensor narrowEarly(const std::string &name, Tensor value);
 
   const ModelDef &model;
   ArrayRef<Operator> added;
   func::FuncOp function;
+  const Signature &signature;
+  /// Null unless `--io` is given.
+  Type io;
   sym::Analyzer facts;
   OpBuilder ops;
   /// Of the main graph's node that is being imported.
@@ -60,6 +69,8 @@ private:
   Folder folder;
   FlowBuilder flow;
   Checks checks;
+  RankForks forks;
+  NameHints hints;
   size_t depth = 0;
   size_t nodeCount = 0;
   /// For an op, the later nodes that only passed its result on.
@@ -101,14 +112,23 @@ Tensors Importer::importGraph(const GraphDef &graph, Scope &scope, ArrayRef<std:
     fail("functions and subgraphs are nested more than {} deep", kMaxNesting);
   for (const TensorDef &tensor : graph.initializers)
     scope.initializers.try_emplace(tensor.name, &tensor);
-  for (const NodeDef *node : orderNodes(graph)) {
-    if (depth == 1) {
-      location = NameLoc::get(ops.getStringAttr(node->name));
-      b.setLocation(location);
-      flow.node = node->name;
-    }
-    importNode(scope.callAttributes ? bindAttributes(*node, *scope.callAttributes) : *node, scope);
-  }
+  bool isMain = depth == 1;
+  auto locate = [&](const NodeDef &node) {
+    if (!isMain)
+      return;
+    location = NameLoc::get(ops.getStringAttr(node.name));
+    b.setLocation(location);
+    flow.node = node.name;
+  };
+  auto import = [&](const NodeDef &node) {
+    locate(node);
+    importNode(scope.callAttributes ? bindAttributes(node, *scope.callAttributes) : node, scope);
+    hints.observe();
+  };
+  auto finish = [&](const std::string &name, Tensor value) {
+    return isMain ? narrowEarly(name, value) : value;
+  };
+  forks.importNodes({import, locate, finish, scope.values, isMain}, orderNodes(graph), wanted);
   Tensors outputs;
   for (const std::string &name : wanted)
     outputs.push_back(lookUp(scope, name));
@@ -191,15 +211,26 @@ Tensors Importer::lower(const NodeDef &def, const Resolution &found, Scope &scop
     Scope inner{scope.opsets, scope.callAttributes, &scope};
     for (auto [input, argument] : llvm::zip_equal(graph.inputs, arguments))
       inner.values[input.name] = argument;
+    // The subgraphs of an operator's definition do not outlast it.
+    if (!checks.isInDefinition)
+      hints.enter(graph);
+    auto leave = llvm::make_scope_exit([&] {
+      if (!checks.isInDefinition)
+        hints.leave();
+    });
     Tensors outputs = importGraph(graph, inner, graph.outputs);
     if (!llvm::all_of(outputs, [](Tensor output) { return static_cast<bool>(output); }))
       fail("an output of its subgraph is missing");
     return outputs;
   };
-  Node node(def, found.version(), inputs, b, folder, flow, checks, inlineSubgraph);
+  auto callOther = [&](const FunctionDef &other, ArrayRef<Tensor> arguments) {
+    llvm::SaveAndRestore expanding(checks.isInDefinition, true);
+    return call(other, other.body.nodes.front(), arguments);
+  };
+  Node node(def, found.version(), inputs, b, folder, flow, checks, inlineSubgraph, callOther);
   OperatorCall outside(node);
   node.setOutput(0, found.added ? found.added->lower(outside, b) : found.row->lower(node, b));
-  Tensors outputs = node.finish();
+  Tensors outputs = node.finish(found.schema);
   // Operators that only move elements do so with the codes.
   for (auto [index, output] : llvm::enumerate(outputs))
     if (output && !hasList && !types.empty() && isCoded(types[0]) && found.schema &&
@@ -254,22 +285,35 @@ Tensor Importer::deliver(Tensor output, Flow::Port &port) {
   port = {port.name, form.type, {}, form.isSequence, form.isOptional};
   if (bitWidth(form.type) >= 8)
     return output;
-  if (form.isList())
-    fail("the output {:?} is a sequence or optional of {}, which is not supported", port.name,
-         nameOf(form.type));
+  if (form.isList() || form.rank != Form::Rank::Known)
+    fail("the output {:?} of type {} must be a tensor of one rank", port.name, nameOf(form.type));
   return flow.reinterpret(pack(output, form.type), output.shape());
 }
 
+/// An output of several ranks cannot be narrowed after its branch.
+Tensor Importer::narrowEarly(const std::string &name, Tensor value) {
+  Form form = flow.formOf(value);
+  if (!io || form.type != DataType::Float32 || form.isList() || form.rank != Form::Rank::Known ||
+      llvm::any_of(model.graph.nodes,
+                   [&](const NodeDef &node) { return llvm::is_contained(readsOf(node), name); }))
+    return value;
+  return b.convert(value, io);
+}
+
 /// Segments pass float32 among themselves, so `--io` applies only here.
-void Importer::narrowPorts(Flow &whole, Tensors &outputs, Type io) {
+void Importer::narrowPorts(Flow &whole, Tensors &outputs) {
   auto narrows = [&](Flow::Port &port) {
     bool isFloat = port.type == DataType::Float32 && !port.isSequence && !port.isOptional;
     port.type = isFloat ? toDataType(io) : port.type;
     return isFloat;
   };
-  for (auto [port, output] : llvm::zip(whole.outputs, outputs))
-    if (narrows(port))
-      output = b.convert(output, io);
+  for (auto [port, output] : llvm::zip(whole.outputs, outputs)) {
+    if (!narrows(port))
+      continue;
+    if (flow.formOf(output).rank != Form::Rank::Known)
+      fail("--io cannot narrow the output {:?}, whose rank varies", port.name);
+    output = b.convert(output, io);
+  }
   for (auto [port, argument] : llvm::zip(whole.inputs, function.getArguments())) {
     if (!narrows(port))
       continue;
@@ -279,7 +323,8 @@ void Importer::narrowPorts(Flow &whole, Tensors &outputs, Type io) {
   }
 }
 
-ImportedModel Importer::run(const Signature &signature, Type io) {
+ImportedModel Importer::run(bool forksOnRanks) {
+  flow.forksOnRanks = forksOnRanks;
   Scope scope{&model.opsets};
   Flow whole;
   for (auto [index, input] : llvm::enumerate(signature.inputs))
@@ -292,6 +337,7 @@ ImportedModel Importer::run(const Signature &signature, Type io) {
   if (names.empty() || llvm::is_contained(names, ""))
     fail("the model has no outputs, or one without a name");
   Tensors outputs = importGraph(model.graph, scope, names);
+  hints.finish();
   for (auto [name, output] : llvm::zip_equal(names, outputs))
     output = deliver(output, whole.outputs.emplace_back(Flow::Port{name}));
   for (auto &[op, later] : passedOn) {
@@ -305,7 +351,7 @@ ImportedModel Importer::run(const Signature &signature, Type io) {
   if (flow.isNeeded() || llvm::any_of(whole.inputs, isSpecial) ||
       llvm::any_of(whole.outputs, isSpecial)) {
     if (io)
-      narrowPorts(whole, outputs, io);
+      narrowPorts(whole, outputs);
     std::vector<OwningOpRef<ModuleOp>> segments = flow.outline(outputs, whole);
     return {std::move(segments), std::move(whole)};
   }
@@ -317,13 +363,15 @@ ImportedModel Importer::run(const Signature &signature, Type io) {
   return {};
 }
 
-static ImportedModel buildModel(const ModelDef &model, const CompileOptions &options,
-                                MLIRContext &context) {
-  ArrayRef<Operator> added;
-  if (options.extensions)
-    added = options.extensions->operators;
-  checkSupport(model, added);
-  Signature signature = resolveSignature(model.graph, options, &context);
+static ArrayRef<Operator> addedOperators(const CompileOptions &options) {
+  return options.extensions ? ArrayRef(options.extensions->operators) : ArrayRef<Operator>();
+}
+
+/// Adds to `equal` the dimensions that it finds to be so.
+static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
+                                const CompileOptions &options, MLIRContext &context,
+                                bool forksOnRanks = true) {
+  Signature signature = resolveSignature(model.graph, options, equal.always, &context);
 
   OpBuilder ops(&context);
   OwningOpRef<ModuleOp> module = ModuleOp::create(ops.getUnknownLoc());
@@ -344,11 +392,39 @@ static ImportedModel buildModel(const ModelDef &model, const CompileOptions &opt
   Type io = options.io.empty()    ? Type()
             : options.io == "f16" ? Type(ops.getF16Type())
                                   : ops.getBF16Type();
-  ImportedModel imported = Importer(model, added, function).run(signature, io);
-  if (!imported.flow)
-    imported.parts.push_back(std::move(module));
-  imported.externalFiles = model.externalFiles;
-  return imported;
+  EqualDimensions found = equal;
+  Importer importer(model, addedOperators(options), function, signature, io, found);
+  try {
+    ImportedModel imported = importer.run(forksOnRanks);
+    if (!imported.flow)
+      imported.parts.push_back(std::move(module));
+    imported.externalFiles = model.externalFiles;
+    equal = std::move(found);
+    return imported;
+  } catch (const std::runtime_error &) {
+    if (!importer.hasForked())
+      throw;
+  } catch (RankForks::TooMany) { // NOLINT(bugprone-empty-catch)
+  }
+  // The usual ranks alone may still make a model.
+  return importWith(equal, model, options, context, /*forksOnRanks=*/false);
+}
+
+static ImportedModel buildModel(const ModelDef &model, const CompileOptions &options,
+                                MLIRContext &context) {
+  checkSupport(model, addedOperators(options));
+  EqualDimensions equal;
+  try {
+    ImportedModel imported = importWith(equal, model, options, context);
+    if (equal == EqualDimensions())
+      return imported;
+  } catch (const std::runtime_error &) {
+    // The names may tell a rank, and else they make for the plainer message.
+    equal = EqualDimensions::byName(resolveSignature(model.graph, options, {}, &context).namesakes);
+    if (equal.always.empty())
+      throw;
+  }
+  return importWith(equal, model, options, context);
 }
 
 } // namespace onnxc::importer

@@ -56,6 +56,16 @@ Tensors Node::inputs() const {
   return all;
 }
 
+Tensors Node::optionalInputs(ArrayRef<size_t> indices) const {
+  return llvm::map_to_vector<4>(indices, [&](size_t index) { return optionalInput(index); });
+}
+
+void Node::refuseInputsFrom(size_t first) const {
+  for (size_t index = first; index < numInputs(); ++index)
+    if (hasInput(index))
+      fail("its input {}, {:?}, is not supported", index, def.inputs[index]);
+}
+
 /// The names of the function's arguments whose elements `value` is computed from.
 static std::vector<std::string> sourcesOf(mlir::Value value) {
   std::vector<std::string> names;
@@ -104,7 +114,9 @@ Shape Node::sizesInput(size_t index, Sign sign) const {
 }
 
 Expr Node::sizeInput(size_t index, Sign sign) const {
-  Shape sizes = sizesInput(index, sign);
+  Tensor given = input(index);
+  Shape sizes = given.type().getStaticShape() ? sizesInput(index, sign)
+                                              : flow.sizesOf(builder.reshape(given, {}), sign);
   checkLength(fmt::format("its input {:?}", def.inputs[index]), sizes.size(), 1);
   return sizes.front();
 }
@@ -245,6 +257,56 @@ void Node::ignoreAttrs(ArrayRef<StringRef> names) {
     read.emplace(name);
 }
 
+void Node::requireAttr(StringRef name, int64_t value) {
+  if (int64_t given = intAttr(name, value); given != value)
+    fail("its attribute {} is {}, and only {} is supported", name.str(), given, value);
+}
+
+Attributes Node::otherAttrs() {
+  Attributes others;
+  for (const auto &entry : def.attributes)
+    if (read.insert(entry.first).second)
+      others.insert(entry);
+  return others;
+}
+
+//===- Other operators
+//-------------------------------------------------------------------------===//
+
+Tensors Node::call(StringRef op, ArrayRef<Tensor> inputs, Attributes attributes, int opset,
+                   ArrayRef<std::string> outputs) {
+  auto [domain, name] = op.contains('.') ? op.rsplit('.') : std::pair(StringRef(), op);
+  NodeDef inner{.name = def.name, .domain = domain.str(), .op = name.str()};
+  inner.attributes = std::move(attributes);
+  FunctionDef function{.opsets = {{inner.domain, !domain.empty() ? 1
+                                                 : opset > 0     ? opset
+                                                                 : kNewestOpset}}};
+  Tensors given;
+  for (auto [index, input] : llvm::enumerate(inputs)) {
+    // Messages name the model's own tensors where they can.
+    const Tensor *own = llvm::find_if(
+        operands, [&](Tensor operand) { return mlir::Value(operand) == mlir::Value(input); });
+    inner.inputs.push_back(!input                  ? ""
+                           : own != operands.end() ? def.inputs[own - operands.begin()]
+                                                   : fmt::format("{} ({})", def.name, index));
+    if (input) {
+      function.body.inputs.push_back({inner.inputs.back()});
+      given.push_back(input);
+    }
+  }
+  inner.outputs = function.body.outputs = outputs;
+  function.body.nodes.push_back(std::move(inner));
+  return caller(function, given);
+}
+
+Tensor Node::apply(StringRef op, ArrayRef<Tensor> inputs, Attributes attributes, int opset) {
+  return call(op, inputs, std::move(attributes), opset, def.name + " (result)").front();
+}
+
+Tensor Node::become(StringRef op, ArrayRef<Tensor> inputs, int opset) {
+  return setOutputs(call(op, inputs, otherAttrs(), opset, def.outputs));
+}
+
 //===- Outputs
 //---------------------------------------------------------------------------------===//
 
@@ -259,9 +321,9 @@ Tensor Node::setOutputs(ArrayRef<Tensor> values) {
   return values.empty() ? Tensor() : values.front();
 }
 
-Tensors Node::finish() const {
+Tensors Node::finish(const std::optional<Schema> &schema) const {
   for (const auto &[name, value] : def.attributes)
-    if (!read.contains(name))
+    if (!read.contains(name) && !(schema && schema->isDefault(name, value)))
       fail("its attribute {:?} is not supported", name);
   for (auto [index, result] : llvm::enumerate(results))
     if (wantsOutput(index) && !result)

@@ -4,6 +4,7 @@
 
 #include "compiler/onnx/Checks.h"
 #include "compiler/onnx/model/Error.h"
+#include "compiler/onnx/model/Schema.h"
 
 namespace onnxc::importer {
 
@@ -14,12 +15,15 @@ class Node {
 public:
   /// Imports a graph that an attribute holds, in the node's scope, and gives its outputs.
   using Inliner = llvm::function_ref<Tensors(const GraphDef &, llvm::ArrayRef<Tensor>)>;
+  /// Imports a function whose body is one node.
+  using Caller = llvm::function_ref<Tensors(const FunctionDef &, llvm::ArrayRef<Tensor>)>;
 
   /// An input that is left out is null.
   Node(const NodeDef &def, int version, Tensors inputs, Builder &builder, Folder &folder,
-       FlowBuilder &flow, Checks &checks, Inliner inliner)
+       FlowBuilder &flow, Checks &checks, Inliner inliner, Caller caller)
       : flow(flow), checks(checks), def(def), schemaVersion(version), operands(std::move(inputs)),
-        results(def.outputs.size()), builder(builder), folder(folder), inliner(inliner) {}
+        results(def.outputs.size()), builder(builder), folder(folder), inliner(inliner),
+        caller(caller) {}
 
   /// Of the operator's schema, which may be older than the model's opset.
   int version() const { return schemaVersion; }
@@ -39,6 +43,9 @@ public:
   Tensor optionalInput(size_t index) const { return hasInput(index) ? input(index) : Tensor(); }
   /// All of them, none left out.
   Tensors inputs() const;
+  /// These ones, with null for those that are left out.
+  Tensors optionalInputs(llvm::ArrayRef<size_t> indices) const;
+  void refuseInputsFrom(size_t first) const;
 
   /// The elements of an integer input, if they follow from the inputs' shapes and constants.
   std::optional<Shape> knownSizes(size_t index) const;
@@ -80,6 +87,20 @@ public:
   Tensors inlineGraph(llvm::StringRef name, llvm::ArrayRef<Tensor> arguments = {});
   /// For attributes that cannot change the result.
   void ignoreAttrs(llvm::ArrayRef<llvm::StringRef> names);
+  /// For attributes that are supported only at their default.
+  void requireAttr(llvm::StringRef name, int64_t value);
+  void requireAttr(llvm::StringRef name, llvm::StringRef value) { choiceAttr(name, {value}); }
+  /// Those that have not been read, for another operator to read.
+  Attributes otherAttrs();
+
+  //===- Other operators
+  //-----------------------------------------------------------------------===//
+
+  /// The first output of an operator, which is named as in the table. Opset 0 is the newest.
+  Tensor apply(llvm::StringRef op, llvm::ArrayRef<Tensor> inputs, Attributes attributes = {},
+               int opset = 0);
+  /// Likewise with `otherAttrs`, and its outputs are this node's.
+  Tensor become(llvm::StringRef op, llvm::ArrayRef<Tensor> inputs, int opset = 0);
 
   //===- Outputs
   //-------------------------------------------------------------------------------===//
@@ -93,12 +114,15 @@ public:
   /// Sets them all, and gives back the first.
   Tensor setOutputs(llvm::ArrayRef<Tensor> values);
 
-  /// Checks that each attribute was read and each wanted output set, and gives the outputs.
-  Tensors finish() const;
+  /// Checks that each attribute was read or has its default in the schema, and that each wanted
+  /// output was set. Gives the outputs.
+  Tensors finish(const std::optional<Schema> &schema) const;
 
 private:
   template <typename T>
   T attr(llvm::StringRef name, std::optional<T> ifAbsent, llvm::StringRef kind);
+  Tensors call(llvm::StringRef op, llvm::ArrayRef<Tensor> inputs, Attributes attributes, int opset,
+               llvm::ArrayRef<std::string> outputs);
   [[noreturn]] void refuseUnknownInput(size_t index) const;
 
   const NodeDef &def;
@@ -108,6 +132,7 @@ private:
   Builder &builder;
   Folder &folder;
   Inliner inliner;
+  Caller caller;
 };
 
 /// Counts a negative axis from the end, and refuses one that is out of range.

@@ -9,11 +9,14 @@ static const std::map<llvm::StringRef, const OpLowering *> &table() {
   static const auto rows = [] {
     std::map<llvm::StringRef, const OpLowering *> byName;
     for (auto *family :
-         {activationOps, arithmeticOps, attentionOps,    controlOps,  convolutionOps,
-          einsumOps,     gatherOps,     generatorOps,    matmulOps,   normalizationOps,
-          orderingOps,   poolingOps,    quantizationOps, randomOps,   recurrentOps,
-          reductionOps,  reshapingOps,  resizeOps,       samplingOps, scatterOps,
-          sequenceOps,   signalOps,     slicingOps})
+         {activationOps,    arithmeticOps,      attentionOps,       cachedAttentionOps,
+          controlOps,       convolutionOps,     einsumOps,          expertOps,
+          fusionOps,        gatherOps,          generatorOps,       matmulOps,
+          normalizationOps, orderingOps,        packedAttentionOps, poolingOps,
+          quantizationOps,  quantizedFusionOps, randomOps,          recurrentOps,
+          reductionOps,     reshapingOps,       resizeOps,          retiredOps,
+          samplingOps,      scatterOps,         sequenceOps,        signalOps,
+          slicingOps})
       for (const OpLowering &row : family()) {
         [[maybe_unused]] bool isNew = byName.emplace(row.op, &row).second;
         assert(isNew && "an operator has two rows");

@@ -18,9 +18,10 @@ Resolution Resolution::of(const NodeDef &node, const Opsets &opsets, const Model
   if (found.function)
     return found;
   found.schema = schema;
-  bool comesLater = !found.schema && Schema::find(node.domain, node.op, kNewestOpset);
+  // ONNX Runtime has a version 1 of some operators that ONNX took up later.
+  bool lacksOpset = found.opset == 0 && Schema::find(node.domain, node.op, kNewestOpset);
   const OpLowering *row = findLowering(node.qualifiedOp());
-  if (row && !comesLater && llvm::is_contained(row->versions, found.version()))
+  if (row && !lacksOpset && llvm::is_contained(row->versions, found.version()))
     found.row = row;
   return found;
 }
@@ -38,6 +39,9 @@ static std::string whyUnsupported(const NodeDef &node, const Resolution &found) 
   const OpLowering *row = findLowering(node.qualifiedOp());
   if (found.opset == 0)
     return "; the model imports no opset of its domain";
+  if (node.domain == "com.microsoft.nchwc")
+    return "; its weights are laid out for the CPU that saved the model, so save it at "
+           "ORT_ENABLE_EXTENDED";
   if (!row)
     return "";
   if (!found.schema)

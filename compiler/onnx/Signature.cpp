@@ -19,6 +19,11 @@ struct Bounds {
   std::optional<int64_t> max, typical;
   /// As the user wrote it.
   std::string flag;
+
+  bool saysAnything() const { return max || typical; }
+  bool excludes(const Bounds &other) const {
+    return min > other.max.value_or(INT64_MAX) || other.min > max.value_or(INT64_MAX);
+  }
 };
 
 struct ShapeOptions {
@@ -110,12 +115,28 @@ public:
         continue;
       }
       const auto *name = std::get_if<std::string>(&dimension);
-      std::string key = name ? *name : freshName(fmt::format("{}.{}", input.name, axis));
-      shape.push_back(symbolFor(key));
-      if (given)
-        constrain(key, (*given)[axis]);
+      Entry &entry = add(name, fmt::format("{}.{}", input.name, axis));
+      shape.push_back(entry.symbol);
+      if (given && (*given)[axis].saysAnything())
+        entry.bounds.push_back((*given)[axis]);
     }
     return shape;
+  }
+
+  /// What one input's shape says of a name holds for the inputs that say nothing of it, unless
+  /// another says otherwise.
+  void spreadByName() {
+    for (auto &[name, all] : entries) {
+      std::vector<Bounds> said;
+      for (const Entry &entry : all)
+        llvm::append_range(said, entry.bounds);
+      if (isPlaceholder(name) || llvm::any_of(said, [&](const Bounds &each) {
+            return llvm::any_of(said, [&](const Bounds &other) { return each.excludes(other); });
+          }))
+        continue;
+      for (Entry &entry : all)
+        entry.bounds = said;
+    }
   }
 
   void constrain(const std::string &name, const Bounds &bounds) {
@@ -124,32 +145,47 @@ public:
       fail("{}: the model has no dimension of that name\n  note: {}", bounds.flag,
            entries.empty() ? "all its inputs' dimensions are fixed"
                            : fmt::format("it has {}", fmt::join(quotedNames(), ", ")));
-    for (const Bounds &other : found->second.bounds)
-      if (bounds.min > other.max.value_or(INT64_MAX) || other.min > bounds.max.value_or(INT64_MAX))
-        fail("{} and {} disagree on the dimension {:?}", other.flag, bounds.flag, name);
-    found->second.bounds.push_back(bounds);
+    if (!bounds.saysAnything())
+      doubted.insert(name);
+    for (Entry &entry : found->second) {
+      for (const Bounds &other : entry.bounds)
+        if (bounds.excludes(other))
+          fail("{} and {} disagree on the dimension {:?}", other.flag, bounds.flag, name);
+      entry.bounds.push_back(bounds);
+    }
   }
 
-  /// Gives the values of the fixed symbols, and tells `sizes` about the others.
-  sym::Substitution settle(graph::Sizes &sizes) const {
-    sym::Substitution fixed;
-    for (const auto &[name, entry] : entries) {
-      const Expr &symbol = entry.symbol;
-      auto exact = llvm::find_if(entry.bounds, [](const Bounds &b) { return b.min == b.max; });
-      if (exact != entry.bounds.end()) {
-        fixed.emplace(symbol.name(), exact->min);
-        continue;
+  /// Gives what takes the place of the fixed and the `equal` symbols, and tells `signature` about
+  /// the others.
+  sym::Substitution settle(const sym::Substitution &equal, Signature &signature) const {
+    sym::Substitution replaced = equal;
+    graph::Sizes &sizes = signature.sizes;
+    for (const auto &[name, all] : entries) {
+      Namesakes namesakes{.isHint = !isPlaceholder(name) && !doubted.contains(name)};
+      for (const Entry &entry : all) {
+        auto exact = llvm::find_if(entry.bounds, [](const Bounds &b) { return b.min == b.max; });
+        if (exact != entry.bounds.end()) {
+          replaced.emplace(entry.symbol.name(), exact->min);
+          continue;
+        }
+        Expr symbol = entry.symbol.substitute(equal);
+        if (symbol == entry.symbol)
+          namesakes.symbols.push_back(symbol);
+        for (const Bounds &bounds : entry.bounds) {
+          sym::Cond fits = bounds.max ? symbol >= bounds.min && symbol <= *bounds.max : sym::Cond();
+          if (bounds.max && llvm::none_of(sizes.requirements, [&](const graph::Requirement &each) {
+                return each.condition == fits;
+              }))
+            sizes.requirements.push_back(
+                {fits, fmt::format("the model was compiled with {}", bounds.flag)});
+          if (bounds.typical)
+            sizes.typical[symbol.name()] = *bounds.typical;
+        }
       }
-      for (const Bounds &bounds : entry.bounds) {
-        if (bounds.max)
-          sizes.requirements.push_back(
-              {symbol >= bounds.min && symbol <= *bounds.max,
-               fmt::format("the model was compiled with {}", bounds.flag)});
-        if (bounds.typical)
-          sizes.typical[symbol.name()] = *bounds.typical;
-      }
+      if (namesakes.symbols.size() > 1)
+        signature.namesakes.push_back(namesakes);
     }
-    return fixed;
+    return replaced;
   }
 
 private:
@@ -159,17 +195,25 @@ private:
     std::vector<Bounds> bounds;
   };
 
+  /// What exporters write for a dimension that has no name.
+  static bool isPlaceholder(StringRef name) {
+    return llvm::is_contained<StringRef>({"none", "null", "unk", "unknown"}, name.lower());
+  }
+
   std::string freshName(std::string name) {
     while (!taken.insert(name).second)
       name += '_';
     return name;
   }
 
-  Expr symbolFor(const std::string &name) {
+  Entry &add(const std::string *name, const std::string &place) {
+    std::string symbol = name ? *name : freshName(place);
+    std::vector<Entry> &all = entries[symbol];
+    if (!all.empty())
+      symbol = freshName(symbol + '@' + place);
     // Kernels keep the names that start with `$` for themselves.
-    if (!entries.contains(name))
-      entries[name].symbol = Expr::symbol(name.starts_with('$') ? freshName('_' + name) : name);
-    return entries[name].symbol;
+    return all.emplace_back(
+        Entry{Expr::symbol(symbol.starts_with('$') ? freshName('_' + symbol) : symbol)});
   }
 
   std::vector<std::string> quotedNames() const {
@@ -179,8 +223,8 @@ private:
     return names;
   }
 
-  std::map<std::string, Entry> entries;
-  llvm::StringSet<> taken;
+  std::map<std::string, std::vector<Entry>> entries;
+  llvm::StringSet<> taken, doubted;
 };
 
 } // namespace
@@ -221,7 +265,7 @@ static mlir::Type elementTypeOf(const InputDef &input, mlir::MLIRContext *contex
 }
 
 Signature resolveSignature(const GraphDef &graph, const CompileOptions &options,
-                           mlir::MLIRContext *context) {
+                           const sym::Substitution &equal, mlir::MLIRContext *context) {
   ShapeOptions flags = parseShapeOptions(options);
   for (const auto &[name, bounds] : flags.shapes)
     findInput(graph, name, "--shape");
@@ -253,14 +297,15 @@ Signature resolveSignature(const GraphDef &graph, const CompileOptions &options,
             : dimensions.shapeOf(input, given == flags.shapes.end() ? nullptr : &given->second),
         element);
   }
+  dimensions.spreadByName();
   for (const auto &[name, bounds] : flags.dims)
     dimensions.constrain(name, bounds);
 
-  sym::Substitution fixed = dimensions.settle(signature.sizes);
+  sym::Substitution replaced = dimensions.settle(equal, signature);
   for (auto [name, input] : llvm::zip(signature.names, inputs)) {
     auto &[shape, element] = input;
     for (Expr &size : shape)
-      size = size.substitute(fixed);
+      size = size.substitute(replaced);
     if ((sym::product(shape) * graph::byteWidth(element)).kind() == Expr::Kind::Overflow)
       fail("input {:?} has the shape {}, whose size overflows 64 bits", name,
            graph::toString(shape));

@@ -50,14 +50,53 @@ void FlowBuilder::enter(const sym::Cond &condition) {
     checked = graph::Sizes::of(function).requirements.size();
 }
 
+bool FlowBuilder::chooseRank(const sym::Cond &condition, bool isUsual) {
+  for (bool holds : {true, false}) {
+    // The analyzer need not prove all that it was told.
+    sym::Cond way = holds ? condition : !condition;
+    if (facts.canProve(way) ||
+        llvm::any_of(graph::Sizes::of(function).requirements,
+                     [&](const graph::Requirement &each) { return each.condition == way; }))
+      return holds;
+  }
+  if (forksOnRanks)
+    throw RankChoice{condition, isUsual};
+  sym::Cond usual = isUsual ? condition : !condition;
+  b.require(usual, [&] {
+    return fmt::format("a rank depends on whether {}, and only that case is compiled; --dim or "
+                       "--bind chooses the other",
+                       usual);
+  });
+  return isUsual;
+}
+
 Tensors FlowBuilder::branch(const sym::Cond &condition, Branch ifTrue, Branch ifFalse) {
   if (facts.canProve(condition) || facts.canProve(!condition))
     return facts.canProve(condition) ? ifTrue() : ifFalse();
+  std::array<SmallVector<int64_t>, 2> ranks;
+  auto side = [&](size_t number, Branch make) {
+    Tensors values = make();
+    ranks[number] = llvm::map_to_vector(values, std::mem_fn(&Tensor::rank));
+    return values;
+  };
+  if (std::optional<Tensors> merged = tryBranch(
+          condition, [&] { return side(0, ifTrue); }, [&] { return side(1, ifFalse); },
+          [&] { return ranks[0] == ranks[1]; }))
+    return *merged;
+  // PyTorch exports a squeeze of a dynamic axis so.
+  bool isUsual = condition.evaluate(graph::typicalSizes(function)).value_or(true);
+  return chooseRank(condition, isUsual) ? ifTrue() : ifFalse();
+}
+
+std::optional<Tensors> FlowBuilder::tryBranch(const sym::Cond &condition, Branch ifTrue,
+                                              Branch ifFalse, function_ref<bool()> joins) {
   Knowledge before = save();
+  auto undo = llvm::make_scope_exit([&] { abandon(before); });
   cut();
   Knowledge outside = save();
   std::array<size_t, 2> jumps = {}, moves = {};
   std::array<SmallVector<Form>, 2> results;
+  SmallVector<int64_t> ranks;
   for (size_t side : {0, 1}) {
     jumps[side] = recorded.size();
     record(FlowOp::JumpUnless, {}, {}, side == 0 ? sym::select(condition, 1, 0) : 0);
@@ -67,32 +106,42 @@ Tensors FlowBuilder::branch(const sym::Cond &condition, Branch ifTrue, Branch if
     record(FlowOp::Move, values);
     moves[side] = recorded.size() - 1;
     results[side] = llvm::map_to_vector(values, [&](Tensor value) { return formOf(value); });
+    ranks.resize(values.size());
+    for (auto [rank, value] : llvm::zip(ranks, values))
+      rank = std::max(rank, value.rank());
     restore(outside);
   }
   recorded[jumps[0]].number = static_cast<int64_t>(jumps[1]) + 1;
   recorded[jumps[1]].number = std::ssize(recorded);
   if (results[0].size() != results[1].size())
     fail("its branches give {} and {} results", results[0].size(), results[1].size());
-
-  auto forms = llvm::map_to_vector(llvm::zip(results[0], results[1]), [&](auto pair) {
-    return unite(std::get<0>(pair), std::get<1>(pair), outside.symbols);
-  });
-  if (llvm::any_of(forms, [](const Form &form) {
-        return !form.isList() && form.rank != Form::Rank::Known;
-      })) {
-    // PyTorch exports a squeeze of a dynamic axis so.
-    bool usual = condition.evaluate(graph::typicalSizes(function)).value_or(true);
+  undo.release();
+  if (!joins()) {
     rewind(before);
-    b.require(usual ? condition : !condition, [&] {
-      return fmt::format("its branches differ in rank, and only the {} one is compiled; --dim or "
-                         "--bind chooses the other",
-                         usual ? "then" : "else");
-    });
-    return usual ? ifTrue() : ifFalse();
+    return std::nullopt;
   }
+
+  std::array known = {facts.assuming(condition), facts.assuming(!condition)};
   Tensors merged;
-  for (const Form &form : forms) {
-    measure(merged.emplace_back(addRegister(form)), form);
+  for (auto [first, second, rank] : llvm::zip(results[0], results[1], ranks)) {
+    // A side may have put in a size what its condition says.
+    for (auto [x, y] : llvm::zip(first.shape, second.shape)) {
+      auto serves = [&](size_t side, const Expr &size) {
+        return std::ranges::includes(outside.symbols, size.symbols()) &&
+               known[side].canProveEqual(*x, *y);
+      };
+      if (x && y && x != y && serves(0, *y))
+        x = y;
+      else if (x && y && x != y && serves(1, *x))
+        y = x;
+    }
+    Form form = unite(first, second, outside.symbols);
+    if (form.isList() || form.rank == Form::Rank::Known) {
+      measure(merged.emplace_back(addRegister(form)), form);
+    } else {
+      merged.push_back(addRegister({form.type, decltype(form.shape)(rank)}));
+      declare(merged.back(), form);
+    }
     for (size_t move : moves)
       recorded[move].writes.push_back(merged.back());
   }
@@ -103,8 +152,10 @@ void FlowBuilder::refuse(const std::string &message) { record(FlowOp::Fail).mess
 
 SmallVector<DataType> FlowBuilder::typesOf(Branch make) {
   Knowledge before = save();
+  auto undo = llvm::make_scope_exit([&] { abandon(before); });
   scope = numScopes++;
   auto types = llvm::map_to_vector(make(), [&](Tensor value) { return typeOf(value); });
+  undo.release();
   rewind(before);
   return types;
 }
@@ -151,6 +202,54 @@ Tensors FlowBuilder::loop(const std::optional<Expr> &limit, const sym::Cond &sta
   std::optional<Expr> count = limit && limit->constant() < kEndless
                                   ? std::optional(facts.simplify(max(*limit, 0)))
                                   : std::nullopt;
+  SmallVector<Form> stacked;
+  if (std::optional<Tensors> results = repeat(count, starts, initial, body, stacked))
+    return *results;
+  if (chooseRank(count ? starts && *count > 0 : starts, /*isUsual=*/true))
+    return peel(count, initial, body, 1);
+  Tensors results(initial);
+  for (const Form &form : stacked) {
+    Shape shape = {0};
+    for (const std::optional<Expr> &size : form.shape)
+      shape.push_back(size.value_or(0));
+    Tensor zero = b.scalar(0, toElementType(form.type, function.getContext()));
+    results.push_back(retype(b.broadcast(zero, shape), form.type));
+  }
+  return results;
+}
+
+Tensors FlowBuilder::peel(const std::optional<Expr> &count, ArrayRef<Tensor> initial, Body body,
+                          int numPeeled) {
+  if (numPeeled > kMaxUnrolledRounds)
+    fail("a value that it carries keeps changing its rank");
+  Nest inner{.importsAround = nest.importsAround * 2};
+  Round first = importBody(inner, body, 0, initial);
+  std::optional<Expr> left = count ? std::optional(facts.simplify(*count - 1)) : std::nullopt;
+  sym::Cond goesOn = first.goesOn ? conditionOf(first.goesOn) : sym::Cond();
+  auto later = [&](const Expr &round, ArrayRef<Tensor> carried) {
+    return body(round + 1, carried);
+  };
+  SmallVector<Form> stacked;
+  std::optional<Tensors> rest = repeat(left, goesOn, first.carried, later, stacked);
+  if (!rest) {
+    b.require(left ? goesOn && *left > 0 : goesOn, [&] {
+      return fmt::format("it must run over {} rounds, in which a carried value changes its rank",
+                         numPeeled);
+    });
+    rest = peel(left, first.carried, later, numPeeled + 1);
+  }
+  for (auto [stack, value] : llvm::zip(llvm::drop_begin(*rest, initial.size()), first.stacked)) {
+    if (stack.rank() != value.rank() + 1)
+      fail("a scan output changes its rank");
+    stack =
+        b.concat({b.unsqueeze(value, {0}), b.regroup(stack, 1, stack.rank(), value.shape())}, 0);
+  }
+  return *rest;
+}
+
+std::optional<Tensors> FlowBuilder::repeat(const std::optional<Expr> &count,
+                                           const sym::Cond &starts, ArrayRef<Tensor> initial,
+                                           Body body, SmallVector<Form> &stacked) {
   Knowledge before = save();
   auto forms = llvm::map_to_vector(initial, [&](Tensor value) { return formOf(value); });
   LoopHint ownHint;
@@ -181,7 +280,9 @@ Tensors FlowBuilder::loop(const std::optional<Expr> &limit, const sym::Cond &sta
     Knowledge outside = save();
     enter(facts.canProve(!isBelowCount) ? sym::Cond() : isBelowCount);
     Nest inner{.hints = &hint.inner, .importsAround = nest.importsAround};
+    auto undo = llvm::make_scope_exit([&] { abandon(before); });
     Round result = importBody(inner, body, round, carried);
+    undo.release();
     nest.importsWithin = std::max(nest.importsWithin, inner.importsWithin);
     if (result.carried.size() != carried.size())
       fail("its body gives {} carried values, but takes {}", result.carried.size(), carried.size());
@@ -208,11 +309,15 @@ Tensors FlowBuilder::loop(const std::optional<Expr> &limit, const sym::Cond &sta
       rewind(before);
       return unroll(rounds, Tensors(initial), body);
     }
+    if (changesRank(carried, result.carried)) {
+      for (Tensor value : result.stacked)
+        stacked.push_back(unite(formOf(value), formOf(value), before.symbols));
+      rewind(before);
+      return std::nullopt;
+    }
     bool isSettled = std::exchange(numStacked, result.stacked.size()) == result.stacked.size();
     for (auto [form, value] : llvm::zip(forms, result.carried)) {
       Form united = unite(form, formOf(value), before.symbols);
-      if (!united.isList() && united.rank != Form::Rank::Known)
-        fail("a value that it carries changes its rank");
       isSettled &= std::exchange(form, united) == united;
     }
     if (!isSettled)

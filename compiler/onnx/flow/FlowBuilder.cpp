@@ -30,7 +30,7 @@ FlowBuilder::FlowBuilder(func::FuncOp function, graph::Builder &builder, sym::An
 
 Form FlowBuilder::formOf(Tensor value) const {
   auto found = forms.find(value);
-  if (found != forms.end() && found->second.isList())
+  if (found != forms.end() && (found->second.isList() || found->second.rank != Form::Rank::Known))
     return found->second;
   return {found == forms.end() ? toDataType(value.elementType()) : found->second.type,
           {value.shape().begin(), value.shape().end()}};
@@ -168,6 +168,18 @@ void FlowBuilder::rewind(const Knowledge &knowledge) {
   restore(knowledge);
 }
 
+void FlowBuilder::abandon(const Knowledge &knowledge) {
+  recorded.resize(knowledge.numRecorded);
+  restore(knowledge);
+}
+
+bool FlowBuilder::precedes(const sym::Cond &condition, size_t numVariables) const {
+  sym::SymbolSet symbols = condition.symbols();
+  addSources(symbols, graph::Sizes::of(function).definitions);
+  return llvm::none_of(llvm::drop_begin(variables, numVariables),
+                       [&](const Expr &variable) { return symbols.contains(variable.name()); });
+}
+
 void FlowBuilder::replace(Value input, Value value) {
   input.replaceAllUsesExcept(value, value.getDefiningOp());
   for (size_t position = 0; position < recorded.size(); ++position) {
@@ -190,6 +202,12 @@ void FlowBuilder::finishAlone() {
   function.front().eraseArguments(numInputs, function.front().getNumArguments() - numInputs);
   function.setType(FunctionType::get(function.getContext(), function.front().getArgumentTypes(),
                                      function.getResultTypes()));
+}
+
+void addSources(sym::SymbolSet &symbols, ArrayRef<graph::Definition> definitions) {
+  for (const graph::Definition &definition : llvm::reverse(definitions))
+    if (symbols.contains(definition.symbol))
+      symbols.merge(definition.value.symbols());
 }
 
 void tidy(func::FuncOp function, const sym::Analyzer &facts) {

@@ -34,6 +34,12 @@ struct Form {
 
 enum class Sign : uint8_t { Any, NotNegative };
 
+/// Thrown by a node whose results have one rank if the condition holds, and another if not.
+struct RankChoice {
+  sym::Cond condition;
+  bool isUsual;
+};
+
 class FlowBuilder : public mlir::OpBuilder::Listener {
 public:
   struct Round {
@@ -73,10 +79,22 @@ public:
   // Control
 
   Tensors branch(const sym::Cond &condition, Branch ifTrue, Branch ifFalse);
+  /// Leaves no trace and gives nothing unless `joins`, which is asked after both sides. A result
+  /// whose rank differs between them can only be an output of the model.
+  std::optional<Tensors> tryBranch(const sym::Cond &condition, Branch ifTrue, Branch ifFalse,
+                                   llvm::function_ref<bool()> joins);
   /// At most `count` rounds, and none unless `starts`. Gives the carried values, then each stacked
   /// one along a new first axis. `body` may be called several times.
   Tensors loop(const std::optional<Expr> &count, const sym::Cond &starts,
                llvm::ArrayRef<Tensor> initial, Body body);
+
+  /// Whether a condition holds that decides a rank. If that is open, it throws a RankChoice, so
+  /// that the node is imported again each way. Without `forksOnRanks`, it requires the usual way.
+  bool chooseRank(const sym::Cond &condition, bool isUsual);
+  bool forksOnRanks = true;
+  size_t numVariables() const { return variables.size(); }
+  /// Whether the condition could be tested when there were only this many variables.
+  bool precedes(const sym::Cond &condition, size_t numVariables) const;
 
   /// False within a branch or a loop that the CPU decides on.
   bool surelyRuns() const { return scope == 0; }
@@ -167,9 +185,18 @@ private:
   void restore(const Knowledge &knowledge);
   /// Also drops the instructions and definitions since then.
   void rewind(const Knowledge &knowledge);
+  /// Drops only the instructions, since a RankChoice may be in terms of the definitions.
+  void abandon(const Knowledge &knowledge);
   void enter(const sym::Cond &condition);
   /// A form for both, whose sizes use only `visible` symbols.
   Form unite(Form a, const Form &b, const sym::SymbolSet &visible) const;
+  /// If a carried value changes its rank, it gives only the forms of what a round has `stacked`.
+  std::optional<Tensors> repeat(const std::optional<Expr> &count, const sym::Cond &starts,
+                                llvm::ArrayRef<Tensor> initial, Body body,
+                                llvm::SmallVector<Form> &stacked);
+  /// Writes out the first round, after which the carried values may have other ranks.
+  Tensors peel(const std::optional<Expr> &count, llvm::ArrayRef<Tensor> initial, Body body,
+               int numPeeled);
   Tensors unroll(int64_t count, Tensors carried, Body body);
   /// Imports a body once, as part of `inner`.
   Round importBody(Nest &inner, Body body, const Expr &round, llvm::ArrayRef<Tensor> carried);
@@ -187,6 +214,9 @@ private:
   size_t checked = 0;
   Nest nest;
 };
+
+/// Adds the symbols that these are defined from.
+void addSources(sym::SymbolSet &symbols, llvm::ArrayRef<graph::Definition> definitions);
 
 /// States each size in terms of all that the function knows, and drops the ops that nothing uses.
 /// Fails if its requirements contradict each other.

@@ -27,13 +27,6 @@ sym::SymbolSet symbolsIn(Operation *op) {
   return symbols;
 }
 
-/// Adds the symbols that these are defined from.
-void addSources(sym::SymbolSet &symbols, const graph::Sizes &known) {
-  for (const graph::Definition &definition : llvm::reverse(known.definitions))
-    if (symbols.contains(definition.symbol))
-      symbols.merge(definition.value.symbols());
-}
-
 class Outliner {
 public:
   Outliner(func::FuncOp function, ArrayRef<Recorded> recorded,
@@ -151,7 +144,7 @@ private:
       isTaken[number] = true;
       symbols.merge(cut.requirements[number].condition.symbols());
     }
-    addSources(symbols, known);
+    addSources(symbols, known.definitions);
     // Those that are checked already only help proofs. In a chain of sizes each is linked to all
     // before it, so they may bring in just a few more symbols.
     constexpr size_t kMaxMoreSymbols = 4;
@@ -170,7 +163,7 @@ private:
         }
       }
     }
-    addSources(symbols, known);
+    addSources(symbols, known.definitions);
     graph::Sizes sizes;
     for (auto [number, requirement] : llvm::enumerate(cut.requirements))
       if (isTaken[number])
@@ -265,7 +258,7 @@ std::vector<OwningOpRef<ModuleOp>> FlowBuilder::outline(ArrayRef<Tensor> outputs
   Expr unknown = addVariable("unknown", 1);
   graph::Sizes known = graph::Sizes::of(function);
   auto followsFromInputs = [&](sym::SymbolSet symbols) {
-    addSources(symbols, known);
+    addSources(symbols, known.definitions);
     return llvm::none_of(variables,
                          [&](const Expr &variable) { return symbols.contains(variable.name()); });
   };

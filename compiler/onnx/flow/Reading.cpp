@@ -105,6 +105,15 @@ void FlowBuilder::read(Tensor values, Sign sign) {
 Shape FlowBuilder::sizesOf(Tensor values, Sign sign) {
   if (!isa<IntegerType>(values.elementType()))
     fail("a size must be an integer, but is {}", graph::toString(values.elementType()));
+  // A list that is cut at computed places has one of a few lengths.
+  constexpr int64_t kMaxChoices = 4;
+  Expr length = values.type().getNumElements();
+  if (auto [least, most] = facts.range(length);
+      !length.constant() && least && most && *most - *least < kMaxChoices) {
+    while (*most > *least && !chooseRank(eq(length, *most), /*isUsual=*/true))
+      --*most;
+    values = b.reshape(values, Expr(*most));
+  }
   if (values.type().getNumElements().constant().value_or(INT64_MAX) > Folder::kMaxListLength)
     fail("a list of sizes has the shape {}, so the result's rank is unknown\n"
          "  note: fix that list's length with --dim or --shape, or make it a constant with --bind "

@@ -59,23 +59,23 @@ const FunctionDef *ModelDef::functionFor(const NodeDef &node) const {
   return found == functions.end() ? nullptr : &found->second;
 }
 
-/// Adds the node's inputs, and the names that its subgraphs read.
-static void collectReads(const NodeDef &node, std::vector<llvm::StringRef> &names) {
-  names.insert(names.end(), node.inputs.begin(), node.inputs.end());
+std::vector<std::string_view> readsOf(const NodeDef &node) {
+  std::vector<std::string_view> names(node.inputs.begin(), node.inputs.end());
   for (const auto &[name, value] : node.attributes) {
     const auto *graph = std::get_if<std::shared_ptr<const GraphDef>>(&value);
     if (!graph)
       continue;
-    std::vector<llvm::StringRef> inner((*graph)->outputs.begin(), (*graph)->outputs.end());
-    std::set<llvm::StringRef> local;
+    std::vector<std::string_view> inner((*graph)->outputs.begin(), (*graph)->outputs.end());
+    std::set<std::string_view> local;
     for (const InputDef &input : (*graph)->inputs)
       local.insert(input.name);
     for (const NodeDef &child : (*graph)->nodes) {
-      collectReads(child, inner);
+      llvm::append_range(inner, readsOf(child));
       local.insert(child.outputs.begin(), child.outputs.end());
     }
     llvm::copy_if(inner, std::back_inserter(names), [&](auto n) { return !local.contains(n); });
   }
+  return names;
 }
 
 /// For each node, the nodes that it reads. A last entry does the same for the graph's outputs.
@@ -89,9 +89,9 @@ static std::vector<std::vector<size_t>> findProducers(const GraphDef &graph) {
 
   std::vector<std::vector<size_t>> producers(graph.nodes.size() + 1);
   for (auto [index, list] : llvm::enumerate(producers)) {
-    std::vector<llvm::StringRef> reads;
+    std::vector<std::string_view> reads;
     if (index < graph.nodes.size())
-      collectReads(graph.nodes[index], reads);
+      reads = readsOf(graph.nodes[index]);
     else
       reads.assign(graph.outputs.begin(), graph.outputs.end());
     for (llvm::StringRef name : reads)

@@ -132,6 +132,9 @@ ModelDef readModel(const std::filesystem::path &path,
 /// Such as "ONNX 1.22.0", for the libraries that read the model.
 std::vector<std::string> readerVersions();
 
+/// The node's inputs, and the names that its subgraphs read from outside.
+std::vector<std::string_view> readsOf(const NodeDef &node);
+
 /// The nodes that the outputs need, each after those it reads, and otherwise in the file's order.
 /// Throws ImportError for a cycle, or a value that two nodes define.
 std::vector<const NodeDef *> orderNodes(const GraphDef &graph);

@@ -83,6 +83,20 @@ bool Schema::keepsType(size_t output) const {
          formal.GetTypeStr() == schema->inputs().front().GetTypeStr();
 }
 
+bool Schema::isDefault(const std::string &attribute, const AttributeDef &value) const {
+  auto found = schema->attributes().find(attribute);
+  return found != schema->attributes().end() &&
+         std::visit(
+             []<typename A, typename B>(const A &given, const B &usual) {
+               if constexpr (std::same_as<A, B> && std::equality_comparable<A> &&
+                             !std::same_as<A, std::monostate>)
+                 return given == usual;
+               else
+                 return false;
+             },
+             value, convertAttribute(found->second.default_value));
+}
+
 /// The attributes that choose among bodies are all numbers, strings or lists of them.
 static onnx::NodeProto toProto(const NodeDef &node) {
   onnx::NodeProto proto;

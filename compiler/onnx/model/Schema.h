@@ -31,6 +31,9 @@ public:
   /// Whether the output always has the type of the first input.
   bool keepsType(size_t output) const;
 
+  /// Whether an attribute with this value says no more than its absence would.
+  bool isDefault(const std::string &attribute, const AttributeDef &value) const;
+
   /// The operator in terms of others. `node` holds the attributes' values, not references.
   FunctionDef expand(const NodeDef &node, std::span<const InputDef> inputs) const;
 

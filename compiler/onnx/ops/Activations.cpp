@@ -99,7 +99,7 @@ llvm::ArrayRef<OpLowering> activationOps() {
       {"Relu", {6, 13, 14}, lowerRelu},
       {"Shrink", {9}, lowerShrink},
       {"Softplus", {1, 22}, lowerSoftplus},
-      {"ThresholdedRelu", {10, 22}, lowerThresholdedRelu},
+      {"ThresholdedRelu", {1, 10, 22}, lowerThresholdedRelu},
       {"com.microsoft.BiasGelu", {1}, lowerBiasedGelu<false>},
       {"com.microsoft.FastGelu", {1}, lowerBiasedGelu<true>},
       {"com.microsoft.Gelu", {1}, lowerBiasedGelu<false>},

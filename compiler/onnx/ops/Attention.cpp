@@ -1,7 +1,7 @@
-// ONNX's Attention and ONNX Runtime's transformer operators, spelled out as the passes expect
-// attention to be.
+// ONNX's Attention and ONNX Runtime's transformer operators.
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
+#include "compiler/onnx/ops/Heads.h"
 #include "compiler/onnx/ops/Matmul.h"
 #include "compiler/onnx/ops/Window.h"
 
@@ -12,49 +12,9 @@ namespace {
 
 constexpr float kMaskFill = -10000;
 
-/// [batch, position, heads * width] -> [batch, head, position, width]
-Tensor splitHeads(Tensor x, const Expr &heads) {
-  Builder &b = x.builder();
-  return x.rank() == 4 ? x : b.swapAxes(b.regroup(x, 2, 3, {heads, x.dim(2) / heads}), 1, 2);
-}
-
-Tensor mergeHeads(Tensor x) {
-  return x.builder().regroup(x.builder().swapAxes(x, 1, 2), 2, 4, x.dim(1) * x.dim(3));
-}
-
-Tensor repeatHeads(Tensor x, const Expr &heads) {
-  Builder &b = x.builder();
-  b.require(eq(heads % x.dim(1), 0), [&] {
-    return fmt::format("its {} query heads must be a multiple of its {} key heads", heads,
-                       x.dim(1));
-  });
-  return b.regroup(
-      b.broadcast(b.unsqueeze(x, {2}), {x.dim(0), x.dim(1), heads / x.dim(1), x.dim(2), x.dim(3)}),
-      1, 3, heads);
-}
-
-Tensor scoresOf(Node &node, Tensor q, Tensor k) {
-  Builder &b = q.builder();
-  double scale = node.floatAttr("scale", 0);
-  if (scale == 0 && !q.dim(3).constant())
-    fail("its heads must have a fixed size");
-  return b.matmul(q, b.swapAxes(repeatHeads(k, q.dim(1)), 2, 3)) *
-         (scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(*q.dim(3).constant())));
-}
-
-Tensor weigh(Tensor scores, Tensor v) {
-  Builder &b = v.builder();
-  return mergeHeads(b.matmul(b.softmax(scores, {3}), repeatHeads(v, scores.dim(1))));
-}
-
 Tensor masked(Tensor scores, Tensor isOpen, double fill) {
   Builder &b = scores.builder();
   return scores + b.select(isOpen, b.scalar(0, scores.elementType()), fill);
-}
-
-/// The other keys do not count, whatever their scores are.
-Tensor keepOnly(Tensor scores, Tensor isOpen) {
-  return scores.builder().select(isOpen, scores, -HUGE_VAL);
 }
 
 /// ONNX Runtime's `unidirectional`. The first query stands just after the `past` keys, however many
@@ -192,33 +152,12 @@ Tensor lowerOnnxAttention(Node &node, Builder &b) {
   return b.convert(rank == 3 ? mergeHeads(y) : y, q.elementType());
 }
 
-/// `x` is [batch, head, position, width], and `positions` [batch or 1, position].
-Tensor rotate(Node &node, Tensor x, Tensor positions, Tensor cosines, Tensor sines,
-              bool isInterleaved, const Expr &half) {
-  Builder &b = x.builder();
-  Tensor valid = node.checks.rotaryPositions(positions, min(cosines.dim(0), sines.dim(0)));
-  auto angles = [&](Tensor table) {
-    return b.unsqueeze(orPoison(valid, b.take(b.slice(table, 1, 0, half), positions, 0)), {1});
-  };
-  b.require(half <= cosines.dim(1) && half <= sines.dim(1) && 2 * half <= x.dim(3),
-            [] { return "its rotary tables must fit its heads"; });
-  int64_t pair = isInterleaved ? 4 : 3;
-  Tensor pairs =
-      b.regroup(b.slice(x, 3, 0, 2 * half), 3, 4, isInterleaved ? Shape{half, 2} : Shape{2, half});
-  Tensor signs = b.cast(b.positions(2, pair, 5) * 2 - 1, x.elementType());
-  Tensor turned = pairs * b.unsqueeze(angles(cosines), pair) +
-                  reverse(pairs, pair) * signs * b.unsqueeze(angles(sines), pair);
-  return b.concat({b.regroup(turned, 3, 5, 2 * half), b.slice(x, 3, 2 * half, x.dim(3) - 2 * half)},
-                  3);
-}
-
 Tensor lowerRotaryEmbedding(Node &node, Builder &b) {
   Tensor x = node.inputOfRank(0, 3, 4), positions = node.inputOfRank(1, 0, 2),
          cosines = node.inputOfRank(2, 2, 2);
   int64_t heads = node.intAttr("num_heads", 0), width = node.intAttr("rotary_embedding_dim", 0);
   node.ignoreAttrs({"scale"});
-  if (node.boolAttr("is_packed_batching", false))
-    fail("packed batches are not supported");
+  node.requireAttr("is_packed_batching", 0);
   Tensor split = splitHeads(x, heads > 0 ? Expr(heads) : x.dim(2) / (2 * cosines.dim(1)));
   if (positions.rank() < 2)
     positions = b.reshape(positions, {1, 1}) + b.iota(split.dim(2));
@@ -228,41 +167,93 @@ Tensor lowerRotaryEmbedding(Node &node, Builder &b) {
   return x.rank() == 4 ? y : mergeHeads(y);
 }
 
-void refuseInputsFrom(Node &node, size_t first) {
-  for (size_t index = first; index < node.numInputs(); ++index)
-    if (node.hasInput(index))
-      fail("its input {} is not supported", index);
+/// Qwen-VL's rotary embedding: each frequency turns by a token's time, row or column.
+Tensor lowerMultimodalRotaryEmbedding(Node &node, Builder &b) {
+  Tensor x = node.inputOfRank(0, 3, 4), positions = node.inputOfRank(1, 3, 3),
+         cosines = node.inputOfRank(2, 2, 2);
+  int64_t heads = node.intAttr("num_heads", 0), layout = node.intAttr("mrope_layout", 0);
+  Ints sections = boundedListAttr(node, "mrope_section", 3, 0);
+  // The sections say how much of a head turns.
+  node.ignoreAttrs({"rotary_embedding_dim"});
+  node.requireAttr("is_packed_batching", 0);
+  Expr half = Expr(sections[0]) + sections[1] + sections[2];
+  b.require(eq(positions.dim(0), 3) && half <= cosines.dim(1),
+            [] { return "it needs three positions for each token, and tables for its sections"; });
+  Tensor split = splitHeads(x, heads > 0 ? Expr(heads) : x.dim(2) / (2 * cosines.dim(1)));
+  Tensor frequency = b.iota(half), turn = b.binary(ScalarFn::Mod, frequency, 3);
+  Tensor stream = layout == 0
+                      ? asInt64(frequency >= sections[0]) +
+                            asInt64(frequency >= Expr(sections[0]) + sections[1])
+                      : b.select(frequency / 3 < b.take(b.sizes(Shape(llvm::ArrayRef(sections)),
+                                                                {3}, turn.elementType()),
+                                                        turn, 0),
+                                 turn, 0);
+  Tensor rows = b.take(moveAxis(positions, 0, 2), stream, 2),
+         valid = node.checks.rotaryPositions(rows, cosines.dim(0));
+  float scale = node.floatAttr("scale", 1);
+  auto angles = [&](Tensor table) {
+    return b.unsqueeze(orPoison(valid, b.gather(table, rows, {-1, 2}, rows.shape())) * scale, {1});
+  };
+  Tensor y = rotateBy(split, angles(cosines), angles(b.reshape(node.input(3), cosines.shape())),
+                      node.boolAttr("interleaved", false));
+  return x.rank() == 4 ? y : mergeHeads(y);
 }
 
-Tensor lowerAttention(Node &node, Builder &b) {
-  refuseInputsFrom(node, 6);
-  if (node.boolAttr("do_rotary", false) || node.boolAttr("past_present_share_buffer", false))
-    fail("do_rotary and past_present_share_buffer are not supported");
+/// Attention's own rotary embedding, which has no tables.
+Tensor rotateFrom(Node &node, Tensor x, const Expr &first) {
+  constexpr double kBase = 10000;
+  Builder &b = x.builder();
+  int64_t width = node.intAttr("rotary_embedding_dim", 0);
+  Expr half = (width > 0 ? Expr(width) : x.dim(3)) / 2;
+  Tensor angles = asFloat32(b.positions(x.dim(2), 2, 4) + first) *
+                  b.exp(asFloat32(b.iota(half)) / half * -std::log(kBase));
+  return rotateBy(x, b.convert(b.apply(ScalarFn::Cos, angles), x.elementType()),
+                  b.convert(b.apply(ScalarFn::Sin, angles), x.elementType()),
+                  /*isInterleaved=*/false);
+}
+
+Tensor lowerAttention(Node &node, Builder &) {
+  node.refuseInputsFrom(6);
   Tensor all = multiplyMatrices(node.inputOfRank(0, 3, 3), node.inputOfRank(1, 2, 2));
-  all = node.hasInput(2) ? all + node.input(2) : all;
-  Shape widths = node.hasAttr("qkv_hidden_sizes")
-                     ? Shape(llvm::ArrayRef(boundedListAttr(node, "qkv_hidden_sizes", 3, 1)))
-                     : Shape(3, all.dim(2) / 3);
-  b.require(eq(widths[0] + widths[1] + widths[2], all.dim(2)),
-            [] { return "its weights must hold the query, key and value"; });
-  auto part = [&](const Expr &start, const Expr &width) {
-    return splitHeads(b.slice(all, 2, start, width), node.positiveAttr("num_heads"));
-  };
-  Tensor k = part(widths[0], widths[1]), v = part(widths[0] + widths[1], widths[2]);
-  if (node.hasInput(4)) {
-    k = b.concat({pick(node.inputOfRank(4, 5, 5), 0, 0), k}, 2);
-    v = b.concat({pick(node.input(4), 0, 1), v}, 2);
+  return attendProjected(node, node.hasInput(2) ? all + node.input(2) : all, node.optionalInput(3),
+                         node.hasInput(4) ? node.inputOfRank(4, 5, 5) : Tensor(),
+                         node.optionalInput(5));
+}
+
+/// The past is a buffer of which the first `past` positions are in use. Gives the keys or values
+/// to attend to, and sets the whole buffer as an output.
+Tensor appendToBuffer(Node &node, size_t index, Tensor x, const Expr &past) {
+  Builder &b = x.builder();
+  Tensor buffer = node.inputOfRank(5 + index, 4, 4);
+  Expr total = past + x.dim(2);
+  b.require(total <= buffer.dim(2), [&] {
+    return fmt::format("its {} keys must fit in its cache of {}", total, buffer.dim(2));
+  });
+  Tensor old = b.slice(buffer, 2, 0, past);
+  node.setOutput(index, b.concat({old, x, b.slice(buffer, 2, total, buffer.dim(2) - total)}, 2));
+  if (node.hasInput(9)) {
+    // For each past position, the beam whose cache holds it.
+    Tensor beams = node.inputOfRank(9, 3, 3);
+    Expr width = beams.dim(1);
+    b.require(past <= beams.dim(2), [] { return "its cache_indirection must cover its past"; });
+    beams = asInt64(b.slice(beams, 2, 0, past));
+    Tensor valid = node.checks.inRange(beams, 0, width - 1, width,
+                                       "the beam {value} must be one of the {size}");
+    Shape shape = {old.dim(0), 1, past, 1};
+    old = orPoison(
+        valid ? b.reshape(valid, shape) : valid,
+        takeAlong(old, b.reshape(b.positions(beams.dim(0), 0, 3) * width + beams, shape), 0));
   }
-  if (node.wantsOutput(1))
-    node.setOutput(1, b.concat({b.unsqueeze(k, {0}), b.unsqueeze(v, {0})}, 0));
-  return weigh(applyMasks(node, scoresOf(node, part(0, widths[0]), k), node.optionalInput(3),
-                          node.optionalInput(5), k.dim(2) - all.dim(1)),
-               v);
+  return b.concat({old, x}, 2);
 }
 
 Tensor lowerMultiHeadAttention(Node &node, Builder &b) {
-  refuseInputsFrom(node, 8);
+  node.refuseInputsFrom(10);
   int64_t heads = node.positiveAttr("num_heads");
+  bool isInBuffer = node.hasInput(6) && node.hasInput(8);
+  Expr past = isInBuffer         ? node.sizeInput(8)
+              : node.hasInput(6) ? node.inputOfRank(6, 4, 4).dim(2)
+                                 : 0;
   Tensors parts;
   Expr start = 0;
   for (size_t index : {0, 1, 2}) {
@@ -278,88 +269,31 @@ Tensor lowerMultiHeadAttention(Node &node, Builder &b) {
       x = x + b.reshape(b.slice(node.input(3), 0, start, width), {x.dim(1), 1, x.dim(3)});
     }
     start = start + width;
+    if (index > 0 && isInBuffer) {
+      parts.push_back(appendToBuffer(node, index, x, past));
+      continue;
+    }
     parts.push_back(index > 0 && node.hasInput(5 + index) ? b.concat({node.input(5 + index), x}, 2)
                                                           : x);
     node.setOutput(index, parts.back());
   }
-  return weigh(applyMasks(node, scoresOf(node, parts[0], parts[1]), node.optionalInput(4),
-                          node.optionalInput(5), node.hasInput(6) ? node.input(6).dim(2) : 0),
-               parts[2]);
+  Tensor scores = applyMasks(node, scoresOf(node, parts[0], parts[1]), node.optionalInput(4),
+                             node.optionalInput(5), past);
+  node.setOutput(3, scores);
+  return weigh(scores, parts[2]);
 }
 
-/// In a first prompt, ONNX Runtime reads only the first of the `position_ids`, and counts on from
-/// it for the whole batch.
-Tensor givenPositions(Tensor ids, Tensor q, const Expr &total) {
-  Builder &b = ids.builder();
-  Expr batch = q.dim(0), fresh = q.dim(2);
-  sym::Cond isFirst = b.facts().simplify(eq(total, fresh));
-  b.require(isFirst || (eq(ids.dim(0), batch) && ids.dim(1) >= fresh),
-            [] { return "its position_ids must have a position for each query"; });
-  Tensor all = flatten(ids), steps = b.iota(fresh),
-         counts = b.equal(b.materialize(sym::select(isFirst, 1, 0), ids.elementType()), 1);
-  Tensor places = b.select(counts, 0, b.positions(batch, 0, 2) * ids.dim(1) + steps);
-  return b.take(all, places, 0) + b.select(counts, steps, 0);
-}
-
-Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
-  refuseInputsFrom(node, 11);
-  if (node.intAttr("smooth_softmax", -1) > 0 || node.intAttr("qk_output", 0) != 0)
-    fail("smooth_softmax and qk_output are not supported");
-  int64_t heads = node.positiveAttr("num_heads"), keyHeads = node.positiveAttr("kv_num_heads"),
-          window = node.intAttr("local_window_size", -1);
-  Tensor q = splitHeads(node.inputOfRank(0, 3, 3), node.hasInput(1) ? heads : heads + 2 * keyHeads);
-  Tensor k = node.hasInput(1) ? splitHeads(node.inputOfRank(1, 3, 3), keyHeads)
-                              : b.slice(q, 1, heads, keyHeads);
-  Tensor v = node.hasInput(1) ? splitHeads(node.inputOfRank(2, 3, 3), keyHeads)
-                              : b.slice(q, 1, heads + keyHeads, keyHeads);
-  q = b.slice(q, 1, 0, heads);
-
-  // Each entry of the batch has a past of its own length. A first prompt is padded at its end.
-  Expr fresh = q.dim(2), total = node.sizeInput(6);
-  Tensor lengths = b.reshape(asInt64(node.input(5)), {q.dim(0), 1}) + 1,
-         past = b.max(lengths - fresh, 0), positions = past + b.iota(fresh);
-  bool isInterleaved = node.boolAttr("rotary_interleaved", false);
-  if (node.boolAttr("do_rotary", false)) {
-    Tensor turns =
-        node.hasInput(9) ? givenPositions(node.inputOfRank(9, 2, 2), q, total) : positions;
-    for (Tensor *x : {&q, &k})
-      *x = rotate(node, *x, turns, node.inputOfRank(7, 2, 2), node.inputOfRank(8, 2, 2),
-                  isInterleaved, node.input(7).dim(1));
+Tensor lowerDecoderMaskedMultiHeadAttention(Node &node, Builder &b) {
+  Tensors inputs = node.optionalInputs({0, 1, 2, 10, 3, 4, 5, 6, 7, 9});
+  if (!node.hasInput(1)) {
+    Tensor all = node.inputOfRank(0, 3, 3);
+    all = b.regroup(all, 2, 3, {3, all.dim(2) / 3});
+    for (int64_t index : {0, 1, 2})
+      inputs[index] = pick(all, 2, index);
   }
-
-  Expr room =
-      b.facts().simplify(node.hasInput(3) ? max(total, node.inputOfRank(3, 4, 4).dim(2)) : total);
-  Tensor place = b.positions(room, 2, 4) - b.unsqueeze(past, {2, 3});
-  auto append = [&](size_t index, Tensor x) {
-    Tensor added = b.select((place >= 0) & (place < fresh), takeAlong(x, place, 2), 0);
-    if (!node.hasInput(index))
-      return added;
-    return b.select(place < 0,
-                    b.padWithZeros(node.inputOfRank(index, 4, 4), Shape(4, 0),
-                                   {0, 0, room - node.input(index).dim(2), 0}),
-                    added);
-  };
-  node.setOutput(1, k = append(3, k));
-  // After a first prompt, an entry is its past, which the cache must hold, and all that is new.
-  Tensor valid = node.checks.inRange(
-      lengths, sym::select(eq(total, fresh), 1, fresh),
-      min(room, node.hasInput(3) ? node.input(3).dim(2) + fresh : fresh), room,
-      "the sequence length {value}, which is seqlens_k + 1, does not fit its queries, its past and "
-      "its cache of {size}");
-  node.setOutput(2, v = orPoison(valid, append(4, v)));
-
-  Tensor scores = scoresOf(node, q, k), behind = b.unsqueeze(positions, {1, 3}) - b.iota(room);
-  if (float cap = node.floatAttr("softcap", 0); cap != 0)
-    scores = b.tanh(scores / cap) * cap;
-  if (node.hasInput(10))
-    scores = scores + b.padWithZeros(node.inputOfRank(10, 4, 4), Shape(4, 0),
-                                     {0, 0, 0, room - node.input(10).dim(3)});
-  Tensor isOpen = (behind >= 0) & (b.iota(room) < b.unsqueeze(lengths, {2, 3}));
-  if (window < 0)
-    return weigh(keepOnly(scores, isOpen), v);
-  // The window of a query in the padding may hold no key.
-  return b.select(b.unsqueeze(positions - window + 1 < lengths, {2}),
-                  weigh(keepOnly(scores, isOpen & (behind < window)), v), 0);
+  // The inputs and outputs that it has say the same.
+  node.ignoreAttrs({"output_qk", "past_present_share_buffer"});
+  return node.become("com.microsoft.MultiHeadAttention", inputs);
 }
 
 Tensor lowerEmbedLayerNormalization(Node &node, Builder &b) {
@@ -388,16 +322,42 @@ Tensor lowerEmbedLayerNormalization(Node &node, Builder &b) {
 
 } // namespace
 
+Tensor attendProjected(Node &node, Tensor projected, Tensor mask, Tensor past, Tensor bias) {
+  Builder &b = projected.builder();
+  node.requireAttr("past_present_share_buffer", 0);
+  Shape widths = node.hasAttr("qkv_hidden_sizes")
+                     ? Shape(llvm::ArrayRef(boundedListAttr(node, "qkv_hidden_sizes", 3, 1)))
+                     : Shape(3, projected.dim(2) / 3);
+  b.require(eq(widths[0] + widths[1] + widths[2], projected.dim(2)),
+            [] { return "its weights must hold the query, key and value"; });
+  auto part = [&](const Expr &start, const Expr &width) {
+    return splitHeads(b.slice(projected, 2, start, width), node.positiveAttr("num_heads"));
+  };
+  Tensor q = part(0, widths[0]), k = part(widths[0], widths[1]),
+         v = part(widths[0] + widths[1], widths[2]);
+  Expr earlier = past ? past.dim(3) : 0;
+  node.ignoreAttrs({"rotary_embedding_dim"});
+  if (node.boolAttr("do_rotary", false)) {
+    q = rotateFrom(node, q, earlier);
+    k = rotateFrom(node, k, earlier);
+  }
+  if (past) {
+    k = b.concat({pick(past, 0, 0), k}, 2);
+    v = b.concat({pick(past, 0, 1), v}, 2);
+  }
+  if (node.wantsOutput(1))
+    node.setOutput(1, b.concat({b.unsqueeze(k, {0}), b.unsqueeze(v, {0})}, 0));
+  return weigh(applyMasks(node, scoresOf(node, q, k), mask, bias, earlier), v);
+}
+
 llvm::ArrayRef<OpLowering> attentionOps() {
   static const OpLowering rows[] = {
       {"Attention", {23, 24}, lowerOnnxAttention},
-      {"com.microsoft.Attention", {1}, lowerAttention, "no do_rotary or shared buffer"},
+      {"com.microsoft.Attention", {1}, lowerAttention, "no shared buffer"},
+      {"com.microsoft.DecoderMaskedMultiHeadAttention", {1}, lowerDecoderMaskedMultiHeadAttention},
       {"com.microsoft.EmbedLayerNormalization", {1}, lowerEmbedLayerNormalization},
-      {"com.microsoft.GroupQueryAttention",
-       {1},
-       lowerGroupQueryAttention,
-       "no head sink, smooth softmax or quantized cache"},
-      {"com.microsoft.MultiHeadAttention", {1}, lowerMultiHeadAttention, "no cache indirection"},
+      {"com.microsoft.MRotaryEmbedding", {1}, lowerMultimodalRotaryEmbedding, "no packed batches"},
+      {"com.microsoft.MultiHeadAttention", {1}, lowerMultiHeadAttention},
       {"com.microsoft.RotaryEmbedding", {1}, lowerRotaryEmbedding, "no packed batches"},
   };
   return rows;

@@ -135,14 +135,11 @@ Tensor lowerSequenceMap(Node &node, Builder &) {
 
 llvm::ArrayRef<OpLowering> controlOps() {
   static const OpLowering rows[] = {
-      {"If",
-       {1, 11, 13, 16, 19, 21, 23, 24, 25},
-       lowerIf,
-       "of branches that differ in rank, only the one for the typical sizes"},
+      {"If", {1, 11, 13, 16, 19, 21, 23, 24, 25}, lowerIf},
       {"Loop",
        {1, 11, 13, 16, 19, 21, 23, 24, 25},
        lowerLoop,
-       "a carried tensor keeps its rank",
+       "a carried tensor keeps its rank after four rounds",
        true},
       {"Scan", {8, 9, 11, 16, 19, 21, 23, 24, 25}, lowerScan},
       {"SequenceMap", {17}, lowerSequenceMap, "", true},

@@ -63,6 +63,7 @@ llvm::ArrayRef<OpLowering> matmulOps() {
       {"Gemm", {7, 9, 11, 13}, lowerGemm},
       {"MatMul", {1, 9, 13}, lowerMatMul},
       {"com.microsoft.FusedMatMul", {1}, lowerFusedMatMul},
+      {"com.microsoft.TransposeMatMul", {1}, lowerFusedMatMul},
   };
   return rows;
 }

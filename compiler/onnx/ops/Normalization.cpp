@@ -97,29 +97,40 @@ Tensor lowerLayerNormalization(Node &node, Builder &b) {
   return scaleAndShift(norm.values, node.input(1), node.optionalInput(2), x);
 }
 
-Tensor divideByRms(Tensor input, llvm::ArrayRef<int64_t> axes, float epsilon) {
-  Builder &b = input.builder();
-  Tensor x = b.atLeastF32(input);
-  return x * b.rsqrt(b.mean(x * x, axes) + epsilon);
-}
+struct DividedByRms {
+  DividedByRms(Tensor input, llvm::ArrayRef<int64_t> axes, float epsilon) {
+    Builder &b = input.builder();
+    Tensor x = b.atLeastF32(input);
+    inverseDeviation = b.rsqrt(b.mean(x * x, axes) + epsilon);
+    values = x * inverseDeviation;
+  }
+
+  Tensor inverseDeviation, values;
+};
 
 Tensor lowerRmsNormalization(Node &node, Builder &) {
   Tensor x = node.input(0), scale = node.input(1);
-  return scaleAndShift(divideByRms(x, trailingAxes(node, x), epsilonOf(node)), scale, {}, scale);
+  DividedByRms norm(x, trailingAxes(node, x), epsilonOf(node));
+  node.setOutput(1, norm.inverseDeviation);
+  return scaleAndShift(norm.values, scale, {}, scale);
 }
 
 template <bool Centres>
-Tensor lowerSkipLayerNormalization(Node &node, Builder &) {
+Tensor lowerSkipLayerNormalization(Node &node, Builder &b) {
   size_t bias = Centres ? 4 : 3;
   Tensor sum = node.inputOfRank(0, 1) + node.input(1);
   if (node.hasInput(bias))
     sum = sum + node.input(bias);
+  std::conditional_t<Centres, Standardized, DividedByRms> norm(sum, sum.rank() - 1,
+                                                               node.floatAttr("epsilon", 1e-12f));
+  if constexpr (Centres)
+    node.setOutput(1, norm.mean);
+  else
+    node.setOutput(1,
+                   b.broadcast(b.scalar(0, b.ops().getF32Type()), norm.inverseDeviation.shape()));
+  node.setOutput(2, norm.inverseDeviation);
   node.setOutput(3, sum);
-  float epsilon = node.floatAttr("epsilon", 1e-12f);
-  int64_t last = sum.rank() - 1;
-  return scaleAndShift(Centres ? Standardized(sum, last, epsilon).values
-                               : divideByRms(sum, last, epsilon),
-                       node.input(2), Centres ? node.optionalInput(3) : Tensor(), sum);
+  return scaleAndShift(norm.values, node.input(2), Centres ? node.optionalInput(3) : Tensor(), sum);
 }
 
 Tensor lowerLpNormalization(Node &node, Builder &b) {
@@ -182,7 +193,7 @@ llvm::ArrayRef<OpLowering> normalizationOps() {
       {"Hardmax", {1, 11, 13}, lowerHardmax},
       {"InstanceNormalization", {6, 22}, lowerInstanceNormalization},
       {"LRN", {1, 13}, lowerLrn},
-      {"LayerNormalization", {17}, lowerLayerNormalization},
+      {"LayerNormalization", {1, 17}, lowerLayerNormalization},
       {"LogSoftmax", {1, 11, 13}, lowerLogSoftmax},
       {"LpNormalization", {1, 22}, lowerLpNormalization},
       {"RMSNormalization", {23}, lowerRmsNormalization},

@@ -1,6 +1,7 @@
 // RNN, GRU and LSTM. Both directions go through one loop, as a batch.
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
+#include "compiler/onnx/ops/Quantization.h"
 
 #include <cmath>
 
@@ -62,11 +63,14 @@ class Recurrence {
 public:
   using Step = llvm::function_ref<Tensors(Tensor projected, llvm::ArrayRef<Tensor> states)>;
 
-  Recurrence(Node &node, Builder &b, int64_t gates, const std::vector<std::string> &usual)
+  /// Quantized weights are given transposed, and their scales and zero points from input 8 on.
+  Recurrence(Node &node, Builder &b, int64_t gates, const std::vector<std::string> &usual,
+             bool isQuantized = false)
       : node(node), b(b),
         direction(node.choiceAttr("direction", {"forward", "reverse", "bidirectional"})),
         directions(direction == "bidirectional" ? 2 : 1),
-        isBatchFirst(node.boolAttr("layout", false)), hidden(node.inputOfRank(2, 3, 3).dim(2)),
+        isBatchFirst(node.boolAttr("layout", false)), isQuantized(isQuantized),
+        hidden(node.inputOfRank(2, 3, 3).dim(isQuantized ? 1 : 2)),
         activations(activationsOf(node, usual, directions)),
         clip(node.floatAttr("clip", INFINITY)) {
     b.require(eq(hidden, node.hasAttr("hidden_size") ? Expr(node.intAttr("hidden_size")) : hidden),
@@ -75,7 +79,11 @@ public:
     biases = node.hasInput(3) ? b.reshape(node.input(3), {directions, 2, gates * hidden})
                               : b.broadcast(b.scalar(0, node.input(0).elementType()),
                                             {directions, 2, gates * hidden});
-    weights = b.swapAxes(b.reshape(node.input(2), {directions, gates * hidden, hidden}), 1, 2);
+    weights = weightsOf(2, hidden, gates * hidden);
+  }
+
+  Tensor peepholes() const {
+    return node.hasInput(7) ? b.reshape(node.input(7), {directions, 1, hidden * 3}) : Tensor();
   }
 
   Tensor gate(Tensor all, int64_t first, int64_t count = 1) const {
@@ -83,7 +91,8 @@ public:
   }
   /// h * R + Rb, for these gates.
   Tensor recur(Tensor h, int64_t first, int64_t count) const {
-    return b.matmul(h, gate(weights, first, count)) + gate(b.slice(biases, 1, 1, 1), first, count);
+    return multiply(h, gate(weights, first, count), 10) +
+           gate(b.slice(biases, 1, 1, 1), first, count);
   }
 
   Tensor activate(size_t slot, Tensor x, bool clips = true) const {
@@ -98,10 +107,12 @@ public:
     Tensor x = swapIfBatchFirst(node.inputOfRank(0, 3, 3));
     Expr steps = x.dim(0), batch = x.dim(1);
     Tensor lengths = node.hasInput(4) ? b.reshape(asInt64(node.input(4)), {batch, 1}) : Tensor();
-    Tensor inputWeights =
-        b.swapAxes(b.reshape(node.input(1), {directions, weights.dim(2), x.dim(2)}), 1, 2);
-    Tensor projected =
-        b.matmul(b.reshape(x, {steps * batch, x.dim(2)}), inputWeights) + b.slice(biases, 1, 0, 1);
+    // What no sequence reaches, and below the states that have ended, have no say in the range.
+    if (isQuantized && lengths)
+      x = b.select(b.positions(steps, 0, 3) < b.reduce(Combiner::Max, lengths, {0}), x, 0);
+    Tensor projected = multiply(b.reshape(x, {steps * batch, x.dim(2)}),
+                                weightsOf(1, x.dim(2), weights.dim(2)), 8) +
+                       b.slice(biases, 1, 0, 1);
     projected = inOwnOrder(b.swapAxes(b.regroup(projected, 1, 2, {steps, batch}), 0, 1), lengths);
 
     Tensors states;
@@ -113,7 +124,10 @@ public:
     Tensor valid = lengths ? node.checks.lengths(lengths, steps) : Tensor();
     Tensors results =
         node.flow.loop(steps, {}, states, [&](const Expr &time, llvm::ArrayRef<Tensor> old) {
-          Tensors next = step(pick(projected, 0, time), old);
+          Tensors read(old);
+          if (isQuantized && lengths)
+            read[0] = b.select(lengths >= time, read[0], 0);
+          Tensors next = step(pick(projected, 0, time), read);
           if (!lengths)
             return FlowBuilder::Round{next, {next[0]}};
           for (auto [state, before] : llvm::zip(next, old))
@@ -127,6 +141,25 @@ public:
   }
 
 private:
+  /// [direction, input, output]
+  Tensor weightsOf(size_t index, const Expr &inputs, const Expr &outputs) const {
+    return isQuantized
+               ? b.reshape(node.input(index), {directions, inputs, outputs})
+               : b.swapAxes(b.reshape(node.input(index), {directions, outputs, inputs}), 1, 2);
+  }
+
+  Tensor multiply(Tensor x, Tensor weight, size_t scaleIndex) const {
+    if (!isQuantized)
+      return b.matmul(x, weight);
+    auto parameter = [&](size_t index) {
+      Tensor given = node.inputOfRank(index, 1, 2);
+      return b.reshape(given, {directions, 1, given.rank() == 2 ? weight.dim(2) : 1});
+    };
+    DynamicallyQuantized own(x, {x.rank() - 2, x.rank() - 1}, node.flow);
+    return multiplyQuantized(node, own.codes, own.scale, own.zero, weight, parameter(scaleIndex),
+                             parameter(scaleIndex + 1));
+  }
+
   Tensor swapIfBatchFirst(Tensor x) const { return isBatchFirst ? b.swapAxes(x, 0, 1) : x; }
 
   /// Turns the backward direction of [time, direction, batch, ...] around, within each length.
@@ -145,7 +178,7 @@ private:
   Builder &b;
   std::string direction;
   int64_t directions;
-  bool isBatchFirst;
+  bool isBatchFirst, isQuantized;
   Expr hidden;
   std::vector<Activation> activations;
   float clip;
@@ -172,13 +205,11 @@ Tensor lowerGru(Node &node, Builder &b) {
   });
 }
 
+template <bool IsQuantized>
 Tensor lowerLstm(Node &node, Builder &b) {
-  Recurrence r(node, b, 4, {"Sigmoid", "Tanh", "Tanh"});
+  Recurrence r(node, b, 4, {"Sigmoid", "Tanh", "Tanh"}, IsQuantized);
   bool isCoupled = node.boolAttr("input_forget", false);
-  Tensor peepholes =
-      node.hasInput(7)
-          ? b.reshape(node.input(7), {node.input(2).dim(0), 1, node.input(2).dim(2) * 3})
-          : Tensor();
+  Tensor peepholes = r.peepholes();
   return r.run(2, [&](Tensor x, llvm::ArrayRef<Tensor> old) {
     Tensor all = x + r.recur(old[0], 0, 4);
     auto gate = [&](int64_t number, Tensor cell) {
@@ -196,8 +227,9 @@ Tensor lowerLstm(Node &node, Builder &b) {
 llvm::ArrayRef<OpLowering> recurrentOps() {
   static const OpLowering rows[] = {
       {"GRU", {7, 14, 22}, lowerGru},
-      {"LSTM", {7, 14, 22}, lowerLstm},
+      {"LSTM", {7, 14, 22}, lowerLstm<false>},
       {"RNN", {7, 14, 22}, lowerRnn},
+      {"com.microsoft.DynamicQuantizeLSTM", {1}, lowerLstm<true>},
   };
   return rows;
 }

@@ -90,15 +90,9 @@ static Tensor lowerSqueeze(Node &node, Builder &b) {
   if (std::optional<Ints> axes = node.intsAttrOrInput("axes", 13, 1); axes && !axes->empty())
     return b.squeeze(x, normalizeAxes(*axes, x.rank()));
   Ints ones;
-  for (int64_t axis : llvm::seq(x.rank())) {
-    if (x.dim(axis).is(1))
+  for (int64_t axis : llvm::seq(x.rank()))
+    if (node.flow.chooseRank(eq(x.dim(axis), 1), /*isUsual=*/false))
       ones.push_back(axis);
-    else
-      b.require(ne(x.dim(axis), 1), [&] {
-        return fmt::format("it names no axes, so {} must not be 1; fix it with --dim to squeeze it",
-                           x.dim(axis));
-      });
-  }
   return b.squeeze(x, ones);
 }
 

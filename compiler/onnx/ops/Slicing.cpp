@@ -21,24 +21,40 @@ static Expr clampPosition(const Expr &position, const Expr &size, const Expr &le
 
 /// Where bounds are data, the device clamps them and only the lengths are read.
 static Tensor sliceByData(Node &node, Builder &b) {
-  Tensor x = node.input(0), starts = asInt64(node.inputOfRank(1, 1, 1));
-  Ints axes = node.hasInput(3)
-                  ? node.intsInput(3)
-                  : axisRange(0, std::min(starts.dim(0).constant().value_or(0), kMaxRank));
+  Tensor x = node.input(0), starts = asInt64(node.inputOfRank(1, 1, 1)),
+         ends = asInt64(node.input(2)), given = node.optionalInput(4);
+  Ints axes;
+  if (node.hasInput(3)) {
+    axes = node.intsInput(3);
+  } else if (std::optional<int64_t> length = starts.dim(0).constant()) {
+    axes = axisRange(0, std::min(*length, kMaxRank));
+  } else {
+    // The lists cover some leading axes, and the others stay whole.
+    Expr covered = starts.dim(0);
+    b.require(covered <= x.rank(), [] { return "it must not have more starts than axes"; });
+    auto complete = [&](Tensor list, int64_t rest) {
+      return b.pad(b.reshape(asInt64(list), covered), PadMode::Constant,
+                   b.materialize(rest, starts.elementType()), {0}, x.rank() - covered);
+    };
+    ends = complete(ends, kFarAway);
+    given = given ? complete(given, 1) : given;
+    starts = complete(starts, 0);
+    axes = axisRange(0, x.rank());
+  }
   axes = normalizeAxes(axes, x.rank());
   int64_t count = std::ssize(axes);
   Tensor sizes = b.sizes(llvm::map_to_vector(axes, [&](int64_t axis) { return x.dim(axis); }),
                          count, starts.elementType());
-  Tensor steps = node.hasInput(4) ? b.clamp(asInt64(node.input(4)), -kFarAway, kFarAway)
-                                  : b.scalar(1, starts.elementType());
+  Tensor steps =
+      given ? b.clamp(asInt64(given), -kFarAway, kFarAway) : b.scalar(1, starts.elementType());
   steps = b.broadcast(steps, Expr(count));
   steps = orElse(node.checks.that(~b.equal(steps, 0), steps, kZeroStep), steps, 1);
   Tensor backwards = asInt64(steps < 0);
-  auto clamp = [&](Tensor given, const graph::Operand &least) {
-    Tensor position = b.reshape(asInt64(given), Expr(count));
+  auto clamp = [&](Tensor bounds, const graph::Operand &least) {
+    Tensor position = b.reshape(bounds, Expr(count));
     return b.clamp(b.select(position < 0, position + sizes, position), least, sizes - backwards);
   };
-  Tensor first = clamp(starts, 0), span = clamp(node.input(2), -backwards) - first;
+  Tensor first = clamp(starts, 0), span = clamp(ends, -backwards) - first;
   Shape lengths =
       node.flow.sizesOf(b.max(-b.binary(ScalarFn::FloorDiv, -span, steps), 0), Sign::NotNegative);
   for (auto [entry, axis, length] : llvm::enumerate(axes, lengths))

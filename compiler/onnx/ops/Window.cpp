@@ -1,5 +1,7 @@
 #include "compiler/onnx/ops/Window.h"
 
+#include "compiler/onnx/ops/Composites.h"
+
 namespace onnxc::importer {
 
 Ints boundedListAttr(Node &node, llvm::StringRef name, size_t length, int64_t least) {
@@ -35,6 +37,12 @@ void Window::padFor(llvm::ArrayRef<Expr> sizes, const sym::Analyzer &facts) {
     sharePadding(axis, facts.simplify(max(covered - size, 0)));
   }
 }
+
+Tensor channelsFirstIf(bool areLast, Tensor x) {
+  return areLast ? moveAxis(x, x.rank() - 1, 1) : x;
+}
+
+Tensor channelsLastIf(bool areLast, Tensor x) { return areLast ? moveAxis(x, 1, x.rank() - 1) : x; }
 
 Tensor perChannel(Tensor values, const Expr &channels, int64_t rank) {
   Builder &b = values.builder();

@@ -29,6 +29,10 @@ Ints boundedListAttr(Node &node, llvm::StringRef name, size_t length, int64_t le
 /// The node's Conv attributes, applied to these operands.
 Tensor convolve(Node &node, Tensor x, Tensor weight);
 
+/// Moves the channels from the last axis to axis 1, and back.
+Tensor channelsFirstIf(bool areLast, Tensor x);
+Tensor channelsLastIf(bool areLast, Tensor x);
+
 /// A vector along axis 1 of a tensor of this rank.
 Tensor perChannel(Tensor values, const Expr &channels, int64_t rank);
 

@@ -1,0 +1,62 @@
+// A dimension's name is a hint and no fact, so each dimension starts as a symbol of its own. A
+// first import finds those of one name that are to be equal after all, and a second one takes them
+// so:
+//
+// - the ones that the operators need to be equal;
+// - the ones that broadcast together between two products or convolutions, or straight into one.
+//   That either may be 1 would cost library calls, epilogues and fused attention there.
+#pragma once
+
+#include "compiler/onnx/Signature.h"
+#include "ir/graph/Builder.h"
+
+namespace onnxc::importer {
+
+struct EqualDimensions {
+  /// Gives each symbol an earlier one.
+  sym::Substitution always;
+  /// These hold only in the runs that come to the subgraph.
+  std::map<const GraphDef *, sym::Substitution> within;
+
+  bool operator==(const EqualDimensions &) const = default;
+  /// As if the names were facts.
+  static EqualDimensions byName(llvm::ArrayRef<Namesakes> names);
+};
+
+class NameHints {
+public:
+  /// Starts from what `equal` has, and adds to it.
+  NameHints(llvm::ArrayRef<Namesakes> names, mlir::func::FuncOp function, graph::Builder &builder,
+            EqualDimensions &equal);
+
+  void enter(const GraphDef &subgraph);
+  void leave();
+  /// Looks at the ops that were made since the last call.
+  void observe();
+  /// After the main graph's last node.
+  void finish();
+
+private:
+  struct Level {
+    /// Null for the main graph.
+    const GraphDef *graph;
+    /// Broadcasts that no product has followed yet.
+    llvm::SmallVector<graph::BroadcastOp> pending;
+  };
+
+  void relyOnNames(const sym::Expr &from, const sym::Expr &to);
+  void unite(const sym::Expr &a, const sym::Expr &other);
+  void require(const sym::Expr &a, const sym::Expr &other);
+
+  llvm::ArrayRef<Namesakes> names;
+  mlir::func::FuncOp function;
+  graph::Builder &b;
+  EqualDimensions &equal;
+  /// For a symbol: which of `names` has it, and where.
+  std::map<std::string, std::pair<size_t, size_t>> places;
+  std::vector<Level> levels = {{nullptr, {}}};
+  mlir::Operation *last = nullptr;
+  bool followsProduct = false;
+};
+
+} // namespace onnxc::importer

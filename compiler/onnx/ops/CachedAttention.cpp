@@ -1,0 +1,315 @@
+// Attention that writes its keys and values into a cache, at a place of each sequence's own.
+#include "compiler/onnx/Codes.h"
+#include "compiler/onnx/OpTable.h"
+#include "compiler/onnx/ops/Composites.h"
+#include "compiler/onnx/ops/Heads.h"
+#include "compiler/onnx/ops/Quantization.h"
+
+namespace onnxc::importer {
+namespace {
+
+/// The new queries, keys and values, from three inputs of rank 3 or from the first alone.
+struct Projections {
+  /// The inputs `gains` and the next may scale a norm of each query and key head.
+  Projections(Node &node, llvm::function_ref<Tensor(size_t)> input, size_t gains) {
+    Builder &b = node.input(0).builder();
+    int64_t heads = node.positiveAttr("num_heads"), keyHeads = node.positiveAttr("kv_num_heads");
+    q = splitHeads(input(0), node.hasInput(1) ? Expr(heads) : Expr(keyHeads) * 2 + heads);
+    k = node.hasInput(1) ? splitHeads(input(1), keyHeads) : b.slice(q, 1, heads, keyHeads);
+    v = node.hasInput(1) ? splitHeads(input(2), keyHeads)
+                         : b.slice(q, 1, Expr(heads) + keyHeads, keyHeads);
+    q = b.slice(q, 1, 0, heads);
+    Attributes epsilon = {{"epsilon", node.floatAttr("qk_norm_epsilon", 1e-6F)}};
+    if (node.hasInput(gains)) {
+      q = node.apply("RMSNormalization", {q, node.input(gains)}, epsilon);
+      k = node.apply("RMSNormalization", {k, node.input(gains + 1)}, epsilon);
+    }
+  }
+
+  /// By the inputs `tables` and the next, if the node asks for it.
+  void rotateTo(Node &node, llvm::function_ref<Tensor()> positions, size_t tables) {
+    bool isInterleaved = node.boolAttr("rotary_interleaved", false);
+    if (!node.boolAttr("do_rotary", false))
+      return;
+    Tensor turns = positions(), cosines = node.inputOfRank(tables, 2, 2);
+    for (Tensor *x : {&q, &k})
+      *x = rotate(node, *x, turns, cosines, node.inputOfRank(tables + 1, 2, 2), isInterleaved,
+                  cosines.dim(1));
+  }
+
+  Tensor q, k, v;
+};
+
+/// How a cache holds keys or values: as they are, or as symmetric codes. A uint8 holds two of 4
+/// bits.
+class CacheFormat {
+public:
+  /// `x` is what goes into the cache, as [batch, head, position, width].
+  CacheFormat(Node &node, llvm::StringRef granularity, Tensor x, size_t cache, size_t scales)
+      : flow(node.flow), element(x.elementType()),
+        type(flow.typeOf(node.hasInput(cache) ? node.input(cache) : x)) {
+    if (node.choiceAttr(granularity, {"NONE", "PER_TENSOR", "PER_CHANNEL"}) == "NONE")
+      return;
+    if (!llvm::is_contained({DataType::Int8, DataType::UInt8, DataType::Float8E4M3FN}, type))
+      fail("a quantized cache cannot be of type {}", nameOf(type));
+    scale = asFloat32(node.input(scales));
+    scale = x.builder().reshape(
+        scale, scale.type().getNumElements().is(1) ? Shape() : Shape{x.dim(1), 1, x.dim(3)});
+  }
+
+  Tensor store(Tensor x) const {
+    if (!scale)
+      return x;
+    Builder &b = x.builder();
+    Tensor quotient = asFloat32(x) / scale;
+    if (type == DataType::Float8E4M3FN)
+      return castTo(quotient, type, flow);
+    if (type == DataType::Int8)
+      return toInteger(quotient, {}, type, flow);
+    Tensor codes =
+        toInteger(quotient, b.scalar(kNibbleZero, quotient.elementType()), DataType::UInt4, flow);
+    Shape shape(x.shape());
+    shape.back() = shape.back() / 2;
+    return b.reshape(pack(codes, DataType::UInt4), shape);
+  }
+
+  /// The last three axes are [head, position, width].
+  Tensor load(Tensor codes) const {
+    if (!scale)
+      return codes;
+    Tensor values = type == DataType::UInt8 ? asFloat32(unpackBits(codes, 4)) - kNibbleZero
+                                            : asFloat32(decode(typed(codes), flow));
+    return codes.builder().convert(values * scale, element);
+  }
+
+  Tensor typed(Tensor codes) const { return isCoded(type) ? flow.retype(codes, type) : codes; }
+
+private:
+  static constexpr int kNibbleZero = 8;
+
+  FlowBuilder &flow;
+  mlir::Type element;
+  DataType type;
+  Tensor scale;
+};
+
+Tensor capped(Node &node, Tensor scores) {
+  float cap = node.floatAttr("softcap", 0);
+  return cap != 0 ? scores.builder().tanh(scores / cap) * cap : scores;
+}
+
+/// A softmax along the last axis. A sink, which may be null, is one more score that has no value.
+Tensor weightsOf(Tensor scores, Tensor sink) {
+  Builder &b = scores.builder();
+  int64_t last = scores.rank() - 1;
+  if (!sink)
+    return b.softmax(scores, last);
+  Tensor wide = asFloat32(scores), top = b.max(b.reduce(Combiner::Max, wide, last), sink);
+  Tensor powers = b.exp(wide - top);
+  return b.convert(powers / (b.sum(powers, last) + b.exp(sink - top)), scores.elementType());
+}
+
+/// In a first prompt, ONNX Runtime reads only the first of the `position_ids`, and counts on from
+/// it for the whole batch.
+Tensor givenPositions(Tensor ids, Tensor q, const Expr &total) {
+  Builder &b = ids.builder();
+  Expr batch = q.dim(0), fresh = q.dim(2);
+  sym::Cond isFirst = b.facts().simplify(eq(total, fresh));
+  b.require(isFirst || (eq(ids.dim(0), batch) && ids.dim(1) >= fresh),
+            [] { return "its position_ids must have a position for each query"; });
+  Tensor all = flatten(ids), steps = b.iota(fresh),
+         counts = b.equal(b.materialize(sym::select(isFirst, 1, 0), ids.elementType()), 1);
+  Tensor places = b.select(counts, 0, b.positions(batch, 0, 2) * ids.dim(1) + steps);
+  return b.take(all, places, 0) + b.select(counts, steps, 0);
+}
+
+Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
+  node.refuseInputsFrom(16);
+  Projections in(node, [&](size_t index) { return node.inputOfRank(index, 3, 3); }, 14);
+  int64_t window = node.intAttr("local_window_size", -1), stage = node.intAttr("qk_output", 0);
+
+  // Each entry of the batch has a past of its own length. A first prompt is padded at its end.
+  Expr fresh = in.q.dim(2), total = node.sizeInput(6),
+       held = node.hasInput(3) ? node.inputOfRank(3, 4, 4).dim(2) : 0;
+  Tensor lengths = b.reshape(asInt64(node.input(5)), {in.q.dim(0), 1}) + 1,
+         past = b.max(lengths - fresh, 0), positions = past + b.iota(fresh);
+  in.rotateTo(
+      node,
+      [&] {
+        return node.hasInput(9) ? givenPositions(node.inputOfRank(9, 2, 2), in.q, total)
+                                : positions;
+      },
+      7);
+
+  // A sliding cache holds only the latest positions, and counts from the first of those.
+  bool slides = node.boolAttr("sliding_window_cache", false);
+  if (slides) {
+    b.require(sym::Cond::constant(window > 0) && window <= held,
+              [] { return "its sliding cache must hold its local_window_size"; });
+    Tensor dropped = b.max(past - held, 0);
+    for (Tensor *x : {&lengths, &past, &positions})
+      *x = *x - dropped;
+  }
+  Expr room = b.facts().simplify(slides ? held + fresh : max(total, held));
+  // After a first prompt, an entry is its past, which the cache must hold, and all that is new.
+  Tensor valid = node.checks.inRange(
+      lengths, sym::select(eq(total, fresh), 1, fresh), min(room, held + fresh), room,
+      "the sequence length {value}, which is seqlens_k + 1, does not fit its queries, its past and "
+      "its cache of {size}");
+  Tensor place = b.positions(room, 2, 4) - b.unsqueeze(past, {2, 3});
+  // The cache's type says how wide its codes are.
+  node.ignoreAttrs({"kv_cache_bit_width"});
+  auto append = [&](size_t number, Tensor x, llvm::StringRef granularity, Tensor isValid) {
+    CacheFormat format(node, granularity, x, 3 + number, 12 + number);
+    Tensor all = b.select((place >= 0) & (place < fresh), takeAlong(format.store(x), place, 2), 0);
+    if (node.hasInput(3 + number)) {
+      Tensor cache = node.inputOfRank(3 + number, 4, 4);
+      all = b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - cache.dim(2), 0}),
+                     all);
+    }
+    bool holdsFloats = all.isFloat();
+    all = holdsFloats ? orPoison(isValid, all) : all;
+    node.setOutput(1 + number,
+                   format.typed(slides ? takeAlong(all,
+                                                   b.unsqueeze(b.max(lengths - held, 0), {2, 3}) +
+                                                       b.positions(held, 2, 4),
+                                                   2)
+                                       : all));
+    return holdsFloats ? all : orPoison(isValid, format.load(all));
+  };
+  Tensor k = append(0, in.k, "k_quant_type", {}), v = append(1, in.v, "v_quant_type", valid);
+
+  Tensor scores = capped(node, scoresOf(node, in.q, k)),
+         behind = b.unsqueeze(positions, {1, 3}) - b.iota(room);
+  if (node.hasInput(10)) {
+    if (slides)
+      fail("an attention_bias is not supported with a sliding cache");
+    scores = scores + b.padWithZeros(node.inputOfRank(10, 4, 4), Shape(4, 0),
+                                     {0, 0, 0, room - node.input(10).dim(3)});
+  }
+  Tensor isOpen = b.iota(room) < b.unsqueeze(lengths, {2, 3});
+  isOpen = node.boolAttr("causal", true) ? (behind >= 0) & isOpen : isOpen;
+  isOpen = window < 0 ? isOpen : isOpen & (behind < window);
+  bool isSmooth = node.intAttr("smooth_softmax", -1) > 0;
+  Tensor sink = node.hasInput(11) ? b.reshape(asFloat32(node.input(11)), {scores.dim(1), 1, 1})
+                : isSmooth        ? b.scalar(0, b.ops().getF32Type())
+                                  : Tensor();
+  Tensor weights = weightsOf(keepOnly(scores, isOpen), sink);
+  if (stage != 0)
+    node.setOutput(
+        3, b.slice(stage == 1 ? b.select(isOpen, scores, 0) : weights, 3, 0, min(total, room)));
+  Tensor y = mergeHeads(b.matmul(weights, repeatHeads(v, scores.dim(1))));
+  // The window of a query in the padding may hold no key.
+  return window < 0 ? y : b.select(b.unsqueeze(positions - window + 1 < lengths, {2}), y, 0);
+}
+
+/// Where each of the packed tokens stands.
+struct Pages {
+  Pages(Node &node, const Expr &tokens, const Expr &numBlocks, const Expr &blockSize) {
+    Builder &b = node.input(0).builder();
+    Tensor table = asInt64(node.inputOfRank(7, 2, 2));
+    Expr batch = table.dim(0), room = table.dim(1) * blockSize;
+    Tensor starts = b.reshape(asInt64(node.input(5)), batch + 1), token = b.positions(tokens, 0, 2);
+    Tensor sequence = b.sum(asInt64(b.slice(starts, 0, 1, batch) <= token), {1});
+    valid = node.checks.that(sequence < batch, token,
+                             "the token {value} lies past its cumulative_sequence_length");
+    Tensor first =
+        b.take(b.reshape(asInt64(node.input(6)), batch), sequence, 0) - b.take(starts, sequence, 0);
+    positions = first + token;
+    lengths = first + b.take(starts, sequence + 1, 0);
+    valid = both(valid, node.checks.that((positions >= 0) & (lengths <= room), lengths,
+                                         "the sequence length {value} does not fit the {size} "
+                                         "positions of its block_table",
+                                         room));
+    auto slotsOf = [&](Tensor at) {
+      return b.gather(table, {sequence, at / blockSize}, {-1, -1}, {tokens, at.dim(1)}) *
+                 blockSize +
+             b.binary(ScalarFn::Mod, at, blockSize);
+    };
+    keys = b.positions(room, 1, 2);
+    ownSlots = slotsOf(positions);
+    slots = slotsOf(keys);
+    Tensor isInCache = node.checks.that(
+        (keys >= lengths) | ((slots >= 0) & (slots < numBlocks * blockSize)), slots / blockSize,
+        "the block {value} must be one of the {size} in its cache", numBlocks);
+    valid = both(valid, isInCache ? b.reduce(Combiner::Min, isInCache, {1}) : isInCache);
+  }
+
+  /// [token, 1]. A slot is a block's number times its size, plus a position within it.
+  Tensor positions, lengths, ownSlots, valid;
+  /// [1, key] and [token, key]
+  Tensor keys, slots;
+};
+
+/// Products are sums over gathered keys, so that no token's keys are ever copied.
+Tensor lowerPagedAttention(Node &node, Builder &b) {
+  // Input 16 has bounds that only size a launch.
+  node.refuseInputsFrom(17);
+  node.requireAttr("kv_cache_layout", "SEPARATE");
+  node.requireAttr("rotary_offset", 0);
+  node.requireAttr("v_head_size", 0);
+  for (llvm::StringRef name : {"k_cache_dtype", "v_cache_dtype"})
+    node.choiceAttr(name, {"", "float16", "bfloat16", "int8", "float8e4m3fn"});
+  // Each token is an entry of the batch, with one position.
+  Projections in(
+      node, [&](size_t index) { return b.unsqueeze(node.inputOfRank(index, 2, 2), {1}); }, 12);
+  Expr tokens = in.q.dim(0), heads = in.q.dim(1), keyHeads = in.k.dim(1),
+       numBlocks = node.inputOfRank(3, 4, 4).dim(0), blockSize = node.input(3).dim(1);
+  Pages pages(node, tokens, numBlocks, blockSize);
+  in.rotateTo(node, [&] { return pages.positions; }, 8);
+
+  Tensor written =
+      node.hasInput(10) ? b.reshape(asInt64(node.input(10)), {tokens, 1}) : pages.ownSlots;
+  Tensor writers =
+      b.scatter(Combiner::Max,
+                b.broadcast(b.scalar(-1, written.elementType()), {numBlocks * blockSize, 1, 1}),
+                orElse(pages.valid, written, -1), b.positions(tokens, 0, 2));
+  // Gives [token, key head, 1, key, width].
+  auto append = [&](size_t number, Tensor x, llvm::StringRef granularity) {
+    CacheFormat format(node, granularity, x, 3 + number, 14 + number);
+    Tensor cache = node.inputOfRank(3 + number, 4, 4);
+    if (node.flow.typeOf(cache) == DataType::UInt8)
+      fail("a cache of 4 bits is not supported");
+    Tensor rows = b.padWithZeros(b.squeeze(format.store(x), {2}), Shape(3, 0), {1, 0, 0});
+    Tensor all =
+        b.select(writers < 0, b.reshape(cache, {numBlocks * blockSize, keyHeads, x.dim(3)}),
+                 takeAlong(rows, writers, 0));
+    node.setOutput(1 + number, format.typed(b.reshape(all, cache.shape())));
+    return b.unsqueeze(asFloat32(format.load(b.swapAxes(b.take(all, pages.slots, 0), 1, 2))), {2});
+  };
+  Tensor k = append(0, in.k, "k_quant_type"), v = append(1, in.v, "v_quant_type");
+
+  Tensor behind = pages.positions - pages.keys;
+  Tensor isOpen = node.boolAttr("is_causal", true) ? behind >= 0 : pages.keys < pages.lengths;
+  if (int64_t window = node.intAttr("local_window_size", -1); window >= 0)
+    isOpen = isOpen & (behind < window);
+  isOpen = b.unsqueeze(isOpen, {1, 2});
+  Shape groups = {keyHeads, heads / keyHeads};
+  Tensor q = asFloat32(b.regroup(in.q, 1, 2, groups));
+  Tensor scores = capped(node, b.squeeze(b.sum(q * k, {4}), {4}) * scaleOf(node, q.dim(4)));
+  Tensor sink =
+      node.hasInput(11) ? b.unsqueeze(b.reshape(asFloat32(node.input(11)), groups), {2}) : Tensor();
+  Tensor weights = b.unsqueeze(weightsOf(keepOnly(scores, isOpen), sink), {4});
+  // The slots that are not in use may hold anything.
+  Tensor y = b.sum(b.select(b.unsqueeze(isOpen, {4}), weights * v, 0), {3});
+  return b.convert(orPoison(pages.valid, b.reshape(y, {tokens, heads * v.dim(4)})),
+                   in.q.elementType());
+}
+
+} // namespace
+
+llvm::ArrayRef<OpLowering> cachedAttentionOps() {
+  static const OpLowering rows[] = {
+      {"com.microsoft.GroupQueryAttention",
+       {1},
+       lowerGroupQueryAttention,
+       "with a head sink or smooth softmax, the scores are stored"},
+      {"com.microsoft.PagedAttention",
+       {1},
+       lowerPagedAttention,
+       "no latent or 4-bit cache; the scores are stored, without tensor cores"},
+  };
+  return rows;
+}
+
+} // namespace onnxc::importer
