@@ -64,20 +64,31 @@ void NameHints::observe() {
        llvm::make_range(last ? ++last->getIterator() : block.begin(), block.end())) {
     last = &op;
     auto &pending = levels.back().pending;
-    if (auto broadcast = dyn_cast<graph::BroadcastOp>(op); broadcast && followsProduct)
-      pending.push_back(broadcast);
+    if (isa<graph::BroadcastOp, graph::ReshapeOp>(op) && followsProduct)
+      pending.push_back(&op);
     if (!isa<graph::MatmulOp, graph::ConvOp>(op))
       continue;
     followsProduct = true;
     for (Value factor : op.getOperands())
       if (auto broadcast = factor.getDefiningOp<graph::BroadcastOp>())
         pending.push_back(broadcast);
-    for (graph::BroadcastOp broadcast : std::exchange(pending, {}))
-      for (auto [from, to] : llvm::zip(graph::typeOf(broadcast.getInput()).getShape(),
-                                       broadcast.getType().getShape()))
-        if (!from.constant() && !b.facts().canProveEqual(from, to))
-          relyOnNames(from, to);
+    for (Operation *move : std::exchange(pending, {}))
+      relyOnNamesIn(move);
   }
+}
+
+void NameHints::relyOnNamesIn(Operation *move) {
+  graph::TensorType input = graph::typeOf(move->getOperand(0)),
+                    result = graph::typeOf(move->getResult(0));
+  if (isa<graph::ReshapeOp>(move)) {
+    Expr from = input.getNumElements(), to = result.getNumElements();
+    if (!std::ranges::includes(from.symbols(), to.symbols()))
+      relyOnNames(from, to);
+    return;
+  }
+  for (auto [from, to] : llvm::zip(input.getShape(), result.getShape()))
+    if (!from.constant() && !b.facts().canProveEqual(from, to))
+      relyOnNames(from, to);
 }
 
 void NameHints::relyOnNames(const Expr &from, const Expr &to) {

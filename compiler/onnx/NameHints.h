@@ -3,8 +3,8 @@
 // so:
 //
 // - the ones that the operators need to be equal;
-// - the ones that broadcast together between two products or convolutions, or straight into one.
-//   That either may be 1 would cost library calls, epilogues and fused attention there.
+// - the ones that meet in a broadcast or a reshape between two products or convolutions, or that
+//   broadcast straight into one. Doubt would cost library calls, epilogues and fused attention there.
 #pragma once
 
 #include "compiler/onnx/Signature.h"
@@ -40,10 +40,11 @@ private:
   struct Level {
     /// Null for the main graph.
     const GraphDef *graph;
-    /// Broadcasts that no product has followed yet.
-    llvm::SmallVector<graph::BroadcastOp> pending;
+    /// Broadcasts and reshapes that no product has followed yet.
+    llvm::SmallVector<mlir::Operation *> pending;
   };
 
+  void relyOnNamesIn(mlir::Operation *move);
   void relyOnNames(const sym::Expr &from, const sym::Expr &to);
   void unite(const sym::Expr &a, const sym::Expr &other);
   void require(const sym::Expr &a, const sym::Expr &other);

@@ -112,7 +112,9 @@ Shape FlowBuilder::sizesOf(Tensor values, Sign sign) {
       !length.constant() && least && most && *most - *least < kMaxChoices) {
     while (*most > *least && !chooseRank(eq(length, *most), /*isUsual=*/true))
       --*most;
-    values = b.reshape(values, Expr(*most));
+    // The builder would make no op, since the lengths are equal by now.
+    values = b.tensor(b.ops().create<graph::ReshapeOp>(
+        Value(values).getLoc(), graph::TensorType::get(Shape{*most}, values.elementType()), values));
   }
   if (values.type().getNumElements().constant().value_or(INT64_MAX) > Folder::kMaxListLength)
     fail("a list of sizes has the shape {}, so the result's rank is unknown\n"

@@ -299,6 +299,11 @@ Tensor lowerDecoderMaskedMultiHeadAttention(Node &node, Builder &b) {
 Tensor lowerEmbedLayerNormalization(Node &node, Builder &b) {
   Tensor words = node.inputOfRank(0, 2, 2);
   node.ignoreAttrs({"mask_index_type"});
+  for (size_t index : {1, 7})
+    if (node.hasInput(index))
+      b.require(eq(node.inputOfRank(index, 2, 2).dim(0), words.dim(0)) &&
+                    eq(node.input(index).dim(1), words.dim(1)),
+                [] { return "its segments and its mask must have the shape of its tokens"; });
   auto embed = [&](size_t input, Tensor ids, std::string_view what) {
     Tensor table = node.inputOfRank(input, 2, 2);
     Tensor valid = node.checks.inRange(

@@ -141,12 +141,19 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
       },
       7);
 
-  // A sliding cache holds only the latest positions, and counts from the first of those.
+  // A sliding cache counts from the first position that it holds. When it is full, it drops all
+  // that the next query cannot see.
   bool slides = node.boolAttr("sliding_window_cache", false);
+  Tensor shift;
   if (slides) {
     b.require(sym::Cond::constant(window > 0) && window <= held,
               [] { return "its sliding cache must hold its local_window_size"; });
-    Tensor dropped = b.max(past - held, 0);
+    Expr stride = held - window + 1;
+    auto droppedAt = [&](Tensor length) {
+      return (b.max(length - held, 0) + (stride - 1)) / stride * stride;
+    };
+    Tensor dropped = droppedAt(past);
+    shift = b.unsqueeze(droppedAt(lengths) - dropped, {2, 3});
     for (Tensor *x : {&lengths, &past, &positions})
       *x = *x - dropped;
   }
@@ -169,12 +176,12 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
     }
     bool holdsFloats = all.isFloat();
     all = holdsFloats ? orPoison(isValid, all) : all;
-    node.setOutput(1 + number,
-                   format.typed(slides ? takeAlong(all,
-                                                   b.unsqueeze(b.max(lengths - held, 0), {2, 3}) +
-                                                       b.positions(held, 2, 4),
-                                                   2)
-                                       : all));
+    Tensor kept = all;
+    if (slides) {
+      Tensor from = shift + b.positions(held, 2, 4);
+      kept = b.select(from < room, takeAlong(all, from, 2), 0);
+    }
+    node.setOutput(1 + number, format.typed(kept));
     return holdsFloats ? all : orPoison(isValid, format.load(all));
   };
   Tensor k = append(0, in.k, "k_quant_type", {}), v = append(1, in.v, "v_quant_type", valid);
@@ -264,7 +271,7 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
       b.scatter(Combiner::Max,
                 b.broadcast(b.scalar(-1, written.elementType()), {numBlocks * blockSize, 1, 1}),
                 orElse(pages.valid, written, -1), b.positions(tokens, 0, 2));
-  // Gives [token, key head, 1, key, width].
+  // Gives [token, key head, query head, key, width].
   auto append = [&](size_t number, Tensor x, llvm::StringRef granularity) {
     CacheFormat format(node, granularity, x, 3 + number, 14 + number);
     Tensor cache = node.inputOfRank(3 + number, 4, 4);
@@ -275,7 +282,10 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
         b.select(writers < 0, b.reshape(cache, {numBlocks * blockSize, keyHeads, x.dim(3)}),
                  takeAlong(rows, writers, 0));
     node.setOutput(1 + number, format.typed(b.reshape(all, cache.shape())));
-    return b.unsqueeze(asFloat32(format.load(b.swapAxes(b.take(all, pages.slots, 0), 1, 2))), {2});
+    // Fusion may store what is broadcast after a gather, which would be for each token.
+    Tensor values = asFloat32(format.load(b.unsqueeze(all, {2})));
+    values = b.broadcast(values, {values.dim(0), keyHeads, heads / keyHeads, values.dim(3)});
+    return moveAxis(b.take(values, pages.slots, 0), 1, 3);
   };
   Tensor k = append(0, in.k, "k_quant_type"), v = append(1, in.v, "v_quant_type");
 

@@ -127,8 +127,11 @@ Tensor lowerQuantizedMoe(Node &node, Builder &b) {
          blocks = scales.rank() == 3 ? scales.dim(2) : 1;
     b.require(eq(bytes.dim(1), outputs) && eq(bytes.dim(2) * perByte, inputs),
               [&] { return kPrepacked; });
+    // Fusion may store what is broadcast after a gather, which would be for each token.
     auto chosen = [&](Tensor all) {
-      return b.take(b.reshape(all, {count, outputs, blocks, 1}), experts, 0);
+      all = b.broadcast(b.reshape(all, {count, outputs, blocks, 1}),
+                        {count, outputs, blocks, inputs / blocks});
+      return b.take(b.regroup(all, 2, 4, inputs), experts, 0);
     };
     Tensor zero = b.scalar(1 << (bits - 1), b.ops().getF32Type());
     if (node.hasInput(11 + layer)) {
@@ -137,9 +140,8 @@ Tensor lowerQuantizedMoe(Node &node, Builder &b) {
       b.require(length <= all.dim(-1), [] { return "it has too few zero points"; });
       zero = asFloat32(chosen(b.slice(all, all.rank() - 1, 0, length)));
     }
-    Tensor codes =
-        b.regroup(unpackBits(b.take(bytes, experts, 0), bits), 3, 4, {blocks, inputs / blocks});
-    return b.regroup((asFloat32(codes) - zero) * asFloat32(chosen(scales)), 3, 5, inputs);
+    return (asFloat32(b.take(unpackBits(bytes, bits), experts, 0)) - zero) *
+           asFloat32(chosen(scales));
   };
   return mix(node, b, 3, node.optionalInput(14), weightsOf);
 }

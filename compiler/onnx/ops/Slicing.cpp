@@ -19,6 +19,20 @@ static Expr clampPosition(const Expr &position, const Expr &size, const Expr &le
   return facts.simplify(min(max(absolute, least), most));
 }
 
+/// The n of `x[i : i + n]`, if the bounds are computed so.
+static std::optional<int64_t> distanceOf(Tensor starts, Tensor ends) {
+  auto source = [](mlir::Value value) {
+    while (auto reshape = value.getDefiningOp<graph::ReshapeOp>())
+      value = reshape.getInput();
+    return value;
+  };
+  auto sum = source(ends).getDefiningOp<graph::ElementwiseOp>();
+  if (!sum || sum.getFn() != ScalarFn::Add || source(sum.getInputs()[0]) != source(starts))
+    return std::nullopt;
+  std::optional<graph::Constant> added = graph::splatOf(sum.getInputs()[1]);
+  return added ? std::optional(std::max<int64_t>(added->intAt(0), 0)) : std::nullopt;
+}
+
 /// Where bounds are data, the device clamps them and only the lengths are read.
 static Tensor sliceByData(Node &node, Builder &b) {
   Tensor x = node.input(0), starts = asInt64(node.inputOfRank(1, 1, 1)),
@@ -57,6 +71,10 @@ static Tensor sliceByData(Node &node, Builder &b) {
   Tensor first = clamp(starts, 0), span = clamp(ends, -backwards) - first;
   Shape lengths =
       node.flow.sizesOf(b.max(-b.binary(ScalarFn::FloorDiv, -span, steps), 0), Sign::NotNegative);
+  // The rank of what takes the result as its shape follows from this.
+  if (std::optional<int64_t> most = distanceOf(node.input(1), node.input(2)); most && !given)
+    for (const Expr &length : lengths)
+      b.require(length <= *most, [] { return "its ends must not overflow"; });
   for (auto [entry, axis, length] : llvm::enumerate(axes, lengths))
     x = b.take(x, b.slice(first, 0, entry, 1) + b.iota(length) * b.slice(steps, 0, entry, 1), axis);
   return x;

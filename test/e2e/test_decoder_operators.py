@@ -1,0 +1,195 @@
+"""The operators of language models from ONNX Runtime's GenAI builder: caches and experts."""
+
+import json
+import math
+
+import numpy as np
+import onnx
+import pytest
+from contrib import check, codes, softmax
+from support import HOST, compile_model, normal, onnxc, parse, reference, write_folder
+
+TABLES = {"cosines": np.cos(normal(40, 8)), "sines": np.sin(normal(40, 8))}
+
+
+def grouped(attributes, more="", cache="float", width=16, **weights):
+    text = f"""g (float[n, s, 64] q, float[n, s, 32] k, float[n, s, 32] v,
+        {cache}[n, 2, p, {width}] old_k, {cache}[n, 2, p, {width}] old_v, int32[n] last,
+        int32 total) => (y, all_k, all_v) {{
+      y, all_k, all_v = com.microsoft.GroupQueryAttention
+          <num_heads = 4, kv_num_heads = 2, do_rotary = 1, {attributes}>
+          (q, k, v, old_k, old_v, last, total, cosines, sines{more}) }}"""
+    return parse(text, **TABLES, **weights)
+
+
+def step(fresh, past, batch=1):
+    new = [normal(batch, fresh, width, seed=seed) for seed, width in enumerate([64, 32, 32])]
+    caches = [normal(batch, 2, past, 16, seed=seed) for seed in (3, 4)]
+    return [*new, *caches, np.full(batch, past + fresh - 1, "i4"), np.array(past + fresh, "i4")]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "more"), [("smooth_softmax = 1", ""), ("local_window_size = 3", ", , , sinks")]
+)
+def test_a_score_without_a_value(attributes, more, target, tmp_path):
+    model = grouped(attributes, more, sinks=normal(4))
+    check(model, [step(5, 0, batch=2), step(1, 6, batch=2)], tmp_path, target)
+
+
+def test_a_sliding_cache_holds_the_latest_positions(target, tmp_path):
+    def held(cache):
+        """Of 5 places. With a window of 3, it drops 3 positions at a time."""
+        kept = cache[:, :, 3 * math.ceil(max(cache.shape[2] - 5, 0) / 3) :]
+        return np.pad(kept, [(0, 0), (0, 0), (0, 5 - kept.shape[2]), (0, 0)])
+
+    steps, outputs = [], []
+    for fresh, past in [(7, 0), (1, 2), (1, 8), (1, 9), (3, 4)]:
+        inputs = step(fresh, past)
+        y, *caches = reference(grouped("local_window_size = 3"), inputs)
+        steps.append([*inputs[:3], *map(held, inputs[3:5]), *inputs[5:]])
+        outputs.append([y, *map(held, caches)])
+    model = grouped("local_window_size = 3, sliding_window_cache = 1")
+    check(model, steps, tmp_path, target, like=lambda *_: outputs.pop(0))
+
+
+def paged(attributes="", more="", cache="float", **weights):
+    text = f"""g (float[t, 64] q, float[t, 32] k, float[t, 32] v, {cache}[b, 4, 2, 16] old_k,
+        {cache}[b, 4, 2, 16] old_v, int32[m] starts, int32[n] past, int32[n, w] table)
+        => (y, all_k, all_v) {{
+      y, all_k, all_v = com.microsoft.PagedAttention
+          <num_heads = 4, kv_num_heads = 2, do_rotary = 1{attributes}>
+          (q, k, v, old_k, old_v, starts, past, table, cosines, sines{more}) }}"""
+    return parse(text, **TABLES, **weights)
+
+
+def pages():
+    """A prompt, a step, an idle sequence and a later chunk. What is not in use is NaN."""
+    starts, past = np.int32([0, 5, 6, 6, 9]), np.int32([0, 4, 1, 6])
+    table = np.int32([[7, 2, -1], [0, 5, -1], [8, -1, -1], [3, 6, 1]])
+    caches = np.full((2, 9, 4, 2, 16), np.nan, "f4")
+    for row, length in zip(table, past, strict=True):
+        at = np.arange(length)
+        caches[:, row[at // 4], at % 4] = normal(2, length, 2, 16)
+    new = [normal(9, width, seed=seed) for seed, width in enumerate([64, 32, 32])]
+    return [*new, *caches, starts, past, table]
+
+
+def one_by_one(model):
+    """PagedAttention's results, from this GroupQueryAttention on each sequence."""
+
+    def wanted(q, k, v, old_k, old_v, starts, past, table):
+        y, caches = np.empty_like(q), [old_k.copy(), old_v.copy()]
+        for first, end, length, row in zip(starts, starts[1:], past, table, strict=False):
+            at = np.arange(length + end - first)
+            slots = row[at // 4], at % 4
+            inputs = [x[None, first:end] for x in (q, k, v)]
+            inputs += [cache[slots][None, :length].swapaxes(1, 2) for cache in caches]
+            if end > first:
+                last = np.int32([len(at) - 1])
+                y[first:end], *grown = reference(model, [*inputs, last, np.array(len(at), "i4")])
+                for cache, own in zip(caches, grown, strict=True):
+                    cache[slots] = own[0].swapaxes(0, 1)
+        return [y, *caches]
+
+    return wanted
+
+
+@pytest.mark.parametrize("options", ["scale = 0.3", "local_window_size = 3, softcap = 2.0"])
+def test_paged_attention_with_mixed_prompts_and_steps(options, target, tmp_path):
+    like = one_by_one(grouped(options, ", , , sinks", sinks=normal(4)))
+    check(paged(", " + options, ", , sinks", sinks=normal(4)), [pages()], tmp_path, target, like=like)
+
+
+def test_a_block_outside_the_cache_is_an_error(target, tmp_path):
+    inputs = pages()
+    inputs[-1][1, 0] = 9
+    write_folder(tmp_path, paged(), [(inputs, [])])
+    binary = compile_model(tmp_path / "model.onnx", tmp_path / "m.bin", *target)
+    error = onnxc("run", binary, tmp_path / "test_data_set_0", "-o", tmp_path / "y", status=1).stderr
+    assert "the block 9 must be one of the 9 in its cache" in error
+
+
+def test_a_cache_of_codes_acts_as_one_of_their_values(target, tmp_path):
+    scales = abs(normal(2, 1, 16)) / 50 + 0.02
+    kinds = 'k_quant_type = "PER_CHANNEL", v_quant_type = "PER_CHANNEL"'
+    model = paged(", " + kinds, ", , , , , scales, scales", "int8", scales=scales)
+    for node in model.graph.node:
+        next(a for a in node.attribute if a.name == "do_rotary").i = 0
+    plain = grouped("scale = 0.25")
+    next(a for a in plain.graph.node[0].attribute if a.name == "do_rotary").i = 0
+    steps = scales[:, 0]
+
+    def encoded(x):
+        return np.nan_to_num(x.reshape(-1, 2, 16) / steps).round().astype("i1")
+
+    def wanted(q, k, v, old_k, old_v, *places):
+        k, v = ((encoded(x) * steps).reshape(x.shape) for x in (k, v))
+        y, *caches = one_by_one(plain)(q, k, v, old_k * steps, old_v * steps, *places)
+        return [y, *(encoded(x).reshape(x.shape) for x in caches)]
+
+    inputs = pages()
+    inputs[1:3] = [x.clip(-2, 2) for x in inputs[1:3]]
+    inputs[3:5] = [codes(9, 4, 2, 16, dtype="i1", seed=seed) for seed in (0, 1)]
+    check(model, [inputs], tmp_path, target, like=wanted)
+
+
+def experts(op, attributes, operands, hidden=32, count=6, **weights):
+    text = f"""g (float[t, {hidden}] x, float[t, {count}] scores) => (y) {{
+      y = com.microsoft.{op} <k = 2, {attributes}> (x, scores, {operands}) }}"""
+    return parse(text, **weights)
+
+
+ROUTED = [[normal(tokens, 32), normal(tokens, 6)] for tokens in (7, 1)]
+SWIGLU = 'activation_type = "swiglu", swiglu_fusion = 1, activation_alpha = 1.7'
+SWIGLU += ", activation_beta = 1.0, swiglu_limit = 2.0, normalize_routing_weights = 1"
+
+
+@pytest.mark.parametrize(("attributes", "rows"), [('activation_type = "gelu"', 16), (SWIGLU, 32)])
+def test_a_mixture_of_experts(attributes, rows, target, tmp_path):
+    weights = {"up": normal(6, rows, 32, scale=0.3), "a": normal(6, rows)}
+    weights |= {"down": normal(6, 32, 16), "b": normal(6, 32, seed=1)}
+    check(experts("MoE", attributes, "up, a, down, b", **weights), ROUTED, tmp_path, target)
+
+
+def test_experts_with_a_third_layer_and_a_sparse_mixer(target, tmp_path):
+    up, down, third = normal(6, 16, 32), normal(6, 32, 16), normal(6, 16, 32, seed=1)
+
+    def wanted(x, scores):
+        y = np.zeros_like(x)
+        for token, row in enumerate(scores.copy()):
+            for _ in range(2):
+                best = row.argmax()
+                is_near = row[best] - row <= 0.02 * np.maximum(abs(scores[token]), row[best])
+                gate = up[best] @ x[token]
+                hidden = gate / (1 + np.exp(-gate)) * (third[best] @ x[token])
+                y[token] += softmax(np.where(is_near, row, -np.inf))[best] * down[best] @ hidden
+                row[best] = -np.inf
+        return [y]
+
+    attributes = 'activation_type = "silu", use_sparse_mixer = 1'
+    model = experts("MoE", attributes, "up, , down, , third", up=up, down=down, third=third)
+    check(model, [[normal(7, 32), normal(7, 6, scale=0.1) + 5]], tmp_path, target, like=wanted)
+
+
+@pytest.mark.parametrize(("bits", "blocks"), [(4, ()), (8, ()), (4, (2,))])
+def test_quantized_experts(bits, blocks, target, tmp_path):
+    weights = {"up": codes(6, 64, 4 * bits), "s": normal(6, 64, *blocks, scale=0.5**bits)}
+    weights |= {"down": codes(6, 32, 4 * bits), "t": normal(6, 32, *blocks, scale=0.5**bits)}
+    attributes, operands = f"{SWIGLU}, expert_weight_bits = {bits}", "up, s, a, down, t"
+    if blocks:
+        attributes, operands = attributes + ", block_size = 16", operands + ", , , , , y0, y1"
+        weights |= {"y0": codes(6, 64, 1), "y1": codes(6, 32, 1)}
+    model = experts("QMoE", attributes, operands, a=normal(6, 64), **weights)
+    check(model, ROUTED, tmp_path, target)
+
+
+def test_experts_weights_are_neither_copied_nor_widened(tmp_path):
+    weights = {"up": codes(32, 512, 128), "s": normal(32, 512, 8)}
+    weights |= {"down": codes(32, 256, 128), "t": normal(32, 256, 8)}
+    model = experts("QMoE", SWIGLU + ", block_size = 32", "up, s, , down, t", 256, 32, **weights)
+    onnx.save(model, tmp_path / "m.onnx")
+    binary = compile_model(tmp_path / "m.onnx", tmp_path / "m.bin", *HOST, "--dim", "t=32")
+    facts = json.loads(onnxc("inspect", binary, "--json").stdout)
+    given = sum(x.nbytes for x in weights.values())
+    assert facts["weight_bytes"] < 1.1 * given
+    assert facts["arena_bytes"] < 0.2 * given
