@@ -22,6 +22,21 @@ NameHints::NameHints(ArrayRef<Namesakes> names, func::FuncOp function, graph::Bu
   for (auto [number, each] : llvm::enumerate(names))
     for (auto [position, symbol] : llvm::enumerate(each.symbols))
       places[symbol.name()] = {number, position};
+  // The keys and values of two layers.
+  constexpr size_t kFewestCaches = 4;
+  sym::Substitution byName = EqualDimensions::byName(names).always;
+  llvm::MapVector<Type, SmallVector<Value>> alike;
+  for (Value input : function.getArguments())
+    if (graph::TensorType type = graph::typeOf(input); type.getRank() >= 4)
+      alike[graph::TensorType::get(
+                llvm::map_to_vector(type.getShape(),
+                                    [&](const Expr &size) { return size.substitute(byName); }),
+                type.getElementType())]
+          .push_back(input);
+  for (const auto &[type, inputs] : alike)
+    if (inputs.size() >= kFewestCaches)
+      for (Value input : inputs)
+        caches[input] = type;
 }
 
 void NameHints::require(const Expr &a, const Expr &other) {
@@ -32,7 +47,7 @@ void NameHints::require(const Expr &a, const Expr &other) {
 
 void NameHints::enter(const GraphDef &subgraph) {
   observe();
-  levels.push_back({&subgraph, {}});
+  levels.push_back({&subgraph});
   if (auto found = equal.within.find(&subgraph); found != equal.within.end())
     for (const auto &[symbol, earlier] : found->second)
       if (Expr own = Expr::symbol(symbol).substitute(equal.always),
@@ -63,6 +78,9 @@ void NameHints::observe() {
   for (Operation &op :
        llvm::make_range(last ? ++last->getIterator() : block.begin(), block.end())) {
     last = &op;
+    for (Value operand : op.getOperands())
+      if (caches.contains(operand))
+        relyOnNamesOfCache(operand);
     auto &pending = levels.back().pending;
     if (isa<graph::BroadcastOp, graph::ReshapeOp>(op) && followsProduct)
       pending.push_back(&op);
@@ -75,6 +93,24 @@ void NameHints::observe() {
     for (Operation *move : std::exchange(pending, {}))
       relyOnNamesIn(move);
   }
+}
+
+void NameHints::relyOn(const Expr &a, const Expr &other) {
+  if (a == other || b.facts().canProve(ne(a, other)))
+    return;
+  unite(a, other);
+  // That keeps the sizes simple for the rest of this import.
+  require(a, other);
+}
+
+void NameHints::relyOnNamesOfCache(Value cache) {
+  ArrayRef<Expr> shape = graph::typeOf(cache).getShape();
+  // Images have no fixed width, and those of several sizes do come under one name.
+  if (!b.facts().simplify(shape.back()).constant())
+    return;
+  Value first = levels.back().firstCaches.try_emplace(caches.at(cache), cache).first->second;
+  for (auto [a, other] : llvm::zip_equal(graph::typeOf(first).getShape(), shape))
+    relyOn(a, other);
 }
 
 void NameHints::relyOnNamesIn(Operation *move) {
@@ -137,12 +173,7 @@ void NameHints::relyOnNames(const Expr &from, const Expr &to) {
       if (place == places.end() || !names[place->second.first].isHint)
         continue;
       Expr symbol = Expr::symbol(name);
-      const Expr &first = firsts.try_emplace(place->second.first, symbol).first->second;
-      if (first == symbol || b.facts().canProve(ne(first, symbol)))
-        continue;
-      unite(first, symbol);
-      // That keeps the sizes simple for the rest of this import.
-      require(first, symbol);
+      relyOn(firsts.try_emplace(place->second.first, symbol).first->second, symbol);
     }
   }
 }

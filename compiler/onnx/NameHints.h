@@ -4,7 +4,8 @@
 //
 // - the ones that the operators need to be equal;
 // - the ones that meet in a broadcast or a reshape between two products or convolutions, or that
-//   broadcast straight into one. Doubt would cost library calls, epilogues and fused attention there.
+//   broadcast straight into one. Doubt would cost library calls, epilogues and fused attention there;
+// - the ones of a decoder's caches, so that its layers share their masks and kernels.
 #pragma once
 
 #include "compiler/onnx/Signature.h"
@@ -42,8 +43,11 @@ private:
     const GraphDef *graph;
     /// Broadcasts and reshapes that no product has followed yet.
     llvm::SmallVector<mlir::Operation *> pending;
+    llvm::DenseMap<mlir::Type, mlir::Value> firstCaches;
   };
 
+  void relyOn(const sym::Expr &a, const sym::Expr &other);
+  void relyOnNamesOfCache(mlir::Value cache);
   void relyOnNamesIn(mlir::Operation *move);
   void relyOnNames(const sym::Expr &from, const sym::Expr &to);
   void unite(const sym::Expr &a, const sym::Expr &other);
@@ -55,7 +59,9 @@ private:
   EqualDimensions &equal;
   /// For a symbol: which of `names` has it, and where.
   std::map<std::string, std::pair<size_t, size_t>> places;
-  std::vector<Level> levels = {{nullptr, {}}};
+  /// Inputs that look like a decoder's caches, with their types if the names held.
+  llvm::DenseMap<mlir::Value, mlir::Type> caches;
+  std::vector<Level> levels = {{nullptr}};
   mlir::Operation *last = nullptr;
   bool followsProduct = false;
 };

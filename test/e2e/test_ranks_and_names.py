@@ -175,6 +175,16 @@ def test_names_keep_the_fast_path_between_products(tmp_path):
     assert "must be n = 2" in refusal(RESIDUAL, [normal(2, 3, 4), normal(1, 3, 4)], tmp_path)
 
 
+def test_the_layers_of_a_decoder_share_the_length_of_their_caches(tmp_path):
+    inputs = "".join(f", float[n, 2, p, 4] c{i}" for i in range(4))
+    layers = "".join(
+        f"k{i} = Concat <axis = 2> (c{i}, x{i}) x{i + 1} = ReduceMax (k{i}, axis)\n"
+        for i in range(4)
+    )
+    text = f"(float[n, 2, 1, 4] x0{inputs}) => (x4) {{ axis = Add (one, one) {layers} }}"
+    assert "p@" not in onnxc(saved(text, tmp_path), "--emit", "graph", *HOST).stdout
+
+
 def test_a_name_can_be_doubted(target, tmp_path):
     folder_with_reference(tmp_path, model_of(RESIDUAL), [normal(2, 3, 4), normal(1, 3, 4)])
     check_folder(tmp_path, tmp_path, *target, "--dim", "n=?")

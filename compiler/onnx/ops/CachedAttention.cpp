@@ -171,7 +171,14 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
     Tensor all = b.select((place >= 0) & (place < fresh), takeAlong(format.store(x), place, 2), 0);
     if (node.hasInput(3 + number)) {
       Tensor cache = node.inputOfRank(3 + number, 4, 4);
-      all = b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - cache.dim(2), 0}),
+      // The GenAI builder leaves even the heads' width dynamic.
+      Shape shape = {all.dim(0), all.dim(1), held, all.dim(3)};
+      for (auto [size, wanted] : llvm::zip(cache.shape(), shape))
+        b.require(eq(size, wanted), [&] {
+          return fmt::format("its cache {} must have the shape {}", graph::toString(cache.shape()),
+                             graph::toString(shape));
+        });
+      all = b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - held, 0}),
                      all);
     }
     bool holdsFloats = all.isFloat();
