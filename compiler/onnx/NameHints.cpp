@@ -47,7 +47,7 @@ void NameHints::require(const Expr &a, const Expr &other) {
 
 void NameHints::enter(const GraphDef &subgraph) {
   observe();
-  levels.push_back({&subgraph});
+  levels.emplace_back().graph = &subgraph;
   if (auto found = equal.within.find(&subgraph); found != equal.within.end())
     for (const auto &[symbol, earlier] : found->second)
       if (Expr own = Expr::symbol(symbol).substitute(equal.always),

@@ -40,7 +40,7 @@ public:
 private:
   struct Level {
     /// Null for the main graph.
-    const GraphDef *graph;
+    const GraphDef *graph = nullptr;
     /// Broadcasts and reshapes that no product has followed yet.
     llvm::SmallVector<mlir::Operation *> pending;
     llvm::DenseMap<mlir::Type, mlir::Value> firstCaches;
@@ -61,7 +61,7 @@ private:
   std::map<std::string, std::pair<size_t, size_t>> places;
   /// Inputs that look like a decoder's caches, with their types if the names held.
   llvm::DenseMap<mlir::Value, mlir::Type> caches;
-  std::vector<Level> levels = {{nullptr}};
+  std::vector<Level> levels = std::vector<Level>(1);
   mlir::Operation *last = nullptr;
   bool followsProduct = false;
 };

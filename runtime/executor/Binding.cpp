@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <fmt/ranges.h>
+#include <map>
 
 namespace onnxc::runtime {
 namespace {
@@ -51,14 +52,35 @@ void checkShape(const format::TensorT &declared, const onnxc_tensor &given, Size
   }
 }
 
-void checkRequirement(const format::RequirementT &requirement, Sizes sizes) {
+/// Two dimensions of one name that differ are the likely cause of a requirement's failure.
+std::string brokenName(const format::ModelT &model, const format::RequirementT &requirement,
+                       Sizes sizes) {
+  std::map<std::string_view, int64_t> firsts;
+  for (const auto &input : model.inputs) {
+    for (size_t axis = 0; axis < input->dims.size(); ++axis) {
+      uint32_t size = input->dims[axis];
+      if (std::ranges::none_of(requirement.mentions,
+                               [&](const auto &mention) { return mention->size == size; }))
+        continue;
+      auto [name, first] = *firsts.try_emplace(input->dim_names[axis], sizes[size]).first;
+      if (first != sizes[size])
+        return fmt::format("; by the names of input \"{}\", dimension {} must be {} = {}",
+                           input->name, axis, name, first);
+    }
+  }
+  return "";
+}
+
+void checkRequirement(const format::ModelT &model, const format::RequirementT &requirement,
+                      Sizes sizes) {
   if (sizes[requirement.condition] != 0)
     return;
   std::vector<std::string> values;
   for (const auto &mention : requirement.mentions)
     values.push_back(fmt::format("{} = {}", mention->name, sizes[mention->size]));
-  fail(ONNXC_INVALID_ARGUMENT, "the inputs' shapes do not fit the model: {}{}{}",
-       requirement.message, values.empty() ? "" : "; here ", fmt::join(values, ", "));
+  fail(ONNXC_INVALID_ARGUMENT, "the inputs' shapes do not fit the model: {}{}{}{}",
+       requirement.message, values.empty() ? "" : "; here ", fmt::join(values, ", "),
+       brokenName(model, requirement, sizes));
 }
 
 /// -1 if a dimension is negative or the product overflows.
@@ -172,7 +194,7 @@ Binding bindSizes(const format::ModelT &model, Tensors inputs) {
   for (size_t i = 0; i < inputs.size(); ++i)
     checkShape(*model.inputs[i], inputs[i], binding.sizes, "input");
   for (const auto &requirement : model.requirements)
-    checkRequirement(*requirement, binding.sizes);
+    checkRequirement(model, *requirement, binding.sizes);
   for (const auto *tensors : {&model.inputs, &model.outputs})
     for (const auto &tensor : *tensors)
       if (bytesOf(*tensor, binding.sizes) < 0)
