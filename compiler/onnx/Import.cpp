@@ -370,7 +370,7 @@ static ArrayRef<Operator> addedOperators(const CompileOptions &options) {
 /// Adds to `equal` the dimensions that it finds to be so.
 static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
                                 const CompileOptions &options, MLIRContext &context,
-                                bool forksOnRanks = true) {
+                                bool forksOnRanks) {
   Signature signature = resolveSignature(model.graph, options, equal.always, &context);
 
   OpBuilder ops(&context);
@@ -413,9 +413,11 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
 static ImportedModel buildModel(const ModelDef &model, const CompileOptions &options,
                                 MLIRContext &context) {
   checkSupport(model, addedOperators(options));
+  // A model with a branch cannot share buffers.
+  bool forksOnRanks = options.aliases.empty();
   EqualDimensions equal;
   try {
-    ImportedModel imported = importWith(equal, model, options, context);
+    ImportedModel imported = importWith(equal, model, options, context, forksOnRanks);
     if (equal == EqualDimensions())
       return imported;
   } catch (const std::runtime_error &) {
@@ -424,7 +426,7 @@ static ImportedModel buildModel(const ModelDef &model, const CompileOptions &opt
     if (equal.always.empty())
       throw;
   }
-  return importWith(equal, model, options, context);
+  return importWith(equal, model, options, context, forksOnRanks);
 }
 
 } // namespace onnxc::importer

@@ -4,7 +4,8 @@
 //
 // - the ones that the operators need to be equal;
 // - the ones that meet in a broadcast or a reshape between two products or convolutions, or that
-//   broadcast straight into one. Doubt would cost library calls, epilogues and fused attention there;
+//   broadcast straight into one. Doubt would cost library calls, epilogues and fused attention
+//   there;
 // - the ones of a decoder's caches, so that its layers share their masks and kernels.
 #pragma once
 

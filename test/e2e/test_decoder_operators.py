@@ -97,7 +97,9 @@ def one_by_one(model):
 @pytest.mark.parametrize("options", ["scale = 0.3", "local_window_size = 3, softcap = 2.0"])
 def test_paged_attention_with_mixed_prompts_and_steps(options, target, tmp_path):
     like = one_by_one(grouped(options, ", , , sinks", sinks=normal(4)))
-    check(paged(", " + options, ", , sinks", sinks=normal(4)), [pages()], tmp_path, target, like=like)
+    check(
+        paged(", " + options, ", , sinks", sinks=normal(4)), [pages()], tmp_path, target, like=like
+    )
 
 
 def test_a_block_outside_the_cache_is_an_error(target, tmp_path):
@@ -105,7 +107,9 @@ def test_a_block_outside_the_cache_is_an_error(target, tmp_path):
     inputs[-1][1, 0] = 9
     write_folder(tmp_path, paged(), [(inputs, [])])
     binary = compile_model(tmp_path / "model.onnx", tmp_path / "m.bin", *target)
-    error = onnxc("run", binary, tmp_path / "test_data_set_0", "-o", tmp_path / "y", status=1).stderr
+    error = onnxc(
+        "run", binary, tmp_path / "test_data_set_0", "-o", tmp_path / "y", status=1
+    ).stderr
     assert "the block 9 must be one of the 9 in its cache" in error
 
 

@@ -75,7 +75,9 @@ def test_the_operators_of_a_diffusion_model(target, tmp_path):
       added = Add (biased, c)
     }"""
     weights = {name: normal(8, seed=i) for i, name in enumerate(["bias", "gain", "shift"])}
-    fused, plain = (parse(inputs + b, 21, last=normal(8, 3, 2, 4), **weights) for b in (fused, plain))
+    fused, plain = (
+        parse(inputs + b, 21, last=normal(8, 3, 2, 4), **weights) for b in (fused, plain)
+    )
     check(fused, [[normal(2, 3, 5, 8), normal(2, 8)]], tmp_path, target, like=plain)
 
 

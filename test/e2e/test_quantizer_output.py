@@ -125,7 +125,9 @@ def test_a_dynamically_quantized_lstm(direction, count, target, tmp_path):
       y, h = LSTM <hidden_size = 6, direction = "{direction}"> (x, w, r, b, lengths) }}"""
     weights = {"w": normal(count, 24, 5), "r": normal(count, 24, 6), "b": normal(count, 48)}
     options = {"per_channel": count == 2, **WEIGHTS}
-    model = quantized(quantization.quantize_dynamic, parse(text, 17, **weights), tmp_path, **options)
+    model = quantized(
+        quantization.quantize_dynamic, parse(text, 17, **weights), tmp_path, **options
+    )
     assert "DynamicQuantizeLSTM" in operators(model)
     inputs = [[normal(7, 3, 5), np.int32(lengths)] for lengths in ([7, 7, 7], [2, 6, 4])]
     check(model, inputs, tmp_path, target)

@@ -114,7 +114,8 @@ Shape FlowBuilder::sizesOf(Tensor values, Sign sign) {
       --*most;
     // The builder would make no op, since the lengths are equal by now.
     values = b.tensor(b.ops().create<graph::ReshapeOp>(
-        Value(values).getLoc(), graph::TensorType::get(Shape{*most}, values.elementType()), values));
+        Value(values).getLoc(), graph::TensorType::get(Shape{*most}, values.elementType()),
+        values));
   }
   if (values.type().getNumElements().constant().value_or(INT64_MAX) > Folder::kMaxListLength)
     fail("a list of sizes has the shape {}, so the result's rank is unknown\n"

@@ -178,8 +178,7 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
           return fmt::format("its cache {} must have the shape {}", graph::toString(cache.shape()),
                              graph::toString(shape));
         });
-      all = b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - held, 0}),
-                     all);
+      all = b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - held, 0}), all);
     }
     bool holdsFloats = all.isFloat();
     all = holdsFloats ? orPoison(isValid, all) : all;

@@ -235,8 +235,9 @@ Tensor lowerGatherBlockQuantized(Node &node, Builder &b) {
                   blockAxis + (blockAxis > axis ? indices.rank() - 1 : 0), block);
   };
   if (node.hasInput(3)) {
+    node.inputOfRank(3, rank, rank);
     Tensor zeros = codesOf(3);
-    b.require(sym::Cond::constant(zeros.rank() == rank) && shape.back() <= zeros.dim(-1),
+    b.require(shape.back() <= zeros.dim(-1),
               [] { return "its zero points must match its scales"; });
     y = y - parameter(b.slice(zeros, rank - 1, 0, shape.back()));
   } else if (isPacked) {
