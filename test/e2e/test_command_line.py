@@ -7,10 +7,9 @@ import sys
 
 import numpy as np
 import onnx
+import onnxc as package
 import pytest
 from support import HOST, ROOT, compile_model, folder_with_reference, normal, onnxc, parse
-
-import onnxc as package
 
 WITH_RUNTIME = os.environ | {"ONNXC_PYTHON": sys.executable}
 

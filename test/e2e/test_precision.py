@@ -4,6 +4,7 @@ import re
 import shlex
 
 import numpy as np
+import onnxc as package
 import pytest
 from support import (
     F16,
@@ -16,8 +17,6 @@ from support import (
     parse,
     reference,
 )
-
-import onnxc as package
 
 LAYERS = """g (float[32, 64] x) => (y) {
   [first] a = MatMul (x, small) [relu] b = Relu (a)

@@ -7,13 +7,12 @@ import subprocess
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxc as package
 import onnxruntime
 import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from support import HOST, ONNXC, blocks, normal, onnxc, parse, reference, results, write_example
-
-import onnxc as package
 
 
 def weights(**shapes):
@@ -233,7 +232,9 @@ def test_rounding_errors_cancel_in_each_group_of_a_convolution(tmp_path):
     )
     w, mean = normal(16, 32, 3, 3), normal(64)
     x = np.broadcast_to(mean[:, None, None], (1, 64, 4, 4))
-    codes, scales, _ = Quantized(tmp_path, parse(text, w=w), x, "int8").weight("layer")
+    codes, scales, _ = Quantized(
+        tmp_path, parse(text, w=w), x, "int8", "--smoothing", "off"
+    ).weight("layer")
     errors = codes - w / scales[:, None, None, None]
     assert errors.std() < 0.3  # As for the nearest codes.
     biases = (errors.sum((2, 3)) * np.repeat(mean.reshape(2, 32), 8, 0)).sum(1)

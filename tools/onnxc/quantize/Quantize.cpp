@@ -3,6 +3,7 @@
 #include "compiler/Spellings.h"
 #include "compiler/onnx/Import.h"
 #include "runtime/format/OutputFile.h"
+#include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/quantize/Calibrate.h"
 
 namespace onnxc::quantize {
@@ -81,7 +82,8 @@ public:
         judge(judge) {}
 
   std::vector<OutputError> measure(llvm::ArrayRef<const Layer *> layers) {
-    std::string what = fmt::format("the model with {} layers quantized", layers.size());
+    std::string what =
+        fmt::format("the model with {} quantized", cli::countOf(layers.size(), "layer"));
     return judge.measure(*workbench.load(quantizeLayers(document, calibration, layers), what),
                          samples, "measuring " + what);
   }
@@ -170,6 +172,7 @@ Report quantize(const ModelSource &model, const fs::path &output, const Options 
   format::OutputFile file(output);
 
   Workbench workbench(model, run);
+  workbench.report("looking for layers");
   document.inlineFunctions();
   ValueTypes types = workbench.findTypes(document);
   Layers all = findLayers(document, types, method.format, workbench);

@@ -26,10 +26,12 @@ def spell_sizes(sizes: str | Sizes | Shapes | None) -> list[str]:
     """As the values of --dim or --shape."""
     if isinstance(sizes, str):
         return [sizes]
-    return [
-        f"{name}={size if np.ndim(size) == 0 else 'x'.join(map(str, cast(Iterable, size)))}"
-        for name, size in (sizes or {}).items()
-    ]
+
+    def spell(size: object) -> str:
+        is_shape = isinstance(size, Iterable) and not isinstance(size, str)
+        return "x".join(map(str, cast(Iterable[object], size) if is_shape else [size]))
+
+    return [f"{name}={spell(size)}" for name, size in (sizes or {}).items()]
 
 
 def source_of(model: "File | bytes | onnx.ModelProto") -> File | bytes:

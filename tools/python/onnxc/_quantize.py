@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -54,7 +53,7 @@ def quantize(
     options = _core.Options()
     options.targets = as_list(target or ())
     options.dims, options.shapes = spell_sizes(dims), spell_sizes(shapes)
-    with nullcontext([]) if samples is None else files_of(samples) as files:
+    with files_of(samples) as files:
         quantized, kept, errors = _core.quantize(
             source_of(model), output, options, files, device, method, progress
         )

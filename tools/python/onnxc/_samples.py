@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 
 from onnxc import _core
+from onnxc._arrays import DeviceArray
 
 File = str | PathLike[str]
 Samples = File | Mapping[str, Any] | np.ndarray | Iterable[Any]
 
 
 def as_array(value: Any) -> np.ndarray:
-    if hasattr(value, "detach"):  # PyTorch's, perhaps on the GPU or of a type that NumPy lacks.
+    if isinstance(value, DeviceArray):
+        value = value.numpy()
+    elif hasattr(value, "detach"):  # PyTorch's, perhaps on the GPU or of a type that NumPy lacks.
         value = value.detach().cpu()
         value = value.float() if value.is_floating_point() and value.itemsize < 4 else value
-    array = np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") else value)
+    array = np.asarray(value.get() if type(value).__module__.startswith("cupy") else value)
     if array.dtype.kind in "OSU":
         raise _core.Error(f"a sample holds a {type(value).__name__}, where numbers are needed")
     return array if array.dtype.isbuiltin != 2 else array.astype(np.float32)  # Such as bfloat16.
@@ -35,8 +38,11 @@ def save(sample: Any, path: Path) -> None:
 
 
 @contextmanager
-def files_of(samples: Samples) -> Iterator[list[str]]:
+def files_of(samples: Samples | None) -> Iterator[list[str]]:
     """The samples as the command line takes them."""
+    if samples is None:
+        yield []
+        return
     is_one = isinstance(samples, str | PathLike | Mapping) or hasattr(samples, "shape")
     with _core.TemporaryFolder() as scratch:
         files = []
