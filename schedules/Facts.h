@@ -15,6 +15,12 @@ public:
   Facts(const Kernel &kernel, std::vector<sym::Cond> refused);
   /// Allows only guards that hold for the typical sizes, which are those being tuned for.
   static Facts forTypicalSizes(const Kernel &kernel);
+  /// The same, for the same kernel.def at other typical sizes.
+  Facts about(const Kernel &other) const {
+    Facts facts = *this;
+    facts.kernel = &other;
+    return facts;
+  }
 
   /// Never adds a guard.
   bool canProve(const sym::Cond &cond) const { return known.canProve(cond); }

@@ -1,6 +1,7 @@
 // kernel.def  ->  a loop.kernel for each alternative
 #include "schedules/Passes.h"
 
+#include "ir/plan/PlanOps.h"
 #include "ir/tile/TileOps.h"
 #include "schedules/Rule.h"
 
@@ -10,6 +11,19 @@ using namespace mlir;
 
 namespace onnxc::schedules {
 namespace {
+
+/// For each kernel that the plan launches, the sizes at which no library call comes first.
+DenseMap<StringRef, sym::Cond> findUses(ModuleOp module) {
+  DenseMap<StringRef, sym::Cond> uses;
+  module.walk([&](plan::StepOp step) {
+    sym::Cond here;
+    for (plan::CallOp call : step.getOps<plan::CallOp>())
+      here = here && !call.getGuard();
+    auto [known, isNew] = uses.try_emplace(step.getLaunch().getKernel(), here);
+    known->second = known->second || here;
+  });
+  return uses;
+}
 
 class ScheduleKernelsPass : public PassWrapper<ScheduleKernelsPass, OperationPass<ModuleOp>> {
 public:
@@ -36,6 +50,7 @@ private:
     auto homes = llvm::map_to_vector(defs, [&](auto) { return addHomeForKernels(getOperation()); });
     for (kernel::DefOp def : defs)
       (*options.result)[def.getSymName()];
+    DenseMap<StringRef, sym::Cond> uses = findUses(getOperation());
     return failableParallelForEachN(&getContext(), 0, defs.size(), [&](size_t i) -> LogicalResult {
       std::string id = fingerprint(defs[i]);
       auto file = llvm::find_if(options.files,
@@ -43,7 +58,7 @@ private:
       OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
       auto scheduled = scheduleKernel(defs[i], options.target,
                                       file == options.files.end() ? nullptr : *file, builder,
-                                      options.rules);
+                                      options.rules, uses.lookup(defs[i].getSymName()));
       if (succeeded(scheduled))
         options.result->find(defs[i].getSymName())->second = std::move(*scheduled);
       return scheduled;

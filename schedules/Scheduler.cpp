@@ -1,5 +1,6 @@
 #include "schedules/Scheduler.h"
 
+#include "schedules/SizeClasses.h"
 #include "schedules/lowering/Lower.h"
 #include "schedules/rules/Rules.h"
 
@@ -27,6 +28,10 @@ std::string mathOf(const Schedule &schedule) {
         math = type.isF64() ? "f64" : "f32";
   }
   return math;
+}
+
+bool isPriced(const Schedule &schedule) {
+  return schedule.intrinsic() && !schedule.intrinsic()->work().empty();
 }
 
 class Scheduler {
@@ -64,7 +69,8 @@ public:
     return std::move(alternatives);
   }
 
-  std::vector<Scheduled> finish(const RuleSet &rules) {
+  std::vector<Scheduled> finish(const RuleSet &rules, const sym::Cond &where) {
+    runsAt = where;
     std::vector<sym::Cond> refused;
     while (!takesAllSizes) {
       Facts facts =
@@ -140,15 +146,40 @@ private:
       std::optional<std::string> reason = rule.apply(schedule).reason;
       if (schedule.failure())
         reason = schedule.failure();
+      std::vector<sym::Cond> guards = schedule.facts().guards().vec();
+      size_t first = alternatives.size();
       if (!reason)
-        reason = add(schedule, rule.name);
+        reason = isPriced(schedule) ? addForEachSizeClass(schedule, rule, facts)
+                                    : add(schedule, rule.name);
       if (!reason) {
-        alternatives.back().declined = std::move(declined);
-        return schedule.facts().guards().vec();
+        alternatives[first].declined = std::move(declined);
+        return guards;
       }
       declined.push_back({rule.name, *reason});
     }
     llvm_unreachable("the fallback takes every kernel");
+  }
+
+  /// `typical` is what the rule made of `facts`. On failure, returns why.
+  std::optional<std::string> addForEachSizeClass(Schedule &typical, const Rule &rule,
+                                                 const Facts &facts) {
+    sym::Cond guard = typical.facts().guard();
+    std::deque<Kernel> kernels;
+    std::deque<Schedule> schedules;
+    Schedule *last = &typical;
+    for (const auto &[below, sizes] : largerSizeClasses(kernel, typical.facts().analyzer())) {
+      if (guard.evaluate(sizes) != true || runsAt.evaluate(sizes) == false)
+        continue;
+      const Kernel &larger = kernels.emplace_back(kernel.def(), sizes);
+      Schedule &next = schedules.emplace_back(larger, target, facts.about(larger));
+      if (rule.apply(next).reason || next.failure() || next.facts().guard() != guard ||
+          next.text() == last->text())
+        continue;
+      last->facts().guardBy(below);
+      if (std::optional<std::string> reason = add(*std::exchange(last, &next), rule.name))
+        return reason;
+    }
+    return add(*last, rule.name);
   }
 
   /// Lowers it with 32-bit indices if those usually do. On failure, returns why.
@@ -220,6 +251,7 @@ private:
   std::string id;
   const Target &target;
   OpBuilder &builder;
+  sym::Cond runsAt;
   std::vector<Scheduled> alternatives;
   /// Some alternative has no guard but that of its indices.
   bool takesAllSizes = false;
@@ -246,11 +278,11 @@ std::string fingerprint(kernel::DefOp def) {
 
 FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const Target &target,
                                                  const ScheduleFile *file, OpBuilder &builder,
-                                                 const RuleSet *rules) {
+                                                 const RuleSet *rules, const sym::Cond &runsAt) {
   Scheduler scheduler(Kernel(def), target, builder);
   if (std::optional<std::string> error = file ? scheduler.follow(*file) : std::nullopt)
     return {emitError(UnknownLoc::get(builder.getContext()), *error)};
-  return scheduler.finish(orStandard(rules));
+  return scheduler.finish(orStandard(rules), runsAt);
 }
 
 std::vector<Scheduled> proposeSchedules(kernel::DefOp def, const Target &target,

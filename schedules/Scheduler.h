@@ -43,11 +43,13 @@ struct Scheduled {
 /// holds, and the last has none. That one has the kernel.def's name, and the others add a suffix.
 ///
 /// It fails, with a diagnostic, only for a wrong entry in `file`, which may be null. `rules` are
-/// the standard ones if null. Several threads may call it, each with a builder in its own block.
+/// the standard ones if null. Outside `runsAt` the kernel only stands in for a library, and need
+/// not be fast. Several threads may call it, each with a builder in its own block.
 mlir::FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const Target &target,
                                                        const ScheduleFile *file,
                                                        mlir::OpBuilder &builder,
-                                                       const RuleSet *rules = nullptr);
+                                                       const RuleSet *rules = nullptr,
+ const sym::Cond &runsAt = {});
 
 /// For the tuner: the ways in which the rules would schedule the kernel for these sizes, the
 /// likeliest first. Each is legal on the target, and its guard holds at the sizes.

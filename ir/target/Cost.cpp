@@ -31,7 +31,8 @@ public:
 
   double onRing() const {
     double threads = w.groups * 128;
-    double multiply = std::max(tensorCycles(), w.operandBytes / kSharedBytes) / c.ringClockRate;
+    double multiply =
+        std::max(tensorCycles(), w.operandBytes / kSharedBytes) / c.ringClockRate + arithmetic();
     double copy = w.copiedBytes / c.ringLoadRate * (1 + c.ringShallowLoads * shallowness());
     double busy = std::max(w.steps * multiply,
                            w.steps * copy - earlyBytes() / c.ringLoadRate * c.ringEarlyShare);
@@ -68,7 +69,7 @@ public:
     bool isPersistent = w.pipeline > 1;
     // The instructions' reads and all writes share the bandwidth of shared memory.
     double sharedBytes = w.operandBytes + w.copiedBytes + 3 * w.preparedBytes;
-    double multiply = std::max(tensorCycles(), sharedBytes / kSharedBytes) / c.tmaClockRate;
+    double multiply = std::max(tensorCycles(), sharedBytes / kSharedBytes) / c.tmaClockRate + arithmetic();
     double copy = w.copiedBytes / c.tmaLoadRate * (1 + c.tmaShallowLoads * shallowness());
     double busy = slowestOf(
         {w.steps * multiply, std::max(w.steps * copy - earlyBytes() / c.tmaLoadRate, 0.0)});
@@ -108,9 +109,14 @@ private:
   double earlyBytes() const {
     return w.room >= 2 && each == 1 ? std::min(w.stages, w.steps) * w.earlyBytes : 0;
   }
+  /// What a step's work on the ordinary cores takes from the tensor cores, with all warps at it.
+  double arithmetic() const {
+    return w.groups * (w.addedSums > 0 ? c.issueSum * w.addedSums + c.issuePiece * w.madeFactors
+                                       : c.issueFactor * w.madeFactors);
+  }
   /// For which a warpgroup leaves the tensor cores to others in a step.
   double stall() const {
-    double work = c.addSum * w.addedSums + c.makeFactor * w.madeFactors;
+    double work = c.addSum * w.addedSums + (w.addedSums > 0 ? c.makePiece : c.makeFactor) * w.madeFactors;
     return work > 0 ? c.drain + work : 0;
   }
 
@@ -154,7 +160,7 @@ static double rateOf(Layer layer, Arithmetic arithmetic, Runner runner, const Ta
   double rate = arithmetic != Arithmetic::F32 ? rates.tensor / width * share
                 : splitsF32Faster(target)     ? rates.tensor / width * share * c.splitShare
                                               : rates.ordinary * c.ordinaryShare;
-  return runner == Runner::Loose && layer != Layer::Attention ? rate * c.looseShare : rate;
+  return runner == Runner::Gathering ? rate / 2 : rate;
 }
 
 Pace paceOf(Layer layer, Arithmetic arithmetic, Runner runner, const Target &target,

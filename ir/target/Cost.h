@@ -59,10 +59,9 @@ enum class Layer { Matmul, Convolution, Attention };
 enum class Arithmetic { Narrow, TF32, F32 };
 enum class Runner {
   Library,
-  /// A generated kernel, at the sizes for which its tiles were chosen.
-  Tiled,
-  /// One whose tiles were chosen for a guess, or whose factors may lie badly in memory.
-  Loose
+  Generated,
+  /// A generated kernel that may have to transpose a factor as it loads it.
+  Gathering
 };
 
 /// Microseconds.

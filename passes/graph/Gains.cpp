@@ -15,6 +15,9 @@ static constexpr double kHugeGain = 1024;
 /// Weights from this size on are positions or counts, whose last digits matter.
 static constexpr double kLargeWeight = 256;
 
+/// About a thousand products of codes, each some thirty steps from 0.
+static constexpr double kGainOfCodeSums = 32768;
+
 static double rootMeanSquare(const Constant &constant) {
   std::vector<double> values = constant.floats();
   double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
@@ -75,6 +78,10 @@ double Gains::ofResult(Operation *op) const {
 }
 
 bool Gains::visit(Operation *op, bool readsOrdinary) {
+  if (isSumOfCodes(op->getResult(0))) {
+    extreme[op->getResult(0)] = kGainOfCodeSums;
+    return true;
+  }
   bool isFollowed = llvm::any_of(op->getOperands(), [&](Value v) { return extreme.contains(v); });
   bool isProduct = isa<MatmulOp, ConvOp>(op);
   bool scales = readsOrdinary && applies(op, {ScalarFn::Mul, ScalarFn::Div});

@@ -166,6 +166,14 @@ static bool isPositionsWithin(Operation *op, int sums) {
 
 bool isPositions(Operation *op) { return isPositionsWithin(op, /*sums=*/2); }
 
+bool isSumOfCodes(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (applies(op, {ScalarFn::Cast}) && typeOf(op->getOperand(0)).getElementType().isInteger(32))
+    for (op = op->getOperand(0).getDefiningOp(); applies(op, {ScalarFn::Sub});)
+      op = op->getOperand(0).getDefiningOp();
+  return isa<FloatType>(typeOf(value).getElementType()) && codesOf(op);
+}
+
 bool quantizesConstant(Operation *op) {
   return applies(op, {ScalarFn::Cast, ScalarFn::Saturate, ScalarFn::ToE4M3}) &&
          typeOf(op->getResult(0)).getElementType().isInteger(8) &&

@@ -174,8 +174,6 @@ private:
       Type source = typeOf(op->getOperand(0)).getElementType();
       return source.isF64() || (isa<IntegerType>(source) && source.getIntOrFloatBitWidth() > 8);
     }
-    if (codesOf(op))
-      return true;
     // A square overflows f16 from 256 on.
     if (applies(op, {ScalarFn::Mul}) && op->getOperand(0) == op->getOperand(1) &&
         llvm::any_of(op->getUsers(), isSum))
@@ -206,7 +204,8 @@ private:
       huge.insert(result);
     if (isa<BroadcastOp>(op) && constantBehind(result))
       return;
-    bool isUnfit = inherits(op, risks.unfit);
+    // Its gain says whether the scale brings a sum of codes back into range.
+    bool isUnfit = inherits(op, risks.unfit) && !(applies(op, {ScalarFn::Mul}) && isSumOfCodes(op->getOperand(0)));
     if (gains.visit(op, afterLayer.contains(result) && !isUnfit) || isUnfit ||
         huge.contains(result) || startsRisk(op) || hasUnfitConstant(op))
       markUnfit(result);

@@ -60,17 +60,12 @@ struct Chooser {
            std::llround(std::min(start / loss, kMostProducts));
   }
 
-  /// `terms` are the products for each result.
+  /// `terms` are the products for each result. Only a weight is sure to lie well in memory.
   Preference byCost(cost::Layer layer, const sym::Expr &terms, bool liesWell) const {
     if (typeOf(result).getElementType().isF64())
       return {};
-    sym::Cond where = winsAt(layer, cost::Runner::Loose, terms);
-    // Tiles for the typical sizes serve up to twice the work.
-    sym::Expr products = typeOf(result).getNumElements() * terms;
-    if (std::optional<int64_t> usual = products.evaluate(typical);
-        usual && liesWell && winsAt(layer, cost::Runner::Tiled, terms).evaluate(typical) == true)
-      where = where || products <= 2 * *usual;
-    return {"the cost model expects a generated kernel to be faster", where};
+    return {"the cost model expects a generated kernel to be faster",
+            winsAt(layer, liesWell ? cost::Runner::Generated : cost::Runner::Gathering, terms)};
   }
 
   Preference choose(MatmulOp op) const {

@@ -125,8 +125,31 @@ static bool cancelPair(ElementwiseOp op, Rewriter &r) {
          r.replace(op, source->codes);
 }
 
+// A sum joins the kernel of its later layer, and the other's result is stored. That must be the one
+// with codes.
+static bool storeQuantizedTerm(ElementwiseOp op, Rewriter &) {
+  if (op.getFn() != ScalarFn::Add)
+    return false;
+  for (unsigned term : {0, 1}) {
+    std::optional<Dequantizer> coded = Dequantizer::of(op.getOperand(term));
+    Operation *quantizer = coded ? coded->codes.getDefiningOp() : nullptr;
+    SmallVector<Operation *> chain = {op.getOperand(1 - term).getDefiningOp()};
+    if (!quantizer || Dequantizer::of(op.getOperand(1 - term)))
+      continue;
+    while (applies(chain.back(), {ScalarFn::Add, ScalarFn::Sub, ScalarFn::Mul}))
+      chain.push_back(chain.back()->getOperand(0).getDefiningOp());
+    if (!isContraction(chain.back()) || quantizer->isBeforeInBlock(chain.back()) ||
+        !llvm::all_of(chain, std::mem_fn(&Operation::hasOneUse)))
+      continue;
+    for (Operation *moved : llvm::reverse(chain))
+      moved->moveBefore(op);
+    return true;
+  }
+  return false;
+}
+
 std::unique_ptr<Pass> createStoreCodesPass() {
-  return createRulesPass<formSaturate, cancelFlip, flipLater, cancelPair, quantizeEarlier>(
+  return createRulesPass<formSaturate, cancelFlip, flipLater, cancelPair, quantizeEarlier, storeQuantizedTerm>(
       "store-codes", "Make codes what passes between quantized layers");
 }
 

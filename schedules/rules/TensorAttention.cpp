@@ -14,6 +14,8 @@ constexpr int64_t kShortCache = 512;
 constexpr int64_t kLongCache = 2048;
 /// A short text has this many keys, which half the warps load in one step.
 constexpr int64_t kFewKeys = 128;
+/// Of 16 bits, in 128 bytes.
+constexpr int64_t kLineElements = 64;
 constexpr int kWarpRows = Tiling::kWarpRows, kGroupRows = Tiling::kSlabRows;
 
 /// Lists tilings from the likeliest best on.
@@ -38,12 +40,16 @@ public:
       addForFewRows();
     if (tiled.program->instruction.addsOutside)
       addForSplitFactors();
-    if (blocksOf(kGroupRows) < 2 * multiprocessors && keys >= 256)
+    // Merging wide results costs more than splitting their keys gains.
+    bool mayUnderfill = blocksOf(kGroupRows) < 2 * multiprocessors && keys >= 2 * kFewKeys;
+    if (mayUnderfill && columns <= kLineElements)
       addSplitKeys();
-    if (suitsCopyEngine())
+    if (fillsLines() && keys >= (columns > kLineElements ? 2 * kFewKeys : kShortCache))
       addCopied();
     addWalks();
     addCopied();
+    if (mayUnderfill)
+      addSplitKeys();
     return std::move(tilings);
   }
 
@@ -125,18 +131,20 @@ private:
     }
   }
 
-  /// Its boxes are whole lines of 128 bytes, and its pipeline takes some steps to fill.
-  bool suitsCopyEngine() const {
-    constexpr int64_t kLine = 64;
+  /// The copy engine's boxes are whole lines.
+  bool fillsLines() const {
     int64_t features = s.typical(s.axes().extent(d.features));
-    return keys >= kShortCache && 4 * features >= 3 * ceilDiv(features, kLine) * kLine;
+    return 4 * features >= 3 * ceilDiv(features, kLineElements) * kLineElements;
   }
 
   void addCopied() {
-    for (int terms : {128, 96, 64}) {
+    if (keys < kShortCache || blocksOf(2 * kGroupRows) < multiprocessors * 2 / 3)
+      addCopied(Pipeline::Light, 1, 64);
+    for (int terms : {128, 64}) {
       addCopied(Pipeline::Persistent, 2, terms);
       addCopied(Pipeline::Light, 1, terms);
     }
+    addCopied(Pipeline::Persistent, 3, 96);
   }
 
   void addWalks() {

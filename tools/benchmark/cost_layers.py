@@ -47,12 +47,9 @@ class Layer:
         most = MOST_PRODUCTS / (4 if self.dtype == "float32" else 1)
         return 2e7 < self.products < most and np.prod(self.result) < MOST_RESULTS
 
-    def model(self, is_dynamic: bool = False) -> onnx.ModelProto:
+    def model(self) -> onnx.ModelProto:
         element = "int8" if self.number_format == "int8" else "float"
-        inputs = ", ".join(
-            f"{element}[{', '.join(map(str, ['n' if is_dynamic else shape[0], *shape[1:]]))}] {name}"
-            for name, shape in self.inputs.items()
-        )
+        inputs = ", ".join(f"{element}{list(shape)} {name}" for name, shape in self.inputs.items())
         header = '<ir_version: 10, opset_import: ["" : 23, "com.microsoft" : 1]>'
         model = onnx.parser.parse_model(f"{header} g ({inputs}) => (y) {{ {self.body} }}")
         model.graph.initializer.extend(

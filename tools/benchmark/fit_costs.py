@@ -1,7 +1,7 @@
 """Fits the cost model's constants, in ir/target/CostConstants.def, to timings on an H100.
 
 `measure` times the tuner's candidates for each layer of cost_layers.py, the library's call, and the
-kernels for other sizes and GPUs. It prints a line of JSON for each layer. `fit` reads such lines,
+kernel for sm_80. It prints a line of JSON for each layer. `fit` reads such lines,
 needs a C++ compiler and no GPU, and rewrites the constants.
 """
 
@@ -28,9 +28,9 @@ CONSTANT = re.compile(r"^ONNXC_CONSTANT\((\w+), (.*)\)$", re.MULTILINE)
 GENERATED = ["--disable", "all"]
 # In the order of the cost model's enums.
 KINDS, FORMATS = ["matmul", "convolution", "attention"], ["f16", "tf32", "f32"]
-RUNNERS = {"library": 0, "tiled": 1, "loose": 2, "warps": 1}
+RUNNERS = {"library": 0, "tiled": 1, "warps": 1}
 # How strongly a constant is held to its old value, so that one which no timing tests stays.
-PRIOR = 0.3
+PRIOR = 0.5
 BRIDGE = """
 #include "ir/target/Cost.cpp"
 #include "ir/target/Target.cpp"
@@ -58,10 +58,9 @@ def output_of(program: str, *arguments: object, text: str | None = None) -> str:
 
 def build(folder: Path, most: int, seed: int) -> Row:
     layer = cost_layers.draw(seed)
-    fixed, dynamic = folder / f"{seed}.onnx", folder / f"{seed}-dynamic.onnx"
-    onnx.save(layer.model(), fixed)
+    onnx.save(layer.model(), model := folder / f"{seed}.onnx")
     flags = ["-j1", "--target", "sm_90", *cost_layers.FLAGS[layer.number_format]]
-    kernels = output_of("onnxc", fixed, "--emit", "kernels", *flags, *GENERATED)
+    kernels = output_of("onnxc", model, "--emit", "kernels", *flags, *GENERATED)
     proposals = output_of("onnxc-opt", "--schedule-kernels=propose", "-o=/dev/null", text=kernels)
     entries = re.findall(r"^(kernel .*\n(?:  .*\n)*?)  # work (.*)", proposals, re.MULTILINE)
     builds: list[tuple[Row, list[object]]] = []
@@ -69,15 +68,13 @@ def build(folder: Path, most: int, seed: int) -> Row:
         (schedule := folder / f"{seed}-{number}.txt").write_text(entry)
         [tiling] = re.findall(r"tensorize (.*)", entry)
         about = {"tiling": tiling, "work": [float(word) for word in work.split()]}
-        builds.append((about, [fixed, *flags, *GENERATED, "--schedule", schedule]))
+        builds.append((about, [model, *flags, *GENERATED, "--schedule", schedule]))
     if layer.kind in KINDS and layer.number_format in FORMATS:
-        onnx.save(layer.model(is_dynamic=True), dynamic)
         older = ["-j1", "--target", "sm_80", "--ptx", *flags[3:], *GENERATED]
         builds += [
-            ({"runner": "library"}, [fixed, *flags, "--prefer-libraries"]),
-            ({"runner": "tiled"}, [fixed, *flags, *GENERATED]),
-            ({"runner": "loose"}, [dynamic, *flags, *GENERATED]),
-            *[({"runner": "warps"}, [fixed, *older])] * (seed % 3 == 0),
+            ({"runner": "library"}, [model, *flags, "--prefer-libraries"]),
+            ({"runner": "tiled"}, [model, *flags, *GENERATED]),
+            *[({"runner": "warps"}, [model, *older])] * (seed % 3 == 0),
         ]
     for number, (_, arguments) in enumerate(builds):
         output_of("onnxc", *arguments, "--quiet", "-o", folder / f"{seed}-{number}.bin")
@@ -140,7 +137,8 @@ class Fit:
         self.work = np.array([each["work"] for _, each in tilings])
         self.times = np.array([each["us"] for _, each in tilings])
         self.best = np.array([self.times[self.layer == i].min() for i in self.layer])
-        whole = [(row, each) for row, each in timed if "runner" in each]
+        whole = [(row, each) for row, each in timed if each.get("runner") in RUNNERS]
+        self.rival = np.unique([row["seed"] for row, _ in whole], return_inverse=True)[1]
         self.layer_times = np.array([each["us"] for _, each in whole])
         self.layers = np.array([self.describe(row, each) for row, each in whole], float)
 
@@ -155,13 +153,16 @@ class Fit:
         return times
 
     def errors(self, constants: np.ndarray) -> np.ndarray:
-        """What counts most is the order of a layer's faster tilings."""
+        """What counts most is the order of a layer's faster tilings, and of its runners."""
         errors = np.log(self.predict("tilings", self.work, constants) / self.times)
         weights = (self.best / self.times) ** 2
         offsets = np.bincount(self.layer, errors * weights) / np.bincount(self.layer, weights)
         within = 3 * (errors - offsets[self.layer]) * weights
         whole = np.log(self.predict("layers", self.layers, constants) / self.layer_times)
-        return np.concatenate([within, offsets, whole])
+        means = np.bincount(self.rival, whole) / np.bincount(self.rival)
+        # The rates show only in long runs.
+        between = (whole - means[self.rival]) * np.sqrt(np.minimum(self.layer_times, 100))
+        return np.concatenate([within, offsets, between, means])
 
     def regret(self, constants: np.ndarray) -> float:
         """The chosen tilings' time over the best ones', as a geometric mean."""
