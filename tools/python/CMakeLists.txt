@@ -6,7 +6,7 @@ find_package(nanobind REQUIRED CONFIG)
 
 nanobind_add_module(onnxc_python STABLE_ABI NB_SUPPRESS_WARNINGS
   Capsule.cpp Checksum.cpp Compiler.cpp Events.cpp Runtime.cpp)
-target_link_libraries(onnxc_python PRIVATE onnxc_compiler onnxc_runtime)
+target_link_libraries(onnxc_python PRIVATE onnxc_commands)
 # Other extensions in the process may hold another LLVM.
 target_link_options(onnxc_python PRIVATE LINKER:--exclude-libs,ALL)
 

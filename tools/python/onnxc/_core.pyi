@@ -36,6 +36,35 @@ class TemporaryFolder:
 def compile(
     model: str | PathLike[str] | bytes, output: str | PathLike[str], options: Options, /
 ) -> tuple[list[str], list[str]]: ...
+def find_overflows(
+    model: str | PathLike[str] | bytes,
+    output: str | PathLike[str],
+    options: Options,
+    samples: Sequence[str],
+    device: int | None,
+    /,
+) -> tuple[list[str], list[str]]: ...
+
+class QuantizeOptions:
+    format: str
+    ranges: str
+    percentile: float | None
+    smoothing: str
+    block: int | None
+    max_error: float | None
+    keep_float: list[str]
+    external_data: bool
+
+def quantize(
+    model: str | PathLike[str] | bytes,
+    output: str | PathLike[str],
+    options: Options,
+    samples: Sequence[str],
+    device: int | None,
+    method: QuantizeOptions,
+    progress: bool,
+    /,
+) -> tuple[list[str], list[tuple[str, str]], list[tuple[str, float]]]: ...
 def local_sm() -> int | None: ...
 
 class Array:
