@@ -159,10 +159,10 @@ class Fit:
         offsets = np.bincount(self.layer, errors * weights) / np.bincount(self.layer, weights)
         within = 3 * (errors - offsets[self.layer]) * weights
         whole = np.log(self.predict("layers", self.layers, constants) / self.layer_times)
-        means = np.bincount(self.rival, whole) / np.bincount(self.rival)
+        means = (np.bincount(self.rival, whole) / np.bincount(self.rival))[self.rival]
         # The rates show only in long runs.
-        between = (whole - means[self.rival]) * np.sqrt(np.minimum(self.layer_times, 100))
-        return np.concatenate([within, offsets, between, means])
+        lengths = np.sqrt(np.minimum(self.layer_times, 50))
+        return np.concatenate([within, offsets, (whole - means) * lengths, means * lengths / 2])
 
     def regret(self, constants: np.ndarray) -> float:
         """The chosen tilings' time over the best ones', as a geometric mean."""
