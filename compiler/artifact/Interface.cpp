@@ -35,14 +35,27 @@ Flow interfaceOf(func::FuncOp plan) {
   return flow;
 }
 
-static void describe(const Flow::Port &port, format::TensorT &tensor, SizeProgram &sizes) {
+/// The model's own names for the symbols that the importer has told apart, such as "n@x.0".
+static sym::Substitution declaredNames(const Flow &flow) {
+  sym::Substitution names;
+  for (const Flow::Port &input : flow.inputs)
+    for (auto [axis, size] : llvm::enumerate(input.shape))
+      if (StringRef name = size.kind() == sym::Expr::Kind::Symbol ? StringRef(size.name()) : "";
+          name.consume_back(fmt::format("@{}.{}", input.name, axis)))
+        names.emplace(size.name(), sym::Expr::symbol(name));
+  return names;
+}
+
+static void describe(const Flow::Port &port, const sym::Substitution &names,
+                     format::TensorT &tensor, SizeProgram &sizes) {
   tensor.name = port.name;
   tensor.type = formatTypeOf(port.type);
   tensor.is_sequence = port.isSequence;
   tensor.is_optional = port.isOptional;
   tensor.dims = sizes.add(port.shape);
   for (const sym::Expr &size : port.shape)
-    tensor.dim_names.push_back(size.kind() == sym::Expr::Kind::Symbol ? size.name() : size.str());
+    tensor.dim_names.push_back(
+        size.kind() == sym::Expr::Kind::Symbol ? size.substitute(names).name() : size.str());
 }
 
 static void addInstructions(const Flow &flow, format::ModelT &model, SizeProgram &sizes) {
@@ -67,13 +80,14 @@ SizeProgram describe(const Flow &flow, format::ModelT &model) {
   SizeProgram sizes(llvm::map_to_vector(flow.inputs, std::mem_fn(&Flow::Port::shape)),
                     flow.variables, flow.sizes, model.sizes);
   sym::SymbolSet symbols;
+  sym::Substitution names = declaredNames(flow);
   for (const Flow::Port &input : flow.inputs) {
-    describe(input, addTo(model.inputs), sizes);
+    describe(input, names, addTo(model.inputs), sizes);
     for (const sym::Expr &size : input.shape)
       symbols.merge(size.symbols());
   }
   for (const Flow::Port &output : flow.outputs)
-    describe(output, addTo(model.outputs), sizes);
+    describe(output, names, addTo(model.outputs), sizes);
   for (const graph::Alias &alias : flow.sizes.aliases) {
     auto share = [&](format::TensorT &tensor, int64_t other) {
       tensor.sharing = std::make_unique<format::SharingT>();

@@ -38,7 +38,7 @@ def test_inputs_go_by_position_or_name_in_any_layout(target):
     [
         (INPUTS[:1], "inputs are"),
         ([INPUTS[0], np.zeros(5)], '"at" has float64 values'),
-        ([INPUTS[0], np.zeros(4, int)], "must be n = 5"),
+        ([normal(5, 31), INPUTS[1]], "dimension 1 must be 32"),
     ],
 )
 def test_a_wrong_input_raises_with_its_cause(inputs, cause):
