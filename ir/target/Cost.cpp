@@ -158,7 +158,7 @@ static double rateOf(Layer layer, Arithmetic arithmetic, Runner runner, const Ta
                      ? ofLayer(c.matmulShare, c.convolutionShare, c.attentionShare)
                      : ofLayer(c.warpMatmulShare, c.warpConvolutionShare, c.warpAttentionShare);
   double rate = arithmetic != Arithmetic::F32 ? rates.tensor / width * share
-                : splitsF32Faster(target)     ? rates.tensor / width * share * c.splitShare
+                : splitsF32Faster(target)     ? rates.tensor / width * (target.hasWarpgroupMma() ? c.splitShare : c.warpSplitShare)
                                               : rates.ordinary * c.ordinaryShare;
   return runner == Runner::Gathering ? rate / 2 : rate;
 }

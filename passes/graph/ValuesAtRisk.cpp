@@ -205,9 +205,10 @@ private:
     if (isa<BroadcastOp>(op) && constantBehind(result))
       return;
     // Its gain says whether the scale brings a sum of codes back into range.
-    bool isUnfit = inherits(op, risks.unfit) && !(applies(op, {ScalarFn::Mul}) && isSumOfCodes(op->getOperand(0)));
+    bool rescales = applies(op, {ScalarFn::Mul}) && isSumOfCodes(op->getOperand(0));
+    bool isUnfit = !rescales && inherits(op, risks.unfit);
     if (gains.visit(op, afterLayer.contains(result) && !isUnfit) || isUnfit ||
-        huge.contains(result) || startsRisk(op) || hasUnfitConstant(op))
+        huge.contains(result) || startsRisk(op) || (!rescales && hasUnfitConstant(op)))
       markUnfit(result);
     if (inherits(op, deciding)) {
       deciding.insert(result);
