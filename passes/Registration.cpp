@@ -1,6 +1,7 @@
 // The passes' flags in onnxc-opt.
 #include "ir/loop/LoopOps.h"
 #include "ir/plan/PlanOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "ir/tile/TileOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/Passes.h"
@@ -17,7 +18,8 @@ namespace onnxc {
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<func::FuncDialect, graph::GraphDialect, library::LibraryDialect,
-                  kernel::KernelDialect, tile::TileDialect, loop::LoopDialect, plan::PlanDialect>();
+                  routine::RoutineDialect, kernel::KernelDialect, tile::TileDialect,
+                  loop::LoopDialect, plan::PlanDialect>();
 }
 
 namespace {

@@ -1,5 +1,6 @@
 // Reads the directives of a schedule file. Schedule.cpp writes them.
 #include "schedules/Schedule.h"
+#include "schedules/routines/Routines.h"
 
 using namespace mlir;
 
@@ -173,6 +174,8 @@ void applyDirective(Schedule &schedule, ArrayRef<std::string> line) {
       {"bind", bind},           {"reduce", reduce}, {"unroll", unroll},
       {"vectorize", vectorize}, {"place", place},   {"occupy", occupy}};
 
+  if (routineOf(schedule.kernel().def()))
+    return applyToRoutine(schedule, line);
   if (line.front() == "tensorize")
     return applyTensorize(schedule, line.drop_front());
   auto found = kDirectives.find(line.front());

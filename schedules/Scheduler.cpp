@@ -1,6 +1,7 @@
 #include "schedules/Scheduler.h"
 
 #include "schedules/lowering/Lower.h"
+#include "schedules/routines/Routines.h"
 #include "schedules/rules/Rules.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -228,6 +229,12 @@ const RuleSet &orStandard(const RuleSet *rules) {
   return rules ? *rules : kStandard;
 }
 
+RuleSet rulesForRoutines() {
+  RuleSet rules;
+  rules.append({"routine", scheduleRoutine});
+  return rules;
+}
+
 } // namespace
 
 std::string fingerprint(kernel::DefOp def) {
@@ -248,13 +255,14 @@ FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const Target
   Scheduler scheduler(Kernel(def), target, builder);
   if (std::optional<std::string> error = file ? scheduler.follow(*file) : std::nullopt)
     return {emitError(UnknownLoc::get(builder.getContext()), *error)};
-  return scheduler.finish(orStandard(rules));
+  return scheduler.finish(routineOf(def) ? rulesForRoutines() : orStandard(rules));
 }
 
 std::vector<Scheduled> proposeSchedules(kernel::DefOp def, const Target &target,
                                         const sym::Valuation &sizes, OpBuilder &builder,
                                         const RuleSet *rules) {
-  return Scheduler(Kernel(def, sizes), target, builder).propose(orStandard(rules));
+  return Scheduler(Kernel(def, sizes), target, builder)
+      .propose(routineOf(def) ? rulesForRoutines() : orStandard(rules));
 }
 
 std::optional<std::string> checkSchedule(kernel::DefOp def, const Target &target,

@@ -7,6 +7,7 @@
 #include "compiler/onnx/Resolution.h"
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/flow/RankForks.h"
+#include "compiler/onnx/ops/Recurrent.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -395,6 +396,7 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
   EqualDimensions found = equal;
   Importer importer(model, addedOperators(options), function, signature, io, found);
   try {
+    CellBudget budget(*module, options);
     ImportedModel imported = importer.run(forksOnRanks);
     if (!imported.flow)
       imported.parts.push_back(std::move(module));

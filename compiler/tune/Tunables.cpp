@@ -1,6 +1,7 @@
 #include "compiler/tune/Tunables.h"
 
 #include "ir/library/LibraryOps.h"
+#include "schedules/routines/Routines.h"
 
 using namespace mlir;
 
@@ -27,6 +28,8 @@ std::vector<Tunable> findTunables(const Program &program, const Buckets &buckets
   for (auto [number, profile] : llvm::enumerate(buckets.profiles())) {
     for (const auto &[call, steps] : alike) {
       auto def = symbols.lookup<kernel::DefOp>(call.first);
+      if (schedules::routineOf(def)) // It has one schedule.
+        continue;
       sym::Cond reach = buckets.reachOf(profile, def);
       TimingCache::Key key = {schedules::fingerprint(def), call.second, reach.str(),
                               std::string(program.target.name)};

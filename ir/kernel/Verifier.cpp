@@ -1,4 +1,5 @@
 #include "ir/kernel/Axes.h"
+#include "ir/routine/RoutineOps.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -104,7 +105,8 @@ private:
             return op->emitOpError("needs a fault buffer");
           return success();
         })
-        .Case<ReduceOp, DotOp, AttendOp, ConstantOp, ApplyOp>([](auto) { return success(); })
+        .Case<ReduceOp, DotOp, AttendOp, ConstantOp, ApplyOp, routine::CallOp>(
+            [](auto) { return success(); })
         .Default([&](Operation *) { return op->emitOpError("cannot be in a kernel"); });
   }
 

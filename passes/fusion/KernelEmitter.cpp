@@ -1,6 +1,7 @@
 #include "passes/fusion/KernelEmitter.h"
 
 #include "ir/kernel/Axes.h"
+#include "ir/routine/RoutineOps.h"
 
 using namespace mlir;
 
@@ -21,8 +22,12 @@ public:
     result.def = b.create<kernel::DefOp>(location, "kernel", none, none, none, none, none,
                                          ArrayRef<int64_t>(), sym::Cond(), options.approximate);
     b.setInsertionPointToEnd(body = &result.def->getBodyRegion().emplaceBlock());
-    for (const Group::Store &store : group.stores)
-      store.offset ? emitScatter(store) : emitStore(store);
+    for (const Group::Store &store : group.stores) {
+      if (routine::isRoutine(group.anchor))
+        emitRoutine(store);
+      else
+        store.offset ? emitScatter(store) : emitStore(store);
+    }
     declareAxes();
     return std::move(result);
   }
@@ -94,6 +99,26 @@ private:
         location, value, argumentFor(placements.of(store.target).buffer, /*isWritten=*/true),
         position, group.simplify(store.element->mask) && position < count, Exprs(), subscript,
         store.target.getDefiningOp<graph::ScatterOp>().getCombinerAttr());
+  }
+
+  void emitRoutine(const Group::Store &store) {
+    Operation *op = group.anchor;
+    Value element = emit(*store.element);
+    SmallVector<Value> buffers;
+    for (Value operand : op->getOperands().drop_front())
+      buffers.push_back(
+          argumentFor(placements.of(layout::ViewChain(operand).base).buffer, /*isWritten=*/false));
+    buffers.push_back(argumentFor(placements.of(store.target).buffer, /*isWritten=*/true));
+    auto call = b.create<routine::CallOp>(location, element, buffers);
+
+    OpBuilder::InsertionGuard guard(b);
+    Block *inside = b.createBlock(&call.getBodyRegion(), {}, op->getOperandTypes(),
+                                  SmallVector<Location>(op->getNumOperands(), location));
+    Operation *copy = b.clone(*op);
+    copy->setOperands(inside->getArguments());
+    copy->setDiscardableAttrs(ArrayRef<NamedAttribute>());
+    copy->setLoc(location);
+    b.create<routine::YieldOp>(location, copy->getResult(0));
   }
 
   //===- Scalars -===//

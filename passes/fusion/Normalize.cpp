@@ -89,14 +89,18 @@ static sym::SymbolSet sizesIn(kernel::DefOp def) {
     names.merge(extent.symbols());
   for (Value buffer : def.getBody()->getArguments())
     names.merge(kernel::bufferTypeOf(buffer).getNumElements().symbols());
-  for (Operation &op : *def.getBody()) {
-    for (NamedAttribute named : op.getAttrDictionary()) {
+  def.getBody()->walk([&](Operation *op) {
+    for (NamedAttribute named : op->getAttrDictionary()) {
       if (auto expr = dyn_cast<ExprAttr>(named.getValue()))
         names.merge(expr.getValue().symbols());
       else if (auto cond = dyn_cast<CondAttr>(named.getValue()))
         names.merge(cond.getValue().symbols());
     }
-  }
+    for (Type type : op->getOperandTypes())
+      if (auto tensor = dyn_cast<graph::TensorType>(type))
+        for (const sym::Expr &size : tensor.getShape())
+          names.merge(size.symbols());
+  });
   std::erase_if(names, [](const std::string &name) { return name.starts_with('$'); });
   return names;
 }

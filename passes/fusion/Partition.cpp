@@ -5,10 +5,12 @@
 #include "passes/fusion/Partition.h"
 
 #include "ir/library/LibraryOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/fusion/Compose.h"
 #include "passes/fusion/Lineage.h"
 #include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
+#include "passes/layout/InPlaceScatters.h"
 #include "passes/layout/Strides.h"
 #include "passes/quantization/Quantized.h"
 
@@ -61,6 +63,8 @@ private:
       return addFallback(call, needs);
     if (auto scatter = dyn_cast<ScatterOp>(op))
       return addScatter(scatter, needs);
+    if (routine::isRoutine(op))
+      return addRoutine(op, needs);
     bool isFree = layout::isView(op) && llvm::none_of(needs, std::mem_fn(&Element::isTangled));
     if (isFree || op->hasAttr(layout::kPrologueAttr) ||
         (!mustStore && (isPositions(op) || splatOf(value))))
@@ -150,21 +154,39 @@ private:
       element->group == &group ? compute(element) : load(element);
   }
 
-  /// One kernel copies the input, and the next combines the updates into the copy.
+  /// One kernel copies the input, unless it is in place, and the next combines the updates into it.
   void addScatter(ScatterOp op, ArrayRef<Element *> needs) {
     load(needs);
     auto addRoot = [&](Group &group, Value value) {
       group.ops.insert(op);
       return pending[value].emplace_back(&group.addRoot(value, group.baseIndex));
     };
-    Group &copy = addGroup(op, lineage.positionOf(op));
-    copy.stores.push_back({addRoot(copy, op.getInput()), op});
+    if (!op->hasAttr(layout::kUpdatesInputAttr)) {
+      Group &copy = addGroup(op, lineage.positionOf(op));
+      copy.stores.push_back({addRoot(copy, op.getInput()), op});
+    }
     if (typeOf(op.getUpdates()).getNumElements().is(0))
       return;
     Group &update = addGroup(op.getUpdates(), lineage.positionOf(op), /*isSecond=*/true);
     update.anchor = op;
     update.stores.push_back(
         {addRoot(update, op.getUpdates()), op, {}, addRoot(update, op.getOffsets())});
+  }
+
+  /// The kernel walks the first operand. Of each other it needs an element, so that it is stored
+  /// in time.
+  void addRoutine(Operation *op, ArrayRef<Element *> needs) {
+    load(needs);
+    Value walked = op->getOperand(0);
+    Group &group = addGroup(walked, lineage.positionOf(op));
+    group.anchor = op;
+    group.ops.insert(op);
+    Element *element = pending[walked].emplace_back(&group.addRoot(walked, group.baseIndex));
+    group.stores.push_back({element, op->getResult(0)});
+    for (Value operand : op->getOperands().drop_front()) {
+      Value base = layout::ViewChain(operand).base;
+      pending[base].push_back(&group.addRoot(base, Shape(typeOf(base).getRank(), 0)));
+    }
   }
 
   void addFallback(library::LibraryCall call, ArrayRef<Element *> needs) {

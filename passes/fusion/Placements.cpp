@@ -1,5 +1,7 @@
 #include "passes/fusion/Placements.h"
 
+#include "passes/layout/InPlaceScatters.h"
+
 using namespace mlir;
 
 namespace onnxc::fusion {
@@ -33,6 +35,8 @@ Placement Placements::place(Value value) {
     return {builder.create<plan::OutputOp>(nowhere, bufferFor(type, Access::Write), output), view};
   if (ConcatOp concat = layout::concatHolding(value))
     return placeInConcat(value, concat);
+  if (ScatterOp scatter = layout::scatterHolding(value))
+    return {of(scatter).buffer, view};
   return {builder.create<plan::TemporaryOp>(nowhere, bufferFor(type, Access::Write), ValueRange()),
           view};
 }

@@ -1,6 +1,7 @@
 #include "passes/graph/Decisions.h"
 
 #include "ir/library/LibraryOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/graph/Match.h"
 
 using namespace mlir;
@@ -21,7 +22,7 @@ static bool decides(Operation *op) {
 static bool isLayer(Operation *op) {
   constexpr int64_t kLeastTerms = 16;
   if (!isContraction(op))
-    return isa_and_present<library::LibraryCall>(op);
+    return isa_and_present<library::LibraryCall, routine::RecurrentOp>(op);
   graph::TensorType weight = typeOf(op->getOperand(1));
   sym::Expr terms = kLeastTerms;
   if (isa<MatmulOp>(op))

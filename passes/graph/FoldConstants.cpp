@@ -6,6 +6,7 @@
 // their multiples, which a kernel has for free, a scalar that a convert would round, and whatever
 // takes too long to evaluate.
 #include "ir/graph/KnownValues.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/Match.h"
 
@@ -64,7 +65,7 @@ public:
       if (isa<MatmulOp, ConvOp>(op) && !codesOf(op) && !isTiny(op->getOperand(1)))
         unpacking.insert_range(unpackingOps(op->getOperand(1)));
     for (Operation *op : ops)
-      if (isa<GraphDialect>(op->getDialect()))
+      if (isa<GraphDialect, routine::RoutineDialect>(op->getDialect()))
         consider(op);
     // From the last, so that the ops within a folded chain are unused by the time they are reached.
     for (Operation *op : llvm::reverse(ops))

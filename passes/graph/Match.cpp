@@ -1,5 +1,7 @@
 #include "passes/graph/Match.h"
 
+#include "ir/routine/RoutineOps.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -82,7 +84,7 @@ bool selectsElements(Operation *op) {
 bool isComparison(Operation *op) {
   using enum ScalarFn;
   if (!applies(op, {Eq, Lt, Le}))
-    return false;
+    return isa_and_present<routine::SortOp, routine::SuppressOp>(op);
   bool testsSign = llvm::any_of(op->getOperands(), [](Value v) { return splatValue(v) == 0; });
   return !testsSign ||
          !llvm::all_of(op->getUsers(), [](Operation *user) { return applies(user, {Select}); });

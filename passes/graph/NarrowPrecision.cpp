@@ -4,6 +4,7 @@
 // only where a tensor is stored. Values at risk keep f32. An op that reads one which may not fit
 // is written in f32, and converts its result. Scalars keep f32 behind a Convert. No value is
 // changed.
+#include "ir/routine/RoutineOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
@@ -76,7 +77,7 @@ private:
     if (op->getNumResults() != 1 || op->getNumRegions() != 0 || isa<ScatterOp>(op))
       return true;
     Value result = op->getResult(0);
-    if (atRisk.kept.contains(result) || isContraction(op))
+    if (atRisk.kept.contains(result) || isContraction(op) || isa<routine::RecurrentOp>(op))
       return atRisk.kept.contains(result);
     // An op that gives no f32 has no type to lose by reading f32.
     const llvm::DenseSet<Value> &forcing = elementOf(result) == wide ? atRisk.unfit : atRisk.kept;

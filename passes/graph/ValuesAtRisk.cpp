@@ -1,5 +1,6 @@
 #include "passes/graph/ValuesAtRisk.h"
 
+#include "ir/routine/RoutineOps.h"
 #include "passes/graph/Decisions.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Gains.h"
@@ -33,10 +34,12 @@ bool hasBothSigns(const Constant &constant) {
 
 bool isSum(Operation *op) { return isa<ReduceOp>(op) && !selectsElements(op); }
 
+bool isLayer(Operation *op) { return isContraction(op) || isa<routine::RecurrentOp>(op); }
+
 /// Whether a huge operand may give a huge result.
 bool carriesMagnitude(Operation *op) {
   using enum ScalarFn;
-  return selectsElements(op) || isa<ReduceOp, PoolOp, ScatterOp>(op) ||
+  return selectsElements(op) || isa<ReduceOp, PoolOp, ScatterOp, routine::ScanOp>(op) ||
          applies(op, {Add, Sub, Mul, Div});
 }
 
@@ -86,7 +89,7 @@ private:
     for (Operation *op : ops) {
       std::optional<Constant> table =
           isa<GatherOp>(op) ? constantOf(op->getOperand(0)) : std::nullopt;
-      if (isContraction(op) || (table && table->size() > kMaxExactTable) ||
+      if (isLayer(op) || (table && table->size() > kMaxExactTable) ||
           llvm::any_of(op->getOperands(), [&](Value v) {
             return (isa<FloatType>(typeOf(v).getElementType()) || coded.contains(v)) &&
                    afterLayer.contains(v);
@@ -146,7 +149,7 @@ private:
 
   bool fits(const Constant &constant, Operation *user) const {
     double largest = constant.largestMagnitude();
-    if (isContraction(user) || isa<GatherOp>(user))
+    if (isLayer(user) || isa<GatherOp>(user))
       return holdsTermsUpTo(largest, narrow);
     bool adds = applies(user, {ScalarFn::Add, ScalarFn::Sub});
     if (adds && largest > kLarge)
@@ -180,8 +183,8 @@ private:
     if (applies(op, {ScalarFn::Mul}) && op->getOperand(0) == op->getOperand(1) &&
         llvm::any_of(op->getUsers(), isSum))
       return true;
-    // Statistics are few, and scales are made of them.
-    return isa<ReduceOp>(op);
+    // Statistics are few, and scales are made of them. Long sums outgrow their terms.
+    return isa<ReduceOp, routine::ScanOp, routine::FftOp>(op);
   }
 
   bool inherits(Operation *op, const llvm::DenseSet<Value> &from) const {
@@ -189,7 +192,7 @@ private:
     auto varying = llvm::make_filter_range(op->getOperands(), [](Value v) {
       return isF32(v) && !splatOf(v) && !isConstant(beforeBroadcast(v));
     });
-    return !isContraction(op) && !applies(op, {Sin, Cos, Tanh, Sigmoid}) && !varying.empty() &&
+    return !isLayer(op) && !applies(op, {Sin, Cos, Tanh, Sigmoid}) && !varying.empty() &&
            llvm::all_of(varying, [&](Value v) { return from.contains(v); });
   }
 

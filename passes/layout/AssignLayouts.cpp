@@ -5,8 +5,10 @@
 // producer writes the layout in the first place. Only otherwise is a copy made: a cast to the same
 // type, which fusion may still fold into the producer.
 #include "ir/library/LibraryOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/InPlaceConcats.h"
+#include "passes/layout/InPlaceScatters.h"
 #include "passes/layout/Needs.h"
 #include "passes/plan/Passes.h"
 
@@ -29,6 +31,9 @@ public:
 
   void run() {
     Block &body = function.front();
+    for (Operation &op : body)
+      if (isa<routine::ScanOp, routine::FftOp>(op))
+        absorbNarrowing(op.getResult(0));
     for (const Alias &alias : Sizes::of(function).aliases)
       shareBuffer(body.getTerminator()->getOpOperand(alias.output), alias);
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body.without_terminator()))) {
@@ -37,8 +42,10 @@ public:
           satisfy(operand, *need);
       if (!settled.contains(op->getResult(0)))
         setOrder(op->getResult(0), naturalOrder(op));
-      if (isa<ScatterOp>(op))
+      if (isa<ScatterOp>(op) || routine::isRoutine(op))
         store(op->getResult(0), orderOf(op->getResult(0)));
+      if (routine::isRoutine(op))
+        walkInRowMajorOrder(op->getOpOperand(0));
       if (isa<library::LibraryCall>(op))
         op->setAttr(kStoredAttr, builder.getUnitAttr());
     }
@@ -46,6 +53,7 @@ public:
       if (!shared.contains(&output))
         placeOutput(output);
     writeConcatsInPlace(function, facts, estimates);
+    updateScattersInPlace(function);
   }
 
 private:
@@ -54,6 +62,31 @@ private:
       return;
     markStored(value, order);
     settled.insert(value);
+  }
+
+  /// A routine has no epilogue, but can round what it stores.
+  static void absorbNarrowing(Value result) {
+    SmallVector<Value> chain = {result};
+    while (isa_and_present<ReshapeOp, TransposeOp>(soleUser(chain.back())))
+      chain.push_back(soleUser(chain.back())->getResult(0));
+    Operation *change = soleUser(chain.back());
+    if (!changesFloatType(change) || !typeOf(result).getElementType().isF32())
+      return;
+    Type narrow = typeOf(change->getResult(0)).getElementType();
+    if (!isNarrowFloat(narrow))
+      return;
+    for (Value value : chain)
+      value.setType(graph::TensorType::get(typeOf(value).getShape(), narrow));
+    change->getResult(0).replaceAllUsesWith(chain.back());
+    addNodes(result.getDefiningOp(), change->getLoc());
+    change->erase();
+  }
+
+  /// A kernel's axes walk a value in its order, and a routine counts elements in row-major order.
+  void walkInRowMajorOrder(OpOperand &operand) {
+    builder.setInsertionPoint(operand.getOwner());
+    operand.set(
+        builder.create<ReshapeOp>(builder.getUnknownLoc(), operand.get().getType(), operand.get()));
   }
 
   Order naturalOrder(Operation *op) {

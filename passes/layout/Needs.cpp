@@ -1,6 +1,7 @@
 #include "passes/layout/Needs.h"
 
 #include "ir/library/LibraryOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "ir/target/Target.h"
 
 using namespace mlir;
@@ -22,6 +23,13 @@ static Need denseIn(Value value, const Order &order, Kind kind, const sym::Analy
   return {kind, order, [type = typeOf(value), order, &facts](const Strided &view) {
             return isDense(view, type.getShape(), order, facts) &&
                    isAligned(view.offset, type, facts);
+          }};
+}
+
+static Need wholeBuffer(Value value, const sym::Analyzer &facts) {
+  Order order = rowMajor(typeOf(value).getRank());
+  return {Kind::Strict, order, [type = typeOf(value), order, &facts](const Strided &view) {
+            return view.offset.is(0) && isDense(view, type.getShape(), order, facts);
           }};
 }
 
@@ -107,6 +115,8 @@ std::optional<Need> needOf(OpOperand &operand, const sym::Analyzer &facts,
   Value value = operand.get();
   int64_t rank = typeOf(value).getRank();
   unsigned position = operand.getOperandNumber();
+  if (routine::isRoutine(op) && position > 0)
+    return wholeBuffer(value, facts);
   bool hasFewRows = estimates.hasFewRows(op);
   if (isa<graph::MatmulOp>(op)) {
     Order order = withInnermost(rank, position == 0 ? rank - 1 : rank - 2);

@@ -50,11 +50,13 @@ void assignStreams(func::FuncOp function) {
   for (StepOp step : steps) {
     SmallVector<int64_t> needed;
     // Later steps write other parts of a concat.
-    for (Value buffer : readsOf(step))
+    auto needWritersOf = [&](Value buffer) {
       llvm::copy_if(uses[buffer].writers, std::back_inserter(needed),
                     [&](int64_t writer) { return writer < std::ssize(ends); });
+    };
+    llvm::for_each(readsOf(step), needWritersOf);
     if (step->hasAttr(kUpdatesAttr))
-      needed.push_back(uses[step.getLaunch().getWrites().front()].writers.front());
+      needWritersOf(step.getLaunch().getWrites().front());
     auto startOn = [&](size_t stream) {
       double start = freeAt[stream];
       for (int64_t earlier : needed)

@@ -1,6 +1,7 @@
 #include "schedules/lowering/Lower.h"
 
 #include "schedules/lowering/Exchange.h"
+#include "schedules/routines/Routines.h"
 
 using namespace mlir;
 
@@ -129,7 +130,9 @@ void eraseUnusedOps(Block &block) {
 Lowered lower(const Schedule &schedule, OpBuilder &outside, IndexWidth width) {
   bool isNarrow = width == IndexWidth::Narrow;
   KernelBuilder builder(schedule, outside, outside.getIntegerType(isNarrow ? 32 : 64));
-  if (const Intrinsic *intrinsic = schedule.intrinsic())
+  if (routineOf(schedule.kernel().def()))
+    lowerRoutine(builder);
+  else if (const Intrinsic *intrinsic = schedule.intrinsic())
     intrinsic->lower(builder);
   else
     lowerNest(builder);

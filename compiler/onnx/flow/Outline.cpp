@@ -4,6 +4,7 @@
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/model/Error.h"
 #include "ir/graph/Interpreter.h"
+#include "ir/routine/RoutineOps.h"
 #include "runtime/format/Model.h"
 
 using namespace mlir;
@@ -38,7 +39,8 @@ public:
       registerOf(input, 0);
     for (Operation &op : function.front()) {
       bool isHeavy = isa<graph::ReduceOp, graph::PoolOp, graph::MatmulOp, graph::ConvOp,
-                         graph::AttentionOp, graph::ScatterOp>(op);
+                         graph::AttentionOp, graph::ScatterOp>(op) ||
+                     routine::isRoutine(&op);
       if (llvm::all_of(op.getOperands(),
                        [&](Value v) { return dataFree.contains(v.getDefiningOp()); }) &&
           (!isHeavy || folder.constantOf(op.getResult(0))))

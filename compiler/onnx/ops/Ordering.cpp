@@ -1,7 +1,7 @@
 // Operators that scan, sort, search or filter.
 #include "compiler/onnx/OpTable.h"
-#include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Reduction.h"
+#include "compiler/onnx/ops/Routines.h"
 
 namespace onnxc::importer {
 namespace {
@@ -98,44 +98,24 @@ Tensor lowerUnique(Node &node, Builder &b) {
   return node.setOutputs({b.take(x, firsts, axis), firsts, groups, counts});
 }
 
-/// Every class of every image picks its best box in each round, and drops those that overlap it.
 Tensor lowerNonMaxSuppression(Node &node, Builder &b) {
-  Tensor boxes = node.inputOfRank(0, 3, 3), scores = node.inputOfRank(1, 3, 3);
+  Tensor scores = node.inputOfRank(1, 3, 3), given = node.inputOfRank(0, 3, 3);
+  given = b.broadcast(given, {scores.dim(0), scores.dim(2), 4});
   bool isCentred = node.boolAttr("center_point_box", false);
-  Tensors low, high;
-  for (int64_t side : {0, 1}) {
-    Tensor p = b.unsqueeze(pick(boxes, 2, side), {1}),
-           q = b.unsqueeze(pick(boxes, 2, side + 2), {1});
-    low.push_back(isCentred ? p - q / 2 : b.min(p, q));
-    high.push_back(isCentred ? p + q / 2 : b.max(p, q));
-  }
-  Tensor areas = (high[0] - low[0]) * (high[1] - low[1]);
+  Tensor p = b.slice(given, 2, 0, 2), q = b.slice(given, 2, 2, 2);
+  Tensor boxes =
+      b.concat({isCentred ? p - q / 2 : b.min(p, q), isCentred ? p + q / 2 : b.max(p, q)}, 2);
   Tensor limit =
       node.hasInput(3) ? b.reshape(node.input(3), {}) : b.scalar(0, scores.elementType());
   Tensor open = node.hasInput(4) ? scores > b.reshape(node.input(4), {}) : b.equal(scores, scores);
   open = both(open, node.checks.that((limit >= 0) & (limit <= 1), limit,
                                      "the IoU threshold {value} must be from 0 to 1"));
-  Expr rounds = min(node.hasInput(2) ? node.sizeInput(2, Sign::Any) : 0, scores.dim(2));
-  Tensor picks =
-      node.flow.loop(rounds, {}, open, [&](const Expr &, llvm::ArrayRef<Tensor> carried) {
-        Tensor left = carried[0],
-               top = b.reduce(Combiner::Max, b.select(left, scores, -HUGE_VAL), {2}),
-               number = b.iota(scores.dim(2));
-        Tensor best = b.reduce(Combiner::Min,
-                               b.select(left & b.equal(scores, top), number, scores.dim(2)), {2});
-        auto overlap = [&](int side) {
-          return b.max(b.min(high[side], takeAlong(high[side], best, 2)) -
-                           b.max(low[side], takeAlong(low[side], best, 2)),
-                       0);
-        };
-        Tensor shared = overlap(0) * overlap(1);
-        left = left & ~b.equal(number, best) &
-               ~(shared / (areas + takeAlong(areas, best, 2) - shared) > limit);
-        return FlowBuilder::Round{
-            {left}, {b.squeeze(best, {2})}, b.reduce(Combiner::Max, left, {0, 1, 2})};
-      })[1];
-  picks = moveAxis(picks, 0, 2);
-  Tensor kept = positionsOfTrue(flatten(picks < scores.dim(2)), node.flow);
+  Expr most = max(min(node.hasInput(2) ? node.sizeInput(2, Sign::Any) : 0, scores.dim(2)), 0);
+  Tensor order = sortedPositions(scores, /*descending=*/true, scores.dim(2));
+  Tensor picks = makeRoutine<routine::SuppressOp>(
+      b, {scores.dim(0), scores.dim(1), most}, order.elementType(),
+      b.select(takeAlong(open, order, 2), order, -1), boxes, b.cast(limit, boxes.elementType()));
+  Tensor kept = positionsOfTrue(flatten(picks >= 0), node.flow);
   Tensor owners = b.slice(coordinatesOf(kept, picks.shape()), 0, 0, 2);
   return b.swapAxes(b.concat({owners, b.unsqueeze(b.take(flatten(picks), kept, 0), {0})}, 0), 0, 1);
 }

@@ -1,11 +1,42 @@
-// RNN, GRU and LSTM. Both directions go through one loop, as a batch.
+// RNN, GRU and LSTM. A layer of the usual cells is one routine. In any other, both directions go
+// through one loop, as a batch.
+#include "compiler/onnx/ops/Recurrent.h"
+
 #include "compiler/onnx/OpTable.h"
-#include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Quantization.h"
+#include "compiler/onnx/ops/Routines.h"
+#include "ir/target/Target.h"
 
 #include <cmath>
 
 namespace onnxc::importer {
+using routine::Cell;
+
+/// The budget's bytes, and how many of them an f32 weight takes.
+static constexpr llvm::StringLiteral kBudgetAttr = "import.cell_budget";
+
+CellBudget::CellBudget(mlir::ModuleOp module, const CompileOptions &options) : module(module) {
+  // A block reads about a third of these again at each step, which takes as long as a loop's round.
+  constexpr int64_t kBytesOfBlock = 512 << 10, kBlocksOfCluster = 8;
+  bool hasClusters = llvm::all_of(options.targets, [](const std::string &name) {
+    std::optional<Target> target = Target::find(name);
+    return target && target->hasClusters();
+  });
+  bool narrows = options.precision == "f16" || options.precision == "bf16";
+  module->setAttr(kBudgetAttr, mlir::DenseI64ArrayAttr::get(
+                                   module.getContext(),
+                                   {kBytesOfBlock * (hasClusters ? kBlocksOfCluster : 1),
+                                    narrows ? 2 : 4}));
+}
+
+CellBudget::~CellBudget() { module->removeAttr(kBudgetAttr); }
+
+int64_t CellBudget::weightsFor(mlir::Operation *imported, mlir::Type element) {
+  auto budget =
+      imported->getParentOfType<mlir::ModuleOp>()->getAttrOfType<mlir::DenseI64ArrayAttr>(kBudgetAttr);
+  return budget[0] / (element.isF32() ? budget[1] : graph::byteWidth(element));
+}
+
 namespace {
 
 struct Activation {
@@ -103,6 +134,53 @@ public:
     return first == second ? first(x) : b.select(b.positions(2, 0, 3) < 1, first(x), second(x));
   }
 
+  /// Whether the layer is that cell with these activations, and small enough for one kernel.
+  bool fitsRoutine(Cell cell, llvm::ArrayRef<llvm::StringRef> usual) const {
+    int64_t units = hidden.constant().value_or(0);
+    for (auto [slot, activation] : llvm::enumerate(activations))
+      if (activation.name != usual[slot % usual.size()])
+        return false;
+    return !isQuantized && std::isinf(clip) && units > 0 && units <= routine::kMaxHidden &&
+           routine::gatesOf(cell) * units * units <=
+               CellBudget::weightsFor(b.ops().getBlock()->getParentOp(), weights.elementType());
+  }
+
+  Tensor runAsRoutine(Cell cell) const {
+    Tensor x = swapIfBatchFirst(node.inputOfRank(0, 3, 3));
+    Expr steps = x.dim(0), batch = x.dim(1), width = weights.dim(2);
+    Tensor inner = b.slice(biases, 1, 1, 1), late = b.scalar(0, x.elementType());
+    // A GRU resets its last gate's product together with that bias.
+    if (cell == Cell::Gru) {
+      late = b.squeeze(gate(inner, 2), {1});
+      inner = b.padWithZeros(gate(inner, 0, 2), {0, 0, 0}, {0, 0, hidden});
+    }
+    Tensor matrix = b.swapAxes(b.reshape(node.input(1), {width * directions, x.dim(2)}), 0, 1);
+    Tensor projected = b.matmul(b.reshape(x, {steps * batch, x.dim(2)}), matrix) +
+                       flatten(b.slice(biases, 1, 0, 1) + inner);
+
+    Tensors states;
+    for (Tensor state : initialStates(routine::statesOf(cell), batch))
+      states.push_back(b.unsqueeze(b.swapAxes(state, 0, 1), {0}));
+    Tensor lengths = node.hasInput(4) ? b.reshape(asInt64(node.input(4)), {batch, 1}) : Tensor();
+    Tensor valid = lengths ? node.checks.lengths(lengths, steps) : Tensor();
+    Tensor all = makeRoutine<routine::RecurrentOp>(
+        b, {steps + std::ssize(states), batch, directions, hidden}, x.elementType(), cell,
+        b.reshape(projected, {steps, batch, directions, width}),
+        b.reshape(node.input(2), {directions, width, hidden}),
+        b.broadcast(late, {directions, hidden}), b.concat(states, 0),
+        lengths ? flatten(lengths) : Tensor(), direction != "forward");
+
+    for (auto [index, initial] : llvm::enumerate(states)) {
+      Tensor last = b.slice(all, 0, steps + static_cast<int64_t>(index), 1);
+      if (!b.facts().canProve(steps > 0))
+        last = b.select(b.materialize(steps, b.ops().getI64Type()) > 0, last, initial);
+      node.setOutput(index + 1,
+                     swapIfBatchFirst(orPoison(valid, b.swapAxes(b.squeeze(last, {0}), 0, 1), 1)));
+    }
+    Tensor y = orPoison(valid, b.swapAxes(b.slice(all, 0, 0, steps), 1, 2), 2);
+    return isBatchFirst ? moveAxis(y, 2, 0) : y;
+  }
+
   Tensor run(size_t numStates, Step step) const {
     Tensor x = swapIfBatchFirst(node.inputOfRank(0, 3, 3));
     Expr steps = x.dim(0), batch = x.dim(1);
@@ -115,12 +193,7 @@ public:
                        b.slice(biases, 1, 0, 1);
     projected = inOwnOrder(b.swapAxes(b.regroup(projected, 1, 2, {steps, batch}), 0, 1), lengths);
 
-    Tensors states;
-    for (size_t index : llvm::seq<size_t>(5, 5 + numStates))
-      states.push_back(b.broadcast(node.hasInput(index)
-                                       ? swapIfBatchFirst(node.inputOfRank(index, 3, 3))
-                                       : b.scalar(0, x.elementType()),
-                                   {directions, batch, hidden}));
+    Tensors states = initialStates(numStates, batch);
     Tensor valid = lengths ? node.checks.lengths(lengths, steps) : Tensor();
     Tensors results =
         node.flow.loop(steps, {}, states, [&](const Expr &time, llvm::ArrayRef<Tensor> old) {
@@ -141,6 +214,16 @@ public:
   }
 
 private:
+  Tensors initialStates(size_t numStates, const Expr &batch) const {
+    Tensors states;
+    for (size_t index : llvm::seq<size_t>(5, 5 + numStates))
+      states.push_back(b.broadcast(node.hasInput(index)
+                                       ? swapIfBatchFirst(node.inputOfRank(index, 3, 3))
+                                       : b.scalar(0, node.input(0).elementType()),
+                                   {directions, batch, hidden}));
+    return states;
+  }
+
   /// [direction, input, output]
   Tensor weightsOf(size_t index, const Expr &inputs, const Expr &outputs) const {
     return isQuantized
@@ -187,6 +270,9 @@ private:
 
 Tensor lowerRnn(Node &node, Builder &b) {
   Recurrence r(node, b, 1, {"Tanh"});
+  for (Cell cell : {Cell::Tanh, Cell::Relu})
+    if (r.fitsRoutine(cell, routine::stringifyCell(cell)))
+      return r.runAsRoutine(cell);
   return r.run(1, [&](Tensor x, llvm::ArrayRef<Tensor> h) {
     return Tensors{r.activate(0, x + r.recur(h[0], 0, 1))};
   });
@@ -195,6 +281,8 @@ Tensor lowerRnn(Node &node, Builder &b) {
 Tensor lowerGru(Node &node, Builder &b) {
   Recurrence r(node, b, 3, {"Sigmoid", "Tanh"});
   bool resetsLast = node.boolAttr("linear_before_reset", false);
+  if (resetsLast && r.fitsRoutine(Cell::Gru, {"sigmoid", "tanh"}))
+    return r.runAsRoutine(Cell::Gru);
   return r.run(1, [&](Tensor x, llvm::ArrayRef<Tensor> h) {
     Tensor own = r.recur(h[0], 0, resetsLast ? 3 : 2);
     Tensor update = r.activate(0, r.gate(x, 0) + r.gate(own, 0)),
@@ -210,6 +298,8 @@ Tensor lowerLstm(Node &node, Builder &b) {
   Recurrence r(node, b, 4, {"Sigmoid", "Tanh", "Tanh"}, IsQuantized);
   bool isCoupled = node.boolAttr("input_forget", false);
   Tensor peepholes = r.peepholes();
+  if (!isCoupled && !peepholes && r.fitsRoutine(Cell::Lstm, {"sigmoid", "tanh", "tanh"}))
+    return r.runAsRoutine(Cell::Lstm);
   return r.run(2, [&](Tensor x, llvm::ArrayRef<Tensor> old) {
     Tensor all = x + r.recur(old[0], 0, 4);
     auto gate = [&](int64_t number, Tensor cell) {

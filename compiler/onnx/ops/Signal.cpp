@@ -1,26 +1,17 @@
-// Fourier transforms, as products with their matrix, and mel filters.
+// Fourier transforms, and mel filters.
 #include "compiler/onnx/OpTable.h"
-#include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Matmul.h"
+#include "compiler/onnx/ops/Routines.h"
 
 #include <numbers>
 
 namespace onnxc::importer {
 namespace {
 
-/// `x` is [..., samples, 1 or 2], and the result [..., bins, 2]. Samples past `length` do not
-/// count.
-Tensor transform(Tensor x, const Expr &length, const Expr &bins, bool isInverse) {
+/// As a product with the transform's matrix.
+Tensor transformShort(Tensor x, const Expr &length, const Expr &bins, bool isInverse) {
   Builder &b = x.builder();
   int64_t axis = x.rank() - 2;
-  if (!x.dim(-1).is(1) && !x.dim(-1).is(2))
-    fail("the last axis of its input must have the size 1 or 2, but has {}", x.dim(-1));
-  // Models divide the parts of a bin to get its phase, and a short sum in f32 often cancels to 0 /
-  // 0.
-  constexpr int64_t kShortFrame = 64;
-  mlir::Type element = x.elementType();
-  x = b.slice(b.facts().canProve(length <= kShortFrame) ? asFloat64(x) : x, axis, 0,
-              min(x.dim(axis), length));
   // The axes are [sample, its part, bin, its part]. Whole turns go first, to keep the angle exact.
   Tensor turns =
       asFloat64(b.binary(ScalarFn::Mod, b.positions(x.dim(axis), 0, 4) * b.positions(bins, 2, 4),
@@ -33,9 +24,31 @@ Tensor transform(Tensor x, const Expr &length, const Expr &bins, bool isInverse)
   Expr terms = x.dim(-2) * x.dim(-1);
   matrix =
       b.reshape(b.cast(isInverse ? matrix / length : matrix, x.elementType()), {terms, bins * 2});
-  return b.cast(b.regroup(multiplyMatrices(b.regroup(x, axis, axis + 2, terms), matrix), axis,
-                          axis + 1, {bins, 2}),
-                element);
+  return b.regroup(multiplyMatrices(b.regroup(x, axis, axis + 2, terms), matrix), axis, axis + 1,
+                   {bins, 2});
+}
+
+/// `x` is [..., samples, 1 or 2], and the result [..., bins, 2]. Samples past `length` do not
+/// count.
+Tensor transform(Tensor x, const Expr &length, const Expr &bins, bool isInverse) {
+  Builder &b = x.builder();
+  int64_t axis = x.rank() - 2;
+  if (!x.dim(-1).is(1) && !x.dim(-1).is(2))
+    fail("the last axis of its input must have the size 1 or 2, but has {}", x.dim(-1));
+  // Models divide the parts of a bin to get its phase, and a short sum in f32 often cancels to 0 /
+  // 0.
+  constexpr int64_t kShortFrame = 64;
+  mlir::Type element = x.elementType();
+  if (b.facts().canProve(length <= kShortFrame))
+    return b.cast(transformShort(b.slice(asFloat64(x), axis, 0, min(x.dim(axis), length)), length,
+                                 bins, isInverse),
+                  element);
+  Shape shape(x.shape().drop_back(2));
+  Tensor rows = b.reshape(b.atLeastF32(x), {sym::product(shape), x.dim(axis), x.dim(-1)});
+  rows = b.padWithZeros(rows, {0, 0, 0}, {0, length - x.dim(axis), 0});
+  shape.append({bins, 2});
+  Tensor y = b.reshape(fourierTransform(rows, bins, isInverse), shape);
+  return b.convert(isInverse ? y / length : y, element);
 }
 
 Tensor lowerDft(Node &node, Builder &b) {
@@ -100,9 +113,9 @@ Tensor lowerMelWeightMatrix(Node &node, Builder &b) {
 
 llvm::ArrayRef<OpLowering> signalOps() {
   static const OpLowering rows[] = {
-      {"DFT", {17, 20}, lowerDft, "its time is quadratic in the length"},
+      {"DFT", {17, 20}, lowerDft},
       {"MelWeightMatrix", {17}, lowerMelWeightMatrix},
-      {"STFT", {17}, lowerStft, "its time is quadratic in the frame's length"},
+      {"STFT", {17}, lowerStft},
   };
   return rows;
 }

@@ -4,6 +4,7 @@
 #include "ir/graph/Builder.h"
 #include "ir/graph/constant/Evaluation.h"
 #include "ir/graph/constant/Storage.h"
+#include "ir/routine/RoutineOps.h"
 
 #include "llvm/ADT/APSInt.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -169,6 +170,8 @@ static Constant evaluateOp(ScatterOp op, const Evaluation &run) {
 Constant evaluate(Operation *op, ArrayRef<Constant> operands, const sym::Valuation &sizes) {
   Evaluation run{operands, sizes};
   run.shape = run.numbers(typeOf(op->getResult(0)).getShape());
+  if (routine::isRoutine(op))
+    return routine::evaluate(op, operands, run.shape);
   return TypeSwitch<Operation *, Constant>(op)
       .Case<ConstantOp, SizesOp, IotaOp, ElementwiseOp, CheckOp, BroadcastOp, ReshapeOp,
             TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, ScatterOp, ReduceOp, PoolOp, MatmulOp,
@@ -187,6 +190,8 @@ static double sizeOf(Value value, int64_t axis) {
 }
 
 double workOf(Operation *op) {
+  if (routine::isRoutine(op))
+    return routine::workOf(op);
   auto pad = dyn_cast<PadOp>(op);
   if (isa<ConstantOp, ElementwiseOp, BroadcastOp, ReshapeOp, TransposeOp, SliceOp, ConcatOp>(op) ||
       (pad && pad.getMode() == PadMode::Constant))

@@ -3,6 +3,7 @@
 #include "ir/graph/Interpreter.h"
 #include "ir/graph/constant/Evaluation.h"
 #include "ir/graph/constant/Storage.h"
+#include "ir/routine/RoutineOps.h"
 
 using namespace mlir;
 
@@ -16,7 +17,7 @@ std::optional<Constant> KnownValues::compactOf(Value value) {
     Operation *op = next.getDefiningOp();
     if (known.contains(next)) {
       pending.pop_back();
-    } else if (!op || !isa<GraphDialect>(op->getDialect())) {
+    } else if (!op || !isa<GraphDialect, routine::RoutineDialect>(op->getDialect())) {
       known[next] = std::nullopt;
     } else {
       auto open = llvm::find_if(op->getOperands(), [&](Value operand) {
