@@ -279,7 +279,9 @@ def test_routines_on_constants_give_what_their_kernels_do(tmp_path):
     weights = {"k": np.array([70]), "one": np.array(1)}
     x = normal(2, 80, 2).round(1)
     outputs = "(y, at, sums, bins)"
-    run = results(parse(f"g (float[2, 80, 2] x) => {outputs} {{ {body} }}", **weights), [x], tmp_path, *HOST)
+    (tmp_path / "run").mkdir()
+    model = parse(f"g (float[2, 80, 2] x) => {outputs} {{ {body} }}", **weights)
+    run = results(model, [x], tmp_path / "run", *HOST)
     folded = results(parse(f"g () => {outputs} {{ {body} }}", x=x, **weights), [], tmp_path, *HOST)
     for actual, expected in zip(folded, run, strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-4)

@@ -99,23 +99,25 @@ Tensor sortedPositions(Tensor x, bool descending, const Expr &count) {
 
 //===- Fourier transforms -===//
 
+/// The last axes hold the parts, of which `x` may have only the real one.
+static Tensor multiplyComplex(Tensor x, Tensor y) {
+  Builder &b = x.builder();
+  Tensor product = b.slice(x, x.rank() - 1, 0, 1) * y;
+  if (x.dim(-1).is(1))
+    return product;
+  Tensor crossed = b.slice(x, x.rank() - 1, 1, 1) * reverse(y, y.rank() - 1);
+  return b.select(b.iota(2) < 1, product - crossed, product + crossed);
+}
+
 /// `x` times exp(2 pi i * turns / period). `turns` is i64, and has an axis of size 1 for the parts.
 static Tensor rotate(Tensor x, Tensor turns, const Expr &period, bool isPositive) {
   Builder &b = x.builder();
-  int64_t last = x.rank() - 1;
   // Whole turns go first, to keep the angle exact.
   Tensor angle = asFloat64(b.binary(ScalarFn::Mod, turns, period)) / period *
                  ((isPositive ? 2 : -2) * std::numbers::pi);
-  Tensor cosine = b.cast(b.apply(ScalarFn::Cos, angle), x.elementType()),
-         sine = b.cast(b.apply(ScalarFn::Sin, angle), x.elementType());
-  Tensor isReal = b.iota(2) < 1, real = b.slice(x, last, 0, 1) * b.select(isReal, cosine, sine);
-  return x.dim(last).is(1) ? real : real + b.slice(x, last, 1, 1) * b.select(isReal, -sine, cosine);
-}
-
-static Tensor multiplyComplex(Tensor x, Tensor y) {
-  Builder &b = x.builder();
-  Tensor re = b.slice(y, 2, 0, 1), im = b.slice(y, 2, 1, 1);
-  return b.slice(x, 2, 0, 1) * y + b.slice(x, 2, 1, 1) * b.select(b.iota(2) < 1, -im, re);
+  Tensor root =
+      b.select(b.iota(2) < 1, b.apply(ScalarFn::Cos, angle), b.apply(ScalarFn::Sin, angle));
+  return multiplyComplex(x, b.cast(root, x.elementType()));
 }
 
 /// Cooley and Tukey's, for a length that is the product of `factors`, each of which fits a block.
