@@ -53,6 +53,8 @@ struct Chooser {
     // After a library, the epilogue is a kernel of its own that reads and writes each result.
     bool fuses = hasEpilogue(result);
     double start = theirs.start - ours.start + (fuses ? ours.start : 0);
+    if (start <= 0)
+      return sym::Cond::constant(false);
     double perResult = fuses ? 2 * ours.perByte * static_cast<double>(byteWidth(element)) : 0;
     constexpr double kMostProducts = 1e15, kMostTerms = 1e6;
     sym::Expr unpaid = terms - std::llround(std::min(perResult / loss, kMostTerms));
