@@ -191,6 +191,8 @@ private:
     check(success(imported.has_value()));
     for (const std::filesystem::path &file : imported->externalFiles)
       protect(file, "the model's external data");
+    for (const std::filesystem::path &file : imported->pluginFiles)
+      protect(file, "part of a plugin");
     if (imported->flow && !options.aliases.empty())
       throw std::runtime_error("--alias needs a model without branches, loops, random numbers or "
                                "sizes that depend on data");

@@ -45,6 +45,8 @@ struct CompileOptions {
   std::vector<std::string> disable;
   /// "present=past", or "present.*=past.*".
   std::vector<std::string> aliases;
+  /// Files that describe operators of the user's own.
+  std::vector<std::filesystem::path> plugins;
   /// Calls a library wherever one is valid, also where a generated kernel should be faster.
   bool preferLibraries = false;
   /// An edited copy of what `Stage::Schedule` prints.

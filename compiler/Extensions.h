@@ -41,6 +41,9 @@ public:
   /// For the outputs after the first. Does nothing if the node has no such output.
   void setOutput(size_t index, graph::Tensor value);
 
+  /// For onnxc's own operators.
+  importer::Node &imported() const { return node; }
+
 private:
   importer::Node &node;
 };
@@ -48,7 +51,7 @@ private:
 struct Operator {
   /// With its domain, unless that is the default one: "org.example.Swish".
   std::string name;
-  /// The values of `OperatorCall::version` that `lower` was written for.
+  /// The values of `OperatorCall::version` that `lower` was written for, or none for all.
   std::vector<int> versions;
   /// Gives the first output. The text of a std::runtime_error reaches the user with the node's
   /// name.

@@ -1,6 +1,7 @@
 // The passes' flags in onnxc-opt.
 #include "ir/loop/LoopOps.h"
 #include "ir/plan/PlanOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "ir/tile/TileOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/Passes.h"
@@ -17,7 +18,8 @@ namespace onnxc {
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<func::FuncDialect, graph::GraphDialect, library::LibraryDialect,
-                  kernel::KernelDialect, tile::TileDialect, loop::LoopDialect, plan::PlanDialect>();
+                  kernel::KernelDialect, tile::TileDialect, loop::LoopDialect, plan::PlanDialect,
+                  plugin::PluginDialect>();
 }
 
 namespace {
@@ -86,13 +88,13 @@ static auto onePass(Create create) {
 }
 
 void registerPasses() {
-  for (auto *create : {createFoldConstantsPass, createSimplifyIndexMapsPass,
-                       createSimplifyArithmeticPass, createMergeDuplicatesPass, createFoldPadsPass,
-                       createFoldStridesPass, createFoldUpsamplingPass, createFindKeyBandsPass,
-                       createSplitStatisticsPass, createSimplifyAttentionPass,
-                       createNormalizeMatmulsPass, createMergeSiblingsPass, createPadChannelsPass,
- createStoreCodesPass, createPackWeightsPass, createMultiplyCodesPass,
-                       createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
+  for (auto *create :
+       {createFoldConstantsPass, createSimplifyIndexMapsPass, createSimplifyArithmeticPass,
+        createMergeDuplicatesPass, createFoldPadsPass, createFoldStridesPass,
+        createFoldUpsamplingPass, createFindKeyBandsPass, createSplitStatisticsPass,
+        createSimplifyAttentionPass, createNormalizeMatmulsPass, createMergeSiblingsPass,
+        createPadChannelsPass, createStoreCodesPass, createPackWeightsPass, createMultiplyCodesPass,
+        createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });
   PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",

@@ -1,5 +1,6 @@
 #include "schedules/Scheduler.h"
 
+#include "schedules/Plugins.h"
 #include "schedules/lowering/Lower.h"
 #include "schedules/rules/Rules.h"
 
@@ -245,6 +246,8 @@ std::string fingerprint(kernel::DefOp def) {
 FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const Target &target,
                                                  const ScheduleFile *file, OpBuilder &builder,
                                                  const RuleSet *rules) {
+  if (plugin::LaunchOp launch = plugin::launchOf(def))
+    return wrapPlugin(launch, target, builder);
   Scheduler scheduler(Kernel(def), target, builder);
   if (std::optional<std::string> error = file ? scheduler.follow(*file) : std::nullopt)
     return {emitError(UnknownLoc::get(builder.getContext()), *error)};

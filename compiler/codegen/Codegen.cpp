@@ -3,6 +3,7 @@
 #include "compiler/codegen/HostCompiler.h"
 #include "compiler/codegen/Nvrtc.h"
 #include "compiler/codegen/Source.h"
+#include "ir/plugin/PluginOps.h"
 
 #include "llvm/Support/ThreadPool.h"
 
@@ -46,6 +47,8 @@ double workOfThread(Region &region) {
 }
 
 bool isWorthOptimizing(loop::KernelOp kernel) {
+  if (kernel->hasAttr(plugin::kSourceAttr))
+    return true;
   double work = workOfThread(kernel.getBodyRegion());
   for (int64_t threads : kernel.getBlock())
     work *= double(threads);
@@ -62,7 +65,9 @@ std::vector<Batch> formBatches(ArrayRef<Function> functions, CodeKind kind,
     loop::KernelOp kernel = function.kernel;
     bool special = kind == CodeKind::HostLibrary ? isWorthOptimizing(kernel) : kernel.getExactSm();
     auto batch = llvm::find_if(batches, [&](const Batch &open) {
-      return open.special == special && open.cost < kBatchCost;
+      // A plugin shares a translation unit with nothing but its own launches.
+      return open.special == special && open.cost < kBatchCost &&
+             open.functions.front()->pluginSource == function.pluginSource;
     });
     if (batch == batches.end())
       batch = batches.insert(batches.end(), Batch{special});
@@ -79,12 +84,13 @@ unsigned numParameters(loop::KernelOp kernel) {
 }
 
 llvm::Expected<std::string> compile(const Batch &batch, const Target &target, CodeKind kind) {
-  std::string source = translationUnit(batch.functions);
   if (kind == CodeKind::HostLibrary) {
+    std::string entries;
     for (const Function *function : batch.functions)
-      source += hostEntry(function->symbol, numParameters(function->kernel));
-    return compileForHost(source, /*optimize=*/batch.special);
+      entries += hostEntry(function->symbol, numParameters(function->kernel));
+    return compileForHost(translationUnit(batch.functions, entries), /*optimize=*/batch.special);
   }
+  std::string source = translationUnit(batch.functions);
   if (kind == CodeKind::Cubin)
     return compileWithNvrtc(source, fmt::format("sm_{}{}", target.sm, batch.special ? "a" : ""));
   if (batch.special)
@@ -111,9 +117,16 @@ llvm::Expected<BuiltCode> buildKernels(ArrayRef<loop::KernelOp> kernels, const T
       failures[i] = toString(compile(batches[i], target, kind).moveInto(built.objects[i]));
     });
   pool.wait();
-  for (const std::string &failure : failures)
-    if (!failure.empty())
-      return llvm::createStringError(failure);
+  for (auto [batch, failure] : llvm::zip_equal(batches, failures)) {
+    if (failure.empty())
+      continue;
+    // The first line says which compiler failed, and the rest is what it printed.
+    if (auto name = batch.functions.front()->kernel->getAttrOfType<StringAttr>(plugin::kLabelAttr);
+        name && !StringRef(failure).contains("ONNXC_HOST_CXX"))
+      failure = fmt::format("the plugin for {:?} does not compile for {}:\n{}", name.str(),
+                            target.name, StringRef(failure).split('\n').second.rtrim().str());
+    return llvm::createStringError(failure);
+  }
 
   for (unsigned function : functions.ofKernel)
     built.kernels.push_back({objectOfFunction[function], functions.distinct[function].symbol});

@@ -3,6 +3,7 @@
 #include "compiler/codegen/Codegen.h"
 #include "compiler/codegen/KernelPrinter.h"
 #include "compiler/codegen/Spelling.h"
+#include "ir/plugin/PluginOps.h"
 
 #include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/StringSet.h"
@@ -27,6 +28,17 @@ std::string uniqueSymbol(llvm::StringRef name, llvm::StringSet<> &taken) {
   return symbol;
 }
 
+/// Of the function in a plugin's source that the kernel calls. `long` is the plugin's int64_t.
+std::string declareCallee(loop::KernelOp kernel) {
+  auto call = *kernel.getOps<loop::IntrinsicOp>().begin();
+  auto types = llvm::map_to_vector(call.getOperandTypes(), [](mlir::Type type) -> llvm::StringRef {
+    auto buffer = mlir::dyn_cast<kernel::BufferType>(type);
+    return !buffer ? "long" : buffer.getAccess() == Access::Write ? "void *" : "const void *";
+  });
+  return fmt::format("ONNXC_DEVICE void {}({});\n", call.getCallee().str(),
+                     llvm::join(types, ", "));
+}
+
 } // namespace
 
 Functions printFunctions(llvm::ArrayRef<loop::KernelOp> kernels) {
@@ -35,30 +47,46 @@ Functions printFunctions(llvm::ArrayRef<loop::KernelOp> kernels) {
   llvm::StringSet<> symbols;
   for (loop::KernelOp kernel : kernels) {
     std::string bounds = launchBounds(kernel), body = printParametersAndBody(kernel);
+    auto source = kernel->getAttrOfType<mlir::StringAttr>(plugin::kSourceAttr);
     auto [entry, isNew] = indexOfCode.try_emplace(
-        fmt::format("{}{}{}", kernel.getExactSm(), bounds, body), functions.distinct.size());
+        fmt::format("{}{}{}{}", kernel.getExactSm(), bounds, body, source.getAsOpaquePointer()),
+        functions.distinct.size());
     functions.ofKernel.push_back(entry->second);
     if (!isNew)
       continue;
     Function function{kernel, uniqueSymbol(kernel.getSymName(), symbols)};
     function.definition = fmt::format("ONNXC_KERNEL void {}\n{}{}", bounds, function.symbol, body);
-    kernel.walk([&](loop::IntrinsicOp op) { function.headers.insert(op.getHeader().str()); });
+    if (source)
+      function.pluginSource = source;
+    else
+      kernel.walk([&](loop::IntrinsicOp op) { function.headers.insert(op.getHeader().str()); });
     functions.distinct.push_back(std::move(function));
   }
   return functions;
 }
 
-std::string translationUnit(llvm::ArrayRef<const Function *> functions) {
+std::string translationUnit(llvm::ArrayRef<const Function *> functions, llvm::StringRef entries) {
   std::set<std::string> headers = {"Prelude.cuh"};
   for (const Function *function : functions)
     headers.insert(function->headers.begin(), function->headers.end());
   std::string text;
   for (const std::string &header : headers)
     text += fmt::format("#include \"{}\"\n", header);
-  text += "\nnamespace onnxc {\n\n";
-  for (const Function *function : functions)
-    text += function->definition + "\n";
-  return text + "} // namespace onnxc\n";
+  // A plugin comes last, so that its macros and those of its header change nothing of ours.
+  llvm::SetVector<llvm::StringRef> plugins;
+  std::string declarations, definitions;
+  for (const Function *function : functions) {
+    definitions += function->definition + "\n";
+    if (function->pluginSource.empty())
+      continue;
+    plugins.insert(function->pluginSource);
+    declarations += declareCallee(function->kernel);
+  }
+  text += fmt::format("{}\nnamespace onnxc {{\n\n{}}} // namespace onnxc\n{}", declarations,
+                      definitions, entries.str());
+  for (llvm::StringRef source : plugins)
+    text += fmt::format("\n#include \"PlainCuda.cuh\"\n{}", source.str());
+  return text;
 }
 
 std::string emitCuda(llvm::ArrayRef<loop::KernelOp> kernels) {

@@ -16,6 +16,8 @@ struct Function {
   std::string definition;
   /// Those of its intrinsics.
   std::set<std::string> headers;
+  /// A plugin's text, which goes before it. Empty for a generated kernel.
+  llvm::StringRef pluginSource;
 };
 
 struct Functions {
@@ -27,6 +29,8 @@ struct Functions {
 /// A model's layers repeat, so many of its kernels come out the same.
 Functions printFunctions(llvm::ArrayRef<loop::KernelOp> kernels);
 
-std::string translationUnit(llvm::ArrayRef<const Function *> functions);
+/// `entries` follow the functions.
+std::string translationUnit(llvm::ArrayRef<const Function *> functions,
+                            llvm::StringRef entries = {});
 
 } // namespace onnxc::codegen

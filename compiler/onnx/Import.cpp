@@ -7,6 +7,7 @@
 #include "compiler/onnx/Resolution.h"
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/flow/RankForks.h"
+#include "compiler/onnx/plugins/Lowering.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -363,14 +364,10 @@ ImportedModel Importer::run(bool forksOnRanks) {
   return {};
 }
 
-static ArrayRef<Operator> addedOperators(const CompileOptions &options) {
-  return options.extensions ? ArrayRef(options.extensions->operators) : ArrayRef<Operator>();
-}
-
 /// Adds to `equal` the dimensions that it finds to be so.
 static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
-                                const CompileOptions &options, MLIRContext &context,
-                                bool forksOnRanks = true) {
+                                ArrayRef<Operator> added, const CompileOptions &options,
+                                MLIRContext &context, bool forksOnRanks = true) {
   Signature signature = resolveSignature(model.graph, options, equal.always, &context);
 
   OpBuilder ops(&context);
@@ -393,7 +390,7 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
             : options.io == "f16" ? Type(ops.getF16Type())
                                   : ops.getBF16Type();
   EqualDimensions found = equal;
-  Importer importer(model, addedOperators(options), function, signature, io, found);
+  Importer importer(model, added, function, signature, io, found);
   try {
     ImportedModel imported = importer.run(forksOnRanks);
     if (!imported.flow)
@@ -407,15 +404,15 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
   } catch (RankForks::TooMany) { // NOLINT(bugprone-empty-catch)
   }
   // The usual ranks alone may still make a model.
-  return importWith(equal, model, options, context, /*forksOnRanks=*/false);
+  return importWith(equal, model, added, options, context, /*forksOnRanks=*/false);
 }
 
-static ImportedModel buildModel(const ModelDef &model, const CompileOptions &options,
-                                MLIRContext &context) {
-  checkSupport(model, addedOperators(options));
+static ImportedModel buildModel(const ModelDef &model, ArrayRef<Operator> added,
+                                const CompileOptions &options, MLIRContext &context) {
+  checkSupport(model, added);
   EqualDimensions equal;
   try {
-    ImportedModel imported = importWith(equal, model, options, context);
+    ImportedModel imported = importWith(equal, model, added, options, context);
     if (equal == EqualDimensions())
       return imported;
   } catch (const std::runtime_error &) {
@@ -424,7 +421,32 @@ static ImportedModel buildModel(const ModelDef &model, const CompileOptions &opt
     if (equal.always.empty())
       throw;
   }
-  return importWith(equal, model, options, context);
+  return importWith(equal, model, added, options, context);
+}
+
+/// Plugins go before the operators of `options.extensions`, and before the model's functions.
+static ImportedModel importWithPlugins(const ModelSource &source, const CompileOptions &options,
+                                       MLIRContext &context) {
+  Plugins plugins;
+  for (const std::filesystem::path &file : options.plugins)
+    plugins.read(file);
+  ModelDef model = readModel(source.path, source.bytes);
+  for (auto &[name, function] : plugins.functions)
+    model.functions[name] = std::move(function);
+  std::vector<Operator> added;
+  for (const KernelPlugin &plugin : plugins.kernels)
+    added.push_back({plugin.name, {}, [&plugin](OperatorCall &call, Builder &b) {
+                       Node &node = call.imported();
+                       Tensors inputs =
+                           node.optionalInputs(llvm::to_vector(llvm::seq(node.numInputs())));
+                       return node.setOutputs(callPlugin(plugin, inputs, node, b));
+                     }});
+  if (options.extensions)
+    llvm::copy_if(options.extensions->operators, std::back_inserter(added),
+                  [&](const Operator &op) { return !plugins.places.contains(op.name); });
+  ImportedModel imported = buildModel(model, added, options, context);
+  imported.pluginFiles = std::move(plugins.files);
+  return imported;
 }
 
 } // namespace onnxc::importer
@@ -433,7 +455,7 @@ std::optional<onnxc::ImportedModel>
 onnxc::importModel(const ModelSource &source, const CompileOptions &options, MLIRContext &context) {
   context.loadDialect<graph::GraphDialect>();
   try {
-    return importer::buildModel(importer::readModel(source.path, source.bytes), options, context);
+    return importer::importWithPlugins(source, options, context);
   } catch (const importer::ImportError &error) {
     InFlightDiagnostic diagnostic = emitError(UnknownLoc::get(&context), error.what());
     for (const std::string &node : error.nodes)

@@ -15,11 +15,13 @@ struct ImportedModel {
   std::optional<Flow> flow;
   /// Of the model's external data.
   std::vector<std::filesystem::path> externalFiles;
+  /// The plugins, and all that they name.
+  std::vector<std::filesystem::path> pluginFiles;
 };
 
-/// Gives nothing after an error. Of the options it applies `dims`, `shapes` and `bindings`, and
-/// `io` if there is a flow. Problems are reported through `context` at an unknown location;
-/// their text is whole but for the file's name, with any notes on further lines. An
+/// Gives nothing after an error. Of the options it applies `dims`, `shapes`, `bindings` and
+/// `plugins`, and `io` if there is a flow. Problems are reported through `context` at an unknown
+/// location; their text is whole but for the file's name, with any notes on further lines. An
 /// attached note locates each node at fault.
 std::optional<ImportedModel> importModel(const ModelSource &source, const CompileOptions &options,
                                          mlir::MLIRContext &context);

@@ -12,7 +12,8 @@ Resolution Resolution::of(const NodeDef &node, const Opsets &opsets, const Model
   std::optional<Schema> schema = Schema::find(node.domain, node.op, found.opset);
   for (const Operator &op : added)
     if (op.name == node.qualifiedOp() &&
-        llvm::is_contained(op.versions, schema ? schema->version() : found.opset))
+        (op.versions.empty() ||
+         llvm::is_contained(op.versions, schema ? schema->version() : found.opset)))
       return {.added = &op, .schema = schema, .opset = found.opset};
   found.function = model.functionFor(node);
   if (found.function)
@@ -20,7 +21,8 @@ Resolution Resolution::of(const NodeDef &node, const Opsets &opsets, const Model
   found.schema = schema;
   // ONNX Runtime has a version 1 of some operators that ONNX took up later.
   bool lacksOpset = found.opset == 0 && Schema::find(node.domain, node.op, kNewestOpset);
-  const OpLowering *row = findLowering(node.qualifiedOp());
+  // TensorRT finds its plugins by name alone, so exporters give them all kinds of domains.
+  const OpLowering *row = findLowering(node.op.ends_with("_TRT") ? node.op : node.qualifiedOp());
   if (row && !lacksOpset && llvm::is_contained(row->versions, found.version()))
     found.row = row;
   return found;
@@ -98,6 +100,9 @@ public:
                            uses.first == 1 ? "node" : fmt::format("{} nodes, first", uses.first),
                            uses.second);
     }
+    notes += fmt::format("\n  note: --plugin FILE adds an operator, as a CUDA kernel or an ONNX "
+                         "function; start the file with `operator: {}`, and see docs/plugins.md",
+                         names.front());
     throw ImportError(fmt::format("unsupported operator{}: {}{}", names.size() == 1 ? "" : "s",
                                   fmt::join(names, ", "), notes),
                       atFault);

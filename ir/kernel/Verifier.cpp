@@ -1,4 +1,5 @@
 #include "ir/kernel/Axes.h"
+#include "ir/plugin/PluginOps.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -105,6 +106,7 @@ private:
           return success();
         })
         .Case<ReduceOp, DotOp, AttendOp, ConstantOp, ApplyOp>([](auto) { return success(); })
+        .Case([](plugin::LaunchOp) { return success(); })
         .Default([&](Operation *) { return op->emitOpError("cannot be in a kernel"); });
   }
 

@@ -6,6 +6,7 @@
 #include "passes/fusion/KernelEmitter.h"
 #include "passes/fusion/Normalize.h"
 #include "passes/fusion/Partition.h"
+#include "passes/fusion/PluginSteps.h"
 #include "passes/fusion/Rounding.h"
 #include "passes/fusion/StepNodes.h"
 #include "passes/graph/Decisions.h"
@@ -44,7 +45,7 @@ sym::Expr trafficOf(kernel::DefOp def) {
 StringRef describe(const Group &group, kernel::DefOp def) {
   if (!group.anchor)
     return def.getInner().empty() ? "map" : "reduce";
-  return group.anchor->getName().stripDialect();
+  return isa<plugin::CallOp>(group.anchor) ? "plugin" : group.anchor->getName().stripDialect();
 }
 
 class PlanBuilder {
@@ -72,15 +73,21 @@ public:
 
 private:
   void addStep(Group &group, const StepNodes &nodes) {
+    auto share = [&](OwningOpRef<kernel::DefOp> made) {
+      kernel::DefOp &def = defs[schedules::fingerprint(*made)];
+      if (!def) {
+        def = cast<kernel::DefOp>(kernels.insert(made.release()));
+        def.setSymName(fmt::format("{}_{}", describe(group, def).str(), defs.size() - 1));
+      }
+      return def;
+    };
+    if (auto call = dyn_cast_or_null<plugin::CallOp>(group.anchor))
+      return addPluginSteps(call, placements, buffers, stepOps, share);
     FusionOptions own = options;
     own.approximate &= !exact.contains(&group);
     EmittedKernel emitted = emitKernel(group, placements, toRound, own);
     normalize(*emitted.def, {facts, sizes.requirements, estimates.valuation()});
-    kernel::DefOp &def = defs[schedules::fingerprint(*emitted.def)];
-    if (!def) {
-      def = cast<kernel::DefOp>(kernels.insert(emitted.def.release()));
-      def.setSymName(fmt::format("{}_{}", describe(group, def).str(), defs.size() - 1));
-    }
+    kernel::DefOp def = share(std::move(emitted.def));
 
     steps.setInsertionPointToEnd(&stepOps);
     auto step = steps.create<plan::StepOp>(nodes.of(group), flopsOf(def), trafficOf(def), 0,

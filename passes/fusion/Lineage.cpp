@@ -1,6 +1,7 @@
 #include "passes/fusion/Lineage.h"
 
 #include "ir/library/LibraryOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/Strides.h"
@@ -19,7 +20,8 @@ static constexpr size_t kMaxFunnelOps = 64;
 bool isAnchor(Operation *op) { return isa<ConvOp, MatmulOp, PoolOp, AttentionOp>(op); }
 
 static bool isHeavy(Operation *op) {
-  return isAnchor(op) || isa<ReduceOp, ScatterOp, library::LibraryCall>(op);
+  return isAnchor(op) || isa<ReduceOp, ScatterOp, library::LibraryCall>(op) ||
+         isa<plugin::CallOp, plugin::ResultOp>(op);
 }
 
 static double workOf(Operation *op) {

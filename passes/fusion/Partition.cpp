@@ -5,6 +5,7 @@
 #include "passes/fusion/Partition.h"
 
 #include "ir/library/LibraryOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/fusion/Compose.h"
 #include "passes/fusion/Lineage.h"
 #include "passes/fusion/Rows.h"
@@ -51,18 +52,20 @@ private:
     Value value = op->getResult(0);
     Needs needs = takeNeeds(value);
     bool mustStore = op->hasAttr(layout::kStoredAttr);
+    if (auto call = dyn_cast<plugin::CallOp>(op))
+      return addPlugin(call);
     if (typeOf(value).getNumElements().is(0) || (needs.empty() && !mustStore))
       return;
     if (auto constant = dyn_cast<ConstantOp>(op))
       return constant.getValue().isSplat() ? compute(needs) : load(needs);
-    if (op->hasAttr(layout::kInPlaceAttr))
+    if (op->hasAttr(layout::kInPlaceAttr) || isa<plugin::ResultOp>(op))
       return load(needs);
     if (auto call = dyn_cast<library::LibraryCall>(op))
       return addFallback(call, needs);
     if (auto scatter = dyn_cast<ScatterOp>(op))
       return addScatter(scatter, needs);
     bool isFree = layout::isView(op) && llvm::none_of(needs, std::mem_fn(&Element::isTangled));
-    if (isFree || op->hasAttr(layout::kPrologueAttr) ||
+    if (isFree || (op->hasAttr(layout::kPrologueAttr) && !readByPlugins.contains(value)) ||
         (!mustStore && (isPositions(op) || splatOf(value))))
       return compute(needs);
     if (lineage.of(value).isEpilogue)
@@ -167,6 +170,13 @@ private:
         {addRoot(update, op.getUpdates()), op, {}, addRoot(update, op.getOffsets())});
   }
 
+  /// Its group has no elements: all that it reads is stored.
+  void addPlugin(plugin::CallOp call) {
+    addGroup(call, lineage.positionOf(call)).anchor = call;
+    for (Value input : call.getInputs())
+      readByPlugins.insert(layout::ViewChain(input).base);
+  }
+
   void addFallback(library::LibraryCall call, ArrayRef<Element *> needs) {
     load(needs);
     Value result = call->getResult(0);
@@ -233,7 +243,8 @@ private:
             unpackingOps(first).size() == unpackingOps(second).size());
   }
 
-  /// Matmuls whose results meet, as in a gated unit, share a kernel: two, unless they have few rows.
+  /// Matmuls whose results meet, as in a gated unit, share a kernel: two, unless they have few
+  /// rows.
   bool isSibling(Operation *anchor, ArrayRef<Element *> needs) const {
     if (needs.size() != 1 || !isa<MatmulOp>(anchor))
       return false;
@@ -267,8 +278,8 @@ private:
 
   /// An element of the first group to need the value, if that group can store it on the side.
   Element *findHost(Value value, ArrayRef<Element *> needs) const {
-    // The readers of a concat are not among its parts' needs, and may come first.
-    if (needs.empty() || layout::concatHolding(value))
+    // The readers of a concat are not among its parts' needs, and may come first. So may a plugin.
+    if (needs.empty() || layout::concatHolding(value) || readByPlugins.contains(value))
       return nullptr;
     Group *first = (*llvm::min_element(needs, [](Element *a, Element *b) {
                      return a->group->position < b->group->position;
@@ -378,6 +389,7 @@ private:
   std::vector<std::unique_ptr<Group>> groups;
   DenseMap<Operation *, Group *> groupOfAnchor;
   DenseMap<Value, Needs> pending;
+  DenseSet<Value> readByPlugins;
 };
 
 } // namespace

@@ -1,6 +1,7 @@
 #include "passes/graph/Decisions.h"
 
 #include "ir/library/LibraryOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/graph/Match.h"
 
 using namespace mlir;
@@ -9,6 +10,9 @@ namespace onnxc {
 using namespace graph;
 
 static bool decides(Operation *op) {
+  // Nothing tells what a plugin does with its inputs.
+  if (isa<plugin::CallOp>(op))
+    return true;
   // Narrower integers are a quantizer's codes, whose last step is far coarser than f16's.
   constexpr unsigned kIndexBits = 32;
   if (applies(op, {ScalarFn::Cast}))

@@ -4,6 +4,7 @@
 // only where a tensor is stored. Values at risk keep f32. An op that reads one which may not fit
 // is written in f32, and converts its result. Scalars keep f32 behind a Convert. No value is
 // changed.
+#include "ir/plugin/PluginOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
@@ -73,7 +74,7 @@ public:
 
 private:
   bool computesWide(Operation *op) const {
-    if (op->getNumResults() != 1 || op->getNumRegions() != 0 || isa<ScatterOp>(op))
+    if (op->getNumResults() != 1 || op->getNumRegions() != 0 || isa<ScatterOp, plugin::CallOp>(op))
       return true;
     Value result = op->getResult(0);
     if (atRisk.kept.contains(result) || isContraction(op))

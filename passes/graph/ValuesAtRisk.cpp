@@ -1,5 +1,6 @@
 #include "passes/graph/ValuesAtRisk.h"
 
+#include "ir/plugin/PluginOps.h"
 #include "passes/graph/Decisions.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Gains.h"
@@ -86,7 +87,8 @@ private:
     for (Operation *op : ops) {
       std::optional<Constant> table =
           isa<GatherOp>(op) ? constantOf(op->getOperand(0)) : std::nullopt;
-      if (isContraction(op) || (table && table->size() > kMaxExactTable) ||
+      if (isContraction(op) || isa<plugin::ResultOp>(op) ||
+          (table && table->size() > kMaxExactTable) ||
           llvm::any_of(op->getOperands(), [&](Value v) {
             return (isa<FloatType>(typeOf(v).getElementType()) || coded.contains(v)) &&
                    afterLayer.contains(v);
@@ -174,7 +176,7 @@ private:
       Type source = typeOf(op->getOperand(0)).getElementType();
       return source.isF64() || (isa<IntegerType>(source) && source.getIntOrFloatBitWidth() > 8);
     }
-    if (codesOf(op))
+    if (codesOf(op) || isa<plugin::ResultOp>(op))
       return true;
     // A square overflows f16 from 256 on.
     if (applies(op, {ScalarFn::Mul}) && op->getOperand(0) == op->getOperand(1) &&

@@ -5,6 +5,7 @@
 // producer writes the layout in the first place. Only otherwise is a copy made: a cast to the same
 // type, which fusion may still fold into the producer.
 #include "ir/library/LibraryOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/InPlaceConcats.h"
 #include "passes/layout/Needs.h"
@@ -37,7 +38,7 @@ public:
           satisfy(operand, *need);
       if (!settled.contains(op->getResult(0)))
         setOrder(op->getResult(0), naturalOrder(op));
-      if (isa<ScatterOp>(op))
+      if (isa<ScatterOp, plugin::ResultOp>(op))
         store(op->getResult(0), orderOf(op->getResult(0)));
       if (isa<library::LibraryCall>(op))
         op->setAttr(kStoredAttr, builder.getUnitAttr());

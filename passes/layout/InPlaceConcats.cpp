@@ -1,6 +1,7 @@
 #include "passes/layout/InPlaceConcats.h"
 
 #include "ir/library/LibraryOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/Needs.h"
 
@@ -25,10 +26,11 @@ bool endsAKernel(Value value, int depth = 0) {
           }));
 }
 
-/// A library call has been promised the strides that the value has now.
+/// A library call or a plugin has been promised the strides that the value has now.
 bool feedsLibrary(Value value) {
   return llvm::any_of(value.getUsers(), [](Operation *user) {
-    return isa<library::LibraryCall>(user) || (isView(user) && feedsLibrary(user->getResult(0)));
+    return isa<library::LibraryCall, plugin::CallOp>(user) ||
+           (isView(user) && feedsLibrary(user->getResult(0)));
   });
 }
 
@@ -100,7 +102,7 @@ private:
   /// Whether nothing relies on where the part lies.
   static bool isFreeToMove(Value part) {
     Operation *op = part.getDefiningOp();
-    return op && !isa<ConstantOp, ScatterOp>(op) && !op->hasAttr(kOutputAttr) &&
+    return op && !isa<ConstantOp, ScatterOp, plugin::ResultOp>(op) && !op->hasAttr(kOutputAttr) &&
            !op->hasAttr(kPrologueAttr) && !concatHolding(part) && !feedsLibrary(part);
   }
 

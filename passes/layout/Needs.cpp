@@ -1,6 +1,7 @@
 #include "passes/layout/Needs.h"
 
 #include "ir/library/LibraryOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "ir/target/Target.h"
 
 using namespace mlir;
@@ -107,6 +108,13 @@ std::optional<Need> needOf(OpOperand &operand, const sym::Analyzer &facts,
   Value value = operand.get();
   int64_t rank = typeOf(value).getRank();
   unsigned position = operand.getOperandNumber();
+  if (isa<plugin::CallOp>(op)) {
+    Need need = needOfOutput(value, facts);
+    need.accepts = [isDense = need.accepts](const Strided &view) {
+      return view.offset.is(0) && isDense(view);
+    };
+    return need;
+  }
   bool hasFewRows = estimates.hasFewRows(op);
   if (isa<graph::MatmulOp>(op)) {
     Order order = withInnermost(rank, position == 0 ? rank - 1 : rank - 2);

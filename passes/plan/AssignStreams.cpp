@@ -50,11 +50,12 @@ void assignStreams(func::FuncOp function) {
   for (StepOp step : steps) {
     SmallVector<int64_t> needed;
     // Later steps write other parts of a concat.
-    for (Value buffer : readsOf(step))
+    SmallVector<Value> read = readsOf(step);
+    if (step->hasAttr(kUpdatesAttr))
+      read.push_back(step.getLaunch().getWrites().front());
+    for (Value buffer : read)
       llvm::copy_if(uses[buffer].writers, std::back_inserter(needed),
                     [&](int64_t writer) { return writer < std::ssize(ends); });
-    if (step->hasAttr(kUpdatesAttr))
-      needed.push_back(uses[step.getLaunch().getWrites().front()].writers.front());
     auto startOn = [&](size_t stream) {
       double start = freeAt[stream];
       for (int64_t earlier : needed)

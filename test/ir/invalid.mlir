@@ -48,3 +48,21 @@ loop.kernel @span attributes {sizes = #graph.exprs<[]>, grid = #graph.exprs<[1, 
   // expected-error @below {{has a box that the copy engine cannot take}}
   %0 = loop.tensor_map %x {offset = #graph.expr<0>, extents = #graph.exprs<[64, 64]>, strides = #graph.exprs<[1, 64]>, box = array<i64: 64, 192>, steps = array<i64: 1, 2>} : <read f16, 4096>
 }
+
+// -----
+
+func.func @result_of_no_call(%x: !graph.tensor<[], i1>) -> !graph.tensor<[2], f32> {
+  // expected-error @+1 {{must name a buffer of a plugin.call}}
+  %y = plugin.result %x[0] : (!graph.tensor<[], i1>) -> !graph.tensor<[2], f32>
+  return %y : !graph.tensor<[2], f32>
+}
+
+// -----
+
+func.func @launch_without_a_grid() {
+  // expected-error @+1 {{needs a grid, a block and shared bytes for each callee}}
+  %call = plugin.call "Op"() {source = "", callees = ["f"], elements = [f32],
+      counts = #graph.exprs<[2]>, sizes = #graph.exprs<[]>, grids = #graph.exprs<[]>,
+      blocks = array<i64: 1, 1, 1>, sharedBytes = array<i64: 0>} : () -> !graph.tensor<[], i1>
+  return
+}

@@ -45,7 +45,8 @@ CLI::Option *addNumberFormat(CLI::App &app, const char *flag, std::string &value
 }
 
 /// May be given many times, with one value each.
-CLI::Option *addRepeated(CLI::App &app, const char *flag, std::vector<std::string> &values,
+template <typename Value>
+CLI::Option *addRepeated(CLI::App &app, const char *flag, std::vector<Value> &values,
                          const char *form, const char *help) {
   return app.add_option(flag, values, help)->type_name(form)->allow_extra_args(false);
 }
@@ -103,6 +104,8 @@ void addCompilerOptions(CLI::App &app, CompileCommand &command) {
                  "The most scratch memory for one library call. Default: 1GiB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->type_name("BYTES");
+  addRepeated(app, "--plugin", options.plugins, "FILE",
+              "Operators of your own, as CUDA kernels or ONNX functions");
   app.add_option("--schedule", options.schedule, "An edited copy of what --emit schedule prints")
       ->type_name("FILE");
   CLI::Option *tune =

@@ -4,6 +4,7 @@
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/model/Error.h"
 #include "ir/graph/Interpreter.h"
+#include "ir/plugin/PluginOps.h"
 #include "runtime/format/Model.h"
 
 using namespace mlir;
@@ -38,7 +39,7 @@ public:
       registerOf(input, 0);
     for (Operation &op : function.front()) {
       bool isHeavy = isa<graph::ReduceOp, graph::PoolOp, graph::MatmulOp, graph::ConvOp,
-                         graph::AttentionOp, graph::ScatterOp>(op);
+                         graph::AttentionOp, graph::ScatterOp, plugin::CallOp>(op);
       if (llvm::all_of(op.getOperands(),
                        [&](Value v) { return dataFree.contains(v.getDefiningOp()); }) &&
           (!isHeavy || folder.constantOf(op.getResult(0))))
@@ -106,7 +107,9 @@ private:
         auto last = llvm::find_if(llvm::reverse(cuts), [&](size_t each) {
           return each <= needed && recorded[each].scope == scopes.at(op);
         });
-        owner = owners.try_emplace(op, *last).first->second;
+        // All of a plugin's results come from where it runs.
+        Operation *maker = isa<plugin::ResultOp>(op) ? op->getOperand(0).getDefiningOp() : op;
+        owner = owners.try_emplace(maker, *last).first->second;
       }
       if (segments[owner].ops.insert(op))
         pending.emplace_back(op, owner);

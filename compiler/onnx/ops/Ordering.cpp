@@ -2,6 +2,7 @@
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Reduction.h"
+#include "compiler/onnx/plugins/Lowering.h"
 
 namespace onnxc::importer {
 namespace {
@@ -193,6 +194,7 @@ llvm::ArrayRef<OpLowering> orderingOps() {
       {"Compress", {9, 11}, lowerCompress},
       {"CumProd", {26}, lowerCumulative<Combiner::Mul>},
       {"CumSum", {11, 14}, lowerCumulative<Combiner::Add>},
+      {"EfficientNMS_TRT", {1}, lowerEfficientNms, "in any domain"},
       {"NonMaxSuppression", {10, 11}, lowerNonMaxSuppression},
       {"NonZero", {9, 13}, lowerNonZero},
       {"TfIdfVectorizer", {9}, lowerTfIdfVectorizer, "no strings"},

@@ -30,6 +30,7 @@ Workbench::Workbench(const ModelSource &model, const RunOptions &given)
   options.compiler = {.targets = {target},
                       .dims = all.dims,
                       .shapes = all.shapes,
+                      .plugins = all.plugins,
                       .preferLibraries = target.starts_with("host"),
                       .threads = all.threads,
                       .bindings = all.bindings,

@@ -21,6 +21,7 @@ class Options:
     aliases: list[str]
     keep_f32: list[str]
     prefer_libraries: bool
+    plugins: Sequence[str | PathLike[str]]
     schedule: str | PathLike[str] | None
     tune: bool
     tune_seconds: float
