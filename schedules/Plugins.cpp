@@ -21,6 +21,7 @@ FailureOr<std::vector<Scheduled>> wrapPlugin(plugin::LaunchOp launch, const Targ
   properties.grid = launch.getGridAttr();
   properties.block = launch.getBlockAttr();
   properties.sharedBytes = launch.getSharedBytesAttr();
+  properties.numScratch = builder.getI64IntegerAttr(0);
   properties.cooperative = builder.getUnitAttr();
   OperationState state(where, loop::KernelOp::getOperationName());
   state.getOrAddProperties<loop::KernelOp::Properties>() = properties;

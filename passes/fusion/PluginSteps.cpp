@@ -52,7 +52,8 @@ void addPluginSteps(plugin::CallOp call, Placements &placements, OpBuilder &buff
     bytes = bytes + plan::bytesOf(buffer);
   for (size_t launch : llvm::seq(call.getCallees().size())) {
     kernel::DefOp def = share(makeKernel(call, launch, reads, writes));
-    auto b = OpBuilder::atBlockEnd(&steps);
+    OpBuilder b(call.getContext());
+    b.setInsertionPointToEnd(&steps);
     auto step = b.create<plan::StepOp>(call.getLoc(), sym::Expr(0), bytes, 0, ArrayRef<int64_t>());
     step->setAttr(plan::kUpdatesAttr, b.getUnitAttr());
     b.setInsertionPointToEnd(&step.getBodyRegion().emplaceBlock());

@@ -191,6 +191,75 @@ def test_gpu_code_is_in_the_file(tmp_path):
     assert "by the rule plugin" in onnxc("explain", tmp_path / "model.onnx", *flags).stdout
 
 
+FEATURES = r"""operator: my.Features
+attributes:
+  text: string
+  pads: ints
+inputs:
+  x: T[32]
+  flags: bool[32]
+outputs:
+  y: zeroed float32[32, 10 + pads[1]]
+kernel: features(x, flags, y, text, pads, pads_size)
+grid: 1
+block: 8, 4
+source: |
+  #include <cfloat>
+  #include <cstdint>
+  #include <cuda_bf16.h>
+  #include <cuda_fp16.h>
+  #include <math.h>
+  #define in0 macros must not reach the generated code
+  __constant__ float table[2] = {3, 4};
+  __device__ __forceinline__ float sum(float4 v) { return v.x + v.y + v.z + v.w; }
+  __global__ void features(const T *x, const bool *flags, float *y, const char *text,
+                           const std::int64_t *pads, size_t count) {
+    static __shared__ __align__(16) float all[32];
+    const unsigned lane = threadIdx.y * blockDim.x + threadIdx.x;
+    float own = all[lane] = __ldg(x + lane), *row = y + lane * 12;
+    __syncthreads();
+    row[0] = sum(reinterpret_cast<float4 *>(all)[lane / 4]);
+    row[1] = __shfl_up_sync(~0u, own, 1, 16);
+    row[2] = __shfl_sync(~0u, own, 3, 8);
+    row[3] = __popc(__ballot_sync(~0u, flags[lane])) + __all_sync(~0u, own < 31);
+    row[4] = __expf(-own) + exp(-own) + __fdividef(own, 2) + sqrt(own) + abs(-own);
+    row[5] = __half2float(__hadd(__float2half(own), __half(1))) + __bfloat162float(own);
+    row[6] = fmaxf(-INFINITY, min(own, FLT_MAX)) + isnan(NAN) + max(lane, 7u);
+    row[7] = text[lane % 8];
+    row[8] = pads[lane % count] + table[lane % 2];
+    atomicAdd(y + 9, own);
+    if (lane >= 20) return;
+    row[10] = __popc(__ballot_sync(0xfffff, 1));
+  }
+"""
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_what_kernels_use_of_cuda(tmp_path, target):
+    model = model_of("""g (float[32] x, bool[32] flags) => (y) {
+      narrow = Cast <to = 16> (x)  y = my.Features <pads = [5, 2, -1]> (narrow, flags) }""")
+    text = b'"\\\n*/??/'
+    model.graph.node[1].attribute.append(helper.make_attribute("text", text))
+    lane, flags = np.arange(32), plugin(tmp_path, FEATURES)
+    (y,) = results(model, [lane.astype("f"), lane % 3 == 0], tmp_path, *target, *flags)
+    columns = [
+        lane // 4 * 16 + 6,
+        lane - (lane % 16 > 0),
+        lane // 8 * 8 + 3,
+        np.full(32, 11),
+        2 * np.exp(-lane) + 1.5 * lane + np.sqrt(lane),
+        2 * lane + 1,
+        lane + 1 + np.maximum(lane, 7),
+        np.resize(list(text), 32),
+        np.resize([5, 2, -1], 32) + np.resize([3, 4], 32),
+        (lane == 0) * lane.sum(),
+        (lane < 20) * 20,
+        0 * lane,
+    ]
+    np.testing.assert_allclose(y, np.stack(columns, 1), 1e-5)
+    compile_model(tmp_path / "model.onnx", tmp_path / "gpu.bin", "--target", "sm_80", *flags)
+
+
 def test_functions(tmp_path):
     inner = onnx.parser.parse_function(
         '<domain: "my", opset_import: ["" : 20]> Helper (a) => (b) { b = Neg (a) }'
@@ -235,7 +304,7 @@ def test_the_unsupported_operator_error_says_how(doubling):
         ("block: [64]", "block: 64\nblock: 32", 9, "given twice"),
         ("block: [64]", "block:", 8, "has no value"),
         ("block: [64]\n", "", 1, "`block:` is missing"),
-        ("  x: float32", "\tx: float32", 3, "not valid YAML"),
+        ("x: float32", "x: y: float32", 3, "not valid YAML"),
         ("x: float32", "x: flaot32", 3, 'unknown type "flaot32"'),
         ("x: float32[all...]", "x: float32", 3, "a type and a shape"),
         ("y: float32", "y: T", 5, "settled the type T"),
@@ -285,7 +354,8 @@ def test_limits_of_the_target_and_of_a_run(tmp_path, doubling):
     even = plugin(tmp_path, DOUBLE + "requires: all % 2 == 0\n")
     binary = compile_model(tmp_path / "model.onnx", tmp_path / "model.bin", *HOST, *even)
     np.save(tmp_path / "x.npy", normal(5, 3))
-    assert "requires all % 2 == 0" in onnxc("run", binary, tmp_path / "x.npy", status=1).stderr
+    error = onnxc("run", binary, tmp_path / "x.npy", "-o", tmp_path / "out", status=1).stderr
+    assert "requires all % 2 == 0" in error
 
 
 def test_the_output_never_replaces_a_plugins_source(tmp_path, doubling):
