@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx.parser
-
 import onnxc
 
 source = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20, "com.example" : 1]>

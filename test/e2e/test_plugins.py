@@ -110,7 +110,9 @@ def histogram(folder):
 
 
 def counts_of(x, bins):
-    return np.bincount(np.floor((x.ravel() + 2) / 4 * bins).clip(0, bins - 1).astype(int), None, bins)
+    return np.bincount(
+        np.floor((x.ravel() + 2) / 4 * bins).clip(0, bins - 1).astype(int), None, bins
+    )
 
 
 @pytest.mark.parametrize("target", [["host"], pytest.param([], marks=pytest.mark.gpu)])
@@ -137,7 +139,8 @@ def test_the_manuals_kernel(tmp_path, target, element, dtype):
 @pytest.mark.parametrize("precision", [[], F16], ids=["f32", "f16"])
 def test_a_kernel_among_layouts_views_and_shared_buffers(tmp_path, target, precision):
     text = """g (float[n, 8, 6, 6] x) => (joined, late, same, tail, fixed) {
-      c = Conv <pads = [1, 1, 1, 1]> (x, w)  d = my.Double (c)  e = Conv <pads = [1, 1, 1, 1]> (d, w)
+      c = Conv <pads = [1, 1, 1, 1]> (x, w)  d = my.Double (c)
+      e = Conv <pads = [1, 1, 1, 1]> (d, w)
       f = my.Double (e)  joined = Concat <axis = 1> (e, f, c)
       s = Sin (x)  t = my.Double (s)  late = Add (s, t)  same = my.Double (s)
       part = Slice (s, one, end, one)  turned = Transpose (part)  tail = my.Double (turned)
@@ -174,8 +177,30 @@ def test_outputs_on_both_sides_of_a_wait_and_a_kernel_in_a_loop(tmp_path):
     assert (where.tolist(), y) == ([[0, 5, 7]], 5 * 2**6)
 
 
+def test_a_kernel_beside_large_and_quantized_weights_and_a_cache(tmp_path):
+    text = """g (float[1, 1024] x, float[t, 1024] past) => (present, y, table) {
+      a = MatMul (x, u)  b = my.Double (a)  c = MatMul (b, v)  d = my.Double (c)
+      present = Concat <axis = 0> (past, d)  y = my.Double (present)
+      w = DequantizeLinear (codes, step)  e = MatMul (d, w)
+      f = my.Double (w)  table = Add (e, f) }"""
+    weights = {
+        "u": normal(1024, 1100, scale=0.03),
+        "v": normal(1100, 1024, scale=0.03),
+        "codes": normal(1024, 64, scale=20).astype(np.int8),
+        "step": np.float32(0.002),
+    }
+    plain = parse(text.replace("my.Double (", "Mul (two, "), two=np.float32(2), **weights)
+    x = [normal(1, 1024), normal(3, 1024)]
+    flags = [*HOST, "--alias", "present=past", *plugin(tmp_path, DOUBLE)]
+    got = results(model_of(text, **weights), x, tmp_path, *flags)
+    for ours, expected in zip(got, reference(plain, x), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
 def test_empty_tensors(tmp_path):
-    model = model_of("g (float[n] x, float[0, 2] e) => (y, z) { y = my.Double (x) z = my.Double (e) }")
+    model = model_of(
+        "g (float[n] x, float[0, 2] e) => (y, z) { y = my.Double (x) z = my.Double (e) }"
+    )
     inputs = [normal(0), normal(0, 2)]
     y, z = results(model, inputs, tmp_path, *HOST, *plugin(tmp_path, DOUBLE))
     assert (y.shape, z.shape) == ((0,), (0, 2))

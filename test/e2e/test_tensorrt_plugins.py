@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from support import F16, HOST, compile_model, normal, onnxc, results
+from support import HOST, compile_model, normal, onnxc, results
 
 TARGETS = [pytest.param(HOST, id="host"), pytest.param([], id="gpu", marks=pytest.mark.gpu)]
 
@@ -33,7 +33,10 @@ def one_node(op, domain, inputs, outputs, weights=(), **attributes):
 def corners(boxes, anchors, centred):
     first, second = boxes[..., :2], boxes[..., 2:]
     if anchors is not None and centred:
-        first, second = first * anchors[..., 2:] + anchors[..., :2], np.exp(second) * anchors[..., 2:]
+        first, second = (
+            first * anchors[..., 2:] + anchors[..., :2],
+            np.exp(second) * anchors[..., 2:],
+        )
     elif anchors is not None:
         first, second = np.minimum(first, second), np.maximum(first, second)
         first, second = first + anchors[..., :2], second + anchors[..., 2:]
@@ -52,7 +55,9 @@ def suppress(boxes, scores, anchors=None, **given):
     images, count, classes = scores.shape
     most = given["max_output_boxes"]
     boxes = boxes.astype("f").reshape(images, count, -1, 4)
-    boxes = corners(boxes, None if anchors is None else anchors[:, :, None], given.get("box_coding"))
+    boxes = corners(
+        boxes, None if anchors is None else anchors[:, :, None], given.get("box_coding")
+    )
     boxes = np.broadcast_to(boxes, (images, count, classes, 4))
     shown = 1 / (1 + np.exp(-scores)) if given.get("score_activation") else scores
     found = [np.zeros((images, *shape)) for shape in [(1,), (most, 4), (most,), (most,)]]
@@ -61,7 +66,8 @@ def suppress(boxes, scores, anchors=None, **given):
         order = [
             at
             for at in order
-            if shown[image][at] >= given["score_threshold"] and at[1] != given.get("background_class")
+            if shown[image][at] >= given["score_threshold"]
+            and at[1] != given.get("background_class")
         ]
         _, kept_boxes, kept_scores, labels = (each[image] for each in found)
         kept = 0
@@ -127,20 +133,22 @@ def attend(values, sizes, starts, points, weights):
     return result
 
 
-def attention_inputs():
+def attention_inputs(features=8):
     sizes, starts = np.int32([[4, 5], [2, 3], [1, 1]]), np.int32([0, 20, 26])
     points = normal(2, 5, 2, 3, 4, 2, scale=0.4) + 0.5
-    return [normal(2, 27, 2, 8), sizes, starts, points, normal(2, 5, 2, 3, 4)]
+    return [normal(2, 27, 2, features), sizes, starts, points, normal(2, 5, 2, 3, 4)]
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("weights", "precision"), [([], []), ([1, 2], F16)], ids=["fed", "fixed"])
-def test_deformable_attention(tmp_path, target, weights, precision):
-    inputs = attention_inputs()
+@pytest.mark.parametrize(
+    ("weights", "features", "dtype"), [([], 8, "f"), ([1, 2], 3, "f"), ([1, 2], 12, "e")]
+)
+def test_deformable_attention(tmp_path, target, weights, features, dtype):
+    inputs = [x.astype(dtype) if x.dtype == "f" else x for x in attention_inputs(features)]
     model = one_node("MultiscaleDeformableAttnPlugin_TRT", "nvidia", inputs, 1, weights)
     fed = [x for i, x in enumerate(inputs) if i not in weights]
-    (y,) = results(model, fed, tmp_path, *target, *precision)
-    np.testing.assert_allclose(y, attend(*inputs), atol=1e-2 if precision else 1e-5)
+    (y,) = results(model, fed, tmp_path, *target)
+    np.testing.assert_allclose(y, attend(*inputs), rtol=np.finfo(dtype).eps, atol=1e-5)
 
 
 def test_a_level_outside_the_values_is_a_fault(tmp_path):
@@ -151,8 +159,15 @@ def test_a_level_outside_the_values_is_a_fault(tmp_path):
         results(model, inputs, tmp_path, *HOST)
 
 
-def test_suppression_compiles_for_gpus_and_never_waits(tmp_path):
-    model = one_node("EfficientNMS_TRT", "", SUPPRESSIONS["half"][0], 4, max_output_boxes=10)
+@pytest.mark.parametrize(
+    "model",
+    [
+        one_node("EfficientNMS_TRT", "", SUPPRESSIONS["half"][0], 4, max_output_boxes=10),
+        one_node("MultiscaleDeformableAttnPlugin_TRT", "trt", attention_inputs(), 1),
+    ],
+    ids=["suppression", "attention"],
+)
+def test_it_compiles_for_gpus_and_never_waits(tmp_path, model):
     onnx.save(model, tmp_path / "model.onnx")
     compile_model(tmp_path / "model.onnx", tmp_path / "m.bin", "--target", "sm_75,sm_90")
     assert "waits for the GPU: none" in onnxc("explain", tmp_path / "model.onnx", *HOST).stdout

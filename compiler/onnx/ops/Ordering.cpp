@@ -2,7 +2,7 @@
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Reduction.h"
-#include "compiler/onnx/plugins/Lowering.h"
+#include "compiler/onnx/plugins/TensorRt.h"
 
 namespace onnxc::importer {
 namespace {

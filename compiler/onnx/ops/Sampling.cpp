@@ -2,7 +2,7 @@
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Window.h"
-#include "compiler/onnx/plugins/Lowering.h"
+#include "compiler/onnx/plugins/TensorRt.h"
 
 #include <cmath>
 
@@ -244,58 +244,6 @@ Tensor lowerDeformConv(Node &node, Builder &b) {
                                                     sym::product(columns.shape().drop_front(4))})),
                        shape);
   return node.hasInput(3) ? y + perChannel(node.input(3), y.dim(1), y.rank()) : y;
-}
-
-/// Deformable DETR's attention. The axes are [image, query, head, level, point, feature].
-Tensor lowerDeformableAttention(Node &node, Builder &b) {
-  constexpr int64_t kRank = 6;
-  ignoreTensorRtAttrs(node);
-  node.ignoreAttrs({"im2col_step"});
-  node.refuseInputsFrom(5);
-  Tensor values = node.inputOfRank(0, 4, 4), sizes = node.inputOfRank(1, 2, 2),
-         starts = node.inputOfRank(2, 1, 1), points = node.inputOfRank(3, kRank, kRank),
-         weights = node.inputOfRank(4, 5, 5);
-  if (!values.isFloat() || !points.isFloat() || !weights.isFloat() || sizes.isFloat() ||
-      starts.isFloat())
-    fail("its spatial shapes and start indices must be integers, and its other inputs floats");
-  sym::Cond fits = eq(points.dim(0), values.dim(0)) && eq(points.dim(2), values.dim(2)) &&
-                   eq(points.dim(3), sizes.dim(0)) && eq(points.dim(3), starts.dim(0)) &&
-                   eq(points.dim(5), 2) && eq(sizes.dim(1), 2);
-  for (auto [size, own] : llvm::zip(points.shape(), weights.shape()))
-    fits = fits && eq(size, own);
-  b.require(fits, [] {
-    return "its inputs must be [images, pixels, heads, features], [levels, 2], [levels], [images, "
-           "queries, heads, levels, points, 2] and [images, queries, heads, levels, points]";
-  });
-
-  auto byLevel = [&](Tensor x) { return b.unsqueeze(asInt64(x), {0, 1, 2, 4, 5}); };
-  Tensor height = byLevel(pick(sizes, 1, 0)), width = byLevel(pick(sizes, 1, 1)),
-         start = byLevel(starts), end = start + height * width;
-  Tensor isLevel = node.checks.that(
-      (start >= 0) & (end <= values.dim(1)), end,
-      "a level must lie within the {size} pixels, but ends at {value}", values.dim(1));
-  auto tapsAlong = [&](int64_t axis, Tensor length) {
-    Tensor unit = b.atLeastF32(b.slice(points, 5, axis, 1));
-    return linearTaps(unit * b.cast(length, unit.elementType()) - 0.5);
-  };
-  Tensor wide = b.atLeastF32(values);
-  Shape shape(points.shape());
-  shape.back() = values.dim(3);
-  Tensors terms;
-  for (auto [row, rowShare] : tapsAlong(1, height)) {
-    for (auto [column, columnShare] : tapsAlong(0, width)) {
-      Tensor isInside = (row >= 0) & (row < b.cast(height, row.elementType())) & (column >= 0) &
-                        (column < b.cast(width, column.elementType()));
-      Tensor pixel =
-          b.gather(wide, start + asInt64(row) * width + asInt64(column), {0, -1, 2, 5}, shape);
-      terms.push_back(
-          b.select(isInside, pixel * b.cast(rowShare * columnShare, pixel.elementType()), 0));
-    }
-  }
-  Tensor samples =
-      combineAll(ScalarFn::Add, terms) * b.cast(b.unsqueeze(weights, {5}), wide.elementType());
-  return b.convert(b.squeeze(b.sum(orPoison(isLevel, samples), {3, 4}), {3, 4}),
-                   values.elementType());
 }
 
 } // namespace

@@ -56,7 +56,8 @@ public:
       fail("it has {} inputs and {} outputs, but its plugin at {} has only {} and {}",
            inputs.size(), node.numOutputs(), plugin.place, plugin.inputs.size(),
            plugin.outputs.size());
-    ignoreTensorRtAttrs(node);
+    // TensorRT's parser takes these for itself.
+    node.ignoreAttrs({"plugin_version", "plugin_namespace"});
     for (const KernelPlugin::Attribute &attribute : plugin.attributes)
       bind(attribute);
     if (Attributes others = node.otherAttrs(); !others.empty())

@@ -10,12 +10,4 @@ namespace onnxc::importer {
 Tensors callPlugin(const KernelPlugin &plugin, llvm::ArrayRef<Tensor> inputs, Node &node,
                    Builder &b);
 
-/// Those that TensorRT's parser takes for itself.
-inline void ignoreTensorRtAttrs(Node &node) {
-  node.ignoreAttrs({"plugin_version", "plugin_namespace"});
-}
-
-/// With a plugin of onnxc's own.
-Tensor lowerEfficientNms(Node &node, Builder &b);
-
 } // namespace onnxc::importer

@@ -1,10 +1,11 @@
-// TensorRT's EfficientNMS_TRT. Graph ops decode the boxes, and Suppression.cuh does the rest.
+#include "compiler/onnx/plugins/TensorRt.h"
+
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/plugins/Lowering.h"
 
 namespace onnxc::importer {
 
-static constexpr std::string_view kDescription = R"(
+static constexpr std::string_view kEfficientNms = R"(
 operator: EfficientNMS_TRT
 attributes:
   score_threshold: float = 0
@@ -46,14 +47,35 @@ launches:
     block: 512
 )";
 
-static const KernelPlugin &suppression() {
-  static const KernelPlugin plugin = [] {
-    Plugins plugins;
-    plugins.parse(kDescription, "EfficientNMS_TRT");
-    plugins.kernels.front().source.insert(0, "#include \"Suppression.cuh\"\n");
-    return plugins.kernels.front();
-  }();
-  return plugin;
+static constexpr std::string_view kDeformableAttention = R"(
+operator: MultiscaleDeformableAttnPlugin_TRT
+attributes:
+  im2col_step: ignored
+inputs:
+  values: Value[images, pixels, heads, features]
+  extents: int32[levels, 3]
+  locations: Point[images, queries, heads, levels, points, 2]
+  weights: Weight[images, queries, heads, levels, points]
+outputs:
+  results: Value[images, queries, heads, features]
+requires: pixels < 16777216
+source: |
+  namespace deformable = onnxc::deformable;
+  ONNXC_DEVICE void attend(bool hasPacks, auto... arguments) {
+    hasPacks ? deformable::attend<4>(arguments...) : deformable::attend<1>(arguments...);
+  }
+kernel: >
+  attend(features % 4 == 0, values, (const deformable::Level *)extents, locations, weights, results,
+  deformable::Sizes{images, pixels, queries, heads, features, levels, points})
+grid: ceildiv(images * queries * heads * select(features % 4 == 0, features / 4, features), 256)
+block: 256
+)";
+
+static KernelPlugin describe(std::string_view text, std::string_view header) {
+  Plugins plugins;
+  plugins.parse(text, "<built in>");
+  plugins.kernels.front().source.insert(0, fmt::format("#include \"{}\"\n", header));
+  return std::move(plugins.kernels.front());
 }
 
 /// As two corners. `anchors` may be null.
@@ -77,6 +99,7 @@ static Tensor decode(Tensor boxes, Tensor anchors, bool isCentred) {
 }
 
 Tensor lowerEfficientNms(Node &node, Builder &b) {
+  static const KernelPlugin plugin = describe(kEfficientNms, "Suppression.cuh");
   node.refuseInputsFrom(3);
   Tensor given = node.inputOfRank(0, 3, 4), scores = node.inputOfRank(1, 3, 4);
   if (!given.isFloat() || !scores.isFloat())
@@ -94,13 +117,35 @@ Tensor lowerEfficientNms(Node &node, Builder &b) {
   Tensor boxes =
       decode(asFloat32(given.rank() == 3 ? b.unsqueeze(given, {2}) : given), anchors, coding == 1);
 
-  Tensors outputs = callPlugin(suppression(), {boxes, scores}, node, b);
+  Tensors outputs = callPlugin(plugin, {boxes, scores}, node, b);
   if (node.boolAttr("score_activation", false))
     outputs[2] = b.select(b.cast(b.iota(outputs[2].dim(1)), outputs[0].elementType()) < outputs[0],
                           b.sigmoid(outputs[2]), 0);
   for (int64_t real : {1, 2})
     outputs[real] = b.cast(outputs[real], given.elementType());
   return node.setOutputs(outputs);
+}
+
+Tensor lowerDeformableAttention(Node &node, Builder &b) {
+  static const KernelPlugin plugin = describe(kDeformableAttention, "DeformableAttention.cuh");
+  node.refuseInputsFrom(5);
+  Tensor values = node.inputOfRank(0, 4, 4), sizes = node.inputOfRank(1, 2, 2),
+         starts = node.inputOfRank(2, 1, 1), locations = node.input(3), weights = node.input(4);
+  if (!values.isFloat() || !locations.isFloat() || !weights.isFloat() || sizes.isFloat() ||
+      starts.isFloat())
+    fail("its spatial shapes and start indices must be integers, and its other inputs floats");
+  b.require(eq(sizes.dim(1), 2) && eq(sizes.dim(0), starts.dim(0)),
+            [] { return "each level must have a height, a width and a start"; });
+  Tensor height = asInt64(b.slice(sizes, 1, 0, 1)), width = asInt64(b.slice(sizes, 1, 1, 1)),
+         start = asInt64(b.unsqueeze(starts, {1})), end = start + height * width;
+  const Expr &pixels = values.dim(1);
+  Tensor isInside = node.checks.that(
+      (b.min(start, b.min(height, width)) >= 0) &
+          (b.max(b.max(start, end), b.max(height, width)) <= pixels),
+      end, "a level must lie within the {size} pixels, but ends at {value}", pixels);
+  Tensor extents =
+      b.cast(b.concat({height, width, orElse(isInside, start, -1)}, 1), b.ops().getI32Type());
+  return callPlugin(plugin, {values, extents, locations, weights}, node, b).front();
 }
 
 } // namespace onnxc::importer
