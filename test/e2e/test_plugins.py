@@ -197,6 +197,19 @@ def test_a_kernel_beside_large_and_quantized_weights_and_a_cache(tmp_path):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
+def test_quantizing_runs_the_kernel_on_the_samples(tmp_path):
+    weights = {"w": normal(64, 64)}
+    model = model_of(
+        "g (float[8, 64] x) => (y) { d = my.Double (x)  y = MatMul (d, w) }", **weights
+    )
+    x, flags = normal(8, 64), [*HOST, *plugin(tmp_path, DOUBLE)]
+    (exact,) = results(model, [x], tmp_path, *flags)
+    sources = tmp_path / "model.onnx", tmp_path / "test_data_set_0"
+    onnxc("quantize", *sources, "--to", "int8", "-o", tmp_path / "int8.onnx", *flags)
+    (y,) = results(onnx.load(tmp_path / "int8.onnx"), [x], tmp_path, *flags)
+    assert 0 < np.linalg.norm(y - exact) / np.linalg.norm(exact) < 0.03
+
+
 def test_empty_tensors(tmp_path):
     model = model_of(
         "g (float[n] x, float[0, 2] e) => (y, z) { y = my.Double (x) z = my.Double (e) }"

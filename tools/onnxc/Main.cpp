@@ -55,6 +55,11 @@ void addSource(CLI::App &app, std::filesystem::path &model) {
   app.add_option("model", model, "The ONNX file")->type_name("MODEL.onnx")->required();
 }
 
+void addPlugins(CLI::App &app, CompileOptions &options) {
+  addRepeated(app, "--plugin", options.plugins, "FILE",
+              "Operators of your own, as CUDA kernels or ONNX functions");
+}
+
 void addSizes(CLI::App &app, CompileOptions &options) {
   addRepeated(app, "--dim", options.dims, "NAME=SIZE",
               "Fix a dimension, or bound it and give its typical size: batch=1..64:8");
@@ -104,8 +109,7 @@ void addCompilerOptions(CLI::App &app, CompileCommand &command) {
                  "The most scratch memory for one library call. Default: 1GiB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->type_name("BYTES");
-  addRepeated(app, "--plugin", options.plugins, "FILE",
-              "Operators of your own, as CUDA kernels or ONNX functions");
+  addPlugins(app, options);
   app.add_option("--schedule", options.schedule, "An edited copy of what --emit schedule prints")
       ->type_name("FILE");
   CLI::Option *tune =
@@ -210,6 +214,7 @@ void define(CLI::App &app, QuantizeCommand &command) {
   app.add_flag("--external-data", options.externalData,
                "Write the weights to QUANTIZED.onnx.data, as it does from 2 GiB on");
   addSizes(app, command.run.compiler);
+  addPlugins(app, command.run.compiler);
   addRepeated(app, "--target", command.run.compiler.targets, "host",
               "Run the samples on the CPU, although there is a GPU");
   addDevice(app, command.run.device);

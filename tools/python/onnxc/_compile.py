@@ -22,6 +22,10 @@ def as_list(values: str | float | Sequence[str | float]) -> list[str]:
     return [str(values)] if isinstance(values, str | int | float) else list(map(str, values))
 
 
+def as_files(files: File | Sequence[File]) -> list[File]:
+    return [files] if isinstance(files, str | PathLike) else list(files)
+
+
 def spell_sizes(sizes: str | Sizes | Shapes | None) -> list[str]:
     """As the values of --dim or --shape."""
     if isinstance(sizes, str):
@@ -72,7 +76,7 @@ def compile(
     options.aliases = [f"{result}={source}" for result, source in (alias or {}).items()]
     options.disable, options.prefer_libraries = as_list(disable), prefer_libraries
     options.tune, options.tune_seconds = tune, tune_budget
-    options.plugins = [plugins] if isinstance(plugins, str | PathLike) else list(plugins)
+    options.plugins = as_files(plugins)
     if schedule:
         options.schedule = schedule
     if timing_cache:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from onnxc import _core
-from onnxc._compile import Shapes, Sizes, as_list, source_of, spell_sizes
+from onnxc._compile import Shapes, Sizes, as_files, as_list, source_of, spell_sizes
 from onnxc._samples import File, Samples, files_of
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def quantize(
     external_data: bool = False,
     dims: str | Sizes | None = None,
     shapes: str | Shapes | None = None,
+    plugins: File | Sequence[File] = (),
     target: str | None = None,
     device: int | None = None,
     progress: bool = True,
@@ -52,6 +53,7 @@ def quantize(
     method.block, method.max_error = block, max_error
     method.keep_float, method.external_data = as_list(keep_float), external_data
     options = _core.Options()
+    options.plugins = as_files(plugins)
     options.targets = as_list(target or ())
     options.dims, options.shapes = spell_sizes(dims), spell_sizes(shapes)
     with nullcontext([]) if samples is None else files_of(samples) as files:
