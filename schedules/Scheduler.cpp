@@ -1,6 +1,7 @@
 #include "schedules/Scheduler.h"
 
 #include "schedules/SizeClasses.h"
+#include "schedules/Plugins.h"
 #include "schedules/lowering/Lower.h"
 #include "schedules/routines/Routines.h"
 #include "schedules/rules/Rules.h"
@@ -286,6 +287,8 @@ std::string fingerprint(kernel::DefOp def) {
 FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const Target &target,
                                                  const ScheduleFile *file, OpBuilder &builder,
                                                  const RuleSet *rules, const sym::Cond &runsAt) {
+  if (plugin::LaunchOp launch = plugin::launchOf(def))
+    return wrapPlugin(launch, target, builder);
   Scheduler scheduler(Kernel(def), target, builder);
   if (std::optional<std::string> error = file ? scheduler.follow(*file) : std::nullopt)
     return {emitError(UnknownLoc::get(builder.getContext()), *error)};

@@ -8,6 +8,7 @@
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/flow/RankForks.h"
 #include "compiler/onnx/ops/Recurrent.h"
+#include "compiler/onnx/plugins/Lowering.h"
 
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -364,14 +365,10 @@ ImportedModel Importer::run(bool forksOnRanks) {
   return {};
 }
 
-static ArrayRef<Operator> addedOperators(const CompileOptions &options) {
-  return options.extensions ? ArrayRef(options.extensions->operators) : ArrayRef<Operator>();
-}
-
 /// Adds to `equal` the dimensions that it finds to be so.
 static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
-                                const CompileOptions &options, MLIRContext &context,
-                                bool forksOnRanks) {
+                                ArrayRef<Operator> added, const CompileOptions &options,
+                                MLIRContext &context, bool forksOnRanks) {
   Signature signature = resolveSignature(model.graph, options, equal.always, &context);
 
   OpBuilder ops(&context);
@@ -394,7 +391,7 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
             : options.io == "f16" ? Type(ops.getF16Type())
                                   : ops.getBF16Type();
   EqualDimensions found = equal;
-  Importer importer(model, addedOperators(options), function, signature, io, found);
+  Importer importer(model, added, function, signature, io, found);
   try {
     CellBudget budget(*module, options);
     ImportedModel imported = importer.run(forksOnRanks);
@@ -409,17 +406,17 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
   } catch (RankForks::TooMany) { // NOLINT(bugprone-empty-catch)
   }
   // The usual ranks alone may still make a model.
-  return importWith(equal, model, options, context, /*forksOnRanks=*/false);
+  return importWith(equal, model, added, options, context, /*forksOnRanks=*/false);
 }
 
-static ImportedModel buildModel(const ModelDef &model, const CompileOptions &options,
+static ImportedModel buildModel(const ModelDef &model, ArrayRef<Operator> added, const CompileOptions &options,
                                 MLIRContext &context) {
-  checkSupport(model, addedOperators(options));
+  checkSupport(model, added);
   // A model with a branch cannot share buffers.
   bool forksOnRanks = options.aliases.empty();
   EqualDimensions equal;
   try {
-    ImportedModel imported = importWith(equal, model, options, context, forksOnRanks);
+    ImportedModel imported = importWith(equal, model, added, options, context, forksOnRanks);
     if (equal == EqualDimensions())
       return imported;
   } catch (const std::runtime_error &) {
@@ -428,7 +425,32 @@ static ImportedModel buildModel(const ModelDef &model, const CompileOptions &opt
     if (equal.always.empty())
       throw;
   }
-  return importWith(equal, model, options, context, forksOnRanks);
+  return importWith(equal, model, added, options, context, forksOnRanks);
+}
+
+/// Plugins go before the operators of `options.extensions`, and before the model's functions.
+static ImportedModel importWithPlugins(const ModelSource &source, const CompileOptions &options,
+                                       MLIRContext &context) {
+  Plugins plugins;
+  for (const std::filesystem::path &file : options.plugins)
+    plugins.read(file);
+  ModelDef model = readModel(source.path, source.bytes);
+  for (auto &[name, function] : plugins.functions)
+    model.functions[name] = std::move(function);
+  std::vector<Operator> added;
+  for (const KernelPlugin &plugin : plugins.kernels)
+    added.push_back({plugin.name, {}, [&plugin](OperatorCall &call, Builder &b) {
+                       Node &node = call.imported();
+                       Tensors inputs =
+                           node.optionalInputs(llvm::to_vector(llvm::seq(node.numInputs())));
+                       return node.setOutputs(callPlugin(plugin, inputs, node, b));
+                     }});
+  if (options.extensions)
+    llvm::copy_if(options.extensions->operators, std::back_inserter(added),
+                  [&](const Operator &op) { return !plugins.places.contains(op.name); });
+  ImportedModel imported = buildModel(model, added, options, context);
+  imported.pluginFiles = std::move(plugins.files);
+  return imported;
 }
 
 } // namespace onnxc::importer
@@ -437,7 +459,7 @@ std::optional<onnxc::ImportedModel>
 onnxc::importModel(const ModelSource &source, const CompileOptions &options, MLIRContext &context) {
   context.loadDialect<graph::GraphDialect>();
   try {
-    return importer::buildModel(importer::readModel(source.path, source.bytes), options, context);
+    return importer::importWithPlugins(source, options, context);
   } catch (const importer::ImportError &error) {
     InFlightDiagnostic diagnostic = emitError(UnknownLoc::get(&context), error.what());
     for (const std::string &node : error.nodes)

@@ -1,5 +1,6 @@
 #include "ir/kernel/Axes.h"
 #include "ir/routine/RoutineOps.h"
+#include "ir/plugin/PluginOps.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -105,7 +106,7 @@ private:
             return op->emitOpError("needs a fault buffer");
           return success();
         })
-        .Case<ReduceOp, DotOp, AttendOp, ConstantOp, ApplyOp, routine::CallOp>(
+        .Case<ReduceOp, DotOp, AttendOp, ConstantOp, ApplyOp, routine::CallOp, plugin::LaunchOp>(
             [](auto) { return success(); })
         .Default([&](Operation *) { return op->emitOpError("cannot be in a kernel"); });
   }

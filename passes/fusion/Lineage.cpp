@@ -2,6 +2,7 @@
 
 #include "ir/library/LibraryOps.h"
 #include "ir/routine/RoutineOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/Strides.h"
@@ -21,7 +22,7 @@ bool isAnchor(Operation *op) { return isa<ConvOp, MatmulOp, PoolOp, AttentionOp>
 
 static bool isHeavy(Operation *op) {
   return isAnchor(op) || isa<ReduceOp, ScatterOp, library::LibraryCall>(op) ||
-         routine::isRoutine(op);
+         routine::isRoutine(op) || isa<plugin::CallOp, plugin::ResultOp>(op);
 }
 
 static double workOf(Operation *op) {

@@ -6,6 +6,7 @@
 
 #include "ir/library/LibraryOps.h"
 #include "ir/routine/RoutineOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/fusion/Compose.h"
 #include "passes/fusion/Lineage.h"
 #include "passes/fusion/Rows.h"
@@ -53,11 +54,13 @@ private:
     Value value = op->getResult(0);
     Needs needs = takeNeeds(value);
     bool mustStore = op->hasAttr(layout::kStoredAttr);
+    if (auto call = dyn_cast<plugin::CallOp>(op))
+      return addPlugin(call);
     if (typeOf(value).getNumElements().is(0) || (needs.empty() && !mustStore))
       return;
     if (auto constant = dyn_cast<ConstantOp>(op))
       return constant.getValue().isSplat() ? compute(needs) : load(needs);
-    if (op->hasAttr(layout::kInPlaceAttr))
+    if (op->hasAttr(layout::kInPlaceAttr) || isa<plugin::ResultOp>(op))
       return load(needs);
     if (auto call = dyn_cast<library::LibraryCall>(op))
       return addFallback(call, needs);
@@ -66,7 +69,7 @@ private:
     if (routine::isRoutine(op))
       return addRoutine(op, needs);
     bool isFree = layout::isView(op) && llvm::none_of(needs, std::mem_fn(&Element::isTangled));
-    if (isFree || op->hasAttr(layout::kPrologueAttr) ||
+    if (isFree || (op->hasAttr(layout::kPrologueAttr) && !readByPlugins.contains(value)) ||
         (!mustStore && (isPositions(op) || splatOf(value))))
       return compute(needs);
     if (lineage.of(value).isEpilogue)
@@ -189,6 +192,13 @@ private:
     }
   }
 
+  /// Its group has no elements: all that it reads is stored.
+  void addPlugin(plugin::CallOp call) {
+    addGroup(call, lineage.positionOf(call)).anchor = call;
+    for (Value input : call.getInputs())
+      readByPlugins.insert(layout::ViewChain(input).base);
+  }
+
   void addFallback(library::LibraryCall call, ArrayRef<Element *> needs) {
     load(needs);
     Value result = call->getResult(0);
@@ -255,7 +265,8 @@ private:
             unpackingOps(first).size() == unpackingOps(second).size());
   }
 
-  /// Matmuls whose results meet, as in a gated unit, share a kernel: two, unless they have few rows.
+  /// Matmuls whose results meet, as in a gated unit, share a kernel: two, unless they have few
+  /// rows.
   bool isSibling(Operation *anchor, ArrayRef<Element *> needs) const {
     if (needs.size() != 1 || !isa<MatmulOp>(anchor))
       return false;
@@ -289,8 +300,8 @@ private:
 
   /// An element of the first group to need the value, if that group can store it on the side.
   Element *findHost(Value value, ArrayRef<Element *> needs) const {
-    // The readers of a concat are not among its parts' needs, and may come first.
-    if (needs.empty() || layout::concatHolding(value))
+    // The readers of a concat are not among its parts' needs, and may come first. So may a plugin.
+    if (needs.empty() || layout::concatHolding(value) || readByPlugins.contains(value))
       return nullptr;
     Group *first = (*llvm::min_element(needs, [](Element *a, Element *b) {
                      return a->group->position < b->group->position;
@@ -400,6 +411,7 @@ private:
   std::vector<std::unique_ptr<Group>> groups;
   DenseMap<Operation *, Group *> groupOfAnchor;
   DenseMap<Value, Needs> pending;
+  DenseSet<Value> readByPlugins;
 };
 
 } // namespace

@@ -2,6 +2,7 @@
 
 #include "ir/library/LibraryOps.h"
 #include "ir/routine/RoutineOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/graph/Match.h"
 
 using namespace mlir;
@@ -10,6 +11,9 @@ namespace onnxc {
 using namespace graph;
 
 static bool decides(Operation *op) {
+  // Nothing tells what a plugin does with its inputs.
+  if (isa<plugin::CallOp>(op))
+    return true;
   // Narrower integers are a quantizer's codes, whose last step is far coarser than f16's.
   constexpr unsigned kIndexBits = 32;
   if (applies(op, {ScalarFn::Cast}))

@@ -1,6 +1,7 @@
 #include "passes/graph/ValuesAtRisk.h"
 
 #include "ir/routine/RoutineOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/graph/Decisions.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Gains.h"
@@ -89,7 +90,7 @@ private:
     for (Operation *op : ops) {
       std::optional<Constant> table =
           isa<GatherOp>(op) ? constantOf(op->getOperand(0)) : std::nullopt;
-      if (isLayer(op) || (table && table->size() > kMaxExactTable) ||
+      if (isLayer(op) || isa<plugin::ResultOp>(op) || (table && table->size() > kMaxExactTable) ||
           llvm::any_of(op->getOperands(), [&](Value v) {
             return (isa<FloatType>(typeOf(v).getElementType()) || coded.contains(v)) &&
                    afterLayer.contains(v);
@@ -177,6 +178,8 @@ private:
       Type source = typeOf(op->getOperand(0)).getElementType();
       return source.isF64() || (isa<IntegerType>(source) && source.getIntOrFloatBitWidth() > 8);
     }
+    if (isa<plugin::ResultOp>(op))
+      return true;
     // A square overflows f16 from 256 on.
     if (applies(op, {ScalarFn::Mul}) && op->getOperand(0) == op->getOperand(1) &&
         llvm::any_of(op->getUsers(), isSum))

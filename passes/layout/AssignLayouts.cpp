@@ -6,6 +6,7 @@
 // type, which fusion may still fold into the producer.
 #include "ir/library/LibraryOps.h"
 #include "ir/routine/RoutineOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/InPlaceConcats.h"
 #include "passes/layout/InPlaceScatters.h"
@@ -42,7 +43,7 @@ public:
           satisfy(operand, *need);
       if (!settled.contains(op->getResult(0)))
         setOrder(op->getResult(0), naturalOrder(op));
-      if (isa<ScatterOp>(op) || routine::isRoutine(op))
+      if (isa<ScatterOp, plugin::ResultOp>(op) || routine::isRoutine(op))
         store(op->getResult(0), orderOf(op->getResult(0)));
       if (routine::isRoutine(op))
         walkInRowMajorOrder(op->getOpOperand(0));

@@ -2,6 +2,7 @@
 
 #include "ir/library/LibraryOps.h"
 #include "ir/routine/RoutineOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/Needs.h"
 
@@ -26,10 +27,10 @@ bool endsAKernel(Value value, int depth = 0) {
           }));
 }
 
-/// A library call has been promised the strides that the value has now.
+/// A library call or a plugin has been promised the strides that the value has now.
 bool feedsLibrary(Value value) {
   return llvm::any_of(value.getUsers(), [](Operation *user) {
-    return isa<library::LibraryCall>(user) || routine::isRoutine(user) ||
+    return isa<library::LibraryCall, plugin::CallOp>(user) || routine::isRoutine(user) ||
            (isView(user) && feedsLibrary(user->getResult(0)));
   });
 }
@@ -102,7 +103,7 @@ private:
   /// Whether nothing relies on where the part lies.
   static bool isFreeToMove(Value part) {
     Operation *op = part.getDefiningOp();
-    return op && !isa<ConstantOp, ScatterOp>(op) && !routine::isRoutine(op) && !op->hasAttr(kOutputAttr) &&
+    return op && !isa<ConstantOp, ScatterOp, plugin::ResultOp>(op) && !routine::isRoutine(op) && !op->hasAttr(kOutputAttr) &&
            !op->hasAttr(kPrologueAttr) && !concatHolding(part) && !feedsLibrary(part);
   }
 

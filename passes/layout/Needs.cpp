@@ -2,6 +2,7 @@
 
 #include "ir/library/LibraryOps.h"
 #include "ir/routine/RoutineOps.h"
+#include "ir/plugin/PluginOps.h"
 #include "ir/target/Target.h"
 
 using namespace mlir;
@@ -115,7 +116,7 @@ std::optional<Need> needOf(OpOperand &operand, const sym::Analyzer &facts,
   Value value = operand.get();
   int64_t rank = typeOf(value).getRank();
   unsigned position = operand.getOperandNumber();
-  if (routine::isRoutine(op) && position > 0)
+  if ((routine::isRoutine(op) && position > 0) || isa<plugin::CallOp>(op))
     return wholeBuffer(value, facts);
   bool hasFewRows = estimates.hasFewRows(op);
   if (isa<graph::MatmulOp>(op)) {

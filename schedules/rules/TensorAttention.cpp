@@ -44,7 +44,7 @@ public:
     bool mayUnderfill = blocksOf(kGroupRows) < 2 * multiprocessors && keys >= 2 * kFewKeys;
     if (mayUnderfill && columns <= kLineElements)
       addSplitKeys();
-    if (fillsLines() && keys >= (columns > kLineElements ? 2 * kFewKeys : kShortCache))
+    if (fillsLines() && !readsBias() && keys >= (columns > kLineElements ? 2 * kFewKeys : kShortCache))
       addCopied();
     addWalks();
     addCopied();
@@ -129,6 +129,13 @@ private:
                 .stages = pipeline == Pipeline::Persistent ? kMostStages : 2};
     while (!add(t) && --t.stages >= 2) {
     }
+  }
+
+  /// The copy engine keeps the keys in order, which leaves a lane only pairs of a bias to load.
+  bool readsBias() const {
+    return llvm::any_of(s.kernel().accesses(), [&](const MemoryAccess &access) {
+      return access.axes.intersects(d.terms) && access.axes.intersects(d.rows);
+    });
   }
 
   /// The copy engine's boxes are whole lines.

@@ -112,11 +112,11 @@ def measure(seeds: range, most: int) -> None:
                 print(json.dumps(time_builds(Path(scratch), row)), flush=True)
 
 
-def minimize(errors: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> np.ndarray:
+def minimize(errors: Callable[[np.ndarray], np.ndarray], start: np.ndarray, free: np.ndarray) -> np.ndarray:
     """Levenberg and Marquardt's method, on the logarithms of positive numbers."""
 
     def residuals(logs: np.ndarray) -> np.ndarray:
-        return np.concatenate([errors(start * np.exp(logs)), PRIOR * logs])
+        return np.concatenate([errors(start * np.exp(logs * free)), PRIOR * logs])
 
     logs, damping, identity = np.zeros(len(start)), 1.0, np.eye(len(start))
     for _ in range(200):
@@ -125,7 +125,7 @@ def minimize(errors: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> n
         trial = logs - np.linalg.solve(slopes.T @ slopes + damping * identity, slopes.T @ here)
         is_better = np.linalg.norm(residuals(trial)) < np.linalg.norm(here)
         logs, damping = (trial, damping / 2) if is_better else (logs, min(damping * 3, 1e6))
-    return start * np.exp(logs)
+    return start * np.exp(logs * free)
 
 
 class Fit:
@@ -171,10 +171,11 @@ class Fit:
         return float(np.exp(np.mean([np.log(losses[i][predicted[i].argmin()]) for i in layers])))
 
 
-def fit(files: list[Path]) -> None:
+def fit(files: list[Path], kept: str) -> None:
     rows = [json.loads(line) for file in files for line in file.read_text().splitlines()]
     text = CONSTANTS.read_text()
     old = np.array([float(value) for _, value in CONSTANT.findall(text)])
+    free = np.array([not re.fullmatch(kept, name) for name, _ in CONSTANT.findall(text)])
     with tempfile.NamedTemporaryFile(suffix=".so") as library:
         command = ["c++", "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{capi.ROOT}", "-xc++", "-"]
         subprocess.run([*command, "-o", library.name], input=BRIDGE, text=True, check=True)
@@ -182,9 +183,9 @@ def fit(files: list[Path]) -> None:
     for held in range(3):
         seen = Fit([row for i, row in enumerate(rows) if i % 3 != held], model)
         unseen = Fit(rows[held::3], model)
-        before, after = unseen.regret(old), unseen.regret(minimize(seen.errors, old))
+        before, after = unseen.regret(old), unseen.regret(minimize(seen.errors, old, free))
         print(f"chosen over best, on a third that was held back: {before:.3f} -> {after:.3f}")
-    values = iter(minimize(Fit(rows, model).errors, old))
+    values = iter(minimize(Fit(rows, model).errors, old, free))
     CONSTANTS.write_text(CONSTANT.sub(lambda m: f"ONNXC_CONSTANT({m[1]}, {next(values):.3g})", text))
 
 
@@ -195,10 +196,12 @@ def main() -> None:
     measuring.add_argument("first_seed", type=int)
     measuring.add_argument("last_seed", type=int)
     measuring.add_argument("--candidates", type=int, default=20)
-    commands.add_parser("fit").add_argument("files", nargs="+", type=Path)
+    fitting = commands.add_parser("fit")
+    fitting.add_argument("files", nargs="+", type=Path)
+    fitting.add_argument("--keep", default="", help="a pattern for the constants to leave alone")
     arguments = parser.parse_args()
     if arguments.command == "fit":
-        fit(arguments.files)
+        fit(arguments.files, arguments.keep)
     else:
         measure(range(arguments.first_seed, arguments.last_seed + 1), arguments.candidates)
 

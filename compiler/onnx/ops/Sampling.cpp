@@ -2,6 +2,7 @@
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Window.h"
+#include "compiler/onnx/plugins/TensorRt.h"
 
 #include <cmath>
 
@@ -253,6 +254,7 @@ llvm::ArrayRef<OpLowering> samplingOps() {
       {"DeformConv", {19, 22}, lowerDeformConv, "up to 4 spatial axes"},
       {"GridSample", {16, 20, 22}, lowerGridSample, "up to 4 spatial axes"},
       {"MaxRoiPool", {1, 22}, lowerMaxRoiPool},
+      {"MultiscaleDeformableAttnPlugin_TRT", {1}, lowerDeformableAttention, "in any domain"},
       {"RoiAlign", {10, 16, 22}, lowerRoiAlign},
   };
   return rows;
