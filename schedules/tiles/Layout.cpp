@@ -156,7 +156,9 @@ void Layout::placeLoads() {
     slot.taps = load.hasRows() || tiling.usesTma() ? 1 : coverage.taps;
     int bytes = sizeOf(load.type.getSecond()) * load.bits / CHAR_BIT;
     slot.packs = bytes / kPackBytes;
-    slot.rowBytes = load.type.getSecond() == Terms ? std::min(bytes, kPanelBytes) : kPanelBytes;
+    bool isNarrow = load.type.getSecond() == Terms ||
+                    (load.type.getSecond() == Features && !tiling.usesTma() && llvm::isPowerOf2_32(bytes));
+    slot.rowBytes = isNarrow ? std::min(bytes, kPanelBytes) : kPanelBytes;
     slot.panels = llvm::divideCeilSigned(bytes, slot.rowBytes);
     slot.panelBytes = alignTo(slot.taps * slot.rows * slot.rowBytes, 8 * slot.rowBytes);
     int &used = slot.group == Group::Resident ? residentBytes

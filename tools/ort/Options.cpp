@@ -81,6 +81,10 @@ void setBindings(llvm::StringRef text, Options &options) {
   }
 }
 
+void setPlugins(llvm::StringRef text, Options &options) {
+  llvm::append_range(options.compiler.plugins, parsed<Names>(text));
+}
+
 void checkDevice(llvm::StringRef text, Options &options) {
   if (std::cmp_not_equal(parsed<unsigned>(text), options.gpu))
     refuse("the session is not on GPU {}; add the provider for the OrtEpDevice with that number "
@@ -107,6 +111,7 @@ const std::map<std::string, void (*)(llvm::StringRef, Options &)> kSetters = {
     {"gpu_lock", set<&CompileOptions::gpuLock>},
     {"io", refuseInterface},
     {"keep_f32", set<&CompileOptions::keepF32>},
+    {"plugins", setPlugins},
     {"precision", set<&CompileOptions::precision>},
     {"prefer_libraries", set<&CompileOptions::preferLibraries>},
     {"ptx", set<&CompileOptions::ptx>},
