@@ -73,8 +73,12 @@ public:
 
 private:
   StringRef ruleOf(plan::StepOp step) const { return program.alternativesOf(step).front().rule; }
-  bool isProduct(plan::StepOp step) const { return ruleOf(step) == "tensor-matmul"; }
-  bool usesTensorCores(plan::StepOp step) const { return ruleOf(step).starts_with("tensor-"); }
+  bool isProduct(plan::StepOp step) const {
+    return !program.alternativesOf(step).front().work.empty();
+  }
+  bool usesTensorCores(plan::StepOp step) const {
+    return isProduct(step) || ruleOf(step) == "tensor-attention";
+  }
   int64_t blocksOf(plan::StepOp step) const {
     loop::KernelOp kernel = program.alternativesOf(step).front().kernel;
     return kernel.getGrid().front().constant().value_or(0);

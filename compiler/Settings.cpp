@@ -22,8 +22,13 @@ llvm::Expected<Settings> Settings::from(const CompileOptions &options) {
       return wrongUsage(
           "there is no target {:?}; the targets are {}", name,
           fmt::join(llvm::map_range(Target::all(), std::mem_fn(&Target::name)), ", "));
-    if (llvm::none_of(settings.targets, [&](const Target &known) { return known.name == name; }))
+    auto known = llvm::find_if(settings.targets,
+                               [&](const Target &each) { return each.name == target->name; });
+    if (known == settings.targets.end())
       settings.targets.push_back(*target);
+    else if (known->sm != target->sm)
+      return wrongUsage("a file has one host target, and cannot stand in for both sm_{} and sm_{}",
+                        known->sm, target->sm);
   }
   if (settings.targets.empty())
     return wrongUsage("no target is given");

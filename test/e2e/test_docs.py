@@ -4,7 +4,8 @@ import re
 import shlex
 import subprocess
 
-from support import ONNXC, ROOT, blocks, onnxc, write_example
+import onnx
+from support import ONNXC, ROOT, blocks, onnxc, parse, write_example
 
 
 def test_the_operator_list_is_current():
@@ -29,3 +30,10 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks("python.md", "python")), {})
     assert (tmp_path / "model.bin").exists()
+
+
+def test_the_tile_program_is_the_one_that_is_printed(tmp_path):
+    onnx.save(parse(blocks("scheduling.md", "onnx")[-1]), model := tmp_path / "m.onnx")
+    printed = onnxc(model, "--emit", "schedule", "--target", "sm_90").stdout
+    for line in blocks("scheduling.md", "mlir")[0].splitlines():
+        assert f"#| {line}" in printed

@@ -28,7 +28,7 @@ TEST_CASE("the tuner is offered no tiling past the target's shared memory") {
   };
   CHECK(largestFor("sm_121").kernel.getSharedBytes() <= 99 * 1024);
 
-  schedules::Scheduled roomy = largestFor("sm_80");
+  schedules::Scheduled roomy = largestFor("sm_100");
   CHECK(roomy.kernel.getSharedBytes() > 99 * 1024);
   CHECK(llvm::StringRef(
             schedules::checkSchedule(def, Target::find("sm_121").value(), roomy.text).value_or(""))

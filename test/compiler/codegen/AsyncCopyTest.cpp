@@ -22,10 +22,11 @@ std::string productAfter(const std::string &steps) {
       %sum = loop.intrinsic "WarpgroupMma.cuh" "[](const f16 *in, u32 thread) {{ \
         SharedAddress mine = thread * kPackBytes; \
         auto copy = [&] {{ copyAsync(mine, in); commitCopies(); }}; \
-        auto write = [&] {{ store(sharedPointer<f16>(mine), load<kPack>(in)); }}; \
+        auto write = [&] {{ store(sharedPointer<f16>(mine), load<8>(in)); }}; \
         {} barrier(); \
         Array<f32, 8> sums = {{}}; \
-        warpgroupMma<f16>(sums, TileOperand<32>{{0}}, TileOperand<32>{{0}}); \
+        SharedOperand<f16, 32, 2048> tile = {{0}}; \
+        warpgroupMma(sums, tile, tile, true); \
         return sums[0]; }}"(%in, %thread) : (!kernel.buffer<read f16, 8>, i32) -> f32
       loop.store %sum to %out[%thread] : (f32, !kernel.buffer<write f32, 128>, i32) -> ()
     }})",

@@ -19,7 +19,7 @@ constexpr const char *kTypes = R"(
   !in = !kernel.buffer<read i32, 4096>
   !weight = !kernel.buffer<weight i32, 4096>
   !out = !kernel.buffer<write i32, 4096>
-  !shared = !kernel.buffer<shared i32, 4096>
+  !shared = !kernel.buffer<shared i32, 1000>
 )";
 
 /// A kernel with buffers %in and %out, its place %block and %thread, and some constants.
@@ -180,7 +180,7 @@ TEST_CASE("The host reports what would fault or hang on a GPU") {
   Program program(kTypes +
                   kernelWith("loop.store %0, %0 to %out[%1] : (i32, i32, !out, i32) -> ()", 1, 1,
                              "", "misaligned") +
-                  kernelWith("loop.barrier", 1, 64, "", "unmarked") +
+                  kernelWith(R"ir(loop.intrinsic "Threads.cuh" "barrier"() : () -> ())ir", 1, 64, "", "unmarked") +
                   kernelWith(R"(
         %low = kernel.apply lt %thread, %40 : (i32, i32) -> i1
         loop.if %low {

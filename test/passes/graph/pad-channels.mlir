@@ -3,9 +3,9 @@
 !x = !graph.tensor<[1, 12, 8, 8], f16>
 !w = !graph.tensor<[16, 12, 3, 3], f16>
 !y = !graph.tensor<[1, 16, 8, 8], f16>
-!x32 = !graph.tensor<[1, 12, 8, 8], f32>
-!w32 = !graph.tensor<[16, 12, 3, 3], f32>
-!y32 = !graph.tensor<[1, 16, 8, 8], f32>
+!x64 = !graph.tensor<[1, 12, 8, 8], f64>
+!w64 = !graph.tensor<[16, 12, 3, 3], f64>
+!y64 = !graph.tensor<[1, 16, 8, 8], f64>
 
 // CHECK-LABEL: @to_a_multiple_of_eight
 // CHECK: graph.conv {{.*}}<[16, 16, 3, 3], f16>
@@ -15,12 +15,12 @@ func.func @to_a_multiple_of_eight(%x: !x) -> !y {
   return %y : !y
 }
 
-// CHECK-LABEL: @keeps_f32
+// CHECK-LABEL: @keeps_f64
 // CHECK: graph.conv %arg0, %0
-func.func @keeps_f32(%x: !x32) -> !y32 {
-  %w = graph.constant elided : <[16, 12, 3, 3], f32>
-  %y = graph.conv %x, %w strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 1 : (!x32, !w32) -> !y32
-  return %y : !y32
+func.func @keeps_f64(%x: !x64) -> !y64 {
+  %w = graph.constant elided : <[16, 12, 3, 3], f64>
+  %y = graph.conv %x, %w strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 1 : (!x64, !w64) -> !y64
+  return %y : !y64
 }
 
 !narrow = !graph.tensor<[12, 12, 3, 3], f16>

@@ -1,48 +1,53 @@
 // RUN: onnxc-opt --select-libraries=target=sm_90 %s | FileCheck %s --check-prefixes=CHECK,SM90
-// RUN: onnxc-opt --select-libraries=target=sm_80 %s | FileCheck %s --check-prefixes=CHECK,LIBRARY
-// RUN: onnxc-opt --select-libraries='target=sm_90 prefer-libraries' %s | FileCheck %s --check-prefixes=CHECK,LIBRARY
+// RUN: onnxc-opt --select-libraries=target=sm_80 %s | FileCheck %s --check-prefixes=CHECK,LIBRARY,SM80
+// RUN: onnxc-opt --select-libraries='target=sm_90 prefer-libraries' %s | FileCheck %s --check-prefixes=CHECK,LIBRARY,ALWAYS
 
 !rows = !graph.tensor<[1024, 512], f16>
 !small = !graph.tensor<[512, 512], f16>
 !wide = !graph.tensor<[512, 4096], f16>
 !result = !graph.tensor<[1024, 4096], f16>
-!few = !graph.tensor<[1, 8, 1024, 64], f16>
-!many = !graph.tensor<[1, 16, 1024, 64], f16>
-!deep = !graph.tensor<[1, 8, 1024, 128], f16>
+!any = !graph.tensor<[n, 512], f16>
+!heads = !graph.tensor<[1, 8, 1024, 128], f16>
 
 // CHECK-LABEL: @small_product
-// SM90: graph.matmul {{.*}}starting it is much of its time
+// SM90: graph.matmul {{.*}}the cost model expects a generated kernel to be faster
 // LIBRARY: library.matmul
 func.func @small_product(%x: !rows, %w: !small) -> !rows {
   %y = graph.matmul %x, %w : (!rows, !small) -> !rows
   return %y : !rows
 }
 
-// CHECK-LABEL: @large_product
+// CHECK-LABEL: @large_product_of_two_inputs
 // CHECK: library.matmul
-func.func @large_product(%x: !rows, %w: !wide) -> !result {
+func.func @large_product_of_two_inputs(%x: !rows, %w: !wide) -> !result {
   %y = graph.matmul %x, %w : (!rows, !wide) -> !result
   return %y : !result
 }
 
-// CHECK-LABEL: @few_queries
-// SM90: graph.attention {{.*}}too few queries to fill the GPU
+// CHECK-LABEL: @large_layer
+// SM90: graph.matmul
+// LIBRARY: library.matmul
+func.func @large_layer(%x: !rows) -> !result {
+  %w = graph.constant elided : <[512, 4096], f16>
+  %y = graph.matmul %x, %w : (!rows, !wide) -> !result
+  return %y : !result
+}
+
+// CHECK-LABEL: @fusion_pays_for_few_rows
+// SM90: graph.matmul
+// SM80: library.matmul {{.*}}is passed over if n <= {{[1-9][0-9]+}}
+// ALWAYS-NOT: passed over
+func.func @fusion_pays_for_few_rows(%x: !any) -> !any {
+  %w = graph.constant elided : <[512, 512], f16>
+  %p = graph.matmul %x, %w : (!any, !small) -> !any
+  %y = graph.elementwise tanh %p : (!any) -> !any
+  return %y : !any
+}
+
+// CHECK-LABEL: @attention
+// SM90: graph.attention
 // LIBRARY: library.attention
-func.func @few_queries(%q: !few, %k: !few, %v: !few) -> !few {
-  %y = graph.attention %q, %k, %v scale 0.5 : (!few, !few, !few) -> !few
-  return %y : !few
-}
-
-// CHECK-LABEL: @many_queries
-// CHECK: library.attention
-func.func @many_queries(%q: !many, %k: !many, %v: !many) -> !many {
-  %y = graph.attention %q, %k, %v scale 0.5 : (!many, !many, !many) -> !many
-  return %y : !many
-}
-
-// CHECK-LABEL: @wide_heads
-// CHECK: library.attention
-func.func @wide_heads(%q: !deep, %k: !deep, %v: !deep) -> !deep {
-  %y = graph.attention %q, %k, %v scale 0.5 : (!deep, !deep, !deep) -> !deep
-  return %y : !deep
+func.func @attention(%q: !heads, %k: !heads, %v: !heads) -> !heads {
+  %y = graph.attention %q, %k, %v scale 0.5 : (!heads, !heads, !heads) -> !heads
+  return %y : !heads
 }

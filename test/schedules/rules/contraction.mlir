@@ -1,4 +1,4 @@
-// RUN: onnxc-opt --schedule-kernels=print %s -o /dev/null | FileCheck %s
+// RUN: onnxc-opt --schedule-kernels='print target=sm_86' %s -o /dev/null | FileCheck %s
 
 // CHECK: kernel {{[0-9a-f]+}}  # square, by contraction
 // CHECK: place %0 shared

@@ -1,4 +1,5 @@
 // RUN: onnxc-opt --schedule-kernels=print %s -o /dev/null | FileCheck %s
+// RUN: onnxc-opt --schedule-kernels='print target=sm_86' %s -o /dev/null | FileCheck %s --check-prefix=SM86
 
 // CHECK: kernel {{[0-9a-f]+}}  # narrow, by tensor-matmul
 // CHECK: tensorize tma-matmul rows=
@@ -10,8 +11,10 @@ kernel.def @narrow(%a: !kernel.buffer<read f16, 65536>, %b: !kernel.buffer<weigh
   kernel.store %y to %c["$i*256 + $j"] : <write f16, 32768>
 }
 
-// CHECK: kernel {{[0-9a-f]+}}  # exact, by contraction
-// CHECK: tensor-matmul declined:
+// CHECK: kernel {{[0-9a-f]+}}  # exact, by tensor-matmul
+// CHECK: tile.contract split
+// SM86: # exact, by contraction
+// SM86: tensor-matmul declined: on sm_86, the ordinary cores are faster
 kernel.def @exact(%a: !kernel.buffer<read f32, 65536>, %b: !kernel.buffer<weight f32, 131072>, %c: !kernel.buffer<write f32, 32768>)
     parallel("$i" < 128, "$j" < 256) inner("$k" < 512) {
   %x = kernel.load %a["$i*512 + $k"] : <read f32, 65536>
@@ -22,8 +25,10 @@ kernel.def @exact(%a: !kernel.buffer<read f32, 65536>, %b: !kernel.buffer<weight
 
 // CHECK: kernel {{[0-9a-f]+}} if n <= 128  # varying, by tensor-matmul
 // CHECK: tensorize tma-matmul {{.*}} split={{[2-8]}}
+// CHECK: kernel {{[0-9a-f]+}} if n <= 390  # varying, by tensor-matmul
+// CHECK: kernel {{[0-9a-f]+}} if n <= 2083  # varying, by tensor-matmul
 // CHECK: kernel {{[0-9a-f]+}}  # varying, by tensor-matmul
-// CHECK: tensorize tma-matmul {{.*}} split=1
+// CHECK: tensorize tma-matmul {{.*}} persistent=1
 kernel.def @varying(%a: !kernel.buffer<read f16, "n*768">, %b: !kernel.buffer<weight f16, 589824>, %c: !kernel.buffer<write f16, "n*768">)
     parallel("$i" < "n", "$j" < 768) inner("$k" < 768) sizes(n = 256) {
   %x = kernel.load %a["$i*768 + $k"] : <read f16, "n*768">
