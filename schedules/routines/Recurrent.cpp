@@ -63,12 +63,12 @@ RoutineLaunch launchOfRecurrent(routine::RecurrentOp op, const Schedule &s) {
       std::min((target.sharedBytesPerBlock - fixedBytes) / bytesOfSlice, slices - inRegisters);
 
   return {.header = "Recurrent.cuh",
-          .callee = fmt::format("Recurrent<Cell::{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, "
-                                "{}>::run",
-                                llvm::convertToCamelFromSnakeCase(stringifyCell(op.getCell()), true),
-                                hidden, shape[2], op.getReverse(), cluster, warps, groups, columns,
-                                rowBytes, inRegisters, inShared, onTensorCores,
-                                s.kernel().def().getApproximate() && !element.isF64()),
+          .callee = fmt::format(
+              "Recurrent<Cell::{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, "
+              "{}>::run",
+              llvm::convertToCamelFromSnakeCase(stringifyCell(op.getCell()), true), hidden,
+              shape[2], op.getReverse(), cluster, warps, groups, columns, rowBytes, inRegisters,
+              inShared, onTensorCores, s.kernel().def().getApproximate() && !element.isF64()),
           .sizes = {op.getProjected().getType().getDim(0), shape[1]},
           .blocks = ceilDiv(shape[1], columns) * shape[2] * cluster,
           .threads = threads,

@@ -1,4 +1,4 @@
-"""Sorts, scans, transforms and recurrent layers, on both sides of each size that changes a kernel."""
+"""Sorts, scans, transforms and recurrent layers, around each size that changes a kernel."""
 
 import json
 
@@ -101,7 +101,11 @@ def running(x, axis, exclusive, reverse):
 def test_running_sums(dtype, shape, axis, exclusive, reverse, target, tmp_path):
     text = f"""g ({declared(dtype, shape)} x) => (y) {{
         y = CumSum <exclusive = {exclusive}, reverse = {reverse}> (x, axis) }}"""
-    x = normal(*shape, scale=3).round().astype(dtype) if dtype[0] == "f" else with_ties(dtype, *shape)
+    x = (
+        normal(*shape, scale=3).round().astype(dtype)
+        if dtype[0] == "f"
+        else with_ties(dtype, *shape)
+    )
     [y] = results(parse(text, axis=np.array(axis)), [x], tmp_path, *target)
     np.testing.assert_array_equal(y, running(x, axis, exclusive, reverse))
 
@@ -160,6 +164,24 @@ def test_fourier_transforms_of_any_length(target, tmp_path):
     check_folder(write_folder(tmp_path, model, sets), tmp_path, *target)
 
 
+def test_a_spectrogram_of_any_number_of_frames(target, tmp_path):
+    text = "g (float[m, n, 1] x) => (y) { y = STFT (x, step, window) }"
+    window, sets = np.hanning(400).astype("f4"), []
+    for x in normal(2, 1500, 1), normal(1, 400, 1):
+        frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], 400, 1)[:, ::160]
+        y = np.fft.rfft(frames.astype("f8") * window)
+        sets.append(([x], [np.stack([y.real, y.imag], -1).astype("f4")]))
+    model = parse(text, step=np.array(160), window=window)
+    check_folder(write_folder(tmp_path, model, sets), tmp_path, *target)
+
+
+def test_running_products(target, tmp_path):
+    model = parse("g (float[2, 9000] x) => (y) { y = CumProd (x, axis) }", 26, axis=np.array(1))
+    x = np.where(normal(2, 9000) < 0, -1, 1).astype("f4")
+    x[:, ::500] *= 2
+    np.testing.assert_array_equal(results(model, [x], tmp_path, *target)[0], np.cumprod(x, 1))
+
+
 def test_suppression_over_several_tiles_of_candidates(target, tmp_path):
     text = """g (float[2, n, 4] boxes, float[2, 2, n] scores) => (y, z) {
         y = NonMaxSuppression <center_point_box = 1> (boxes, scores, all, overlap)
@@ -170,7 +192,9 @@ def test_suppression_over_several_tiles_of_candidates(target, tmp_path):
     # Each of these overlaps only its neighbours, so each decision depends on the one before.
     chain = np.float32([[[0.4 * i, 0, 1, 1] for i in range(300)]] * 2)
     falling = np.broadcast_to(np.linspace(1, 0, 300, dtype="f4"), (2, 2, 300))
-    folder_with_reference(tmp_path, model, [scattered, normal(2, 2, 900).round(1)], [chain, falling])
+    folder_with_reference(
+        tmp_path, model, [scattered, normal(2, 2, 900).round(1)], [chain, falling]
+    )
     check_folder(tmp_path, tmp_path, *target)
 
 
@@ -234,6 +258,18 @@ def test_too_large_a_cell_is_a_loop(tmp_path):
     assert "tensorize recurrent" not in emitted_schedule(tmp_path, "--target", "sm_80", *F16)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f8"])
+def test_a_layer_in_the_models_own_type(dtype, target, tmp_path):
+    text = f"""g ({declared(dtype, (6, 3, 5))} x) => (y) {{
+        y = RNN <hidden_size = 67> (x, w, r) }}"""
+    w, r = normal(1, 67, 5).astype(dtype), normal(1, 67, 67, scale=0.1).astype(dtype)
+    x, states = normal(6, 3, 5).astype(dtype), [np.zeros((3, 67))]
+    for step in x.astype("f8"):
+        states.append(np.tanh(step @ w[0].T + states[-1] @ r[0].T))
+    [y] = results(parse(text, w=w, r=r), [x], tmp_path, *target)
+    np.testing.assert_allclose(y[:, 0], states[1:], atol=20 * np.finfo(dtype).eps)
+
+
 def test_a_layer_of_no_steps_keeps_its_states(target, tmp_path):
     model, inputs_for = layer("LSTM", 8, "bidirectional")
     inputs = inputs_for([0, 0])
@@ -245,7 +281,9 @@ def test_a_layer_of_no_steps_keeps_its_states(target, tmp_path):
 def test_a_scan_takes_its_neighbours_in(tmp_path):
     text = "g (float[512, 512] x) => (y) { e = Exp (x) y = CumSum (e, axis) }"
     onnx.save(parse(text, axis=np.array(1)), tmp_path / "model.onnx")
-    assert len(calls(tmp_path / "model.onnx", tmp_path, "--target", "sm_90", *F16, "--io", "f16")) == 1
+    assert (
+        len(calls(tmp_path / "model.onnx", tmp_path, "--target", "sm_90", *F16, "--io", "f16")) == 1
+    )
 
 
 def test_a_routine_has_one_schedule(tmp_path):

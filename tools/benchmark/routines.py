@@ -27,7 +27,7 @@ def measure(nodes: str, length: int, flags: list[str]) -> tuple[float, int]:
         row (float[1, {length}, 1] x) => (y) {{ {nodes.format(n=length)} }}"""
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(onnx.parser.parse_model(text), model := Path(folder) / "row.onnx")
-        command = [ONNXC, "bench", model, "--json", "-q", "--seconds", "0.1", *flags]
+        command = [str(ONNXC), "bench", str(model), "--json", "-q", "--seconds", "0.1", *flags]
         result = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     used = sum(result[f"{part}_bytes"] for part in ("weight", "arena", "workspace"))
     return result["median_ms"] * 1000, used

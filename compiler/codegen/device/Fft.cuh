@@ -140,8 +140,8 @@ struct FftPasses {
   }
 };
 
-/// `Points` is 0 for a length that is any power of two. With `Halved`, two real samples make a point.
-/// Shared memory holds `Room` points twice.
+/// `Points` is 0 for a length that is any power of two. With `Halved`, two real samples make a
+/// point. Shared memory holds `Room` points twice.
 template <int Threads, int Points, int Room, int Parts, bool Halved, bool Inverse, typename Out,
           typename Index, typename Element>
 ONNXC_DEVICE void fft(Out *out, Index rows, Index length, Index bins, Index rowsOfBlock,

@@ -32,10 +32,10 @@ ONNXC_DEVICE void sendPack(int rank, SharedAddress to, PhaseBarrier arrival,
 /// A cluster runs one direction of `Columns` sequences. Each warp has `Groups` groups of 8 hidden
 /// units, and a lane all the gates of one unit of a group, for two sequences.
 ///
-/// Every block has the whole output of the step before, in rows of `RowBytes`, and a second copy that
-/// the cluster fills meanwhile. A unit's terms come in slices, of which each of its four lanes takes
-/// a pack. The weights of the first `InRegisters` slices stay in registers, and those of the next
-/// `InShared` in shared memory.
+/// Every block has the whole output of the step before, in rows of `RowBytes`, and a second copy
+/// that the cluster fills meanwhile. A unit's terms come in slices, of which each of its four lanes
+/// takes a pack. The weights of the first `InRegisters` slices stay in registers, and those of the
+/// next `InShared` in shared memory.
 template <Cell Kind, int Hidden, int Directions, bool Reverse, int Cluster, int Warps, int Groups,
           int Columns, int RowBytes, int InRegisters, int InShared, bool OnTensorCores,
           bool Approximate>
@@ -176,12 +176,12 @@ struct Recurrent {
     bool isBackward = Reverse && direction == Directions - 1;
     char *copies = sharedMemory<char>(kPackBytes);
     auto arrivalOf = [](Index step) ONNXC_LAMBDA { return PhaseBarrier{sharedAt(step % 2 * 8)}; };
-    auto rowOf = [&](Index time, Index sequence) ONNXC_LAMBDA {
-      return (time * batch + sequence) * Directions + direction;
-    };
+    auto rowOf = [&](Index time, Index sequence)
+                     ONNXC_LAMBDA { return (time * batch + sequence) * Directions + direction; };
     auto sharedPack = [&](int group, int slice, int pack) ONNXC_LAMBDA {
-      return sharedMemory<u32>(
-          kWeightsAt + (((group * InShared + slice) * kPacks + pack) * kThreads + thread) * kPackBytes);
+      return sharedMemory<u32>(kWeightsAt +
+                               (((group * InShared + slice) * kPacks + pack) * kThreads + thread) *
+                                   kPackBytes);
     };
 
     weights += direction * kGates * Hidden * Hidden;
@@ -193,7 +193,8 @@ struct Recurrent {
     for (int i = 0; i < 2; ++i) {
       exists[i] = firstColumn + i < Columns && firstSequence + firstColumn + i < batch;
       sequences[i] = exists[i] ? firstSequence + firstColumn + i : firstSequence;
-      ends[i] = lengths ? Index(fn::max<i64>(fn::min<i64>(lengths[sequences[i]], steps), 0)) : steps;
+      ends[i] =
+          lengths ? Index(fn::max<i64>(fn::min<i64>(lengths[sequences[i]], steps), 0)) : steps;
     }
     ONNXC_UNROLL
     for (int group = 0; group < Groups; ++group) {
@@ -214,7 +215,8 @@ struct Recurrent {
       ONNXC_UNROLL
       for (int i = 0; i < 2; ++i) {
         h[group][i] = read(initial + rowOf(0, sequences[i]) * Hidden, exists[i]);
-        c[group][i] = read(initial + rowOf(1, sequences[i]) * Hidden, exists[i] && Kind == Cell::Lstm);
+        c[group][i] =
+            read(initial + rowOf(1, sequences[i]) * Hidden, exists[i] && Kind == Cell::Lstm);
       }
     }
     // What lies past the units is multiplied by weights of zero, and so must be finite.
@@ -253,7 +255,8 @@ struct Recurrent {
         if (step > 0)
           arrivalOf(step).await((step - 1) / 2 % 2);
         if (thread == 0 && step + 1 < steps)
-          arrivalOf(step + 1).arriveExpecting(Cluster * Warps * Groups * kPacksOfGroup * kPackBytes);
+          arrivalOf(step + 1).arriveExpecting(Cluster * Warps * Groups * kPacksOfGroup *
+                                              kPackBytes);
       } else {
         barrier();
       }
@@ -306,8 +309,8 @@ struct Recurrent {
             int pack = (first + lane) % kPacksOfGroup, rank = (first + lane) / kPacksOfGroup;
             if (rank < Cluster && step + 1 < steps)
               sendPack(rank,
-                       sharedAddress(next) + pack / kPacksOfRow * RowBytes + groupStart * sizeof(T) +
-                           pack % kPacksOfRow * kPackBytes,
+                       sharedAddress(next) + pack / kPacksOfRow * RowBytes +
+                           groupStart * sizeof(T) + pack % kPacksOfRow * kPackBytes,
                        arrivalOf(step + 1), load<4>(reinterpret_cast<u32 *>(staged) + pack * 4));
           }
         }

@@ -7,8 +7,8 @@
 
 namespace onnxc {
 
-/// A team takes one span of `Columns` neighbouring columns, `Each` elements a thread at a time. It is
-/// part of a warp, or the whole block. The order of the terms is the same in every run.
+/// A team takes one span of `Columns` neighbouring columns, `Each` elements a thread at a time. It
+/// is part of a warp, or the whole block. The order of the terms is the same in every run.
 template <int Threads, int Team, int Columns, int Each, bool Multiplies, bool Exclusive>
 struct Scan {
   static constexpr int kLanes = Team < kWarpSize ? Team : kWarpSize, kParts = Team / Columns;

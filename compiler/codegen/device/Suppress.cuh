@@ -91,7 +91,8 @@ ONNXC_DEVICE void suppress(const Stored *boxes, const Stored *storedLimit, i64 *
     u32 rivals[kWarps] = {};
     ONNXC_UNROLL
     for (int word = 0; word < kWarps; ++word) {
-      u32 open = isOpen && word <= warp ? keptBits[word] & (word < warp ? ~0u : (1u << lane) - 1) : 0;
+      u32 open =
+          isOpen && word <= warp ? keptBits[word] & (word < warp ? ~0u : (1u << lane) - 1) : 0;
       for (; open != 0; open &= open - 1) {
         u32 bit = open & -open;
         if (own.overlaps(tile[word * kWarpSize + countBits(bit - 1)], limit))

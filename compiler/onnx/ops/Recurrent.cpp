@@ -23,17 +23,17 @@ CellBudget::CellBudget(mlir::ModuleOp module, const CompileOptions &options) : m
     return target && target->hasClusters();
   });
   bool narrows = options.precision == "f16" || options.precision == "bf16";
-  module->setAttr(kBudgetAttr, mlir::DenseI64ArrayAttr::get(
-                                   module.getContext(),
-                                   {kBytesOfBlock * (hasClusters ? kBlocksOfCluster : 1),
-                                    narrows ? 2 : 4}));
+  module->setAttr(kBudgetAttr,
+                  mlir::DenseI64ArrayAttr::get(
+                      module.getContext(),
+                      {kBytesOfBlock * (hasClusters ? kBlocksOfCluster : 1), narrows ? 2 : 4}));
 }
 
 CellBudget::~CellBudget() { module->removeAttr(kBudgetAttr); }
 
 int64_t CellBudget::weightsFor(mlir::Operation *imported, mlir::Type element) {
-  auto budget =
-      imported->getParentOfType<mlir::ModuleOp>()->getAttrOfType<mlir::DenseI64ArrayAttr>(kBudgetAttr);
+  auto budget = imported->getParentOfType<mlir::ModuleOp>()->getAttrOfType<mlir::DenseI64ArrayAttr>(
+      kBudgetAttr);
   return budget[0] / (element.isF32() ? budget[1] : graph::byteWidth(element));
 }
 

@@ -15,10 +15,10 @@ using namespace routine;
 static Tensor scanByReductions(Combiner combiner, Tensor x, bool exclusive) {
   Builder &b = x.builder();
   Tensor counts = b.positions(x.dim(1), 1, 3) + exclusive <= b.positions(x.dim(1), 0, 3);
-  return b.reduce(combiner,
-                  b.select(counts, b.unsqueeze(x, {1}),
-                           b.scalar(combiner == Combiner::Mul, x.elementType())),
-                  2);
+  return b.reduce(
+      combiner,
+      b.select(counts, b.unsqueeze(x, {1}), b.scalar(combiner == Combiner::Mul, x.elementType())),
+      2);
 }
 
 /// Few long rows are cut into spans, of which a reduction takes the totals first.
@@ -64,9 +64,8 @@ Tensor sortedPositions(Tensor x, bool descending, const Expr &count) {
   constexpr int64_t kLongest = (int64_t{1} << kPositionBits) - 1, kLongestPlanned = 1 << 23;
   Builder &b = x.builder();
   Expr rows = sym::product(x.shape().drop_back()), length = x.dim(-1);
-  b.require(length < kLongest, [&] {
-    return fmt::format("it cannot sort as many as {} elements in a row", length);
-  });
+  b.require(length < kLongest,
+            [&] { return fmt::format("it cannot sort as many as {} elements in a row", length); });
   int64_t bound = b.facts().range(length).max.value_or(kLongest);
   int64_t planned = bound < kLongest - 1 ? bound : kLongestPlanned;
   int64_t most = std::max<int64_t>(std::min(b.facts().range(count).max.value_or(bound), bound), 1);
@@ -144,8 +143,7 @@ static Shape factorsOf(int64_t length, mlir::Type element) {
   if (fitsOneFft(length, element))
     return {length};
   int64_t most = maxFftLength(element);
-  int64_t factor =
-      length <= most * most / 16 ? static_cast<int64_t>(std::sqrt(length)) : most;
+  int64_t factor = length <= most * most / 16 ? static_cast<int64_t>(std::sqrt(length)) : most;
   while (length % factor != 0)
     --factor;
   Shape factors = factorsOf(length / factor, element);
