@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("--families", nargs="+", choices=families, default=families)
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.last_seed + 1)
-    names = [f"{family}-{seed}" for family in arguments.families for seed in seeds]
+    names = [f"{family}-{seed}" for seed in seeds for family in arguments.families]
     warnings.simplefilter("ignore")
     torch.backends.cudnn.benchmark = True
     peers.allow_tf32(False)
