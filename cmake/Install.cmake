@@ -26,7 +26,7 @@ endif()
 
 install(TARGETS onnxc_runtime LIBRARY DESTINATION lib COMPONENT development NAMELINK_ONLY)
 install(TARGETS onnxc_symbolic onnxc_ir onnxc_schedules onnxc_passes onnxc_format onnxc_executor
-                onnxc_import onnxc_codegen onnxc_compiler
+                onnxc_numeric onnxc_import onnxc_codegen onnxc_compiler
         ARCHIVE DESTINATION lib COMPONENT development)
 
 find_package(dlpack REQUIRED CONFIG)
@@ -38,7 +38,7 @@ foreach(header IN ITEMS
     passes/Passes.h passes/graph/Passes.h passes/library/LibraryRules.h
     schedules/Facts.h schedules/Kernel.h schedules/Rule.h schedules/Schedule.h
     schedules/ScheduleFile.h schedules/Scheduler.h
-    ir/graph/Builder.h ir/graph/Constant.h ir/graph/GraphOps.h ir/graph/Sizes.h
+    ir/graph/Builder.h ir/graph/Constant.h ir/graph/GraphOps.h ir/graph/Sizes.h ir/graph/Weights.h
     ir/kernel/Axes.h ir/kernel/KernelOps.h ir/library/LibraryOps.h ir/loop/LoopOps.h
     ir/symbolic/Analyzer.h ir/symbolic/Expr.h ir/target/Target.h)
   cmake_path(GET header PARENT_PATH folder)

@@ -2,6 +2,7 @@ find_package(flatbuffers REQUIRED CONFIG)
 find_package(dlpack REQUIRED CONFIG)
 find_path(ONNXC_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(ONNXC_XXHASH_LIBRARY NAMES libxxhash.a xxhash REQUIRED)
+find_library(ONNXC_ZLIB_LIBRARY NAMES libz.a z REQUIRED)
 
 # model.bin, for the compiler that writes it and the runtime that reads it.
 set(schema ${CMAKE_CURRENT_SOURCE_DIR}/format/model.fbs)
@@ -18,6 +19,11 @@ target_link_libraries(onnxc_format
   PUBLIC flatbuffers::flatbuffers
   PRIVATE fmt::fmt-header-only ${ONNXC_XXHASH_LIBRARY})
 
+# Arithmetic on weights, for the compiler and for a refit. It uses only model.bin's enumerations.
+onnxc_add_library(onnxc_numeric numeric)
+target_link_libraries(onnxc_numeric PUBLIC onnxc_format)
+target_compile_options(onnxc_numeric PRIVATE -O3 -ffp-contract=off)
+
 # NVIDIA's libraries are opened at run time, so only their headers are needed here.
 set(toolkit ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda)
 find_path(ONNXC_CUDA_INCLUDE_DIR cuda.h HINTS ${toolkit} REQUIRED
@@ -25,12 +31,12 @@ find_path(ONNXC_CUDA_INCLUDE_DIR cuda.h HINTS ${toolkit} REQUIRED
 find_path(ONNXC_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDNN_ROOT} ${toolkit} PATH_SUFFIXES include REQUIRED)
 
 # All that is behind the C API. The tuner and the tests use it directly.
-onnxc_add_library(onnxc_executor executor flow host cuda cudnn cublas)
+onnxc_add_library(onnxc_executor executor flow host cuda cudnn cublas refit refit/files)
 target_include_directories(onnxc_executor PUBLIC include)
 target_include_directories(onnxc_executor SYSTEM PUBLIC ${ONNXC_CUDA_INCLUDE_DIR} ${ONNXC_CUDNN_INCLUDE_DIR})
 target_link_libraries(onnxc_executor
-  PUBLIC onnxc_format dlpack::dlpack
-  PRIVATE fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+  PUBLIC onnxc_format onnxc_numeric dlpack::dlpack
+  PRIVATE ${ONNXC_ZLIB_LIBRARY} fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB sources CONFIGURE_DEPENDS api/*.cpp)
 add_library(onnxc_runtime SHARED ${sources})

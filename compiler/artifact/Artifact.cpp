@@ -2,6 +2,7 @@
 
 #include "compiler/artifact/Interface.h"
 #include "compiler/artifact/LibraryCalls.h"
+#include "compiler/artifact/Recipes.h"
 #include "compiler/codegen/Codegen.h"
 #include "compiler/codegen/Nvrtc.h"
 #include "runtime/format/Container.h"
@@ -25,6 +26,7 @@ struct File {
   format::Writer writer;
   format::ModelT model;
   DenseMap<Attribute, int64_t> weights;
+  Recipes recipes;
   /// By their bytes.
   llvm::StringMap<format::Extent> objects;
 };
@@ -33,7 +35,7 @@ class ModelWriter {
 public:
   ModelWriter(File &shared, const Flow &flow, format::ModelT &model)
       : options(shared.options), file(shared.writer), model(model), sizes(describe(flow, model)),
-        weights(shared.weights), objects(shared.objects) {}
+        weights(shared.weights), recipes(shared.recipes), objects(shared.objects) {}
 
   void addTarget(const Target &target) {
     program = &addTo(model.programs);
@@ -80,11 +82,8 @@ private:
   int64_t offsetOfWeight(Value value) {
     auto [entry, isNew] =
         weights.try_emplace(value.getDefiningOp<graph::ConstantOp>().getValueAttr());
-    if (isNew) {
-      entry->second = static_cast<int64_t>(file.beginWeight());
-      graph::constantOf(value)->read(
-          [&](graph::Constant::Bytes piece) { file.appendWeight(piece); });
-    }
+    if (isNew)
+      entry->second = recipes.pack(*graph::constantOf(value), file);
     return entry->second;
   }
 
@@ -211,6 +210,7 @@ private:
   format::ProgramT *program = nullptr;
   BufferNumbers buffers;
   DenseMap<Attribute, int64_t> &weights;
+  Recipes &recipes;
   llvm::StringMap<format::Extent> &objects;
 };
 
@@ -222,7 +222,7 @@ void addPart(File &file, ArrayRef<Program> programs, format::ModelT &model) {
 
 } // namespace
 
-void write(const std::filesystem::path &path, const Compiled &model,
+void write(const std::filesystem::path &path, const Compiled &model, const ModelSource &source,
            const CompileOptions &options) {
   File file(path, options);
   if (model.flow) {
@@ -232,6 +232,7 @@ void write(const std::filesystem::path &path, const Compiled &model,
   }
   for (const std::vector<Program> &programs : model.parts)
     addPart(file, programs, model.flow ? addTo(file.model.segments) : file.model);
+  file.model.refitting = file.recipes.finish(*model.weights, source, file.writer);
   file.writer.commit(file.model);
 }
 

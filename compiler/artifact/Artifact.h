@@ -7,7 +7,9 @@
 namespace onnxc::artifact {
 
 /// Throws format::Error, after which an earlier file at `path` is as it was.
-void write(const std::filesystem::path &path, const Compiled &model, const CompileOptions &options);
+void write(const std::filesystem::path &path, const Compiled &model, const ModelSource &source,
+           const CompileOptions &options);
+/// This one cannot be refitted.
 void write(const std::filesystem::path &path, const Program &program,
            const CompileOptions &options);
 

@@ -7,7 +7,7 @@ using namespace mlir;
 
 namespace onnxc::artifact {
 
-static format::ElementType formatTypeOf(importer::DataType type) {
+format::ElementType formatTypeOf(importer::DataType type) {
   using enum importer::DataType;
   // In the order of format::ElementType.
   constexpr std::array kTypes = {

@@ -17,4 +17,6 @@ Flow interfaceOf(mlir::func::FuncOp plan);
 /// Fills in all but the programs and segments. Further sizes go through the result.
 SizeProgram describe(const Flow &flow, format::ModelT &model);
 
+format::ElementType formatTypeOf(importer::DataType type);
+
 } // namespace onnxc::artifact

@@ -102,6 +102,26 @@ onnxc_status onnxc_output_shapes(const onnxc_model *model, const onnxc_tensor *i
   });
 }
 
+onnxc_status onnxc_model_refit(onnxc_model *model, const char *const *paths, size_t num_paths) {
+  return guarded([&] {
+    notNull(model, "model")->loaded->refit([&](refit::Refit &refit) {
+      for (const char *path : array(paths, num_paths, "paths"))
+        refit.addFile(notNull(path, "paths[i]"));
+    });
+  });
+}
+
+onnxc_status onnxc_model_refit_tensors(onnxc_model *model, const char *const *names,
+                                       const onnxc_tensor *tensors, size_t num_tensors) {
+  return guarded([&] {
+    std::vector<refit::Tensor> given;
+    for (const onnxc_tensor &tensor : array(tensors, num_tensors, "tensors"))
+      given.push_back(
+          refit::borrow(notNull(notNull(names, "names")[given.size()], "names[i]"), tensor));
+    notNull(model, "model")->loaded->refit([&](refit::Refit &refit) { refit.add(given); });
+  });
+}
+
 onnxc_status onnxc_context_create(const onnxc_model *model, onnxc_context **context) {
   return guarded([&] {
     *notNull(context, "context") = nullptr;

@@ -27,6 +27,7 @@ Context::Context(std::shared_ptr<const LoadedModel> loaded)
               .branches = !isTurnedOff("ONNXC_BRANCHES")} {
   for (const Backend *part : model->parts())
     runners.emplace_back(*part).executor->configure(options);
+  gated.emplace(model->runGate(), runners);
 }
 
 void Context::set(onnxc_option option, int64_t value) {
@@ -64,9 +65,10 @@ void Context::warm(Tensors inputs) {
   runners.front().executor->warm(runners.front().bind(inputs));
 }
 
-void Context::beginRun(onnxc_stream stream) {
+std::shared_lock<std::shared_mutex> Context::beginRun(onnxc_stream stream) {
   reportFaults(runners, "an earlier run failed at ");
   watched.runsOn(stream);
+  return model->runGate().pass();
 }
 
 void Context::endRun() const {
@@ -76,7 +78,7 @@ void Context::endRun() const {
 }
 
 void Context::run(Tensors inputs, Tensors outputs, onnxc_stream stream) {
-  beginRun(stream);
+  auto pass = beginRun(stream);
   if (hasFlow())
     runFlow(inputs, outputs, stream);
   else
@@ -105,7 +107,7 @@ void Context::runFlow(Tensors inputs, Tensors outputs, onnxc_stream stream) {
 }
 
 const onnxc_value *Context::run(std::span<const onnxc_value> inputs, onnxc_stream stream) {
-  beginRun(stream);
+  auto pass = beginRun(stream);
   std::span<Machine::Register> made = machine.run(inputs, stream);
   endRun();
   resultTensors.assign(made.size(), {});
@@ -122,7 +124,7 @@ void Context::time(Tensors inputs, Tensors outputs, size_t runsPerSample,
                    std::span<double> sampleMs) {
   if (runsPerSample == 0)
     fail(ONNXC_INVALID_ARGUMENT, "a sample needs at least one run");
-  beginRun(nullptr);
+  auto pass = beginRun(nullptr);
   auto millisecondsOf = [&](size_t runs) {
     auto start = std::chrono::steady_clock::now();
     for (size_t run = 0; run < runs; ++run)
@@ -148,7 +150,7 @@ void Context::profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_prof
   if (steps.size() != model->info().num_steps)
     fail(ONNXC_INVALID_ARGUMENT, "the model has {} steps, but got room for {}",
          model->info().num_steps, steps.size());
-  beginRun(nullptr);
+  auto pass = beginRun(nullptr);
   for (size_t i = 0; i < steps.size(); ++i)
     steps[i] = {.kind = "kernel",
                 .name = "",

@@ -22,7 +22,8 @@ public:
 
 private:
   bool hasFlow() const { return !model->metadata().flow.empty(); }
-  void beginRun(onnxc_stream stream);
+  /// No refit changes the weights while the result is held.
+  [[nodiscard]] std::shared_lock<std::shared_mutex> beginRun(onnxc_stream stream);
   void endRun() const;
   void runFlow(Tensors inputs, Tensors outputs, onnxc_stream stream);
   void profile(size_t part, const Request &request, std::span<onnxc_step_profile> steps);
@@ -36,6 +37,8 @@ private:
   std::vector<std::vector<onnxc_tensor>> resultTensors;
   std::vector<onnxc_value> results;
   std::string warning;
+  /// Made once the runners are.
+  std::optional<RunGate::Entry> gated;
 };
 
 } // namespace onnxc::runtime

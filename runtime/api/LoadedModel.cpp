@@ -92,6 +92,17 @@ void LoadedModel::describeTensors() {
     }
 }
 
+void LoadedModel::refit(const std::function<void(refit::Refit &)> &give) const {
+  std::scoped_lock lock(refitting);
+  refit::Refit plan(file, std::bind_front(&Backend::readWeights, loaded.get()));
+  give(plan);
+  refit::Patches patches = plan.pack();
+  gate.whileIdle([&] {
+    for (const auto &[offset, bytes] : patches.byOffset)
+      loaded->writeWeights(offset, bytes);
+  });
+}
+
 std::vector<const Backend *> LoadedModel::parts() const {
   std::vector<const Backend *> all;
   for (const auto &segment : segments)

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "runtime/api/FaultWatch.h"
+#include "runtime/api/RunGate.h"
+#include "runtime/refit/Refit.h"
 
 namespace onnxc::runtime {
 
@@ -15,6 +17,10 @@ public:
   std::span<const char *const> nodesOf(size_t step) const { return stepNodes[step]; }
 
   FaultWatch &faultWatch() const { return watch; }
+  RunGate &runGate() const { return gate; }
+
+  /// `give` says what the new weights are.
+  void refit(const std::function<void(refit::Refit &)> &give) const;
 
   /// Those of format::partsOf.
   std::vector<const Backend *> parts() const;
@@ -39,6 +45,8 @@ private:
   std::vector<std::vector<const char *>> stepNodes;
   onnxc_model_info description{};
   mutable FaultWatch watch;
+  mutable RunGate gate;
+  mutable std::mutex refitting;
 };
 
 } // namespace onnxc::runtime

@@ -120,6 +120,16 @@ void CudaBackend::copy(void *to, const void *from, size_t bytes) const {
   copyAndWait(to, from, bytes, nullptr);
 }
 
+void CudaBackend::readWeights(uint64_t offset, std::span<std::byte> to) const {
+  Gpu::Scope scope(gpu);
+  copyAndWait(to.data(), weights() + offset, to.size(), createStream().get());
+}
+
+void CudaBackend::writeWeights(uint64_t offset, std::span<const std::byte> from) const {
+  Gpu::Scope scope(gpu);
+  copyAndWait(loaded->weights.get() + offset, from.data(), from.size(), createStream().get());
+}
+
 void CudaBackend::enqueueCopy(void *to, size_t pitch, const void *from, size_t rowBytes,
                               size_t rows, onnxc_stream stream) const {
   Gpu::Scope scope(gpu);

@@ -21,6 +21,8 @@ public:
   void enqueueCopy(void *to, size_t pitch, const void *from, size_t rowBytes, size_t rows,
                    onnxc_stream stream) const override;
   bool isCapturing(onnxc_stream stream) const override;
+  void readWeights(uint64_t offset, std::span<std::byte> to) const override;
+  void writeWeights(uint64_t offset, std::span<const std::byte> from) const override;
   std::unique_ptr<runtime::Executor> createExecutor() const override;
   std::unique_ptr<runtime::Backend> load(const format::ModelT &segment) const override;
 

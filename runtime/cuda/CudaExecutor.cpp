@@ -95,11 +95,16 @@ public:
             .property_queries = Gpu::propertyQueries()};
   }
 
+  void finish() const override {
+    Gpu::Scope scope(backend.gpu);
+    waitForRuns();
+  }
+
 private:
   /// Null until the graph has been built.
   using Replay = std::unique_ptr<Graph>;
 
-  void waitForRuns() { driver().cuEventSynchronize(finished.get()); }
+  void waitForRuns() const { driver().cuEventSynchronize(finished.get()); }
 
   void forgetLatest() {
     latest.reset();

@@ -37,6 +37,8 @@ public:
   virtual std::vector<double> time(const Request &request, size_t runs, size_t samples) = 0;
   virtual std::vector<StepTiming> profile(const Request &request) = 0;
   virtual onnxc_statistics statistics() const = 0;
+  /// Waits for the runs that it has enqueued. Any thread may call it between runs.
+  virtual void finish() const = 0;
 
   std::deque<std::string> warnings;
 };
@@ -61,6 +63,9 @@ public:
   virtual void enqueueCopy(void *to, size_t pitch, const void *from, size_t rowBytes, size_t rows,
                            onnxc_stream stream) const = 0;
   virtual bool isCapturing(onnxc_stream stream) const = 0;
+  /// Offsets are into the weights section. No run may be in flight while they are written.
+  virtual void readWeights(uint64_t offset, std::span<std::byte> to) const = 0;
+  virtual void writeWeights(uint64_t offset, std::span<const std::byte> from) const = 0;
   virtual std::unique_ptr<Executor> createExecutor() const = 0;
   /// It shares this one's weights.
   virtual std::unique_ptr<Backend> load(const format::ModelT &segment) const = 0;

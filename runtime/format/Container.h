@@ -39,6 +39,14 @@ private:
   std::unique_ptr<State> state;
 };
 
+/// A whole file, mapped privately. Its errors do not name the file.
+struct MappedFile {
+  explicit MappedFile(const std::filesystem::path &path);
+
+  std::shared_ptr<void> mapping;
+  std::span<const std::byte> bytes;
+};
+
 /// A mapped model.bin, whose checksums and metadata have been checked.
 class Reader {
 public:
@@ -48,11 +56,14 @@ public:
   const ModelT &model() const { return metadata; }
   std::span<const std::byte> weights() const { return weightSection; }
   std::span<const std::byte> code(const CodeT &code) const;
+  std::span<const std::byte> code() const { return codeSection; }
   uint64_t codeBytes() const { return codeSection.size(); }
   uint64_t fileBytes() const { return file.size(); }
 
   /// Lets the system drop the mapped pages from this process. They are read again if used.
   void releasePages() const;
+  /// Changes this process's view of the weights, until pages are released, and never the file.
+  void overwriteWeights(uint64_t offset, std::span<const std::byte> bytes) const;
 
 private:
   void parse();

@@ -91,7 +91,7 @@ const Model &verifyMetadata(std::span<const std::byte> bytes) {
 
 } // namespace
 
-Reader::Reader(const std::filesystem::path &path) try {
+MappedFile::MappedFile(const std::filesystem::path &path) {
   struct stat status{};
   checkSystem(stat(path.c_str(), &status) == 0);
   if (!S_ISREG(status.st_mode))
@@ -104,7 +104,13 @@ Reader::Reader(const std::filesystem::path &path) try {
   void *data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(stream.get()), 0);
   checkSystem(data != MAP_FAILED);
   mapping.reset(data, [size](void *mapped) { munmap(mapped, size); });
-  file = {static_cast<const std::byte *>(data), size};
+  bytes = {static_cast<const std::byte *>(data), size};
+}
+
+Reader::Reader(const std::filesystem::path &path) try {
+  MappedFile mapped(path);
+  mapping = mapped.mapping;
+  file = mapped.bytes;
   parse();
 } catch (const Error &error) {
   throw Error(fmt::format("cannot load {}: {}", path.string(), error.what()));
@@ -128,5 +134,10 @@ std::span<const std::byte> Reader::code(const CodeT &code) const {
 }
 
 void Reader::releasePages() const { madvise(mapping.get(), file.size(), MADV_DONTNEED); }
+
+void Reader::overwriteWeights(uint64_t offset, std::span<const std::byte> bytes) const {
+  checkSystem(mprotect(mapping.get(), file.size(), PROT_READ | PROT_WRITE) == 0);
+  std::memcpy(const_cast<std::byte *>(weightSection.data()) + offset, bytes.data(), bytes.size());
+}
 
 } // namespace onnxc::format

@@ -89,6 +89,12 @@ public:
                   static_cast<const std::byte *>(from) + row * rowBytes, rowBytes);
   }
   bool isCapturing(onnxc_stream) const override { return false; }
+  void readWeights(uint64_t offset, std::span<std::byte> to) const override {
+    std::memcpy(to.data(), file.weights().data() + offset, to.size());
+  }
+  void writeWeights(uint64_t offset, std::span<const std::byte> from) const override {
+    file.overwriteWeights(offset, from);
+  }
   std::unique_ptr<Executor> createExecutor() const override;
   std::unique_ptr<Backend> load(const format::ModelT &segment) const override {
     return std::make_unique<HostBackend>(file, segment, programIndex);
@@ -112,6 +118,7 @@ public:
   explicit HostExecutor(const HostBackend &backend) : backend(backend), program(backend.program) {}
 
   void configure(const Options &) override {}
+  void finish() const override {}
 
   void warm(const std::shared_ptr<const Binding> &binding) override {
     arena.reserve(binding->sizes[program.arena_bytes]);

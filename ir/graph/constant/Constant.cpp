@@ -33,6 +33,12 @@ static StringRef heldBytes(const Constant::Storage &storage) {
           static_cast<size_t>(storage.size * byteWidth(storage.element))};
 }
 
+Constant Constant::Storage::wrap(Storage storage) {
+  Constant constant;
+  constant.storage = std::make_shared<const Storage>(std::move(storage));
+  return constant;
+}
+
 Constant Constant::Storage::make(Type element, Dims shape, Recipe recipe) {
   Storage made{element, SmallVector<int64_t>(shape), std::move(recipe), countOf(shape)};
   made.hash = llvm::hash_combine(element, shape, made.recipe.index());
@@ -44,14 +50,17 @@ Constant Constant::Storage::make(Type element, Dims shape, Recipe recipe) {
   if (const auto *held = std::get_if<Held>(&made.recipe)) {
     made.hash = isSmall ? llvm::hash_combine(made.hash, heldBytes(made))
                         : llvm::hash_combine(made.hash, held->data);
-  } else if (isSmall || made.depth > kMaxDepth) {
+    made.identity = isSmall ? llvm::hash_combine(element, heldBytes(made))
+                            : llvm::hash_combine(element, made.size, held->data);
+    return wrap(std::move(made));
+  }
+  Derivation derivation = made.derivation();
+  if (isSmall || made.depth > kMaxDepth) {
     std::vector<std::byte> bytes(made.size * byteWidth(element));
     ConstantReader().fill(made, 0, made.size, bytes.data());
-    return ofBytes(element, shape, std::move(bytes));
+    return derived(ofBytes(element, shape, std::move(bytes)), std::move(derivation));
   }
-  Constant constant;
-  constant.storage = std::make_shared<const Storage>(std::move(made));
-  return constant;
+  return derived(wrap(std::move(made)), std::move(derivation));
 }
 
 Constant Constant::view(Type element, Dims shape, Bytes bytes, std::shared_ptr<const void> owner) {
@@ -67,7 +76,7 @@ Constant Constant::ofBytes(Type element, Dims shape, std::vector<std::byte> byte
 template <typename Lane>
 static Constant ofLanes(Type element, Constant::Dims shape, ArrayRef<Lane> values) {
   std::vector<std::byte> bytes(values.size() * byteWidth(element));
-  storeElements(values, element, bytes.data());
+  numeric::storeElements<Lane>(values, storageOf(element), bytes.data());
   if (values.size() != 1)
     return Constant::ofBytes(element, shape, std::move(bytes));
   SmallVector<int64_t> ones(shape.size(), 1);
@@ -87,10 +96,15 @@ Constant::Dims Constant::shape() const { return storage->shape; }
 int64_t Constant::size() const { return storage->size; }
 
 bool Constant::isSplat() const {
+  if (isOpaque(*this))
+    return false;
   if (size() <= kMaxSmallConstant) {
     StringRef bytes = heldBytes(*storage);
     size_t width = byteWidth(elementType());
-    return bytes.empty() || bytes.drop_front(width) == bytes.drop_back(width);
+    bool repeats = bytes.empty() || bytes.drop_front(width) == bytes.drop_back(width);
+    if (repeats)
+      assume(*this, {Assumption::Kind::Unchanged});
+    return repeats;
   }
   const auto *strided = std::get_if<Strided>(&storage->recipe);
   return strided && strided->source.isSplat();
@@ -98,10 +112,12 @@ bool Constant::isSplat() const {
 
 template <typename Lane>
 static std::vector<Lane> lanesOf(const Constant &constant, int64_t first, int64_t count) {
+  assume(constant, {Assumption::Kind::Unchanged});
   std::vector<Lane> values(count);
   std::vector<std::byte> scratch;
-  loadElements<Lane>(
-      {constant.elementType(), ConstantReader().view(constant, first, count, scratch)}, values);
+  numeric::loadElements<Lane>(
+      {storageOf(constant.elementType()), ConstantReader().view(constant, first, count, scratch)},
+      values);
   return values;
 }
 
@@ -112,6 +128,7 @@ std::vector<int64_t> Constant::ints() const { return lanesOf<int64_t>(*this, 0, 
 
 void Constant::read(function_ref<void(Bytes)> consume) const {
   constexpr int64_t kPiece = 1 << 19;
+  assume(*this, {Assumption::Kind::Unchanged});
   ConstantReader reader;
   std::vector<std::byte> scratch;
   for (int64_t done = 0; done < size(); done += kPiece) {
@@ -121,26 +138,27 @@ void Constant::read(function_ref<void(Bytes)> consume) const {
 }
 
 double Constant::largestMagnitude() const {
+  assume(*this, {Assumption::Kind::Unchanged});
   // Weights are large, so their order is not worked out where it does not matter.
-  if (isSplat())
-    return size() > 0 && std::isfinite(floatAt(0)) ? std::abs(floatAt(0)) : 0;
-  const auto *strided = std::get_if<Strided>(&storage->recipe);
-  if (strided && strided->source.size() == size() &&
-      llvm::none_of(strided->axes, [](const Stride &axis) { return axis.step == 0; }))
-    return strided->source.largestMagnitude();
+  if (const auto *strided = std::get_if<Strided>(&storage->recipe)) {
+    int64_t distinct = 1;
+    for (const Stride &axis : strided->axes)
+      distinct *= axis.step == 0 ? 1 : axis.size;
+    if (distinct == strided->source.size())
+      return untraced(strided->source).largestMagnitude();
+    if (distinct == 1)
+      return untraced(strided->source).sliced({strided->offset}, {1}, {1}).largestMagnitude();
+  }
   double largest = 0;
   if (const auto *interleaved = std::get_if<Interleaved>(&storage->recipe)) {
     for (const Constant &part : interleaved->parts)
-      largest = std::max(largest, part.largestMagnitude());
+      largest = std::max(largest, untraced(part).largestMagnitude());
     return largest;
   }
-  std::vector<double> values;
   read([&](Bytes bytes) {
-    values.resize(bytes.size() / byteWidth(elementType()));
-    loadElements<double>({elementType(), bytes.data()}, values);
-    for (double value : values)
-      if (std::abs(value) > largest && std::isfinite(value))
-        largest = std::abs(value);
+    largest =
+        std::max(largest, numeric::largestMagnitude({storageOf(elementType()), bytes.data()},
+                                                    std::ssize(bytes) / byteWidth(elementType())));
   });
   return largest;
 }
@@ -151,9 +169,15 @@ bool Constant::operator==(const Constant &other) const {
   if (!storage || !other.storage || storage->hash != other.storage->hash ||
       elementType() != other.elementType() || shape() != other.shape())
     return false;
-  if (size() <= kMaxSmallConstant)
-    return heldBytes(*storage) == heldBytes(*other.storage);
-  return storage->recipe == other.storage->recipe;
+  if (storage->identity == other.storage->identity)
+    return true;
+  if (isOpaque(*this) || isOpaque(other))
+    return false;
+  bool isEqual = size() <= kMaxSmallConstant ? heldBytes(*storage) == heldBytes(*other.storage)
+                                             : storage->recipe == other.storage->recipe;
+  if (isEqual)
+    assume(*this, {.kind = Assumption::Kind::Same, .other = other});
+  return isEqual;
 }
 
 size_t hash_value(const Constant &constant) { return Constant::Storage::of(constant).hash; }

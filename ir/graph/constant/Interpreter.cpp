@@ -25,17 +25,53 @@ Index Evaluation::numbers(ArrayRef<sym::Expr> exprs) const {
   return values;
 }
 
+/// The view that reads these positions, if there is one.
+static std::optional<Derivation> asView(const Constant &source, Constant::Dims shape,
+                                        ArrayRef<int64_t> positions) {
+  SmallVector<Stride> axes;
+  int64_t inner = std::ssize(positions);
+  for (int64_t size : shape)
+    if (inner /= size; size > 1)
+      axes.push_back({size, positions[inner] - positions[0]});
+  Derivation view{Derivation::Op::Strided, {source}, {positions[0]}};
+  for (auto [index, position] : llvm::enumerate(positions))
+    if (numeric::locate(positions[0], axes, static_cast<int64_t>(index)) != position)
+      return std::nullopt;
+  for (const Stride &axis : axes)
+    view.numbers.append({axis.size, axis.step});
+  return view;
+}
+
+static Derivation asRuns(const Constant &source, ArrayRef<int64_t> positions) {
+  std::vector<int64_t> runs;
+  for (int64_t position : positions) {
+    if (runs.empty() || runs.end()[-2] + runs.back() != position)
+      runs.insert(runs.end(), {position, 0});
+    ++runs.back();
+  }
+  Type i32 = IntegerType::get(source.elementType().getContext(), 32);
+  return {Derivation::Op::Picked, {source, Constant::ofInts(i32, {std::ssize(runs)}, runs)}};
+}
+
 /// Each element of the result is the one of `source` at the position that `where` gives its index.
 static Constant pick(const Constant &source, Constant::Dims shape,
                      function_ref<int64_t(Constant::Dims)> where) {
   int64_t width = byteWidth(source.elementType());
-  std::vector<std::byte> bytes;
+  std::vector<int64_t> positions;
+  forEachIndex(shape, [&](Constant::Dims index) { positions.push_back(where(index)); });
+  std::vector<std::byte> bytes(positions.size() * width);
   ConstantReader reader;
-  forEachIndex(shape, [&](Constant::Dims index) {
-    bytes.resize(bytes.size() + width);
-    reader.fill(Constant::Storage::of(source), where(index), 1, &*(bytes.end() - width));
-  });
-  return Constant::ofBytes(source.elementType(), shape, std::move(bytes));
+  for (auto [index, position] : llvm::enumerate(positions))
+    reader.fill(Constant::Storage::of(source), position, 1, &bytes[index * width]);
+  Constant picked = Constant::ofBytes(source.elementType(), shape, std::move(bytes));
+  if (positions.empty() || !Constant::Storage::of(source).trace)
+    return picked;
+  std::optional<Derivation> view = asView(source, shape, positions);
+  if (!view && source.size() > INT32_MAX) {
+    assume(source, {Assumption::Kind::Unchanged});
+    return picked;
+  }
+  return Constant::Storage::derived(picked, view ? *view : asRuns(source, positions));
 }
 
 static Constant evaluateOp(ConstantOp op, const Evaluation &) { return op.getValue(); }

@@ -1,8 +1,10 @@
 // The interpreter's ops that combine elements. They accumulate in 64 bits.
 #include "ir/graph/Builder.h"
+#include "ir/graph/Weights.h"
 #include "ir/graph/constant/Evaluation.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 
@@ -86,6 +88,20 @@ Constant evaluateOp(ReduceOp op, const Evaluation &run) {
   Index window = ones;
   for (int64_t axis : op.getAxes())
     window[axis] = run.operands[0].shape()[axis];
+  // A refit can repeat a sum over neighbouring axes, as in a normalized weight.
+  const Constant &x = run.operands[0];
+  if (ArrayRef<int64_t> axes = op.getAxes(); op.getCombiner() == Combiner::Add && x.size() > 0 &&
+                                             !axes.empty() && !x.elementType().isInteger(1)) {
+    auto [first, last] = std::ranges::minmax(axes);
+    auto countOf = [](Dims sizes) {
+      return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
+    };
+    if (last - first + 1 == std::ssize(axes))
+      return summed(x.reshaped({countOf(x.shape().take_front(first)), countOf(window),
+                                countOf(x.shape().drop_front(last + 1))}),
+                    1, x.elementType())
+          .reshaped(run.shape);
+  }
   return pool(run, op.getCombiner(), window, ones, ones, Index(ones.size(), 0));
 }
 

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "ir/graph/GraphOps.h"
+#include "ir/graph/Weights.h"
+#include "runtime/numeric/Views.h"
 
 #include <map>
 #include <variant>
@@ -19,11 +21,7 @@ struct Held {
   bool operator==(const Held &other) const { return data == other.data; }
 };
 
-struct Stride {
-  int64_t size, step;
-
-  bool operator==(const Stride &) const = default;
-};
+using numeric::Stride;
 
 /// The elements of `source` at `offset + sum(index * step)`. No axis has size 1.
 struct Strided {
@@ -49,6 +47,25 @@ struct Interleaved {
   bool operator==(const Interleaved &) const = default;
 };
 
+/// One step of a constant's making, with the meaning of model.fbs's Recipe.
+struct Derivation {
+  enum class Op : uint8_t { Source, Literal, Strided, Computed, Interleaved, Picked, Summed };
+
+  Op op;
+  llvm::SmallVector<Constant, 2> operands;
+  llvm::SmallVector<int64_t> numbers;
+  ScalarFn fn{};
+};
+
+/// How a constant follows from weights. Unlike a recipe, it outlasts evaluation.
+struct Trace {
+  Derivation derivation;
+  /// The ledger holds constants in turn.
+  std::weak_ptr<WeightLedger> ledger;
+  bool isOpaque = false;
+  int depth = 0;
+};
+
 struct Constant::Storage {
   using Recipe = std::variant<Held, Strided, Computed, Interleaved>;
 
@@ -59,10 +76,20 @@ struct Constant::Storage {
   /// Of the recipes below this one.
   int depth = 0;
   size_t hash = 0;
+  /// Null unless it is made of weights.
+  std::shared_ptr<const Trace> trace;
+  /// A hash that tells flat sequences apart, and those of different weights whatever their values.
+  uint64_t identity = 0;
 
   static const Storage &of(const Constant &constant) { return *constant.storage; }
   /// Evaluates the recipe at once if the constant is small, or the recipe too deep to walk.
   static Constant make(mlir::Type element, Dims shape, Recipe recipe);
+  static Constant wrap(Storage storage);
+  /// `value`, which was computed from the untraced operands, as made by that step.
+  static Constant derived(const Constant &value, Derivation derivation);
+
+  /// Its trace's, or else its recipe's.
+  Derivation derivation() const;
 };
 
 /// Evaluates ranges of constants. What a strided view reads out of order is kept between calls.

@@ -98,9 +98,11 @@ std::optional<Constant> transformOperands(const Constant &constant, Transform tr
 Constant Constant::reshaped(Dims shape) const {
   if (shape == this->shape())
     return *this;
-  Constant result = Storage::make(elementType(), shape, storage->recipe);
-  assert(result.size() == size());
-  return result;
+  Storage result = Storage::of(Storage::make(elementType(), shape, storage->recipe));
+  assert(result.size == size());
+  result.trace = storage->trace;
+  result.identity = storage->identity;
+  return Storage::wrap(std::move(result));
 }
 
 Constant Constant::transposed(Dims perm) const {

@@ -1,8 +1,8 @@
 /// Runs a model.bin.
 ///
-/// A model is immutable, and any number of threads may share it. A context holds the memory and
-/// caches for running it, and serves one thread and one stream at a time. No call prints, exits or
-/// throws, and a context still works after a call on it has been refused.
+/// Any number of threads may share a model, which only a refit changes. A context holds the memory
+/// and caches for running it, and serves one thread and one stream at a time. No call prints, exits
+/// or throws, and a context still works after a call on it has been refused.
 #ifndef ONNXC_RUNTIME_H
 #define ONNXC_RUNTIME_H
 
@@ -107,6 +107,23 @@ const onnxc_model_info *onnxc_model_describe(const onnxc_model *model);
 onnxc_status onnxc_output_shapes(const onnxc_model *model, const onnxc_tensor *inputs,
                                  size_t num_inputs, int64_t *const *output_shapes,
                                  size_t num_outputs);
+
+/// Gives the model and all its contexts new weights, from files that apply in this order: each an
+/// .onnx, .safetensors or .npz file, or a PEFT LoRA adapter's folder, which is added to the weights
+/// as they then are. Weights that no file has keep their values. The model.bin is not changed.
+///
+/// Any thread may call it while others run the model. Runs that have begun finish on the old
+/// weights, and later ones wait while the new ones are copied in. Graphs of yours that captured a
+/// run see the new weights, and must not be running meanwhile.
+///
+/// Nothing changes if it fails. It returns ONNXC_BAD_FILE for a file that cannot be read, and
+/// ONNXC_INVALID_ARGUMENT for a wrong name, type or shape, or for values that the compiled kernels
+/// do not suit; onnxc_last_error() names the weight.
+onnxc_status onnxc_model_refit(onnxc_model *model, const char *const *paths, size_t num_paths);
+
+/// Likewise, from dense tensors in the CPU's memory, which are read only during the call.
+onnxc_status onnxc_model_refit_tensors(onnxc_model *model, const char *const *names,
+                                       const onnxc_tensor *tensors, size_t num_tensors);
 
 // Contexts
 

@@ -1,14 +1,18 @@
 // The scalar functions, computed in 64 bits and then rounded or wrapped to the result's type.
-#include "ir/graph/constant/Elements.h"
+#include "runtime/numeric/Elements.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
+#include <functional>
+#include <map>
 
-using namespace mlir;
-
-namespace onnxc::graph {
+namespace onnxc::numeric {
 namespace {
 
-using enum ScalarFn;
+using format::ScalarFunction;
+using enum ScalarFunction;
 
 /// Few enough that the lanes of all operands stay in the first cache.
 constexpr int64_t kBatch = 512;
@@ -35,8 +39,8 @@ struct Lanes {
 
 using Unary = double (*)(double);
 
-Unary unaryFloatFn(ScalarFn fn) {
-  static const std::map<ScalarFn, Unary> kFunctions = {
+Unary unaryFloatFn(ScalarFunction fn) {
+  static const std::map<ScalarFunction, Unary> kFunctions = {
       {Neg, [](double x) { return -x; }},
       {Abs, std::fabs},
       {Sign, [](double x) { return x == 0 || std::isnan(x) ? x : std::copysign(1.0, x); }},
@@ -75,7 +79,7 @@ T withSignOf(T remainder, T divisor) {
   return remainder != 0 && (remainder < 0) != (divisor < 0) ? remainder + divisor : remainder;
 }
 
-void compute(ScalarFn fn, Lanes<double> &lanes, unsigned) {
+void compute(ScalarFunction fn, Lanes<double> &lanes, unsigned) {
   switch (fn) {
   case Add:
     return lanes.map(std::plus<>());
@@ -126,7 +130,7 @@ T power(T base, T exponent) {
 }
 
 template <std::integral T>
-void compute(ScalarFn fn, Lanes<T> &lanes, unsigned width) {
+void compute(ScalarFunction fn, Lanes<T> &lanes, unsigned width) {
   switch (fn) {
   case Neg:
     return lanes.map(std::negate<uint64_t>());
@@ -182,33 +186,48 @@ void compute(ScalarFn fn, Lanes<T> &lanes, unsigned width) {
   }
 }
 
-/// For the functions between floats and codes.
-double recode(ScalarFn fn, double x, Type result) {
-  const llvm::fltSemantics &e4m3 = APFloat::Float8E4M3FN();
-  if (fn == FromE4M3)
-    return APFloat(e4m3, APInt(8, static_cast<uint64_t>(x))).convertToDouble();
-  if (fn == Saturate) {
-    double least = result.isUnsignedInteger() ? 0 : INT8_MIN;
-    return std::isnan(x) ? 0 : std::clamp(std::nearbyint(x), least, least + UINT8_MAX);
-  }
-  double largest = APFloat::getLargest(e4m3).convertToDouble();
-  APFloat code(std::isnan(x) ? std::abs(x) : std::clamp(x, -largest, largest));
-  bool losesDigits = false;
-  code.convert(e4m3, APFloat::rmNearestTiesToEven, &losesDigits);
-  return static_cast<double>(code.bitcastToAPInt().getZExtValue());
+// float8e4m3fn has a sign, four bits of exponent and three of fraction, and no infinity.
+constexpr int kE4M3Sign = 0x80, kE4M3Nan = 0x7f, kE4M3LeastExponent = -6;
+constexpr double kE4M3Largest = 448;
+
+double fromE4M3(int code) {
+  int exponent = (code & kE4M3Nan) >> 3, fraction = code & 7;
+  double magnitude = (code & kE4M3Nan) == kE4M3Nan
+                         ? NAN
+                         : std::ldexp(exponent == 0 ? fraction : 8 + fraction,
+                                      std::max(exponent - 1, 0) + kE4M3LeastExponent - 3);
+  return code & kE4M3Sign ? -magnitude : magnitude;
 }
 
-bool recodes(ScalarFn fn) { return llvm::is_contained({Saturate, ToE4M3, FromE4M3}, fn); }
+double toE4M3(double x) {
+  if (std::isnan(x))
+    return kE4M3Nan;
+  double magnitude = std::min(std::abs(x), kE4M3Largest);
+  int exponent = std::max(std::ilogb(magnitude), kE4M3LeastExponent);
+  // A fraction that rounds up to 16 carries into the exponent.
+  return (std::signbit(x) ? kE4M3Sign : 0) + (exponent - kE4M3LeastExponent) * 8 +
+         std::nearbyint(std::ldexp(magnitude, 3 - exponent));
+}
+
+/// For the functions between floats and codes.
+double recode(ScalarFunction fn, double x, ElementType result) {
+  if (fn != Saturate)
+    return fn == FromE4M3 ? fromE4M3(static_cast<int>(x)) : toE4M3(x);
+  double least = isUnsigned(result) ? 0 : INT8_MIN;
+  return std::isnan(x) ? 0 : std::clamp(std::nearbyint(x), least, least + UINT8_MAX);
+}
+
+bool recodes(ScalarFunction fn) { return fn == Saturate || fn == ToE4M3 || fn == FromE4M3; }
 
 template <typename Lane>
-void applyInLanes(ScalarFn fn, ArrayRef<Elements> operands, int64_t count, Type type,
-                  std::byte *result) {
+void applyInLanes(ScalarFunction fn, std::span<const Elements> operands, int64_t count,
+                  ElementType type, std::byte *result) {
   Lanes<Lane> lanes;
   for (int64_t done = 0; done < count; done += kBatch) {
     lanes.count = std::min(kBatch, count - done);
-    for (auto [operand, values] : llvm::zip(operands, lanes.operands))
-      loadElements({operand.type, operand.data + done * byteWidth(operand.type)},
-                   MutableArrayRef<Lane>(values.data(), lanes.count));
+    for (size_t i = 0; i < operands.size(); ++i)
+      loadElements({operands[i].type, operands[i].data + done * widthOf(operands[i].type)},
+                   std::span<Lane>(lanes.operands[i].data(), lanes.count));
     if (fn == Eq)
       lanes.map(std::equal_to<>());
     else if (fn == Lt)
@@ -220,25 +239,39 @@ void applyInLanes(ScalarFn fn, ArrayRef<Elements> operands, int64_t count, Type 
     else if (recodes(fn))
       lanes.map([&](Lane a) { return recode(fn, static_cast<double>(a), type); });
     else if (fn != Cast && fn != Convert)
-      compute(fn, lanes, type.getIntOrFloatBitWidth());
-    storeElements(ArrayRef<Lane>(lanes.operands[0].data(), lanes.count), type,
-                  result + done * byteWidth(type));
+      compute(fn, lanes, type == ElementType::Bool ? 1 : widthOf(type) * 8);
+    storeElements(std::span<const Lane>(lanes.operands[0].data(), lanes.count), type,
+                  result + done * widthOf(type));
+  }
+}
+
+/// Folding a norm into a weight. The product of two floats is exact in 64 bits, so it rounds alike.
+void multiplyF32(const std::byte *left, const std::byte *right, int64_t count, std::byte *result) {
+  for (int64_t i = 0; i < count; ++i) {
+    float a = 0, b = 0;
+    std::memcpy(&a, left + i * sizeof a, sizeof a);
+    std::memcpy(&b, right + i * sizeof b, sizeof b);
+    a *= b;
+    std::memcpy(result + i * sizeof a, &a, sizeof a);
   }
 }
 
 } // namespace
 
-void applyScalarFn(ScalarFn fn, ArrayRef<Elements> operands, int64_t count, Type type,
-                   std::byte *result) {
-  Type source = operands.back().type;
-  if ((fn == Cast || fn == Convert) && source.isF32() && type.isF16())
+void apply(ScalarFunction fn, std::span<const Elements> operands, int64_t count, ElementType type,
+           std::byte *result) {
+  using enum ElementType;
+  ElementType source = operands.back().type;
+  if ((fn == Cast || fn == Convert) && source == F32 && type == F16)
     narrowToF16(operands[0].data, count, result);
-  else if (isa<FloatType>(source) || recodes(fn))
+  else if (fn == Mul && operands[0].type == F32 && source == F32 && type == F32)
+    multiplyF32(operands[0].data, operands[1].data, count, result);
+  else if (isFloat(source) || recodes(fn))
     applyInLanes<double>(fn, operands, count, type, result);
-  else if (source.isUnsignedInteger())
+  else if (isUnsigned(source))
     applyInLanes<uint64_t>(fn, operands, count, type, result);
   else
     applyInLanes<int64_t>(fn, operands, count, type, result);
 }
 
-} // namespace onnxc::graph
+} // namespace onnxc::numeric

@@ -1,0 +1,48 @@
+#include "runtime/refit/files/Files.h"
+
+#include <cstring>
+
+namespace onnxc::refit {
+
+Bytes partOf(Bytes bytes, uint64_t offset, uint64_t length) {
+  if (offset > bytes.size() || length > bytes.size() - offset)
+    refuse("the file is truncated or damaged");
+  return bytes.subspan(offset, length);
+}
+
+uint64_t numberAt(Bytes bytes, uint64_t offset, uint64_t width) {
+  uint64_t number = 0;
+  std::memcpy(&number, partOf(bytes, offset, width).data(), width);
+  return number;
+}
+
+void checkByteCount(const Tensor &tensor) {
+  if (format::bytesOf(tensor.type, tensor.shape) != std::ssize(tensor.bytes))
+    refuse("tensor {:?} is {}, but has {} bytes", tensor.name, tensor.describe(),
+           tensor.bytes.size());
+}
+
+WeightsFile readWeights(const std::filesystem::path &path) {
+  if (std::error_code error; std::filesystem::is_directory(path, error)) {
+    std::filesystem::path adapter = path / "adapter_model.safetensors";
+    if (!std::filesystem::is_regular_file(adapter, error))
+      refuse("it is a folder without adapter_model.safetensors; name the files of weights");
+    return readWeights(adapter);
+  }
+  format::MappedFile file(path);
+  std::string_view text = textOf(file.bytes);
+  if (text.starts_with("version https://git-lfs"))
+    refuse("it is a Git LFS pointer; run `git lfs pull` to fetch the weights");
+  if (text.starts_with("\x93NUMPY"))
+    refuse("a .npy file does not name its array; save it with numpy.savez(FILE, NAME=array)");
+  if (text.starts_with("\x89ONNXC"))
+    refuse("it is a compiled model, and no .onnx, .safetensors or .npz file");
+  // The length of a header has no more than four bytes.
+  if (text.size() > 8 && text.substr(4).starts_with(std::string_view("\0\0\0\0{", 5)))
+    return {readSafetensors(file), {path}};
+  if (text.starts_with("PK"))
+    return {readNpz(file), {path}};
+  return readOnnx(file, path);
+}
+
+} // namespace onnxc::refit
