@@ -97,7 +97,7 @@ public:
       buildCode(compiled.programsFor(target), options.threads);
     }
     heartbeat.doing("writing the weights");
-    artifact::write(output, compiled, options);
+    artifact::write(output, compiled, model, options);
   }
 
   void emit(Stage stage) {
@@ -277,6 +277,7 @@ private:
 
     tune::TimingCache unused = cache;
     Compiled compiled{std::move(imported.flow)};
+    compiled.weights = imported.weights;
     compiled.parts.resize(imported.parts.size());
     std::vector<std::string> fingerprints;
     auto addTarget = [&](const Target &target) {

@@ -47,6 +47,8 @@ struct CompileOptions {
   std::vector<std::string> aliases;
   /// Calls a library wherever one is valid, also where a generated kernel should be faster.
   bool preferLibraries = false;
+  /// No kernel depends on a float weight's being uniform or like another, as untrained ones are.
+  bool refittable = false;
   /// An edited copy of what `Stage::Schedule` prints.
   std::optional<std::filesystem::path> schedule;
   /// Times the ways to make each call on this machine's GPU, for at most about `tuneSeconds`.

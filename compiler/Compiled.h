@@ -3,6 +3,7 @@
 
 #include "compiler/Program.h"
 #include "compiler/onnx/flow/Flow.h"
+#include "ir/graph/Weights.h"
 
 namespace onnxc {
 
@@ -11,6 +12,7 @@ struct Compiled {
   std::vector<Target> targets;
   /// The flow's segments, or else the whole model. Each has a program for each target.
   std::vector<std::vector<Program>> parts;
+  std::shared_ptr<graph::WeightLedger> weights;
 
   /// The programs for one of `targets`.
   llvm::SmallVector<Program *> programsFor(size_t target) {

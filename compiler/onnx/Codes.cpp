@@ -50,8 +50,9 @@ Tensor pack(Tensor codes, DataType type) {
       b.sum(b.binary(ScalarFn::Shl, grouped, shiftsWithinByte(b, bitWidth(type))), {1}), length);
 }
 
-Tensor constantOf(const TensorDef &tensor, Builder &b, FlowBuilder &flow) {
-  Tensor stored = b.constant(toConstant(tensor, b.ops().getContext()));
+Tensor constantOf(const TensorDef &tensor, Builder &b, FlowBuilder &flow,
+                  const std::optional<Constant> &traced) {
+  Tensor stored = b.constant(traced ? *traced : toConstant(tensor, b.ops().getContext()));
   mlir::Value(stored).setLoc(b.ops().getUnknownLoc());
   return flow.retype(bitWidth(tensor.type) < 8
                          ? unpack(stored, tensor.type, Shape(ArrayRef(tensor.shape)))
@@ -146,7 +147,8 @@ Tensor castTo(Tensor x, DataType type, FlowBuilder &flow, const Rounding &roundi
   x = decode(x, flow);
   if (!isCoded(type))
     return b.cast(x, elementOf(type, b));
-  if (type == DataType::Float8E4M3FN && rounding.saturates && x.isFloat() && !x.elementType().isF64())
+  if (type == DataType::Float8E4M3FN && rounding.saturates && x.isFloat() &&
+      !x.elementType().isF64())
     return flow.retype(b.recode(ScalarFn::ToE4M3, x, elementOf(type, b)), type);
   Tensor codes = semanticsOf(type) ? encodeFloat(b.cast(x, b.ops().getF64Type()), type, rounding)
                                    : b.cast(x, b.ops().getI32Type()) & ((1 << bitWidth(type)) - 1);

@@ -12,8 +12,9 @@ Tensor unpack(Tensor bytes, DataType type, llvm::ArrayRef<Expr> shape);
 Tensor pack(Tensor codes, DataType type);
 Expr packedLength(DataType type, llvm::ArrayRef<Expr> shape);
 
-/// Narrow ones stay packed among the weights.
-Tensor constantOf(const TensorDef &tensor, graph::Builder &b, FlowBuilder &flow);
+/// Narrow ones stay packed among the weights. `traced` stands for the tensor's bytes.
+Tensor constantOf(const TensorDef &tensor, graph::Builder &b, FlowBuilder &flow,
+                  const std::optional<graph::Constant> &traced = {});
 
 /// A coded tensor's values as float32 or int8. Any other is returned as it is.
 Tensor decode(Tensor x, FlowBuilder &flow);

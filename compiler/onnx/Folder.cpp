@@ -2,6 +2,7 @@
 
 #include "compiler/onnx/SizeRounding.h"
 #include "ir/graph/Interpreter.h"
+#include "ir/graph/Weights.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -30,11 +31,28 @@ static Shape numeratorsOf(ArrayRef<Folder::Fraction> elements) {
   return llvm::map_to_vector<4>(elements, [](const auto &x) { return x.numerator; });
 }
 
+/// Any short weight of floats is followed, but only one that ends up in a size must keep its
+/// values.
+static void assumeFloatsOf(Value size, Folder &folder) {
+  llvm::SetVector<Value> reached;
+  reached.insert(size);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    Operation *op = reached[next].getDefiningOp();
+    if (!op || !folder.known.lookup(reached[next]))
+      continue;
+    if (std::optional<Constant> constant = folder.constantOf(reached[next]))
+      assume(*constant, {Assumption::Kind::Unchanged});
+    else
+      reached.insert_range(op->getOperands());
+  }
+}
+
 std::optional<Shape> Folder::sizesOf(Value value) {
   if (!isa<IntegerType>(typeOf(value).getElementType()))
     return std::nullopt;
   settle(value, Mode::Settling);
   Elements elements = elementsOf(value);
+  assumeFloatsOf(value, *this);
   return elements ? std::optional(numeratorsOf(*elements)) : std::nullopt;
 }
 
@@ -42,6 +60,7 @@ void Folder::requireUnchanged(Value value) {
   Elements ideal = elementsOf(value);
   if (areExact(ideal))
     return;
+  assumeFloatsOf(value, *this);
   settle(value, Mode::SettlingWithoutWraps);
   Elements actual = elementsOf(value);
   if (!actual)
@@ -88,6 +107,7 @@ Tensor Folder::simplify(Tensor value) {
   auto isConstant = [](const Expr &size) { return size.constant().has_value(); };
   if (value.elementType().isInteger(1) && !llvm::all_of(sizes, isConstant))
     return value;
+  assumeFloatsOf(value, *this);
   return b.sizes(sizes, *value.type().getStaticShape(), value.elementType());
 }
 
@@ -203,7 +223,7 @@ Folder::Elements Folder::read(const Constant &constant) {
     }
     return elements;
   }
-  for (double number : constant.floats()) {
+  for (double number : untraced(constant).floats()) {
     int64_t denominator = 1;
     for (; denominator < kMaxDenominator && number != std::floor(number); denominator *= 2)
       number *= 2;

@@ -3,6 +3,7 @@
 
 #include "compiler/onnx/Codes.h"
 #include "compiler/onnx/DefinitionChecks.h"
+#include "compiler/onnx/NamedWeights.h"
 #include "compiler/onnx/Resolution.h"
 #include "compiler/onnx/Signature.h"
 #include "compiler/onnx/Types.h"
@@ -36,7 +37,7 @@ public:
         checks(b, folder, flow) {}
 
   /// Without a flow, it completes the function and gives no parts.
-  ImportedModel run(const Signature &signature, mlir::Type io);
+  ImportedModel run(const Signature &signature, const NamedWeights &named, mlir::Type io);
 
 private:
   Tensor lookUp(Scope &scope, const std::string &name);
@@ -60,6 +61,7 @@ private:
   Folder folder;
   FlowBuilder flow;
   Checks checks;
+  const NamedWeights *weights = nullptr;
   size_t depth = 0;
   size_t nodeCount = 0;
   /// For an op, the later nodes that only passed its result on.
@@ -75,7 +77,7 @@ Tensor Importer::lookUp(Scope &scope, const std::string &name) {
     if (auto found = at->values.find(name); found != at->values.end())
       return found->second;
     if (const TensorDef *tensor = at->initializers.lookup(name))
-      return at->values[name] = constantOf(*tensor, b, flow);
+      return at->values[name] = constantOf(*tensor, b, flow, weights->constantOf(*tensor));
   }
   fail("no input, initializer or node defines the value {:?}", name);
 }
@@ -279,7 +281,8 @@ void Importer::narrowPorts(Flow &whole, Tensors &outputs, Type io) {
   }
 }
 
-ImportedModel Importer::run(const Signature &signature, Type io) {
+ImportedModel Importer::run(const Signature &signature, const NamedWeights &named, Type io) {
+  weights = &named;
   Scope scope{&model.opsets};
   Flow whole;
   for (auto [index, input] : llvm::enumerate(signature.inputs))
@@ -344,7 +347,9 @@ static ImportedModel buildModel(const ModelDef &model, const CompileOptions &opt
   Type io = options.io.empty()    ? Type()
             : options.io == "f16" ? Type(ops.getF16Type())
                                   : ops.getBF16Type();
-  ImportedModel imported = Importer(model, added, function).run(signature, io);
+  NamedWeights weights(model.graph, signature.bound, options.refittable, &context);
+  ImportedModel imported = Importer(model, added, function).run(signature, weights, io);
+  imported.weights = weights.ledger;
   if (!imported.flow)
     imported.parts.push_back(std::move(module));
   imported.externalFiles = model.externalFiles;

@@ -3,6 +3,7 @@
 
 #include "compiler/Compile.h"
 #include "compiler/onnx/flow/Flow.h"
+#include "ir/graph/Weights.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
@@ -15,6 +16,7 @@ struct ImportedModel {
   std::optional<Flow> flow;
   /// Of the model's external data.
   std::vector<std::filesystem::path> externalFiles;
+  std::shared_ptr<graph::WeightLedger> weights;
 };
 
 /// Gives nothing after an error. Of the options it applies `dims`, `shapes` and `bindings`, and

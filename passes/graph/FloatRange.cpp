@@ -1,5 +1,6 @@
 #include "passes/graph/FloatRange.h"
 
+#include "ir/graph/Weights.h"
 #include "passes/graph/Match.h"
 
 #include <cmath>
@@ -30,22 +31,45 @@ double smallestNormal(Type element) {
       .convertToDouble();
 }
 
-bool holdsTermsUpTo(double largestMagnitude, Type element) {
-  // A typical weight is about this many times smaller than the largest.
-  constexpr double kSpread = 4;
-  return largestMagnitude == 0 || (largestMagnitude >= kSpread * smallestNormal(element) &&
-                                   largestMagnitude <= largestFinite(element));
+/// A typical weight is about this many times smaller than the largest.
+static constexpr double kSpread = 4;
+
+bool holdsTerms(const graph::Constant &terms, Type element) {
+  return graph::isLargestWithin(terms, kSpread * smallestNormal(element), largestFinite(element));
 }
 
-bool holdsEachOf(const graph::Constant &constant, Type element) {
+bool holdsScaledTerms(const graph::Constant &terms, const graph::Constant &factors, Type element) {
+  double low = kSpread * smallestNormal(element), high = largestFinite(element);
+  std::vector<double> sizes = graph::untraced(factors).floats();
+  std::erase(sizes, 0);
+  for (double &size : sizes)
+    size = std::abs(size);
+  // Training leaves a few channels with factors near zero, and those do not count.
+  llvm::sort(sizes);
+  double largest = graph::untraced(terms).largestMagnitude();
+  if (largest != 0 && !sizes.empty() &&
+      (largest * sizes[sizes.size() / 2] < low || largest * sizes.back() > high))
+    return false;
+  graph::assume(terms, {graph::Assumption::Kind::Scaled, low, high, factors});
+  return true;
+}
+
+bool holdsEachOf(const graph::Constant &constant, Type element, bool sparesSigned) {
+  using enum graph::Assumption::Kind;
   // Below this, a subnormal has lost more than four bits.
   double least = smallestNormal(element) / 16, most = largestFinite(element);
   auto fits = [&](double x) {
     return x == 0 || !std::isfinite(x) || (std::abs(x) >= least && std::abs(x) <= most);
   };
-  if (constant.isSplat())
-    return constant.size() == 0 || fits(constant.floatAt(0));
-  return llvm::all_of(constant.floats(), fits);
+  graph::Constant plain = graph::untraced(constant);
+  std::vector<double> values =
+      plain.size() > 0 && plain.isSplat() ? std::vector{plain.floatAt(0)} : plain.floats();
+  bool isSpared = sparesSigned && llvm::any_of(values, [](double x) { return x < 0; }) &&
+                  llvm::any_of(values, [](double x) { return x > 0; });
+  if (!(isSpared ? plain.largestMagnitude() <= most : llvm::all_of(values, fits)))
+    return false;
+  graph::assume(constant, {sparesSigned ? EachOrSigned : Each, least, most});
+  return true;
 }
 
 } // namespace onnxc

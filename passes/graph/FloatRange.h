@@ -18,9 +18,13 @@ double smallestNormal(mlir::Type element);
 
 /// For the terms of a sum, such as weights, among which the small ones do not count: whether
 /// rounding them errs by no more than usual, beside the largest.
-bool holdsTermsUpTo(double largestMagnitude, mlir::Type element);
+bool holdsTerms(const graph::Constant &terms, mlir::Type element);
+/// The same, once each channel has been multiplied by one of these finite factors.
+bool holdsScaledTerms(const graph::Constant &terms, const graph::Constant &factors,
+                      mlir::Type element);
 
-/// For values that each count by themselves: whether all keep most of their digits.
-bool holdsEachOf(const graph::Constant &constant, mlir::Type element);
+/// For values that each count by themselves: whether all keep most of their digits. With
+/// `sparesSigned`, a constant that has both signs need only not overflow.
+bool holdsEachOf(const graph::Constant &constant, mlir::Type element, bool sparesSigned);
 
 } // namespace onnxc

@@ -1,10 +1,11 @@
 // (conv(x, w) + bias) * scale + shift  ->  conv(x, w * scale) + (bias * scale + shift)
 //
 // This is how BatchNorm and Gemm's alpha disappear; matmuls are treated alike. A shared weight gets
-// a scaled copy. A result that has other users stays, as do quantized weights. So does a scale that is not finite, which
-// would turn a zero weight into NaN, or that takes the weights out of their type's range; and a
-// shift that is there to round what it is added to.
+// a scaled copy. A result that has other users stays, as do quantized weights. So does a scale that
+// is not finite, which would turn a zero weight into NaN, or that takes the weights out of their
+// type's range; and a shift that is there to round what it is added to.
 #include "ir/graph/KnownValues.h"
+#include "ir/graph/Weights.h"
 #include "passes/graph/Decisions.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
@@ -61,22 +62,19 @@ static std::optional<Constant> evaluated(Value value) {
 }
 
 /// Whether the weights, which will be stored as `element`, survive these factors.
-static bool canScale(Value weight, std::vector<double> factors, Type element) {
+static bool canScale(Value weight, const Constant &factors, Type element) {
   // Each channel of a weight that is already narrow could leave its type's far smaller range.
   double limit = typeOf(weight).getElementType().isF16() ? 64 : 1e18;
-  std::erase(factors, 0);
-  if (!llvm::all_of(factors, [&](double factor) { return factor >= 1 / limit && factor <= limit; }))
-    return false;
-  if (factors.empty())
-    return true;
   std::optional<Constant> constant = evaluated(weight);
-  if (!constant)
+  auto fits = [&](double x) {
+    return x == 0 || (std::abs(x) >= 1 / limit && std::abs(x) <= limit);
+  };
+  if (!constant || !llvm::all_of(untraced(factors).floats(), fits) ||
+      !holdsScaledTerms(*constant, factors, element))
     return false;
-  // Training leaves a few channels with factors near zero, and those do not count.
-  llvm::sort(factors);
-  double largest = constant->largestMagnitude();
-  return holdsTermsUpTo(largest * factors[factors.size() / 2], element) &&
-         holdsTermsUpTo(largest * factors.back(), element);
+  assume(factors, {Assumption::Kind::Finite});
+  assume(factors, {Assumption::Kind::Each, 1 / limit, limit});
+  return true;
 }
 
 /// `scale` has rank 1.
@@ -110,9 +108,11 @@ static bool foldScale(ElementwiseOp op, Rewriter &r, Narrowing precision) {
   Value unscaled = contraction->getOperand(1);
   if (!scales || !isConstant(unscaled) || !unpackingOps(unscaled).empty())
     return false;
-  std::vector<double> factors = scales->floats();
-  for (double &factor : factors)
-    factor = std::abs(fn == ScalarFn::Mul ? factor : 1 / factor);
+  Constant factors = *scales;
+  if (Type f64 = Float64Type::get(op.getContext()); fn == ScalarFn::Div)
+    factors = Constant::elementwise(fn, f64,
+                                    {Constant::ofFloats(f64, factors.shape(), 1.0),
+                                     Constant::elementwise(ScalarFn::Cast, f64, factors)});
   Type element = typeOf(op).getElementType();
   if (element.isF32() && precision != Narrowing::None)
     element = typeFor(precision, op.getContext());
@@ -138,12 +138,17 @@ static bool canReassociate(Value bias, ScalarFn fn, Value shift) {
   std::optional<Constant> first = evaluated(bias), second = evaluated(shift);
   if (!first || !second)
     return false;
-  double largest = std::max(first->largestMagnitude(), second->largestMagnitude()), combined = 0;
-  std::vector<double> a = first->floats(), b = second->floats();
+  if (fn == ScalarFn::Sub)
+    second = Constant::elementwise(ScalarFn::Neg, second->elementType(), *second);
+  Constant left = untraced(*first), right = untraced(*second);
+  double largest = std::max(left.largestMagnitude(), right.largestMagnitude()), combined = 0;
+  std::vector<double> a = left.floats(), b = right.floats();
   for (size_t i = 0; i < std::max(a.size(), b.size()) && !a.empty() && !b.empty(); ++i)
-    combined = std::max(
-        combined, std::abs(a[i % a.size()] + (fn == ScalarFn::Add ? 1 : -1) * b[i % b.size()]));
-  return largest <= kOrdinary && combined * kOrdinary >= largest;
+    combined = std::max(combined, std::abs(a[i % a.size()] + b[i % b.size()]));
+  if (largest > kOrdinary || combined * kOrdinary < largest)
+    return false;
+  assume(*first, {Assumption::Kind::Uncancelled, 1 / kOrdinary, kOrdinary, second});
+  return true;
 }
 
 static bool foldShift(ElementwiseOp op, Rewriter &r) {
@@ -154,7 +159,7 @@ static bool foldShift(ElementwiseOp op, Rewriter &r) {
     return false;
   auto [contraction, add, bias] = step->source;
   std::optional<Constant> shifts = evaluated(step->values);
-  if (shifts && llvm::all_of(shifts->floats(), [](double shift) { return shift == 0; }))
+  if (shifts && isKnownZero(*shifts))
     return r.replace(op, step->source.result());
   if (bias ? !canReassociate(bias, fn, step->values) : fn == ScalarFn::Add)
     return false;

@@ -1,5 +1,6 @@
 #include "passes/graph/Gains.h"
 
+#include "ir/graph/Weights.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
 
@@ -16,16 +17,24 @@ static constexpr double kHugeGain = 1024;
 static constexpr double kLargeWeight = 256;
 
 static double rootMeanSquare(const Constant &constant) {
-  std::vector<double> values = constant.floats();
+  std::vector<double> values = untraced(constant).floats();
   double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
   return std::sqrt(squares / static_cast<double>(std::max<size_t>(values.size(), 1)));
+}
+
+/// Gains are rough, so they also stand for other weights of about this size.
+static double roughMagnitude(const Constant &constant) {
+  constexpr double kLeeway = 4;
+  double largest = untraced(constant).largestMagnitude();
+  assume(constant, {Assumption::Kind::Largest, largest / kLeeway, largest * kLeeway});
+  return largest;
 }
 
 Gains::Gains(Type narrow) : least(smallestNormal(narrow)) {}
 
 double Gains::of(Value value) const {
   std::optional<Constant> constant = floatsBehind(value);
-  return constant ? constant->largestMagnitude() : extreme.lookup_or(value, 1.0);
+  return constant ? roughMagnitude(*constant) : extreme.lookup_or(value, 1.0);
 }
 
 double Gains::ofProduct(Operation *op, bool isFollowed) const {
@@ -37,9 +46,9 @@ double Gains::ofProduct(Operation *op, bool isFollowed) const {
       continue;
     }
     // One large weight, as for a channel that never varied, says little of the results.
-    double largest = weight->largestMagnitude();
-    if (!isFollowed && largest >= least && largest <= kLargeWeight)
+    if (!isFollowed && isLargestWithin(*weight, least, kLargeWeight))
       continue;
+    roughMagnitude(*weight);
     ArrayRef<int64_t> shape = weight->shape();
     int64_t terms = isa<ConvOp>(op) ? weight->size() / std::max<int64_t>(shape[0], 1)
                                     : shape[shape.size() - 1 - operand.getOperandNumber()];
@@ -80,6 +89,17 @@ bool Gains::visit(Operation *op, bool readsOrdinary) {
   bool scales = readsOrdinary && applies(op, {ScalarFn::Mul, ScalarFn::Div});
   if (!isFollowed && !isProduct && !scales)
     return false;
+  // An ordinary factor gives an ordinary gain, whichever it is.
+  if (!isFollowed && !isProduct) {
+    bool divides = applies(op, {ScalarFn::Div});
+    std::optional<Constant> left = floatsBehind(op->getOperand(0));
+    std::optional<Constant> right = floatsBehind(op->getOperand(1));
+    if (divides ? !left && right && untraced(*right).largestMagnitude() > 0 &&
+                      isLargestWithin(*right, 1 / kHugeGain, 1 / least)
+                : left.has_value() != right.has_value() &&
+                      isLargestWithin(left ? *left : *right, least, kHugeGain))
+      return false;
+  }
   double gain = isProduct ? ofProduct(op, isFollowed) : ofResult(op);
   bool isExtreme = gain > 0 && (gain < least || gain > kHugeGain);
   if (isExtreme)

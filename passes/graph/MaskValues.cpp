@@ -1,5 +1,6 @@
 #include "passes/graph/MaskValues.h"
 
+#include "ir/graph/Weights.h"
 #include "passes/graph/IndexMaps.h"
 #include "passes/graph/Match.h"
 
@@ -97,11 +98,13 @@ Scalar MaskValues::ofConstant(ConstantOp op, const Shape &index) {
                ? Scalar(subscripts[0] + values[0])
                : Scalar();
   }
-  if (sizes.size() != 2 || constant.size() == 0)
+  if (sizes.size() != 2 || constant.size() == 0 || isOpaque(constant))
     return {};
   auto [entry, isNew] = diagonals.try_emplace(op.getValueAttr());
   if (isNew)
-    entry->second = diagonalsOf(constant.reshaped(sizes));
+    entry->second = diagonalsOf(untraced(constant).reshaped(sizes));
+  if (!entry->second.empty())
+    assume(constant, {Assumption::Kind::Unchanged});
   Scalar found;
   bool isDecided = true;
   for (auto [first, number] : entry->second) {

@@ -1,6 +1,7 @@
 // Takes into an attention op what exporters spell out around it: scales on the query and key, key
 // and value heads repeated for each head of their group, and a bias of zeros. Pads heads to a size
 // that tensor cores take.
+#include "ir/graph/Weights.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 
@@ -93,12 +94,14 @@ static bool isAllZero(Value value) {
   if (std::optional<double> splat = splatValue(value))
     return *splat == 0;
   std::optional<Constant> constant = constantOf(beforeBroadcast(value));
-  if (!constant)
+  if (!constant || isOpaque(*constant))
     return false;
   bool zero = true;
-  constant->read([&](Constant::Bytes bytes) {
+  untraced(*constant).read([&](Constant::Bytes bytes) {
     zero = zero && llvm::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; });
   });
+  if (zero)
+    assume(*constant, {Assumption::Kind::Unchanged});
   return zero;
 }
 

@@ -1,5 +1,6 @@
 #include "passes/graph/ValuesAtRisk.h"
 
+#include "ir/graph/Weights.h"
 #include "passes/graph/Decisions.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Gains.h"
@@ -21,14 +22,6 @@ bool isF32(Value value) { return typeOf(value).getElementType().isF32(); }
 /// The f32 constant that `value` repeats or is.
 std::optional<Constant> constantBehind(Value value) {
   return isF32(value) ? floatsBehind(value) : std::nullopt;
-}
-
-bool hasBothSigns(const Constant &constant) {
-  if (constant.isSplat())
-    return false;
-  std::vector<double> values = constant.floats();
-  return llvm::any_of(values, [](double x) { return x < 0; }) &&
-         llvm::any_of(values, [](double x) { return x > 0; });
 }
 
 bool isSum(Operation *op) { return isa<ReduceOp>(op) && !selectsElements(op); }
@@ -126,7 +119,7 @@ private:
     for (Value value : reached) {
       std::optional<Constant> constant = constantOf(value);
       if (isF32(value) &&
-          (isa<BlockArgument>(value) || (constant && constant->largestMagnitude() > kLarge)))
+          (isa<BlockArgument>(value) || (constant && !isLargestWithin(*constant, 0, kLarge))))
         masks.insert(value);
     }
     for (Operation *op : ops)
@@ -145,16 +138,13 @@ private:
   }
 
   bool fits(const Constant &constant, Operation *user) const {
-    double largest = constant.largestMagnitude();
     if (isContraction(user) || isa<GatherOp>(user))
-      return holdsTermsUpTo(largest, narrow);
+      return holdsTerms(constant, narrow);
     bool adds = applies(user, {ScalarFn::Add, ScalarFn::Sub});
-    if (adds && largest > kLarge)
+    if (adds && !isLargestWithin(constant, 0, kLarge))
       return false;
     // An epsilon has one sign. What has both is learned, and its tiny elements mean nothing.
-    if ((adds || isa<ConcatOp>(user)) && hasBothSigns(constant))
-      return largest <= largestFinite(narrow);
-    return holdsEachOf(constant, narrow);
+    return holdsEachOf(constant, narrow, /*sparesSigned=*/adds || isa<ConcatOp>(user));
   }
 
   /// Whether the result may be as large as a constant beyond the narrow range, such as a fill.
@@ -198,7 +188,7 @@ private:
     if (auto constant = dyn_cast<ConstantOp>(op)) {
       // The contraction that takes a weight judges it.
       if (!llvm::all_of(op->getUsers(), isContraction) &&
-          constant.getValue().largestMagnitude() > largestFinite(narrow))
+          !isLargestWithin(constant.getValue(), 0, largestFinite(narrow)))
         huge.insert(result);
       return;
     }

@@ -2,6 +2,7 @@
 // the rules accept. What they refuse stays as it is, for generated kernels, and says why in a note.
 //
 // This pass knows no library's limits: it builds each candidate and asks the rules.
+#include "ir/graph/Weights.h"
 #include "passes/graph/Match.h"
 #include "passes/library/Epilogue.h"
 #include "passes/library/Passes.h"
@@ -63,8 +64,12 @@ static library::LibraryCall buildCall(const Epilogue &epilogue, Rewriter &r) {
 /// Whether it only moves and selects among finite constants.
 static bool isFinite(Value value, int depth = 0) {
   constexpr int kMaxDepth = 12;
-  if (std::optional<Constant> constant = constantOf(value))
-    return llvm::all_of(constant->floats(), [](double number) { return std::isfinite(number); });
+  if (std::optional<Constant> constant = constantOf(value)) {
+    if (!llvm::all_of(untraced(*constant).floats(), [](double x) { return std::isfinite(x); }))
+      return false;
+    assume(*constant, {Assumption::Kind::Finite});
+    return true;
+  }
   Operation *op = value.getDefiningOp();
   if (!op || depth == kMaxDepth)
     return false;

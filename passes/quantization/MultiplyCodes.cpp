@@ -6,6 +6,7 @@
 // exact. A float one must fit 32 bits, and have channels that fill the tensor cores' packs; if a
 // convolution's does not, its weights are widened now, and not at every run.
 #include "ir/graph/KnownValues.h"
+#include "ir/graph/Weights.h"
 #include "passes/quantization/Passes.h"
 #include "passes/quantization/Quantized.h"
 
@@ -60,25 +61,7 @@ std::optional<Factor> factorOf(Value value, std::optional<int64_t> channels, gra
 /// The one value of a known parameter.
 std::optional<double> numberOf(Tensor parameter) {
   std::optional<Constant> known = KnownValues().compactOf(parameter);
-  std::vector<double> values = known ? known->floats() : std::vector<double>();
-  return !values.empty() && llvm::all_equal(values) ? std::optional(values.front()) : std::nullopt;
-}
-
-/// The sums of a constant along one axis, however large it is.
-Constant sumAlong(const Constant &codes, int64_t axis, Type i32) {
-  SmallVector<int64_t> shape(codes.shape());
-  int64_t length = std::exchange(shape[axis], 1), position = 0;
-  int64_t inner = std::reduce(shape.begin() + axis, shape.end(), int64_t{1}, std::multiplies());
-  std::vector<int64_t> sums(codes.size() / length);
-  bool isSigned = !codes.elementType().isUnsignedInteger();
-  codes.read([&](Constant::Bytes bytes) {
-    for (std::byte byte : bytes) {
-      sums[position / (length * inner) * inner + position % inner] +=
-          isSigned ? int{static_cast<int8_t>(byte)} : int{static_cast<uint8_t>(byte)};
-      ++position;
-    }
-  });
-  return Constant::ofInts(i32, shape, sums);
+  return known ? knownOnlyValue(*known) : std::nullopt;
 }
 
 class Product {
@@ -161,7 +144,7 @@ private:
   Tensor sumOfWeights() const {
     Tensor codes = b.tensor(beforeBroadcast(w.codes));
     std::optional<Constant> known = KnownValues().wholeOf(codes);
-    Tensor sums = known && known->size() > 0 ? b.constant(sumAlong(*known, summed, i32))
+    Tensor sums = known && known->size() > 0 ? b.constant(graph::summed(*known, summed, i32))
                                              : b.sum(b.cast(codes, i32), {summed});
     if (codes.dim(summed) != w.codes.dim(summed))
       sums = sums * w.codes.dim(summed);

@@ -4,6 +4,7 @@
 //
 // A weight stays as it is if its blocks do not divide its terms, or run along its columns.
 #include "ir/graph/KnownValues.h"
+#include "ir/graph/Weights.h"
 #include "passes/quantization/Passes.h"
 #include "passes/quantization/Quantized.h"
 
@@ -89,7 +90,7 @@ public:
       return {};
     // A narrow model's scales were widened only to be multiplied.
     if (Constant narrow = Constant::elementwise(ScalarFn::Cast, element, *scale);
-        isNarrowFloat(element) && narrow.floats() == scale->floats())
+        isNarrowFloat(element) && areEqual(Constant::elementwise(ScalarFn::Cast, scale->elementType(), narrow), *scale))
       scale = narrow;
     int64_t blocks = std::max(scale->shape()[1], zero ? zero->shape()[1] : 1), block = terms / blocks;
     if (blocks > 1 && (scale->shape()[1] != blocks || (zero && !llvm::is_contained({int64_t{1}, blocks}, zero->shape()[1]))))
@@ -116,10 +117,16 @@ public:
 private:
   /// Whether its elements are codes of that range.
   static bool areCodes(const Constant &zero, int64_t least, int64_t count) {
-    return llvm::all_of(zero.floats(), [&](double number) {
-      double above = number - static_cast<double>(least);
-      return above == std::floor(above) && above >= 0 && above < static_cast<double>(count);
-    });
+    Type f64 = Float64Type::get(zero.elementType().getContext());
+    Constant wide = Constant::elementwise(ScalarFn::Cast, f64, zero);
+    Constant whole = Constant::elementwise(ScalarFn::Floor, f64, wide);
+    return areEqual(
+        withNumber(ScalarFn::Min, withNumber(ScalarFn::Max, whole, least), least + count - 1), wide);
+  }
+
+  static bool areEqual(const Constant &a, const Constant &b) {
+    Type flag = IntegerType::get(a.elementType().getContext(), 1);
+    return holdsThroughout(Constant::elementwise(ScalarFn::Eq, flag, {a, b}));
   }
 
   /// As [columns or 1, blocks, 1].

@@ -12,7 +12,7 @@ def test_the_operator_list_is_current():
 
 
 def test_every_flag_is_in_the_manual():
-    commands = ["compile", "run", "verify", "bench", "inspect", "diagnose", "quantize"]
+    commands = ["compile", "run", "verify", "bench", "inspect", "diagnose", "quantize", "refit"]
     flags = set(re.findall(r"--[a-z-]+", "".join(onnxc(c, "--help").stdout for c in commands)))
     assert flags <= set(re.findall(r"--[a-z-]+", (ROOT / "docs/cli.md").read_text()))
 

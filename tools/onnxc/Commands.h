@@ -52,6 +52,14 @@ struct QuantizeCommand {
   ExitStatus execute();
 };
 
+struct RefitCommand {
+  std::filesystem::path model, output;
+  std::vector<std::filesystem::path> weights;
+  bool list = false, quiet = false;
+
+  ExitStatus execute() const;
+};
+
 struct RunCommand {
   ModelChoice model;
   std::vector<std::string> inputs;

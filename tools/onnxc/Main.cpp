@@ -99,6 +99,8 @@ void addCompilerOptions(CLI::App &app, CompileCommand &command) {
               "Switch off all, cudnn, cublas, or a path such as cudnn.conv:rank=3,sm=75");
   app.add_flag("--prefer-libraries", options.preferLibraries,
                "Call cuDNN and cuBLASLt wherever they are valid");
+  app.add_flag("--refittable", options.refittable,
+               "Let refit replace weights that are now uniform or equal, as untrained ones are");
   app.add_option("--workspace", options.workspaceBytes,
                  "The most scratch memory for one library call. Default: 1GiB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
@@ -214,6 +216,17 @@ void define(CLI::App &app, QuantizeCommand &command) {
   addQuiet(app, command.quiet);
 }
 
+void define(CLI::App &app, RefitCommand &command) {
+  app.add_option("model", command.model, "The compiled model")->type_name("MODEL.bin")->required();
+  CLI::Option *weights =
+      app.add_option("weights", command.weights,
+                     ".onnx, .safetensors or .npz files, or LoRA adapters, applied in this order")
+          ->type_name("WEIGHTS");
+  app.add_option("-o,--output", command.output, "The file to write")->type_name("NEW.bin");
+  app.add_flag("--list", command.list, "Print the weights' names and shapes")->excludes(weights);
+  addQuiet(app, command.quiet);
+}
+
 void define(CLI::App &app, RunCommand &command) {
   addModel(app, command.model);
   addInputs(app, command.inputs);
@@ -284,6 +297,7 @@ public:
     define(
         add("verify", "Compare its results with a test folder's, or with ONNX Runtime's", verify),
         verify);
+    define(add("refit", "Give it other weights, without compiling", refit), refit);
     define(add("bench", "Time it, on the given inputs or on random ones", bench), bench);
     define(add("inspect", "List its inputs, outputs and calls", inspect), inspect);
     addCompileFlags(add("explain", "Say how each ONNX node is compiled, and why", explain),
@@ -408,6 +422,7 @@ private:
                "onnxc"};
   std::map<std::string, std::function<ExitStatus()>> actions;
   CompileCommand compile, explain{.stage = Stage::Explanation};
+  RefitCommand refit;
   RunCommand run;
   VerifyCommand verify;
   BenchCommand bench;

@@ -108,6 +108,7 @@ NB_MODULE(_core, module) {
       .def_rw("disable", &CompileOptions::disable)
       .def_rw("aliases", &CompileOptions::aliases)
       .def_rw("prefer_libraries", &CompileOptions::preferLibraries)
+      .def_rw("refittable", &CompileOptions::refittable)
       .def_rw("schedule", &CompileOptions::schedule)
       .def_rw("tune", &CompileOptions::tune)
       .def_rw("tune_seconds", &CompileOptions::tuneSeconds)

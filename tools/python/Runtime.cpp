@@ -2,6 +2,7 @@
 #include "runtime/executor/Failure.h"
 #include "tools/python/Capsule.h"
 
+#include <algorithm>
 #include <bit>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -154,6 +155,31 @@ std::vector<Shape> outputShapes(const Model &model, const Arrays &inputs) {
   return shapes;
 }
 
+void refit(const Model &model, const std::vector<std::filesystem::path> &files) {
+  std::vector<const char *> paths(files.size());
+  std::ranges::transform(files, paths.begin(), &std::filesystem::path::c_str);
+  check(onnxc_model_refit(model.handle.get(), paths.data(), paths.size()));
+}
+
+void refitTensors(const Model &model, const std::vector<std::string> &names,
+                  const std::vector<Type> &types, const std::vector<Shape> &shapes,
+                  const std::vector<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>> &data) {
+  std::vector<Array> arrays;
+  std::vector<const char *> texts;
+  std::vector<onnxc_tensor> tensors;
+  arrays.reserve(names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    Array &array = arrays.emplace_back(Array{.data = const_cast<void *>(data.at(i).data()),
+                                             .device = {kDLCPU, 0},
+                                             .type = types.at(i),
+                                             .shape = shapes.at(i)});
+    array.checkHolds(data[i].nbytes());
+    texts.push_back(names[i].c_str());
+    tensors.push_back(array.describe());
+  }
+  check(onnxc_model_refit_tensors(model.handle.get(), texts.data(), tensors.data(), texts.size()));
+}
+
 struct Context {
   explicit Context(const Model &model) : model(model) {
     onnxc_context *created = nullptr;
@@ -264,6 +290,8 @@ void defineRuntime(nb::module_ &module) {
                      return describeAll(model.info().outputs, model.info().num_outputs);
                    })
       .def("output_shapes", outputShapes)
+      .def("refit", refit, Released())
+      .def("refit_tensors", refitTensors, Released())
       .def("empty", &Array::empty)
       .def(
           "upload",

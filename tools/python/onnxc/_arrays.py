@@ -119,12 +119,17 @@ class DeviceArray:
             self._uses.precede(self._device[1], stream, writes)
 
 
-def upload(model: _core.Model, values: np.ndarray) -> _core.Array:
-    array = model.empty(values.shape, TYPES[values.dtype])
-    data, bits = values.ravel().view(np.uint8), array.type[1]
+def packed(values: np.ndarray) -> np.ndarray:
+    """Its bytes, as the runtime holds them."""
+    data, bits = values.ravel().view(np.uint8), TYPES[values.dtype][1]
     if bits < 8:
         data = np.packbits(np.unpackbits(data[:, None], 1, bits, "little"), bitorder="little")
-    model.upload(array, data)
+    return data
+
+
+def upload(model: _core.Model, values: np.ndarray) -> _core.Array:
+    array = model.empty(values.shape, TYPES[values.dtype])
+    model.upload(array, packed(values))
     return array
 
 

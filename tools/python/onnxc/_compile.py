@@ -51,6 +51,7 @@ def compile(
     alias: Mapping[str, str] | None = None,
     disable: str | Sequence[str] = (),
     prefer_libraries: bool = False,
+    refittable: bool = False,
     schedule: File | None = None,
     tune: bool = False,
     tune_budget: float = 300,
@@ -71,6 +72,7 @@ def compile(
     options.aliases = [f"{result}={source}" for result, source in (alias or {}).items()]
     options.disable, options.prefer_libraries = as_list(disable), prefer_libraries
     options.tune, options.tune_seconds = tune, tune_budget
+    options.refittable = refittable
     if schedule:
         options.schedule = schedule
     if timing_cache:

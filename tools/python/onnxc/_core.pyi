@@ -21,6 +21,7 @@ class Options:
     aliases: list[str]
     keep_f32: list[str]
     prefer_libraries: bool
+    refittable: bool
     schedule: str | PathLike[str] | None
     tune: bool
     tune_seconds: float
@@ -77,6 +78,15 @@ class Model:
     def upload(self, to: Array, source: Any, /) -> None: ...
     def download(self, to: Any, source: Array, /) -> None: ...
     def synchronize(self, stream: int, /) -> None: ...
+    def refit(self, paths: Sequence[str | PathLike[str]], /) -> None: ...
+    def refit_tensors(
+        self,
+        names: Sequence[str],
+        types: Sequence[_Type],
+        shapes: Sequence[Sequence[int]],
+        data: Sequence[Any],
+        /,
+    ) -> None: ...
 
 class Context:
     def __init__(self, model: Model, /) -> None: ...

@@ -11,6 +11,7 @@ import numpy as np
 from onnxc import _core
 from onnxc._arrays import DTYPES, LIBRARIES, TYPES, DeviceArray, Library, NumPy, convert, upload
 from onnxc._core import Error
+from onnxc._refit import Weights, refit
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,15 @@ class Model:
 
     def to_device(self, array: np.ndarray) -> DeviceArray:
         return DeviceArray(self._model, upload(self._model, array))
+
+    def refit(self, *weights: Weights) -> None:
+        """Takes new values for some or all weights, without compiling.
+
+        They are .onnx, .safetensors or .npz files and LoRA adapters, which apply in order, or else
+        arrays by name. Calls that have begun finish on the old weights. After an Error, nothing
+        has changed.
+        """
+        refit(self._model, weights)
 
     def seed(self, seed: int) -> None:
         """Random operators start anew from this number, in every thread."""
