@@ -4,6 +4,7 @@
 #include "compiler/onnx/Codes.h"
 #include "compiler/onnx/DefinitionChecks.h"
 #include "compiler/onnx/NameHints.h"
+#include "compiler/onnx/NamedWeights.h"
 #include "compiler/onnx/Resolution.h"
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/flow/RankForks.h"
@@ -42,7 +43,7 @@ public:
         hints(signature.namesakes, function, b, equal) {}
 
   /// Without a flow, it completes the function and gives no parts.
-  ImportedModel run(bool forksOnRanks);
+  ImportedModel run(const NamedWeights &named, bool forksOnRanks);
   bool hasForked() const { return forks.hasForked(); }
 
 private:
@@ -73,6 +74,7 @@ private:
   Checks checks;
   RankForks forks;
   NameHints hints;
+  const NamedWeights *weights = nullptr;
   size_t depth = 0;
   size_t nodeCount = 0;
   /// For an op, the later nodes that only passed its result on.
@@ -88,7 +90,7 @@ Tensor Importer::lookUp(Scope &scope, const std::string &name) {
     if (auto found = at->values.find(name); found != at->values.end())
       return found->second;
     if (const TensorDef *tensor = at->initializers.lookup(name))
-      return at->values[name] = constantOf(*tensor, b, flow);
+      return at->values[name] = constantOf(*tensor, b, flow, weights->constantOf(*tensor));
   }
   fail("no input, initializer or node defines the value {:?}", name);
 }
@@ -325,8 +327,9 @@ void Importer::narrowPorts(Flow &whole, Tensors &outputs) {
   }
 }
 
-ImportedModel Importer::run(bool forksOnRanks) {
+ImportedModel Importer::run(const NamedWeights &named, bool forksOnRanks) {
   flow.forksOnRanks = forksOnRanks;
+  weights = &named;
   Scope scope{&model.opsets};
   Flow whole;
   for (auto [index, input] : llvm::enumerate(signature.inputs))
@@ -391,10 +394,12 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
             : options.io == "f16" ? Type(ops.getF16Type())
                                   : ops.getBF16Type();
   EqualDimensions found = equal;
+  NamedWeights weights(model.graph, signature.bound, options.refittable, &context);
   Importer importer(model, added, function, signature, io, found);
   try {
     CellBudget budget(*module, options);
-    ImportedModel imported = importer.run(forksOnRanks);
+    ImportedModel imported = importer.run(weights, forksOnRanks);
+    imported.weights = weights.ledger;
     if (!imported.flow)
       imported.parts.push_back(std::move(module));
     imported.externalFiles = model.externalFiles;

@@ -3,6 +3,7 @@
 
 #include "compiler/Compile.h"
 #include "compiler/onnx/flow/Flow.h"
+#include "ir/graph/Weights.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
@@ -17,6 +18,7 @@ struct ImportedModel {
   std::vector<std::filesystem::path> externalFiles;
   /// The plugins, and all that they name.
   std::vector<std::filesystem::path> pluginFiles;
+  std::shared_ptr<graph::WeightLedger> weights;
 };
 
 /// Gives nothing after an error. Of the options it applies `dims`, `shapes`, `bindings` and

@@ -115,6 +115,7 @@ const std::map<std::string, void (*)(llvm::StringRef, Options &)> kSetters = {
     {"precision", set<&CompileOptions::precision>},
     {"prefer_libraries", set<&CompileOptions::preferLibraries>},
     {"ptx", set<&CompileOptions::ptx>},
+    {"refittable", set<&CompileOptions::refittable>},
     {"schedule", set<&CompileOptions::schedule>},
     {"shapes", set<&CompileOptions::shapes>},
     {"target", setTargets},

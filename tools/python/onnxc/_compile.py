@@ -58,6 +58,7 @@ def compile(
     disable: str | Sequence[str] = (),
     prefer_libraries: bool = False,
     plugins: File | Sequence[File] = (),
+    refittable: bool = False,
     schedule: File | None = None,
     tune: bool = False,
     tune_budget: float = 300,
@@ -79,6 +80,7 @@ def compile(
     options.disable, options.prefer_libraries = as_list(disable), prefer_libraries
     options.tune, options.tune_seconds = tune, tune_budget
     options.plugins = as_files(plugins)
+    options.refittable = refittable
     if schedule:
         options.schedule = schedule
     if timing_cache:

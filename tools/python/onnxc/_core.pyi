@@ -23,6 +23,7 @@ class Options:
     keep_f32: list[str]
     prefer_libraries: bool
     plugins: Sequence[str | PathLike[str]]
+    refittable: bool
     schedule: str | PathLike[str] | None
     tune: bool
     tune_seconds: float
@@ -115,6 +116,15 @@ class Model:
     def download(self, to: Any, source: Array, /) -> None: ...
     def copy(self, to: Array, source: Array, /) -> None: ...
     def synchronize(self, stream: int, /) -> None: ...
+    def refit(self, paths: Sequence[str | PathLike[str]], /) -> None: ...
+    def refit_tensors(
+        self,
+        names: Sequence[str],
+        types: Sequence[_Type],
+        shapes: Sequence[Sequence[int]],
+        data: Sequence[Any],
+        /,
+    ) -> None: ...
 
 class Exchange:
     def __init__(self, kind: type, makers: tuple[Callable[[list[int]], Any], ...], /) -> None: ...
