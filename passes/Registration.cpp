@@ -1,8 +1,8 @@
 // The passes' flags in onnxc-opt.
 #include "ir/loop/LoopOps.h"
 #include "ir/plan/PlanOps.h"
-#include "ir/routine/RoutineOps.h"
 #include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "ir/tile/TileOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/Passes.h"

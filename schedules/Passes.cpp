@@ -56,9 +56,9 @@ private:
       auto file = llvm::find_if(options.files,
                                 [&](const auto *each) { return each && !each->find(id).empty(); });
       OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);
-      auto scheduled = scheduleKernel(defs[i], options.target,
-                                      file == options.files.end() ? nullptr : *file, builder,
-                                      options.rules, uses.lookup(defs[i].getSymName()));
+      auto scheduled =
+          scheduleKernel(defs[i], options.target, file == options.files.end() ? nullptr : *file,
+                         builder, options.rules, uses.lookup(defs[i].getSymName()));
       if (succeeded(scheduled))
         options.result->find(defs[i].getSymName())->second = std::move(*scheduled);
       return scheduled;

@@ -13,7 +13,8 @@ using Alternatives = llvm::MapVector<llvm::StringRef, std::vector<Scheduled>>;
 
 struct ScheduleOptions {
   Target target;
-  /// A kernel takes its schedule from the first that has one, or else from the rules. Any may be null.
+  /// A kernel takes its schedule from the first that has one, or else from the rules. Any may be
+  /// null.
   std::vector<const ScheduleFile *> files;
   /// Null for the standard ones.
   const RuleSet *rules;

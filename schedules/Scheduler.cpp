@@ -1,7 +1,7 @@
 #include "schedules/Scheduler.h"
 
-#include "schedules/SizeClasses.h"
 #include "schedules/Plugins.h"
+#include "schedules/SizeClasses.h"
 #include "schedules/lowering/Lower.h"
 #include "schedules/routines/Routines.h"
 #include "schedules/rules/Rules.h"

@@ -49,7 +49,7 @@ mlir::FailureOr<std::vector<Scheduled>> scheduleKernel(kernel::DefOp def, const 
                                                        const ScheduleFile *file,
                                                        mlir::OpBuilder &builder,
                                                        const RuleSet *rules = nullptr,
- const sym::Cond &runsAt = {});
+                                                       const sym::Cond &runsAt = {});
 
 /// For the tuner: the ways in which the rules would schedule the kernel for these sizes, the
 /// likeliest first. Each is legal on the target, and its guard holds at the sizes.

@@ -414,8 +414,8 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
   return importWith(equal, model, added, options, context, /*forksOnRanks=*/false);
 }
 
-static ImportedModel buildModel(const ModelDef &model, ArrayRef<Operator> added, const CompileOptions &options,
-                                MLIRContext &context) {
+static ImportedModel buildModel(const ModelDef &model, ArrayRef<Operator> added,
+                                const CompileOptions &options, MLIRContext &context) {
   checkSupport(model, added);
   // A model with a branch cannot share buffers.
   bool forksOnRanks = options.aliases.empty();

@@ -29,8 +29,8 @@ struct Batch {
 
 static std::vector<Batch> propose(Program &program, ArrayRef<Tunable> tunables,
                                   const Buckets &buckets, Deadline deadline) {
-  auto homes =
-      llvm::map_to_vector(tunables, [&](const Tunable &) { return schedules::addHomeForKernels(*program.module); });
+  auto homes = llvm::map_to_vector(
+      tunables, [&](const Tunable &) { return schedules::addHomeForKernels(*program.module); });
   std::vector<std::vector<Scheduled>> proposed(tunables.size());
   parallelFor(program.module->getContext(), 0, tunables.size(), [&](size_t i) {
     OpBuilder builder = OpBuilder::atBlockEnd(homes[i]);

@@ -1,6 +1,6 @@
 #include "ir/kernel/Axes.h"
-#include "ir/routine/RoutineOps.h"
 #include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

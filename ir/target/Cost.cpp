@@ -24,7 +24,9 @@ public:
   Model(const Work &work, const Target &target, const Constants &constants)
       : w(work), c(constants), target(target), load(w.tiles / target.multiprocessors),
         // A cluster must fit in one group of multiprocessors, which leaves some of them out.
-        each(std::ceil(load / (w.split <= 2 ? 1 : w.split <= 4 ? 0.907 : 0.879))),
+        each(std::ceil(load / (w.split <= 2   ? 1
+                               : w.split <= 4 ? 0.907
+                                              : 0.879))),
         together(std::min(w.room, each)),
         bandwidth(target.rates.gigabytesPerSecond / kFitted.gigabytesPerSecond),
         memory(w.traffic / (c.memoryRate * bandwidth)) {}
@@ -37,8 +39,9 @@ public:
     double busy = std::max(w.steps * multiply,
                            w.steps * copy - earlyBytes() / c.ringLoadRate * c.ringEarlyShare);
     double serial =
-        w.steps * (c.ringStep + stall() +
-                   (c.ringCopyPack * w.copiedBytes + c.ringPreparePack * w.preparedBytes) / 16 / threads);
+        w.steps *
+        (c.ringStep + stall() +
+         (c.ringCopyPack * w.copiedBytes + c.ringPreparePack * w.preparedBytes) / 16 / threads);
     double refills =
         std::max(w.steps - w.stages, 0.0) * c.ringLatency / std::max(w.stages - 1.5, 0.58);
     double output = w.sums / threads *
@@ -69,7 +72,8 @@ public:
     bool isPersistent = w.pipeline > 1;
     // The instructions' reads and all writes share the bandwidth of shared memory.
     double sharedBytes = w.operandBytes + w.copiedBytes + 3 * w.preparedBytes;
-    double multiply = std::max(tensorCycles(), sharedBytes / kSharedBytes) / c.tmaClockRate + arithmetic();
+    double multiply =
+        std::max(tensorCycles(), sharedBytes / kSharedBytes) / c.tmaClockRate + arithmetic();
     double copy = w.copiedBytes / c.tmaLoadRate * (1 + c.tmaShallowLoads * shallowness());
     double busy = slowestOf(
         {w.steps * multiply, std::max(w.steps * copy - earlyBytes() / c.tmaLoadRate, 0.0)});
@@ -80,7 +84,8 @@ public:
 
     double store = w.storedResults * w.resultBytes / c.tmaStoreRate *
                    (1 + c.tmaNarrowStores * 32 / w.chunkWidth) * std::min(load, 1.0);
-    double perSum = c.tmaSum * (w.swapped > 0 ? c.tmaSwappedSum : 1) + c.tmaOperation * w.operations;
+    double perSum =
+        c.tmaSum * (w.swapped > 0 ? c.tmaSwappedSum : 1) + c.tmaOperation * w.operations;
     double finish = slowestOf({perSum * w.sums / 128 / w.split + c.tmaChunk * w.chunks, store});
 
     double block = product + finish, time = 0;
@@ -116,7 +121,8 @@ private:
   }
   /// For which a warpgroup leaves the tensor cores to others in a step.
   double stall() const {
-    double work = c.addSum * w.addedSums + (w.addedSums > 0 ? c.makePiece : c.makeFactor) * w.madeFactors;
+    double work =
+        c.addSum * w.addedSums + (w.addedSums > 0 ? c.makePiece : c.makeFactor) * w.madeFactors;
     return work > 0 ? c.drain + work : 0;
   }
 
@@ -153,13 +159,16 @@ static double rateOf(Layer layer, Arithmetic arithmetic, Runner runner, const Ta
     return arithmetic == Arithmetic::F32
                ? rates.ordinary * c.libraryOrdinaryShare
                : rates.libraryTensor / width *
-                     ofLayer(c.libraryMatmulShare, c.libraryConvolutionShare, c.libraryAttentionShare);
+                     ofLayer(c.libraryMatmulShare, c.libraryConvolutionShare,
+                             c.libraryAttentionShare);
   double share = target.hasWarpgroupMma()
                      ? ofLayer(c.matmulShare, c.convolutionShare, c.attentionShare)
                      : ofLayer(c.warpMatmulShare, c.warpConvolutionShare, c.warpAttentionShare);
-  double rate = arithmetic != Arithmetic::F32 ? rates.tensor / width * share
-                : splitsF32Faster(target)     ? rates.tensor / width * (target.hasWarpgroupMma() ? c.splitShare : c.warpSplitShare)
-                                              : rates.ordinary * c.ordinaryShare;
+  double rate =
+      arithmetic != Arithmetic::F32 ? rates.tensor / width * share
+      : splitsF32Faster(target)
+          ? rates.tensor / width * (target.hasWarpgroupMma() ? c.splitShare : c.warpSplitShare)
+          : rates.ordinary * c.ordinaryShare;
   return runner == Runner::Gathering ? rate / 2 : rate;
 }
 

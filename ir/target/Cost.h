@@ -1,5 +1,6 @@
-// The cost model: how long a GPU takes over a tiled product, or a library over the same. It includes
-// nothing of the compiler, since tools/benchmark/fit_costs.py builds it alone to fit its constants.
+// The cost model: how long a GPU takes over a tiled product, or a library over the same. It
+// includes nothing of the compiler, since tools/benchmark/fit_costs.py builds it alone to fit its
+// constants.
 #pragma once
 
 #include "ir/target/Target.h"
@@ -40,7 +41,8 @@ struct Work {
   double traffic;
 };
 
-/// Fitted, so each stands for more than its name says. Times are in microseconds, and rates for one.
+/// Fitted, so each stands for more than its name says. Times are in microseconds, and rates for
+/// one.
 struct Constants {
 #define ONNXC_CONSTANT(name, value) double name = value;
 #include "ir/target/CostConstants.def"

@@ -3,8 +3,8 @@
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-#include "ir/tile/TileOpsDialect.cpp.inc"
 #include "ir/tile/TileEnums.cpp.inc"
+#include "ir/tile/TileOpsDialect.cpp.inc"
 #define GET_TYPEDEF_CLASSES
 #include "ir/tile/TileOpsTypes.cpp.inc"
 #define GET_OP_CLASSES

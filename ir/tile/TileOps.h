@@ -2,8 +2,8 @@
 
 #include "ir/graph/GraphOps.h"
 
-#include "ir/tile/TileOpsDialect.h.inc"
 #include "ir/tile/TileEnums.h.inc"
+#include "ir/tile/TileOpsDialect.h.inc"
 #define GET_TYPEDEF_CLASSES
 #include "ir/tile/TileOpsTypes.h.inc"
 #define GET_OP_CLASSES

@@ -57,17 +57,17 @@ LogicalResult ProgramOp::verifyRegions() {
                        SmallVector<Value> defined(op->getResults());
                        for (Region &region : op->getRegions())
                          llvm::append_range(defined, region.getArguments());
-                       return WalkResult(success(llvm::all_of(defined, [](Value value) {
-                         return succeeded(verifyUsedOnce(value));
-                       })));
+                       return WalkResult(success(llvm::all_of(
+                           defined, [](Value value) { return succeeded(verifyUsedOnce(value)); })));
                      })
                      .wasInterrupted());
 }
 
 LogicalResult PipelineOp::verifyRegions() {
   auto yield = dyn_cast<YieldOp>(getBody()->getTerminator());
-  if (!yield || !llvm::all_equal({TypeRange(getInitial()), TypeRange(getCarried()),
-                                  TypeRange(getBody()->getArguments()), TypeRange(yield.getValues())}))
+  if (!yield ||
+      !llvm::all_equal({TypeRange(getInitial()), TypeRange(getCarried()),
+                        TypeRange(getBody()->getArguments()), TypeRange(yield.getValues())}))
     return emitOpError("must start with, take, yield and give the same types");
   if (!llvm::all_of(getInitial(), [](Value value) { return value.getDefiningOp<ZerosOp>(); }))
     return emitOpError("must start with zeros, since warps and blocks may share its steps");

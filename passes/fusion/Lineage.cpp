@@ -1,8 +1,8 @@
 #include "passes/fusion/Lineage.h"
 
 #include "ir/library/LibraryOps.h"
-#include "ir/routine/RoutineOps.h"
 #include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/Strides.h"

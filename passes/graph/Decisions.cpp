@@ -1,8 +1,8 @@
 #include "passes/graph/Decisions.h"
 
 #include "ir/library/LibraryOps.h"
-#include "ir/routine/RoutineOps.h"
 #include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/graph/Match.h"
 
 using namespace mlir;

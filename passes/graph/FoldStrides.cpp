@@ -95,8 +95,8 @@ static Tensor sharedAmongWindows(Tensor weight, ArrayRef<int64_t> strides, const
 static bool foldStrides(ConvOp conv, Rewriter &r) {
   constexpr size_t kMaxSpatialAxes = 3;
   ArrayRef<int64_t> strides = conv.getStrides();
-  if (!suitsTensorCores(conv) || conv.getGroups() != 1 ||
-      conv.getTransposed() || !isConstant(conv.getWeight()) || strides.size() > kMaxSpatialAxes ||
+  if (!suitsTensorCores(conv) || conv.getGroups() != 1 || conv.getTransposed() ||
+      !isConstant(conv.getWeight()) || strides.size() > kMaxSpatialAxes ||
       llvm::any_of(conv.getDilations(), [](int64_t dilation) { return dilation != 1; }))
     return false;
   SmallVector<int64_t> filter = *typeOf(conv.getWeight()).getStaticShape();

@@ -199,7 +199,9 @@ llvm::SetVector<Operation *> unpackingOps(Value value) {
     else if (ops.insert(op))
       llvm::append_range(pending, op->getOperands());
   }
-  return readsBytes && !typeOf(value).getElementType().isInteger(8) ? ops : llvm::SetVector<Operation *>();
+  return readsBytes && !typeOf(value).getElementType().isInteger(8)
+             ? ops
+             : llvm::SetVector<Operation *>();
 }
 
 } // namespace onnxc

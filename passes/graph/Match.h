@@ -82,7 +82,8 @@ Biased withConstantBias(mlir::Operation *contraction, const Rewriter &rewriter);
 /// The convolution or matmul to whose result `op` adds a constant, if it does. `op` may be null.
 mlir::Operation *biasedContraction(mlir::Operation *op);
 
-/// Whether `value` is a product of codes as a float, less its zero points' share and not yet scaled.
+/// Whether `value` is a product of codes as a float, less its zero points' share and not yet
+/// scaled.
 bool isSumOfCodes(mlir::Value value);
 /// Whether `op` makes codes of a float weight, as training with quantization exports them.
 bool quantizesConstant(mlir::Operation *op);

@@ -4,8 +4,8 @@
 // only where a tensor is stored. Values at risk keep f32. An op that reads one which may not fit
 // is written in f32, and converts its result. Scalars keep f32 behind a Convert. No value is
 // changed.
-#include "ir/routine/RoutineOps.h"
 #include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"

@@ -17,8 +17,7 @@ static int64_t missingChannels(int64_t channels) {
 }
 
 static bool padChannels(ConvOp conv, Rewriter &r) {
-  if (!suitsTensorCores(conv) || conv.getGroups() != 1 ||
-      !isConstant(conv.getWeight()))
+  if (!suitsTensorCores(conv) || conv.getGroups() != 1 || !isConstant(conv.getWeight()))
     return false;
   SmallVector<int64_t> filter = *typeOf(conv.getWeight()).getStaticShape();
   int64_t inputAxis = conv.getTransposed() ? 0 : 1, outputAxis = 1 - inputAxis;

@@ -1,8 +1,8 @@
 #include "passes/graph/ValuesAtRisk.h"
 
-#include "ir/routine/RoutineOps.h"
-#include "ir/plugin/PluginOps.h"
 #include "ir/graph/Weights.h"
+#include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/graph/Decisions.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Gains.h"

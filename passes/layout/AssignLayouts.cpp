@@ -5,8 +5,8 @@
 // producer writes the layout in the first place. Only otherwise is a copy made: a cast to the same
 // type, which fusion may still fold into the producer.
 #include "ir/library/LibraryOps.h"
-#include "ir/routine/RoutineOps.h"
 #include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/InPlaceConcats.h"
 #include "passes/layout/InPlaceScatters.h"

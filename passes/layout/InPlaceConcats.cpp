@@ -1,8 +1,8 @@
 #include "passes/layout/InPlaceConcats.h"
 
 #include "ir/library/LibraryOps.h"
-#include "ir/routine/RoutineOps.h"
 #include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/Needs.h"
 
@@ -103,8 +103,9 @@ private:
   /// Whether nothing relies on where the part lies.
   static bool isFreeToMove(Value part) {
     Operation *op = part.getDefiningOp();
-    return op && !isa<ConstantOp, ScatterOp, plugin::ResultOp>(op) && !routine::isRoutine(op) && !op->hasAttr(kOutputAttr) &&
-           !op->hasAttr(kPrologueAttr) && !concatHolding(part) && !feedsLibrary(part);
+    return op && !isa<ConstantOp, ScatterOp, plugin::ResultOp>(op) && !routine::isRoutine(op) &&
+           !op->hasAttr(kOutputAttr) && !op->hasAttr(kPrologueAttr) && !concatHolding(part) &&
+           !feedsLibrary(part);
   }
 
   /// Whether a step that runs anyway can write the part into the concat.

@@ -1,8 +1,8 @@
 #include "passes/layout/Needs.h"
 
 #include "ir/library/LibraryOps.h"
-#include "ir/routine/RoutineOps.h"
 #include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "ir/target/Target.h"
 
 using namespace mlir;

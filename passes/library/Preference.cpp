@@ -1,5 +1,5 @@
-// A generated kernel is preferred where a library has no good way to do the work, and otherwise where
-// the cost model expects it to be faster.
+// A generated kernel is preferred where a library has no good way to do the work, and otherwise
+// where the cost model expects it to be faster.
 #include "passes/library/Preference.h"
 
 #include "ir/target/Cost.h"

@@ -2,9 +2,9 @@
 //
 //   sum (x - zx) * (w - zw)  =  sum x * w  -  zx * sum (w - zw)  -  zw * sum x
 //
-// The input has one scale and zero point, and the weight one for each channel. Integer products stay
-// exact. A float one must fit 32 bits, and have channels that fill the tensor cores' packs; if a
-// convolution's does not, its weights are widened now, and not at every run.
+// The input has one scale and zero point, and the weight one for each channel. Integer products
+// stay exact. A float one must fit 32 bits, and have channels that fill the tensor cores' packs; if
+// a convolution's does not, its weights are widened now, and not at every run.
 #include "ir/graph/KnownValues.h"
 #include "ir/graph/Weights.h"
 #include "passes/quantization/Passes.h"
@@ -43,14 +43,16 @@ std::optional<Factor> factorOf(Value value, std::optional<int64_t> channels, gra
     return x;
   };
   Factor factor = {viewed(parts->codes), {}, {}, parts->format};
-  for (auto [whole, compact] : {std::pair(parts->zero, &factor.zero), {parts->scale, &factor.scale}}) {
+  for (auto [whole, compact] :
+       {std::pair(parts->zero, &factor.zero), {parts->scale, &factor.scale}}) {
     if (!whole)
       continue;
     if (Value single = beforeBroadcast(whole); typeOf(single).getNumElements().is(1)) {
       *compact = b.reshape(b.tensor(single), {1});
       continue;
     }
-    std::optional<Constant> known = channels ? KnownValues().compactOf(viewed(whole)) : std::nullopt;
+    std::optional<Constant> known =
+        channels ? KnownValues().compactOf(viewed(whole)) : std::nullopt;
     if (!channels || !known || known->size() != known->shape()[*channels])
       return std::nullopt;
     *compact = b.constant(known->reshaped({known->size()}));
@@ -113,7 +115,8 @@ private:
   }
 
   bool fitsSums() const {
-    int64_t largestWeight = w.zero || w.codes.elementType().isUnsignedInteger() ? UINT8_MAX : -INT8_MIN;
+    int64_t largestWeight =
+        w.zero || w.codes.elementType().isUnsignedInteger() ? UINT8_MAX : -INT8_MIN;
     return x.format != Factors::Int8 ||
            r.facts().canProve(terms() * (largestWeight * UINT8_MAX) <= INT32_MAX);
   }
@@ -212,10 +215,14 @@ bool requantize(ElementwiseOp op, Rewriter &r) {
   bool hasZeroPoint = quantize->zero.value_or(0) != 0;
   ElementwiseOp relu = definedBy(input, ScalarFn::Max);
   bool saturationRectifies = relu && splatValue(relu.getOperand(1)) == 0 && !hasZeroPoint &&
-                             quantize->fn == ScalarFn::Saturate && quantize->code.isUnsignedInteger();
-  graph::Builder &b = r.at(op, {op.getOperand(0).getDefiningOp(), saturationRectifies ? relu : nullptr});
-  Tensor scaled = b.tensor(saturationRectifies ? relu.getOperand(0) : input) * (1 / quantize->scale);
-  return r.replace(op, b.recode(quantize->fn, hasZeroPoint ? scaled + quantize->zero.value_or(0) : scaled,
+                             quantize->fn == ScalarFn::Saturate &&
+                             quantize->code.isUnsignedInteger();
+  graph::Builder &b =
+      r.at(op, {op.getOperand(0).getDefiningOp(), saturationRectifies ? relu : nullptr});
+  Tensor scaled =
+      b.tensor(saturationRectifies ? relu.getOperand(0) : input) * (1 / quantize->scale);
+  return r.replace(op, b.recode(quantize->fn,
+                                hasZeroPoint ? scaled + quantize->zero.value_or(0) : scaled,
                                 quantize->code));
 }
 

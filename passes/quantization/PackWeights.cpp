@@ -1,6 +1,6 @@
 // Gives a matmul's quantized weight the one form that kernels widen in registers, which is
-// MatMulNBits's: transpose(reshape((codes - zero) * scale)), with the codes of a column side by side
-// in [columns, blocks, terms of a block]. Those of 4 bits are unsigned, two in a byte.
+// MatMulNBits's: transpose(reshape((codes - zero) * scale)), with the codes of a column side by
+// side in [columns, blocks, terms of a block]. Those of 4 bits are unsigned, two in a byte.
 //
 // A weight stays as it is if its blocks do not divide its terms, or run along its columns.
 #include "ir/graph/KnownValues.h"
@@ -41,7 +41,8 @@ struct Nibbles {
     while (codes.getDefiningOp<ReshapeOp>() ||
            (definedBy(codes, ScalarFn::Cast) && typeOf(codes).getElementType().isInteger(8)))
       codes = codes.getDefiningOp()->getOperand(0);
-    ElementwiseOp shift = inside(ScalarFn::And, kLowNibble) ? definedBy(codes, ScalarFn::Shr) : nullptr;
+    ElementwiseOp shift =
+        inside(ScalarFn::And, kLowNibble) ? definedBy(codes, ScalarFn::Shr) : nullptr;
     KnownValues known;
     std::optional<Constant> bytes = shift ? known.compactOf(shift.getOperand(0)) : std::nullopt;
     std::optional<Constant> bits = shift ? known.compactOf(shift.getOperand(1)) : std::nullopt;
@@ -90,10 +91,13 @@ public:
       return {};
     // A narrow model's scales were widened only to be multiplied.
     if (Constant narrow = Constant::elementwise(ScalarFn::Cast, element, *scale);
-        isNarrowFloat(element) && areEqual(Constant::elementwise(ScalarFn::Cast, scale->elementType(), narrow), *scale))
+        isNarrowFloat(element) &&
+        areEqual(Constant::elementwise(ScalarFn::Cast, scale->elementType(), narrow), *scale))
       scale = narrow;
-    int64_t blocks = std::max(scale->shape()[1], zero ? zero->shape()[1] : 1), block = terms / blocks;
-    if (blocks > 1 && (scale->shape()[1] != blocks || (zero && !llvm::is_contained({int64_t{1}, blocks}, zero->shape()[1]))))
+    int64_t blocks = std::max(scale->shape()[1], zero ? zero->shape()[1] : 1),
+            block = terms / blocks;
+    if (blocks > 1 && (scale->shape()[1] != blocks ||
+                       (zero && !llvm::is_contained({int64_t{1}, blocks}, zero->shape()[1]))))
       return {};
     if (nibbles && (block % 2 != 0 || (hasTermsFirst && columns % 2 != 0)))
       return {};
@@ -106,9 +110,10 @@ public:
                                                   : b.cast(bytes, real);
     int64_t shift = nibbles && nibbles->isSigned ? kNibbleZero : 0;
     if (zero && !zero->isSplat())
-      weight = weight - b.cast(b.constant(Constant::elementwise(
-                                   ScalarFn::Cast, bytes.elementType(), withNumber(ScalarFn::Add, *zero, shift))),
-                               real);
+      weight = weight -
+               b.cast(b.constant(Constant::elementwise(ScalarFn::Cast, bytes.elementType(),
+                                                       withNumber(ScalarFn::Add, *zero, shift))),
+                      real);
     else if (int64_t only = (zero ? std::lround(zero->floatAt(0)) : 0) + shift)
       weight = weight - only;
     return b.reshape(b.convert(weight * b.constant(*scale), element), {columns, terms});
@@ -121,7 +126,8 @@ private:
     Constant wide = Constant::elementwise(ScalarFn::Cast, f64, zero);
     Constant whole = Constant::elementwise(ScalarFn::Floor, f64, wide);
     return areEqual(
-        withNumber(ScalarFn::Min, withNumber(ScalarFn::Max, whole, least), least + count - 1), wide);
+        withNumber(ScalarFn::Min, withNumber(ScalarFn::Max, whole, least), least + count - 1),
+        wide);
   }
 
   static bool areEqual(const Constant &a, const Constant &b) {
@@ -138,7 +144,8 @@ private:
     if (isBlocked && !whole[hasTermsFirst ? 2 : 0].is(columns))
       return std::nullopt;
     std::optional<Constant> found = known.compactOf(value);
-    if (!found || found->shape()[isBlocked ? (hasTermsFirst ? 1 : 2) : (hasTermsFirst ? 0 : 1)] != 1)
+    if (!found ||
+        found->shape()[isBlocked ? (hasTermsFirst ? 1 : 2) : (hasTermsFirst ? 0 : 1)] != 1)
       return std::nullopt;
     if (!isBlocked)
       return found->reshaped({found->size(), 1, 1});

@@ -14,7 +14,8 @@ Value beforeConverts(Value value) {
 std::optional<Dequantizer> Dequantizer::of(Value value) {
   Dequantizer found = {};
   value = beforeConverts(value);
-  for (auto [fn, parameter] : {std::pair(ScalarFn::Mul, &found.scale), {ScalarFn::Sub, &found.zero}})
+  for (auto [fn, parameter] :
+       {std::pair(ScalarFn::Mul, &found.scale), {ScalarFn::Sub, &found.zero}})
     if (ElementwiseOp op = definedBy(value, fn))
       *parameter = op.getOperand(1), value = op.getOperand(0);
   bool isFp8 = definedBy(value, ScalarFn::FromE4M3);

@@ -1,8 +1,8 @@
 // Makes codes what passes between quantized layers. No value changes.
 //
-// A quantizer becomes one saturating conversion. Signed codes with a zero point of -128 are unsigned
-// ones without any, and the reverse for 128, so their padding is 0 and their products need no
-// correction. A quantizer moves before concats and max pools, where it may cancel a dequantizer.
+// A quantizer becomes one saturating conversion. Signed codes with a zero point of -128 are
+// unsigned ones without any, and the reverse for 128, so their padding is 0 and their products need
+// no correction. A quantizer moves before concats and max pools, where it may cancel a dequantizer.
 #include "passes/quantization/Passes.h"
 #include "passes/quantization/Quantized.h"
 
@@ -85,7 +85,8 @@ static bool flipLater(Operation *op, Rewriter &r) {
       !llvm::all_of(op->getOperands(), beforeFlip))
     return false;
   graph::Builder &b = r.at(op);
-  auto sources = llvm::map_to_vector(op->getOperands(), [&](Value v) { return b.tensor(beforeFlip(v)); });
+  auto sources =
+      llvm::map_to_vector(op->getOperands(), [&](Value v) { return b.tensor(beforeFlip(v)); });
   return r.replace(op, flip(repeatOn(op, sources)));
 }
 
@@ -116,8 +117,9 @@ static bool quantizeEarlier(ElementwiseOp op, Rewriter &r) {
 static bool cancelPair(ElementwiseOp op, Rewriter &r) {
   std::optional<Quantizer> quantize = Quantizer::of(op);
   std::optional<Dequantizer> source = quantize ? Dequantizer::of(quantize->input) : std::nullopt;
-  if (!quantize || !source || quantize->fn != ScalarFn::Saturate || !isInt8Tensor(quantize->input) ||
-      beforeConverts(quantize->input) != quantize->input || elementOf(source->codes) != quantize->code)
+  if (!quantize || !source || quantize->fn != ScalarFn::Saturate ||
+      !isInt8Tensor(quantize->input) || beforeConverts(quantize->input) != quantize->input ||
+      elementOf(source->codes) != quantize->code)
     return false;
   return splatValue(source->scale) == quantize->scale &&
          std::isfinite(static_cast<float>(quantize->scale * UINT8_MAX)) &&
@@ -149,8 +151,9 @@ static bool storeQuantizedTerm(ElementwiseOp op, Rewriter &) {
 }
 
 std::unique_ptr<Pass> createStoreCodesPass() {
-  return createRulesPass<formSaturate, cancelFlip, flipLater, cancelPair, quantizeEarlier, storeQuantizedTerm>(
-      "store-codes", "Make codes what passes between quantized layers");
+  return createRulesPass<formSaturate, cancelFlip, flipLater, cancelPair, quantizeEarlier,
+                         storeQuantizedTerm>("store-codes",
+                                             "Make codes what passes between quantized layers");
 }
 
 } // namespace onnxc

@@ -29,7 +29,8 @@ std::optional<Parts> match(Scope &scope, Value weight) {
   auto [shifted, mask] = operandsOf(operandsOf(widened, ScalarFn::Cast)[0], ScalarFn::And);
   auto [byte, shift] = operandsOf(shifted, ScalarFn::Shr);
   auto [half, bits] = operandsOf(operandsOf(shift, ScalarFn::Cast)[0], ScalarFn::Mul);
-  if (!Kernel::isInteger(mask, 15) || !Kernel::isInteger(bits, 4) || !byte.getType().isUnsignedInteger(8))
+  if (!Kernel::isInteger(mask, 15) || !Kernel::isInteger(bits, 4) ||
+      !byte.getType().isUnsignedInteger(8))
     return std::nullopt;
   Evaluator &values = scope.values;
   return Parts{values.evaluate(byte), values.evaluate(half), values.evaluate(zero),

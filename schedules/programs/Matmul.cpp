@@ -1,5 +1,6 @@
-// A matrix product; and so every convolution too, as an implicit GEMM whose rows are pixels and whose
-// terms are taps and channels. Products that share a factor, as a gated unit's do, share its tiles.
+// A matrix product; and so every convolution too, as an implicit GEMM whose rows are pixels and
+// whose terms are taps and channels. Products that share a factor, as a gated unit's do, share its
+// tiles.
 #include "schedules/programs/Programs.h"
 
 using namespace mlir;
@@ -49,7 +50,8 @@ template <bool Widens>
 OwningOpRef<tile::ProgramOp> writeMatmul(Schedule &s) {
   std::optional<Products> p = findProducts(s);
   auto dot = p ? p->dots.front().getDefiningOp<kernel::DotOp>() : nullptr;
-  std::optional<tile::Math> math = dot ? chooseMath(s, dot.getFactors(), dot.getType()) : std::nullopt;
+  std::optional<tile::Math> math =
+      dot ? chooseMath(s, dot.getFactors(), dot.getType()) : std::nullopt;
   if (!p || !math)
     return nullptr;
 

@@ -64,7 +64,7 @@ Decision scheduleContraction(Schedule &s) {
       side->tileSize = powerOfTwoWithin(extent, kThreadsPerSide, size);
       blocks = std::min<int64_t>(blocks, INT16_MAX) * ceilDiv(extent, side->tileSize);
     }
-    if (blocks >= s.target().multiprocessors && 
+    if (blocks >= s.target().multiprocessors &&
         (size < 128 || (!dot.getType().isF64() && reductions.size() == 1)))
       break;
   }

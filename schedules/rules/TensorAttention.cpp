@@ -44,7 +44,8 @@ public:
     bool mayUnderfill = blocksOf(kGroupRows) < 2 * multiprocessors && keys >= 2 * kFewKeys;
     if (mayUnderfill && columns <= kLineElements)
       addSplitKeys();
-    if (fillsLines() && !readsBias() && keys >= (columns > kLineElements ? 2 * kFewKeys : kShortCache))
+    if (fillsLines() && !readsBias() &&
+        keys >= (columns > kLineElements ? 2 * kFewKeys : kShortCache))
       addCopied();
     addWalks();
     addCopied();

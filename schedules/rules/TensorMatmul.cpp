@@ -1,5 +1,5 @@
-// Matrix products and convolutions on tensor cores. The cost model prices every legal tiling, and the
-// cheapest is the default.
+// Matrix products and convolutions on tensor cores. The cost model prices every legal tiling, and
+// the cheapest is the default.
 #include "schedules/programs/Programs.h"
 #include "schedules/rules/Rules.h"
 #include "schedules/tiles/Choices.h"

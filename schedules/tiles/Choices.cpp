@@ -116,7 +116,8 @@ private:
     for (int depth : depths()) {
       // A shallow step only pays by saving padding.
       bool isShallow = depth * program.elementBytes() < 128;
-      if ((depth != depths().back() && depth >= 2 * terms) || (isShallow && terms % (2L * depth) == 0))
+      if ((depth != depths().back() && depth >= 2 * terms) ||
+          (isShallow && terms % (2L * depth) == 0))
         continue;
       if (t.terms = depth; !cover(t, &boxes))
         return;
@@ -151,8 +152,8 @@ private:
     t.stages = 2;
     if (!layoutOf(t))
       return;
-    for (Tiling longer = t; ++longer.stages <= most &&
-                            Layout(target, program, coverage, longer).sharedBytes <= room;)
+    for (Tiling longer = t;
+         ++longer.stages <= most && Layout(target, program, coverage, longer).sharedBytes <= room;)
       t = longer;
     if (t.stages >= std::min(steps, kFewestStages) && (priced.empty() || priced.back().tiling != t))
       add(Layout(target, program, coverage, t), isShort ? 2 : 1);

@@ -44,7 +44,8 @@ std::optional<Coverage> Coverage::of(const Schedule &s, const TileProgram &progr
       boxes ? boxes->patchFor(s, tiling.rows, tiling.window) : std::optional(Patch());
   if (!patch)
     return std::nullopt;
-  Coverage coverage = boxes ? coverByBoxes(*boxes, *patch, tiling) : coverByRing(s, program, tiling);
+  Coverage coverage =
+      boxes ? coverByBoxes(*boxes, *patch, tiling) : coverByRing(s, program, tiling);
   coverage.mostSteps = s.facts().analyzer().range(coverage.steps).max;
   coverage.features =
       static_cast<int>(s.axes().extent(program.dimensions.features).constant().value_or(0));

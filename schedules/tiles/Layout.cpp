@@ -39,7 +39,8 @@ static std::optional<std::string> misfitOfWarps(const TileProgram &program, cons
 static std::optional<std::string> misfitOfDepth(const TileProgram &program, const Tiling &t) {
   for (const TileLoad &load : program.loads) {
     int bytes = t.terms * load.bits / CHAR_BIT;
-    bool isOnePanel = llvm::is_contained({32, 64, 128}, bytes) && t.terms * load.bits % CHAR_BIT == 0;
+    bool isOnePanel =
+        llvm::is_contained({32, 64, 128}, bytes) && t.terms * load.bits % CHAR_BIT == 0;
     if (load.type.getSecond() == Terms &&
         (isOnePanel ? bytes % (kMmaBytes * t.termTeams) != 0
                     : bytes == 0 || bytes % kPanelBytes != 0 || t.termTeams > 1 || t.window))
@@ -67,7 +68,8 @@ static std::optional<std::string> misfitOfTma(const TileProgram &program, const 
   if (program.elementBytes() != 2)
     return "the copy engine's pipeline takes a second product only in f16 and bf16";
   if ((isPersistent && t.groups() == 1) || t.split > 1 || (program.band && t.multicast > 1))
-    return "a tile with features takes no turns and is not split, and one with a band has no cluster";
+    return "a tile with features takes no turns and is not split, and one with a band has no "
+           "cluster";
   return std::nullopt;
 }
 
@@ -156,8 +158,9 @@ void Layout::placeLoads() {
     slot.taps = load.hasRows() || tiling.usesTma() ? 1 : coverage.taps;
     int bytes = sizeOf(load.type.getSecond()) * load.bits / CHAR_BIT;
     slot.packs = bytes / kPackBytes;
-    bool isNarrow = load.type.getSecond() == Terms ||
-                    (load.type.getSecond() == Features && !tiling.usesTma() && llvm::isPowerOf2_32(bytes));
+    bool isNarrow =
+        load.type.getSecond() == Terms ||
+        (load.type.getSecond() == Features && !tiling.usesTma() && llvm::isPowerOf2_32(bytes));
     slot.rowBytes = isNarrow ? std::min(bytes, kPanelBytes) : kPanelBytes;
     slot.panels = llvm::divideCeilSigned(bytes, slot.rowBytes);
     slot.panelBytes = alignTo(slot.taps * slot.rows * slot.rowBytes, 8 * slot.rowBytes);
@@ -174,8 +177,8 @@ void Layout::placeLoads() {
   if (tiling.usesTma() && tiling.window) {
     leftSlots = llvm::divideCeilSigned(tiling.stages - 1, coverage.taps) + 1;
     if (coverage.mostSteps && tiling.pipeline == Pipeline::Light)
-      leftSlots = static_cast<int>(
-          std::clamp<int64_t>(llvm::divideCeilSigned(*coverage.mostSteps, tiling.split), 1, leftSlots));
+      leftSlots = static_cast<int>(std::clamp<int64_t>(
+          llvm::divideCeilSigned(*coverage.mostSteps, tiling.split), 1, leftSlots));
   }
   sharedBytes = residentBytes + leftSlots * leftBytes + tiling.stages * rightBytes;
 }
@@ -223,8 +226,9 @@ std::optional<std::string> Layout::excess() const {
   // The ring's compiler may spill all but the sums themselves.
   constexpr int kMaxRingSums = 128, kMaxSumsOfBlock = 256 * 128, kLeastOtherRegisters = 32;
   int sums = static_cast<int>(program.results.size()) * tiling.slabs() * tiling.width() / 2;
-  if (tiling.usesTma() ? tileRegisters + kLeastOtherRegisters > registerLimit
-                       : program.isProduct && (sums > kMaxRingSums || sums * threads > kMaxSumsOfBlock))
+  if (tiling.usesTma()
+          ? tileRegisters + kLeastOtherRegisters > registerLimit
+          : program.isProduct && (sums > kMaxRingSums || sums * threads > kMaxSumsOfBlock))
     return "the tile's sums do not fit in the registers";
   if (sharedBytes > target.sharedBytesPerBlock)
     return fmt::format("{} bytes of shared memory are more than {}'s {}", sharedBytes, target.name,

@@ -48,8 +48,8 @@ struct Layout {
   /// With the copy engine, the taps of a window share a left slot.
   int leftSlots = 0;
 
-  /// The ring's sums meet in a matrix for each part. The copy engine's warps have a chunk each, this
-  /// wide, and `partsBytes` before those for a split sum.
+  /// The ring's sums meet in a matrix for each part. The copy engine's warps have a chunk each,
+  /// this wide, and `partsBytes` before those for a split sum.
   int resultsStart = 0, ownRows = 0, pitch = 0, chunkWidth = 0, partsBytes = 0;
   int barriersStart = 0, sharedBytes = 0;
 

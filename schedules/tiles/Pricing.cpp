@@ -38,7 +38,7 @@ static int blocksThatFit(const Layout &layout) {
   int registers = std::min(layout.tileRegisters + kOtherRegisters, layout.registerLimit);
   int most = layout.tiling.pipeline == Pipeline::Persistent ? 1
              : layout.movesRegisters                        ? 2
-                                                            : Target::kRegisters / (layout.threads * registers);
+                                     : Target::kRegisters / (layout.threads * registers);
   int blocks = std::clamp(most, 1, kMostBlocks);
   while (blocks > 1 && layout.sharedBytes > layout.target.sharedBytesForEachOf(blocks))
     --blocks;
@@ -66,8 +66,8 @@ static void describeLoads(const Layout &layout, cost::Work &work) {
 static void describeInstructions(const Layout &layout, cost::Work &work) {
   const TileProgram &program = layout.program;
   const Tiling &t = layout.tiling;
-  double products = static_cast<double>(program.results.size()) *
-                    (t.usesTma() ? 1 : layout.coverage.taps);
+  double products =
+      static_cast<double>(program.results.size()) * (t.usesTma() ? 1 : layout.coverage.taps);
   double firstFactors = products * t.firstSize() / Tiling::kSlabRows * t.secondTeams * t.terms *
                         program.elementBytes() / kMmaBytes;
   work.width = t.width();
@@ -77,7 +77,8 @@ static void describeInstructions(const Layout &layout, cost::Work &work) {
   work.operandBytes =
       (firstFactors * Tiling::kSlabRows + work.instructions * work.width * readers) * kMmaBytes;
   if (program.instruction.addsOutside)
-    work.addedSums = products * t.slabs() * t.width() / 2 * (program.instruction.passes > 1 ? 2 : 1);
+    work.addedSums =
+        products * t.slabs() * t.width() / 2 * (program.instruction.passes > 1 ? 2 : 1);
   if (program.widens || program.instruction.registers > 0)
     work.madeFactors = products * t.slabs() * t.terms / t.termTeams / 2 *
                        (program.widens ? 1 : program.instruction.passes);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ir/tile/TileOps.h"
-#include "schedules/tiles/Views.h"
 #include "schedules/Schedule.h"
+#include "schedules/tiles/Views.h"
 
 namespace onnxc::schedules {
 

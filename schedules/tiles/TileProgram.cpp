@@ -10,11 +10,13 @@ namespace onnxc::schedules {
 
 static TileLoad describe(const Schedule &s, const Dimensions &dimensions, tile::LoadOp op) {
   const Kernel &kernel = s.kernel();
-  TileLoad load = {op, op.getType(), op.getView(), kernel.valueNumbered(op.getValueAttr().getInt())};
+  TileLoad load = {op, op.getType(), op.getView(),
+                   kernel.valueNumbered(op.getValueAttr().getInt())};
   if (IntegerAttr source = op.getSourceAttr())
     load.source = kernel.valueNumbered(source.getInt()).getDefiningOp<kernel::LoadOp>();
   load.copied = op.getCopied().value_or(0);
-  load.bits = op.getNibbles() ? 4 : static_cast<int>(load.type.getElement().getIntOrFloatBitWidth());
+  load.bits =
+      op.getNibbles() ? 4 : static_cast<int>(load.type.getElement().getIntOrFloatBitWidth());
   load.contiguous = dimensions[load.type.getSecond()];
   if (op.getNibbles())
     load.contiguous = load.contiguous - AxisSet::of(load.contiguous.members().back());
@@ -86,9 +88,9 @@ std::shared_ptr<const TileProgram> TileProgram::analyze(Schedule &s,
   assert(succeeded(verify(*op)) && "the tile program is not valid");
   auto program = std::make_shared<TileProgram>();
   auto axesOf = [&](ArrayRef<sym::Expr> symbols) { return s.axes().in(sym::sum(symbols)); };
-  Dimensions &dimensions = program->dimensions = {axesOf(op->getRows()), axesOf(op->getColumns()),
-                                                  axesOf(op->getTerms()),
-                                                  axesOf(op->getFeatures())};
+  Dimensions &dimensions =
+      program->dimensions = {axesOf(op->getRows()), axesOf(op->getColumns()),
+                             axesOf(op->getTerms()), axesOf(op->getFeatures())};
   program->batch = s.axes().parallel() - dimensions.rows - dimensions.columns;
   if (op->getFirstAttr())
     program->band = Band{op->getFirstAttr().getValue(), op->getEndAttr().getValue()};

@@ -1,4 +1,5 @@
-// How a tile program's dimensions are divided among blocks and warps, and how a schedule spells that.
+// How a tile program's dimensions are divided among blocks and warps, and how a schedule spells
+// that.
 #pragma once
 
 #include "schedules/tiles/TileProgram.h"

@@ -57,7 +57,8 @@ ONNXC_DEVICE u32 packCodes(f32 a, f32 b, f32 c, f32 d) {
   } else {
 #ifdef ONNXC_HOST
     using fn::saturate;
-    word = bitCast<u32>(Array<T, 4>{saturate<T>(a), saturate<T>(b), saturate<T>(c), saturate<T>(d)});
+    word =
+        bitCast<u32>(Array<T, 4>{saturate<T>(a), saturate<T>(b), saturate<T>(c), saturate<T>(d)});
 #else
 #define ONNXC_PACK(type)                                                                           \
   asm("{ .reg .s32 a, b, c, d; .reg .b32 high;"                                                    \

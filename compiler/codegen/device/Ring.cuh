@@ -1,4 +1,5 @@
-// The multistage pipeline: a ring of stages that all threads fill, by cp.async or through registers.
+// The multistage pipeline: a ring of stages that all threads fill, by cp.async or through
+// registers.
 //
 // A kernel calls `open`, `wait` and `start`; and then, for each step, `acquire` and `refill`.
 #pragma once
@@ -16,8 +17,8 @@ struct Shape {
 };
 
 /// `early` and `late` are functions (action, stage, step) that start a stage's loads; the first
-/// may run before the wait. `append` and `prepare` are functions (stage, step) that finish it, before
-/// and after this thread's copies are in. A stage is given by its address.
+/// may run before the wait. `append` and `prepare` are functions (stage, step) that finish it,
+/// before and after this thread's copies are in. A stage is given by its address.
 template <typename Early, typename Late, typename Append, typename Prepare>
 struct Fills {
   Early early;
@@ -105,8 +106,8 @@ ONNXC_DEVICE SharedAddress acquire(const Ring<S, AnyFills> &ring, int step, auto
   return ring.addressOf(ring.stage);
 }
 
-/// Fills the stage of the step before again. With `StillRead`, that step's instructions may not have
-/// ended, and this step's are one group.
+/// Fills the stage of the step before again. With `StillRead`, that step's instructions may not
+/// have ended, and this step's are one group.
 template <bool StillRead, Shape S, typename AnyFills>
 ONNXC_DEVICE void refill(Ring<S, AnyFills> &ring, int step) {
   if (S.stages > 1 && step > 0) {

@@ -51,7 +51,8 @@ ONNXC_DEVICE void hideOutside(Sums<f32, 1, Width> &scores, const Band &band, int
     int first = band.first[half] - own, end = band.end[half] - own;
     ONNXC_UNROLL
     for (int i = 0; i < Width / 4; ++i)
-      if (int term = i / Run * 4 * Run + i % Run; (band.first[half] > 0 && term < first) || term >= end)
+      if (int term = i / Run * 4 * Run + i % Run;
+          (band.first[half] > 0 && term < first) || term >= end)
         scores.at(0, half, i) = -kInfinity;
   }
 }

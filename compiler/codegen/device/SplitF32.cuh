@@ -1,7 +1,7 @@
 // Products of f32 on tensor cores, with f32's accuracy.
 //
-// A factor is a high and a low piece in TF32, and a product is high * high + high * low + low * high.
-// The tensor cores cut their sums off, so every 32 terms are added outside them.
+// A factor is a high and a low piece in TF32, and a product is high * high + high * low + low *
+// high. The tensor cores cut their sums off, so every 32 terms are added outside them.
 #pragma once
 
 #include "Contraction.cuh"

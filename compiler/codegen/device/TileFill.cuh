@@ -5,8 +5,8 @@
 
 namespace onnxc::tile {
 
-/// Which of the operand's rows a row of the tile holds. They are shuffled so that the sums which the
-/// tensor cores give to a lane are neighbours: its two rows, or four or eight of its columns.
+/// Which of the operand's rows a row of the tile holds. They are shuffled so that the sums which
+/// the tensor cores give to a lane are neighbours: its two rows, or four or eight of its columns.
 enum class Order { Natural, Pairs, Fours, Eights };
 
 struct Fill {
@@ -78,9 +78,8 @@ ONNXC_DEVICE void forEachPack(SharedAddress tile, auto visit) {
                                    });
   } else {
     forEachPackOfRows<F, F.taps * F.rows>(
-        tile, [&](SharedAddress at, u32 row, u32 pack) ONNXC_LAMBDA {
-          visit(at, shuffled<F.order>(row % F.rows), row / F.rows, pack);
-        });
+        tile, [&](SharedAddress at, u32 row, u32 pack)
+                  ONNXC_LAMBDA { visit(at, shuffled<F.order>(row % F.rows), row / F.rows, pack); });
   }
 }
 

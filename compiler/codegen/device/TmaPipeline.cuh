@@ -1,8 +1,8 @@
 // The warp-specialized pipeline (sm_90a). One thread, the producer, keeps a ring of stages full
 // through the copy engine. Up to three warpgroups, the consumers, multiply and finish the results.
 //
-// A kernel is one call of `run`. For a tile, a consumer calls `begin`; then for each step `acquire`,
-// `issued` and `release`; and then `passTurn` and `end`.
+// A kernel is one call of `run`. For a tile, a consumer calls `begin`; then for each step
+// `acquire`, `issued` and `release`; and then `passTurn` and `end`.
 #pragma once
 
 #include "Mailbox.cuh"

@@ -11,8 +11,8 @@ struct Shape {
   /// Of warpgroups. If fewer than all share a tile they take turns, and one multiplies while the
   /// other stores.
   int consumers, sharers;
-  /// The block has its multiprocessor to itself, and stays for many tiles. Any other block takes one
-  /// tile, and is small enough to start while the kernel before still runs.
+  /// The block has its multiprocessor to itself, and stays for many tiles. Any other block takes
+  /// one tile, and is small enough to start while the kernel before still runs.
   bool persistent;
   /// What each consumer has when the producer's warpgroup has given up its own; or 0 for a producer
   /// that is only a warp.

@@ -24,9 +24,10 @@ ONNXC_DEVICE T *chunkAt(u32 row, u32 column) {
   constexpr u32 kWidth = C.width, kBanks = 32;
   u32 line = kWidth < kBanks ? row / (kBanks / kWidth) : row;
   u32 flip = kWidth > kBanks ? column / kBanks : line % 2;
-  u32 place = C.transposed ? row * C.kPitch + column
-                           : row * kWidth +
-                                 (column ^ line * 8 % (kWidth < kBanks ? kWidth : kBanks) ^ flip * 4);
+  u32 place =
+      C.transposed
+          ? row * C.kPitch + column
+          : row * kWidth + (column ^ line * 8 % (kWidth < kBanks ? kWidth : kBanks) ^ flip * 4);
   u32 chunk = Tile * C.warps + threadIdx.x / kWarpSize;
   return sharedPointer<T>(sharedAt(C.start + chunk * C.bytes() + place * sizeof(T)));
 }

@@ -61,14 +61,15 @@ ONNXC_DEVICE Factor widen(auto codes) {
 template <int Slab, int Step, int Half, typename Factor>
 ONNXC_DEVICE void setScale(Factor &factor, f32 scale, f32 zero) {
   zero += factor.kIsSigned ? 128 : 0;
-  factor.zeros[Slab][Step][Half] = packPair<f16>(zero + 1024, zero + (factor.kBits == 4 ? 64 : 1024));
-  factor.scales[Slab][Step][Half] = 
+  factor.zeros[Slab][Step][Half] =
+      packPair<f16>(zero + 1024, zero + (factor.kBits == 4 ? 64 : 1024));
+  factor.scales[Slab][Step][Half] =
       kIsSame<typename Factor::ScaleType, f16> ? packPair<f16>(scale, scale) : bitCast<u32>(scale);
 }
 
 template <int Team, typename T, typename Scale, int Bits, int Slabs, int Steps, typename Codes>
-ONNXC_DEVICE Array<u32, 4> fragmentOf(const Widened<T, Scale, Bits, Slabs, Steps, Codes> &factor, int slab,
-                                      int step) {
+ONNXC_DEVICE Array<u32, 4> fragmentOf(const Widened<T, Scale, Bits, Slabs, Steps, Codes> &factor,
+                                      int slab, int step) {
   constexpr int kStepsInPack = 8 / Bits;
   u32 quarter = laneNumber() % 4, firstRow = firstRowInTeam<Team>() + laneNumber() / 4;
   Array<u32, 4> pairs;

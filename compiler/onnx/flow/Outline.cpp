@@ -4,8 +4,8 @@
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/model/Error.h"
 #include "ir/graph/Interpreter.h"
-#include "ir/routine/RoutineOps.h"
 #include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 #include "runtime/format/Model.h"
 
 using namespace mlir;

@@ -51,13 +51,12 @@ void Operations::findBand() {
 Value Operations::storageOf(Value tile) const {
   if (auto argument = dyn_cast<BlockArgument>(tile))
     return e.program.pipeline->getOperand(argument.getArgNumber());
-  Value updated = TypeSwitch<Operation *, Value>(tile.getDefiningOp())
-                      .Case([](tile::ContractOp op) { return op.getInto(); })
-                      .Case<tile::PipelineOp, tile::MapOp, tile::SoftmaxOp, tile::RescaleOp>(
-                          [&](Operation *op) {
-                            return op->getOperand(cast<OpResult>(tile).getResultNumber());
-                          })
-                      .Default(Value());
+  Value updated =
+      TypeSwitch<Operation *, Value>(tile.getDefiningOp())
+          .Case([](tile::ContractOp op) { return op.getInto(); })
+          .Case<tile::PipelineOp, tile::MapOp, tile::SoftmaxOp, tile::RescaleOp>(
+              [&](Operation *op) { return op->getOperand(cast<OpResult>(tile).getResultNumber()); })
+          .Default(Value());
   return updated ? storageOf(updated) : tile;
 }
 
@@ -115,8 +114,9 @@ Value Operations::operandOf(Value tile) {
   Value start = slot.group == Slot::Group::Resident
                     ? e.call({kTiles, "sharedAt"}, e.number(0), {}, e.i32).front()
                     : stage[slot.group == Slot::Group::Right];
-  start = e.plus(start, warp.startAlong(e.tiling, load.type.getFirst()) * slot.rowBytes +
-                            warp.startAlong(e.tiling, load.type.getSecond()) * load.bits / CHAR_BIT);
+  start =
+      e.plus(start, warp.startAlong(e.tiling, load.type.getFirst()) * slot.rowBytes +
+                        warp.startAlong(e.tiling, load.type.getSecond()) * load.bits / CHAR_BIT);
   int skipped = tap * slot.rows;
   if (const auto &window = e.program.window; load.hasRows())
     skipped = window && e.tiling.window && !e.tiling.usesTma()
@@ -173,8 +173,9 @@ void Operations::widen(tile::WidenOp op) {
   for (auto [line, values] : llvm::enumerate(prepared[op])) {
     for (const Point &at : pointsOf({instruction})) {
       Value zero = wanted.size() > 1 ? values.evaluate(wanted[1]).at(at) : e.b.scalars.zero(e.f32);
-      e.call({kWiden, fmt::format("tile::setScale<{}, {}, {}>", line / 2, at[instruction], line % 2)},
-             {factor, values.evaluate(wanted[0]).at(at), zero});
+      e.call(
+          {kWiden, fmt::format("tile::setScale<{}, {}, {}>", line / 2, at[instruction], line % 2)},
+          {factor, values.evaluate(wanted[0]).at(at), zero});
     }
   }
 }

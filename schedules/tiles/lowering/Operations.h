@@ -14,7 +14,8 @@ public:
   /// Gives the tile a new object: of zeros if a tile.zeros defines it.
   void declare(mlir::Value tile);
 
-  /// Starts the loads that the step's ops need besides its tiles. `step` counts from the first term.
+  /// Starts the loads that the step's ops need besides its tiles. `step` counts from the first
+  /// term.
   void loadAhead(const sym::Expr &step);
   /// The addresses of the left and right tiles, and which of their taps to read.
   void setStage(mlir::ValueRange addresses, int tap);

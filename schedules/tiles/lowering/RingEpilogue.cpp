@@ -45,7 +45,8 @@ void RingEpilogue::open() const {
   Expr rows = min(max(e.tiling.rows - place.rank * e.layout.ownRows, 0), e.layout.ownRows);
   int64_t rowBytes = std::ssize(e.program.results) * e.tiling.split * e.tiling.termTeams *
                      e.tiling.columns * graph::byteWidth(e.sumType);
-  e.call({kHeader, fmt::format("ring::openMailbox<{}>", spellResults())}, e.number(rows * rowBytes));
+  e.call({kHeader, fmt::format("ring::openMailbox<{}>", spellResults())},
+         e.number(rows * rowBytes));
 }
 
 void RingEpilogue::loadWeights() {
@@ -83,10 +84,10 @@ void RingEpilogue::finish(const Finished &finished, const Warp &warp, const Expr
     return mergeSoftmax(finished, steps);
   if (e.tiling.split == 1)
     e.b.barrier();
-  Value share = e.make({kHeader, "ring::shareOf"},
-                       {e.number(warp.startAlong(e.tiling, Dimension::Rows)),
-                        e.number(warp.startAlong(e.tiling, Dimension::Columns)),
-                        e.number(warp.termTeam(e.tiling))});
+  Value share =
+      e.make({kHeader, "ring::shareOf"}, {e.number(warp.startAlong(e.tiling, Dimension::Rows)),
+                                          e.number(warp.startAlong(e.tiling, Dimension::Columns)),
+                                          e.number(warp.termTeam(e.tiling))});
   for (auto [number, sums] : llvm::enumerate(finished.sums))
     e.call({kHeader, fmt::format("ring::deliver<{}, {}>", spellResults(), number)}, {sums, share});
   if (e.tiling.split == 1)

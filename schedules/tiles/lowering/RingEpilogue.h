@@ -1,5 +1,5 @@
-// The work after the ring's steps. The block's sums pass through shared memory, where the parts that
-// warps and blocks have of them meet; and each thread then takes runs of columns.
+// The work after the ring's steps. The block's sums pass through shared memory, where the parts
+// that warps and blocks have of them meet; and each thread then takes runs of columns.
 #pragma once
 
 #include "schedules/tiles/lowering/Steps.h"

@@ -40,8 +40,8 @@ public:
         rowTiles(b.indices.simplify(e.coverage.rowTiles)) {}
 
   void run() {
-    // Blocks with the same rows are neighbours, so the left factor leaves memory once. But the later
-    // rows of a causal band see more keys; they start first, so that all end together.
+    // Blocks with the same rows are neighbours, so the left factor leaves memory once. But the
+    // later rows of a causal band see more keys; they start first, so that all end together.
     SmallVector<Expr> counts = {e.coverage.batches, rowTiles,
                                 ceilDiv(e.coverage.columns, tiling.columns), tiling.split};
     size_t batchAt = e.program.band ? 1 : 0;
@@ -54,7 +54,8 @@ public:
       e.when(block >= multiplying,
              [&] { lowerSideStores(e, e.named(block - multiplying, copying)); });
     e.when(copying.is(0) ? sym::Cond() : block < multiplying, [&] {
-      SmallVector<Expr> at = delinearize(copying.is(0) ? block : e.named(block, multiplying), counts);
+      SmallVector<Expr> at =
+          delinearize(copying.is(0) ? block : e.named(block, multiplying), counts);
       for (auto [position, count] : llvm::zip(at, counts))
         position = e.named(position, count);
       rowTile = e.program.band ? rowTiles - 1 - at[0] : at[1];
@@ -94,8 +95,8 @@ private:
   void takeTile() {
     Place::Steps all = place.visibleSteps(e);
     // The blocks that a short cache does not need leave at once.
-    sym::Cond isSpare = e.program.hasSoftmax() ? all.count <= 1 && place.rank > 0
-                                               : sym::Cond::constant(false);
+    sym::Cond isSpare =
+        e.program.hasSoftmax() ? all.count <= 1 && place.rank > 0 : sym::Cond::constant(false);
     e.when(isSpare, [&] { b.wait(); });
     e.when(!isSpare, [&] { takeSteps(all); });
   }

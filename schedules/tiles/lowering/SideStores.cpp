@@ -23,7 +23,8 @@ Expr blocksForSideStores(const Emitter &e) {
   Expr blocks = 0;
   for (kernel::StoreOp store : e.program.sideStores) {
     AxisSet innermost = innermostOf(e, store);
-    Expr runs = e.axes.extent(axesOf(e, store) - innermost) * ceilDiv(e.axes.extent(innermost), kRun);
+    Expr runs =
+        e.axes.extent(axesOf(e, store) - innermost) * ceilDiv(e.axes.extent(innermost), kRun);
     blocks = max(blocks, ceilDiv(runs, e.layout.threads * e.tiling.split) * e.tiling.split);
   }
   return blocks;

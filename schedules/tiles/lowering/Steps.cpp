@@ -1,5 +1,5 @@
-// A warpgroup's contractions run in the background, in groups. This waits for a group only where its
-// sums are next used, so a program says nothing about that.
+// A warpgroup's contractions run in the background, in groups. This waits for a group only where
+// its sums are next used, so a program says nothing about that.
 #include "schedules/tiles/lowering/Steps.h"
 
 #include "schedules/tiles/lowering/Operations.h"
@@ -158,7 +158,8 @@ private:
   void await(Value tile) {
     commit();
     Value object = operations.objectOf(tile);
-    auto group = llvm::find_if(running, [&](auto &each) { return llvm::is_contained(each, object); });
+    auto group =
+        llvm::find_if(running, [&](auto &each) { return llvm::is_contained(each, object); });
     if (group != running.end())
       awaitAllBut(running.end() - group - 1);
   }

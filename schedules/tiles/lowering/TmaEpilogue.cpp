@@ -47,7 +47,8 @@ Expr TmaEpilogue::ownStart() const {
 void TmaEpilogue::prefetch() const {
   constexpr int64_t kLineBytes = 128;
   const Tiling &t = e.tiling;
-  int64_t rows = t.swapped ? t.rows / t.split : t.rows, columns = t.rows * t.columns / t.split / rows;
+  int64_t rows = t.swapped ? t.rows / t.split : t.rows,
+          columns = t.rows * t.columns / t.split / rows;
   int64_t threads = t.warps() * Target::kWarpSize;
   for (const MemoryAccess &access : e.b.kernel.accesses()) {
     if (access.isStore() || access.isIndirect() || access.axes != e.axes.parallel() ||
@@ -124,7 +125,8 @@ void TmaEpilogue::finish(const Finished &finished, Value consumer) {
 
 Tile TmaEpilogue::sumsOf(size_t tile) const {
   constexpr int64_t kAtOnce = 4;
-  std::string callee = fmt::format("tma::sumsAt<{}, {}, {}>", chunks, tile, spellElement(e.sumType));
+  std::string callee =
+      fmt::format("tma::sumsAt<{}, {}, {}>", chunks, tile, spellElement(e.sumType));
   std::vector<Values> rows(pass.extent);
   for (int64_t each = 0; each < pass.extent; ++each)
     for (int64_t first = 0; first < inRun.extent; first += kAtOnce)

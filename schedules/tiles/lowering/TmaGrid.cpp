@@ -80,7 +80,8 @@ Place::Steps TmaGrid::boxesOf(const Place &place) const {
   const Expr &steps = e.coverage.steps;
   // A tile whose rows see nothing still takes a step, which the band hides.
   if (e.program.band)
-    return {e.named(min(visible.first, steps - 1), steps), e.named(max(visible.count, 1), steps + 1)};
+    return {e.named(min(visible.first, steps - 1), steps),
+            e.named(max(visible.count, 1), steps + 1)};
   Expr rank = place.rank % e.tiling.split, first = visible.count * rank / e.tiling.split;
   return {first, visible.count * (rank + 1) / e.tiling.split - first};
 }

@@ -1,5 +1,5 @@
-// Writes a tile program's kernel around TmaPipeline.cuh: its loads for the producer, and the rest for
-// the consumers.
+// Writes a tile program's kernel around TmaPipeline.cuh: its loads for the producer, and the rest
+// for the consumers.
 #include "schedules/tiles/lowering/Pipelines.h"
 #include "schedules/tiles/lowering/TmaEpilogue.h"
 #include "schedules/tiles/lowering/TmaGrid.h"
@@ -176,9 +176,9 @@ private:
     Expr &firstRow = positions.at(boxes.runsOf(load.type.getFirst()).front().last());
     firstRow = firstRow + skipped;
     for (int panel = 0; panel < slot.panels; ++panel) {
-      Values inputs = {maps[number],
-                       e.plus(to[0], skipped * slot.rowBytes + slot.offset + panel * slot.panelBytes),
-                       to[1]};
+      Values inputs = {
+          maps[number],
+          e.plus(to[0], skipped * slot.rowBytes + slot.offset + panel * slot.panelBytes), to[1]};
       for (const StridedView::Dimension &dimension : boxes.views[number].dimensions)
         inputs.push_back(e.number(dimension.coordinate(positions)));
       e.call({kHeader, fmt::format("copyBox<{}>", sharers)}, inputs);

@@ -180,7 +180,8 @@ TEST_CASE("The host reports what would fault or hang on a GPU") {
   Program program(kTypes +
                   kernelWith("loop.store %0, %0 to %out[%1] : (i32, i32, !out, i32) -> ()", 1, 1,
                              "", "misaligned") +
-                  kernelWith(R"ir(loop.intrinsic "Threads.cuh" "barrier"() : () -> ())ir", 1, 64, "", "unmarked") +
+                  kernelWith(R"ir(loop.intrinsic "Threads.cuh" "barrier"() : () -> ())ir", 1, 64,
+                             "", "unmarked") +
                   kernelWith(R"(
         %low = kernel.apply lt %thread, %40 : (i32, i32) -> i1
         loop.if %low {
