@@ -17,6 +17,8 @@ static constexpr double kLoadWork = 2;
 /// Shared operands count once for each use, which would otherwise grow without bound.
 static constexpr double kMaxWork = 1000, kMaxReadsPerElement = 64;
 static constexpr size_t kMaxFunnelOps = 64;
+/// Each may double the size of the index at which an epilogue stores.
+static constexpr int kMaxShuffles = 4;
 
 bool isAnchor(Operation *op) { return isa<ConvOp, MatmulOp, PoolOp, AttentionOp>(op); }
 
@@ -91,6 +93,9 @@ Ancestry Lineage::derive(Operation *op) const {
     result.isEpilogue &=
         before.isEpilogue && llvm::is_contained({before.lastView, {}}, result.lastView);
     result.lastView = before.lastView;
+    result.shuffles =
+        before.shuffles + (isa<ReshapeOp>(op) && isa_and_present<TransposeOp>(before.lastView));
+    result.isEpilogue &= result.shuffles <= kMaxShuffles;
     result.followsReduction |=
         before.followsReduction && !operand.getDefiningOp()->hasAttr(layout::kStoredAttr);
   }

@@ -18,6 +18,8 @@ struct Ancestry {
   bool isFunnel = false;
   /// Of an epilogue: the last reshape or transpose on the way, or else the anchor.
   mlir::Operation *lastView = nullptr;
+  /// Reshapes of a transpose since `latest`.
+  int shuffles = 0;
   /// `latest` is a reduction that may share a kernel with the value.
   bool followsReduction = false;
 
