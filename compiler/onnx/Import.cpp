@@ -12,6 +12,7 @@
 #include "compiler/onnx/plugins/Lowering.h"
 
 #include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -433,6 +434,27 @@ static ImportedModel buildModel(const ModelDef &model, ArrayRef<Operator> added,
   return importWith(equal, model, added, options, context, forksOnRanks);
 }
 
+static void collectOperators(const GraphDef &graph, llvm::StringSet<> &used) {
+  for (const NodeDef &node : graph.nodes) {
+    used.insert(node.qualifiedOp());
+    for (const AttributeDef &attribute : llvm::make_second_range(node.attributes))
+      if (const auto *inner = std::get_if<std::shared_ptr<const GraphDef>>(&attribute))
+        collectOperators(**inner, used);
+  }
+}
+
+/// A misspelled name would leave a built-in operator in the plugin's place.
+static void warnOfUnusedPlugins(const Plugins &plugins, const ModelDef &model, MLIRContext &context) {
+  llvm::StringSet<> used;
+  collectOperators(model.graph, used);
+  for (const FunctionDef &function : llvm::make_second_range(model.functions))
+    collectOperators(function.body, used);
+  for (const auto &[name, place] : plugins.places)
+    if (!used.contains(name))
+      emitWarning(UnknownLoc::get(&context))
+          << fmt::format("{}: no node of the model is a {:?}", place, name);
+}
+
 /// Plugins go before the operators of `options.extensions`, and before the model's functions.
 static ImportedModel importWithPlugins(const ModelSource &source, const CompileOptions &options,
                                        MLIRContext &context) {
@@ -442,6 +464,7 @@ static ImportedModel importWithPlugins(const ModelSource &source, const CompileO
   ModelDef model = readModel(source.path, source.bytes);
   for (auto &[name, function] : plugins.functions)
     model.functions[name] = std::move(function);
+  warnOfUnusedPlugins(plugins, model, context);
   std::vector<Operator> added;
   for (const KernelPlugin &plugin : plugins.kernels)
     added.push_back({plugin.name, {}, [&plugin](OperatorCall &call, Builder &b) {

@@ -141,6 +141,19 @@ private:
     });
   }
 
+  /// Whether a product's quantized weight would lose digits or overflow as it is widened.
+  bool hasUnfitScales(Operation *op) const {
+    constexpr double kLargestCode = 256, kSpareDigits = 16;
+    if (!isa<MatmulOp, ConvOp>(op) || codesOf(op))
+      return false;
+    return llvm::any_of(unpackingOps(op->getOperand(1)), [&](Operation *unpacking) {
+      std::optional<Constant> scales =
+          isa<BroadcastOp>(unpacking) ? constantBehind(unpacking->getOperand(0)) : std::nullopt;
+      return scales && !isLargestWithin(*scales, smallestNormal(narrow) / kSpareDigits,
+                                        std::max(largestFinite(narrow) / kLargestCode, kLargestCode));
+    });
+  }
+
   bool fits(const Constant &constant, Operation *user) const {
     if (isLayer(user) || isa<GatherOp>(user))
       return holdsTerms(constant, narrow);
@@ -204,7 +217,7 @@ private:
     bool rescales = applies(op, {ScalarFn::Mul}) && isSumOfCodes(op->getOperand(0));
     bool isUnfit = !rescales && inherits(op, risks.unfit);
     if (gains.visit(op, afterLayer.contains(result) && !isUnfit) || isUnfit ||
-        huge.contains(result) || startsRisk(op) || (!rescales && hasUnfitConstant(op)))
+        huge.contains(result) || startsRisk(op) || hasUnfitScales(op) || (!rescales && hasUnfitConstant(op)))
       markUnfit(result);
     if (inherits(op, deciding)) {
       deciding.insert(result);

@@ -256,3 +256,14 @@ def test_other_gpus_run_the_same_files(flags, tmp_path):
     check_folder(tmp_path, tmp_path, *flags, tolerance=1e-3)
     folder_with_reference(tmp_path, WEIGHTS["uint4_zeros"](), [normal(70, 192)])
     check_folder(tmp_path, tmp_path, *flags, *F16, "--dim", "n=70", tolerance=0.002)
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e3])
+def test_weights_beyond_f16_are_widened_to_f32(scale, target, tmp_path):
+    text = """g (float[24, 128] x) => (y) {
+      y = com.microsoft.MatMulNBits <K = 128, N = 40, bits = 8, block_size = 32> (x, q, s)
+    }"""
+    scales = np.float32(scale * (1 + np.abs(normal(160))))
+    model = parse(text, q=codes(np.uint8, 40, 4, 32), s=scales)
+    folder_with_reference(tmp_path, model, [normal(24, 128, scale=1e3 if scale < 1 else 1e-3)])
+    check_folder(tmp_path, tmp_path, *target, *F16, tolerance=0.002)

@@ -401,3 +401,9 @@ def test_the_output_never_replaces_a_plugins_source(tmp_path, doubling):
     error = onnxc(doubling[0], "-o", tmp_path / "histogram.cu", *flags, status=1).stderr
     assert "part of a plugin" in error
     assert (tmp_path / "histogram.cu").read_text() == HISTOGRAM_SOURCE
+
+
+def test_a_plugin_that_matches_no_node_gets_a_warning(tmp_path):
+    onnx.save(model_of("g (float[4] x) => (y) { y = Relu (x) }"), tmp_path / "m.onnx")
+    done = onnxc(tmp_path / "m.onnx", "--emit", "calls", *HOST, *plugin(tmp_path, DOUBLE))
+    assert 'plugin.yaml:1: no node of the model is a "my.Double"' in done.stderr

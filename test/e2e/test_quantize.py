@@ -172,6 +172,13 @@ def test_smoothing_tames_an_outlier_and_leaves_the_residual_stream_float(tmp_pat
     assert not any(smooth.reads("scores") + smooth.reads("mix") + smooth.reads("skip"))
 
 
+def test_smoothing_does_not_clip_channels_that_few_samples_left_quiet(tmp_path):
+    x = np.maximum(normal(2032, 256) + normal(256, scale=0.5, seed=1) - 1, 0)
+    model = linear(terms=256)
+    Quantized(tmp_path, model, x[:32], "int8")
+    assert error_of(optimized(tmp_path / "q.onnx", x[32:]), reference(model, [x[32:]])[0]) < 0.03
+
+
 def test_smoothing_goes_before_a_pool_and_spares_its_float_readers(tmp_path):
     text = """g (float[2, 32, 8, 8] x) => (float[2, 16, 4, 4] y, float[2, 32, 4, 4] p) {
         p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)

@@ -241,13 +241,27 @@ QuantizedWeight quantizeByBlock(const Layer &layer, int64_t block, const Channel
           makeTensor(layer.type, shape, bytesOfFloats(scales, layer.type)), axis, block};
 }
 
+/// A channel that was quiet on a few samples may be as loud as most on other inputs, and would
+/// then clip.
+static ChannelStatistics withRoomForOtherInputs(ChannelStatistics input) {
+  constexpr double kFewValues = 256, kRoom = 2;
+  std::vector<float> sorted = input.largest;
+  llvm::sort(sorted);
+  double doubt = std::min(std::sqrt(kFewValues / static_cast<double>(input.count)), 1.0);
+  auto least = static_cast<float>(kRoom * doubt * sorted[sorted.size() * 9 / 10]);
+  for (float &largest : input.largest)
+    largest = std::max(largest, std::min(least, sorted.back()));
+  return input;
+}
+
 std::vector<float> chooseSmoothing(llvm::ArrayRef<const Layer *> layers,
                                    const ChannelStatistics &input, std::optional<double> strength) {
   // A smaller gain is not worth a Mul, and may be the samples' chance.
   constexpr double kWorthwhile = 0.8;
-  Smoother smoother(layers, input);
   if (strength)
-    return smoother.factorsFor(*strength);
+    return Smoother(layers, input).factorsFor(*strength);
+  ChannelStatistics expected = withRoomForOtherInputs(input);
+  Smoother smoother(layers, expected);
   std::vector<float> best;
   double leastNoise = kWorthwhile * smoother.noiseWith(std::vector(input.largest.size(), 1.0F));
   for (double tried : {0.35, 0.5, 0.65, 0.8}) {
