@@ -34,7 +34,7 @@ get_target_property(dlpack dlpack::dlpack INTERFACE_INCLUDE_DIRECTORIES)
 install(FILES runtime/include/onnxc/runtime.h DESTINATION include/onnxc COMPONENT development)
 install(FILES ${dlpack}/dlpack/dlpack.h DESTINATION include/onnxc/dlpack COMPONENT development)
 foreach(header IN ITEMS
-    compiler/Compile.h compiler/Extensions.h
+    compiler/Compile.h compiler/Extensions.h compiler/Options.h
     passes/Passes.h passes/graph/Passes.h passes/library/LibraryRules.h
     schedules/Facts.h schedules/Kernel.h schedules/Rule.h schedules/Schedule.h
     schedules/ScheduleFile.h schedules/Scheduler.h

@@ -1,11 +1,8 @@
 // Drives a model through the importer, the passes and the scheduler.
 #include "compiler/Compile.h"
 
-#include "compiler/Aliases.h"
 #include "compiler/Extensions.h"
 #include "compiler/Heartbeat.h"
-#include "compiler/Neighbours.h"
-#include "compiler/Relatives.h"
 #include "compiler/Reports.h"
 #include "compiler/SegmentDecisions.h"
 #include "compiler/Settings.h"
@@ -13,6 +10,9 @@
 #include "compiler/artifact/Artifact.h"
 #include "compiler/codegen/Lookalikes.h"
 #include "compiler/onnx/Import.h"
+#include "compiler/program/Aliases.h"
+#include "compiler/program/Neighbours.h"
+#include "compiler/program/Relatives.h"
 #include "compiler/tune/Tuner.h"
 #include "runtime/format/OutputFile.h"
 

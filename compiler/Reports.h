@@ -1,8 +1,8 @@
 // A model's programs for one target, as text for people.
 #pragma once
 
-#include "compiler/Compile.h"
-#include "compiler/Compiled.h"
+#include "compiler/Options.h"
+#include "compiler/program/Compiled.h"
 
 namespace onnxc {
 

@@ -1,7 +1,7 @@
 // The options, checked and in the form that the passes take.
 #pragma once
 
-#include "compiler/Compile.h"
+#include "compiler/Options.h"
 #include "passes/Passes.h"
 #include "schedules/Scheduler.h"
 

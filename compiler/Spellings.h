@@ -1,7 +1,7 @@
 // The many ways in which people type an option, and the one that the compiler reads.
 #pragma once
 
-#include "compiler/Compile.h"
+#include "compiler/Options.h"
 
 #include <llvm/ADT/StringRef.h>
 

@@ -1,8 +1,8 @@
 // Writes programs, whose kernels have been built, as model.bin.
 #pragma once
 
-#include "compiler/Compile.h"
-#include "compiler/Compiled.h"
+#include "compiler/Options.h"
+#include "compiler/program/Compiled.h"
 
 namespace onnxc::artifact {
 

@@ -1,7 +1,7 @@
 // Writes the weights, and records how each was made for a refit.
 #pragma once
 
-#include "compiler/Compile.h"
+#include "compiler/Options.h"
 #include "ir/graph/Weights.h"
 #include "runtime/format/Container.h"
 

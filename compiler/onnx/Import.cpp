@@ -444,7 +444,8 @@ static void collectOperators(const GraphDef &graph, llvm::StringSet<> &used) {
 }
 
 /// A misspelled name would leave a built-in operator in the plugin's place.
-static void warnOfUnusedPlugins(const Plugins &plugins, const ModelDef &model, MLIRContext &context) {
+static void warnOfUnusedPlugins(const Plugins &plugins, const ModelDef &model,
+                                MLIRContext &context) {
   llvm::StringSet<> used;
   collectOperators(model.graph, used);
   for (const FunctionDef &function : llvm::make_second_range(model.functions))

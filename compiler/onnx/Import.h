@@ -1,7 +1,7 @@
 // Turns an ONNX file into the graph dialect.
 #pragma once
 
-#include "compiler/Compile.h"
+#include "compiler/Options.h"
 #include "compiler/onnx/flow/Flow.h"
 #include "ir/graph/Weights.h"
 

@@ -1,6 +1,5 @@
 #include "compiler/onnx/OpTable.h"
 
-#include "compiler/Compile.h"
 #include "compiler/onnx/model/Schema.h"
 
 namespace onnxc::importer {
@@ -31,10 +30,7 @@ const OpLowering *findLowering(llvm::StringRef op) {
   return found == table().end() ? nullptr : found->second;
 }
 
-} // namespace onnxc::importer
-
-std::string onnxc::describeOperators() {
-  using namespace importer;
+std::string describeTable() {
   std::string text =
       "# Operators\n\n`onnxc operators` writes this page from the import table. A version is the "
       "opset in which\nthe operator last changed. [limits.md](limits.md) has what holds for all of "
@@ -52,3 +48,5 @@ std::string onnxc::describeOperators() {
                      "in its body do.\n\n{}\n\n## Not supported\n\n{}\n",
                      fmt::join(expanded, ", "), fmt::join(missing, ", "));
 }
+
+} // namespace onnxc::importer

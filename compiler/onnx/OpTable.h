@@ -20,6 +20,9 @@ struct OpLowering {
 
 const OpLowering *findLowering(llvm::StringRef op);
 
+/// The manual's page of operators.
+std::string describeTable();
+
 // Each file in ops/ holds one of these.
 llvm::ArrayRef<OpLowering> activationOps();
 llvm::ArrayRef<OpLowering> arithmeticOps();

@@ -1,7 +1,7 @@
 // The model's inputs, once --dim, --shape and --bind have had their say.
 #pragma once
 
-#include "compiler/Compile.h"
+#include "compiler/Options.h"
 #include "compiler/onnx/model/Model.h"
 #include "ir/graph/GraphOps.h"
 #include "ir/graph/Sizes.h"

@@ -1,7 +1,7 @@
 // What can be tuned in a program, and how the choices in a timing cache enter it.
 #pragma once
 
-#include "compiler/Program.h"
+#include "compiler/program/Program.h"
 #include "compiler/tune/Buckets.h"
 #include "compiler/tune/TimingCache.h"
 

@@ -1,7 +1,7 @@
 // Times the ways to make each call on the local GPU.
 #pragma once
 
-#include "compiler/Compile.h"
+#include "compiler/Options.h"
 #include "compiler/tune/Tunables.h"
 
 namespace onnxc::tune {

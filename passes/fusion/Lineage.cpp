@@ -16,7 +16,7 @@ using namespace graph;
 static constexpr double kLoadWork = 2;
 /// Shared operands count once for each use, which would otherwise grow without bound.
 static constexpr double kMaxWork = 1000, kMaxReadsPerElement = 64;
-static constexpr size_t kMaxFunnelOps = 64;
+static constexpr size_t kMaxDominatedOps = 64;
 /// Each may double the size of the index at which an epilogue stores.
 static constexpr int kMaxShuffles = 4;
 
@@ -76,7 +76,7 @@ Ancestry Lineage::derive(Operation *op) const {
   if (isHeavy(op))
     return {.latest = op,
             .isEpilogue = isAnchor(op),
-            .isFunnel = isAnchor(op),
+            .postDominates = isAnchor(op),
             .lastView = op,
             .followsReduction = isa<ReduceOp>(op)};
 
@@ -109,17 +109,17 @@ Ancestry Lineage::derive(Operation *op) const {
         elements <= estimates.elements(reduce) ||
         (elements <= estimates.elements(reduce.getInput()) && canShareRows(reduce, estimates));
   }
-  result.isFunnel = result.isEpilogue && isFunnel(op, result.latest);
+  result.postDominates = result.isEpilogue && postDominates(op, result.latest);
   return result;
 }
 
-bool Lineage::isFunnel(Operation *op, Operation *anchor) const {
+bool Lineage::postDominates(Operation *op, Operation *anchor) const {
   llvm::SetVector<Operation *> between;
   between.insert(op);
   for (size_t next = 0; next < between.size(); ++next) {
-    if (between.size() > kMaxFunnelOps)
+    if (between.size() > kMaxDominatedOps)
       return false;
-    if (next > 0 && of(between[next]->getResult(0)).isFunnel)
+    if (next > 0 && of(between[next]->getResult(0)).postDominates)
       continue;
     for (Value operand : between[next]->getOperands())
       if (of(operand).latest == anchor)
@@ -152,7 +152,7 @@ void Lineage::estimateCost(Operation *op, Ancestry &ancestry) const {
     if (splatOf(operand))
       continue;
     bool isLoaded = !producer || isHeavy(producer) || isa<ConstantOp>(producer) ||
-                    producer->hasAttr(layout::kStoredAttr) || before.isFunnel;
+                    producer->hasAttr(layout::kStoredAttr) || before.postDominates;
     ancestry.work += isLoaded ? kLoadWork : before.work;
     double read = isLoaded ? bytesOf(operand) : before.bytes;
     ancestry.bytes += isa<SliceOp, GatherOp>(op) ? std::min(read, bytesOf(op->getResult(0))) : read;

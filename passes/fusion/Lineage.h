@@ -14,8 +14,8 @@ struct Ancestry {
   /// `latest` is an anchor, and each of its elements leads to just one of this value. So the value
   /// can be stored by the anchor's kernel.
   bool isEpilogue = false;
-  /// Of an epilogue: nothing between the anchor and the value is used by anything else.
-  bool isFunnel = false;
+  /// Of an epilogue: it post-dominates the anchor, so nothing else uses what lies between them.
+  bool postDominates = false;
   /// Of an epilogue: the last reshape or transpose on the way, or else the anchor.
   mlir::Operation *lastView = nullptr;
   /// Reshapes of a transpose since `latest`.
@@ -43,7 +43,7 @@ public:
 private:
   Ancestry derive(mlir::Operation *op) const;
   void estimateCost(mlir::Operation *op, Ancestry &ancestry) const;
-  bool isFunnel(mlir::Operation *op, mlir::Operation *anchor) const;
+  bool postDominates(mlir::Operation *op, mlir::Operation *anchor) const;
 
   const Estimates &estimates;
   llvm::DenseMap<mlir::Value, Ancestry> ancestries;

@@ -224,12 +224,12 @@ private:
     Value value = op->getResult(0);
     const Ancestry &ancestry = lineage.of(value);
     Group *&own = groupOfAnchor[ancestry.latest];
-    if (!own && !mustStore && ancestry.isFunnel && isSibling(ancestry.latest, needs))
+    if (!own && !mustStore && ancestry.postDominates && isSibling(ancestry.latest, needs))
       own = needs.front()->group;
     Needs foreign = llvm::filter_to_vector<6>(needs, [&](Element *e) { return e->group != own; });
     if (!mustStore && foreign.empty())
       return compute(needs);
-    bool isBestPlace = ancestry.isFunnel && !widens(op) && !dequantizes(value);
+    bool isBestPlace = ancestry.postDominates && !widens(op) && !dequantizes(value);
     if (!mustStore && !isBestPlace && canRecompute(op, foreign) &&
         isCheaperToRecompute(value, foreign, /*launchCost=*/0))
       return compute(needs);
@@ -311,14 +311,14 @@ private:
       return nullptr;
     for (Element *element : inFirst)
       if (element->mask.isTrue() && first->coversOnce(element->index, typeOf(value).getShape()) &&
-          (first->anchor ? ridesAlong(*element)
+          (first->anchor ? isCopiedByAttention(*element)
                          : std::ranges::includes(Group::axesIn(element->index), first->rootAxes())))
         return element;
     return nullptr;
   }
 
   /// Attention with few queries copies the cache that it reads anyway.
-  bool ridesAlong(const Element &element) const {
+  bool isCopiedByAttention(const Element &element) const {
     const Group &group = *element.group;
     if (!isa<AttentionOp>(group.anchor) || !estimates.hasFewRows(group.anchor) ||
         !element.isFactor || !element.value.getDefiningOp()->hasAttr(layout::kStoredAttr))

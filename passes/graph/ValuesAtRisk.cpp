@@ -149,8 +149,9 @@ private:
     return llvm::any_of(unpackingOps(op->getOperand(1)), [&](Operation *unpacking) {
       std::optional<Constant> scales =
           isa<BroadcastOp>(unpacking) ? constantBehind(unpacking->getOperand(0)) : std::nullopt;
-      return scales && !isLargestWithin(*scales, smallestNormal(narrow) / kSpareDigits,
-                                        std::max(largestFinite(narrow) / kLargestCode, kLargestCode));
+      return scales &&
+             !isLargestWithin(*scales, smallestNormal(narrow) / kSpareDigits,
+                              std::max(largestFinite(narrow) / kLargestCode, kLargestCode));
     });
   }
 
@@ -217,7 +218,8 @@ private:
     bool rescales = applies(op, {ScalarFn::Mul}) && isSumOfCodes(op->getOperand(0));
     bool isUnfit = !rescales && inherits(op, risks.unfit);
     if (gains.visit(op, afterLayer.contains(result) && !isUnfit) || isUnfit ||
-        huge.contains(result) || startsRisk(op) || hasUnfitScales(op) || (!rescales && hasUnfitConstant(op)))
+        huge.contains(result) || startsRisk(op) || hasUnfitScales(op) ||
+        (!rescales && hasUnfitConstant(op)))
       markUnfit(result);
     if (inherits(op, deciding)) {
       deciding.insert(result);

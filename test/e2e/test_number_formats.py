@@ -28,7 +28,8 @@ def maths(folder):
 
 
 def product(x, w, scratch, *flags):
-    text = f"g (float{list(x.shape)} x, float{list(w.T.shape)} t) => (y) {{ w = Transpose (t) y = MatMul (x, w) }}"
+    text = f"""g (float{list(x.shape)} x, float{list(w.T.shape)} t) => (y) {{
+      w = Transpose (t) y = MatMul (x, w) }}"""
     [y] = results(parse(text), [x, w.T.copy()], scratch, *flags, *GENERATED)
     assert maths(scratch) == ["split-f32"]
     return y
@@ -109,7 +110,9 @@ def type_name(dtype):
 
 @pytest.mark.parametrize("zeros", [(0, 0), (7, 0), (-3, 100)], ids=str)
 @pytest.mark.parametrize("types", [(np.uint8, np.int8), (np.int8, np.uint8)], ids=["ui", "iu"])
-@pytest.mark.parametrize("op", ["MatMulInteger", "ConvInteger <pads = [1, 0, 1, 2], strides = [1, 2]>"])
+@pytest.mark.parametrize(
+    "op", ["MatMulInteger", "ConvInteger <pads = [1, 0, 1, 2], strides = [1, 2]>"]
+)
 def test_integer_products_are_exact(op, types, zeros, target, tmp_path):
     is_conv = op.startswith("Conv")
     x = codes(types[0], *((2, 32, 9, 11) if is_conv else (50, 176)))
@@ -145,7 +148,8 @@ def residual_block(zero, rectified_zero, trained=False):
             weights[f"{name}q"] = np.rint(exact / 0.0022).clip(-127, 127).astype(np.int8)
         text += f"{name} = DequantizeLinear <axis = 0> ({name}q, ws, wz) "
     text += f"""a = Conv <pads = [1, 1, 1, 1]> (x1, u, b) r = Relu (a) {pair("r1", "r", "t", "p")}
-      c = Conv <pads = [1, 1, 1, 1]> (r1, v) d = Add (c, x1) e = Relu (d) {pair("e1", "e", "t", "p")}
+      c = Conv <pads = [1, 1, 1, 1]> (r1, v) d = Add (c, x1) e = Relu (d)
+      {pair("e1", "e", "t", "p")}
       m = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (e1) {pair("m1", "m", "t", "p")}
       j = Concat <axis = 1> (m1, r1) {pair("j1", "j", "t", "p")}
       last = DequantizeLinear (lq, s) y = Conv (j1, last)"""
@@ -167,7 +171,9 @@ def test_codes_are_what_is_stored_between_layers(block, flags, target, tmp_path)
     folder_with_reference(tmp_path, BLOCKS[block](), [normal(2, 32, 12, 12)])
     check_folder(tmp_path, tmp_path, *target, *flags, tolerance=1e-3)
     assert maths(tmp_path).count("int8") == 3
-    kernels = onnxc(tmp_path / "model.onnx", "--emit", "kernels", "--target", "sm_90", *flags).stdout
+    kernels = onnxc(
+        tmp_path / "model.onnx", "--emit", "kernels", "--target", "sm_90", *flags
+    ).stdout
     written = {line for line in kernels.splitlines() if "plan.temporary" in line}
     assert written
     assert not any("f32" in line or "f16" in line for line in written)
@@ -196,14 +202,17 @@ def test_fp8_runs_on_tensor_cores_or_else_in_f16(gpu, math, target, tmp_path):
 
 def packed(name, dtype, values):
     flat = (values.reshape(-1) & 15).astype(np.uint8)
-    return helper.make_tensor(name, dtype, values.shape, (flat[::2] | flat[1::2] << 4).tobytes(), True)
+    return helper.make_tensor(
+        name, dtype, values.shape, (flat[::2] | flat[1::2] << 4).tobytes(), True
+    )
 
 
 def blocked(dtype, has_zeros, is_transposed=False, rows="n"):
     shape = (2, 80) if not is_transposed else (80, 2)
     use = "y = Gemm <transB = 1> (x, w)" if is_transposed else "y = MatMul (x, w)"
     text = f"""g (float[{rows}, 192] x) => (y) {{
-      w = DequantizeLinear <axis = {int(is_transposed)}, block_size = 96> (q, s{", z" * has_zeros}) {use}
+      w = DequantizeLinear <axis = {int(is_transposed)}, block_size = 96> (q, s{", z" * has_zeros})
+      {use}
     }}"""
     model = parse(text, 21, s=np.float32(0.01 + np.abs(normal(*shape)) / 100))
     tensors = {"q": (80, 192) if is_transposed else (192, 80)} | ({"z": shape} if has_zeros else {})
@@ -211,7 +220,9 @@ def blocked(dtype, has_zeros, is_transposed=False, rows="n"):
         if dtype in (TensorProto.INT4, TensorProto.UINT4):
             tensor = packed(name, dtype, codes(np.uint8, *size))
         else:
-            tensor = onnx.numpy_helper.from_array(codes(helper.tensor_dtype_to_np_dtype(dtype), *size), name)
+            tensor = onnx.numpy_helper.from_array(
+                codes(helper.tensor_dtype_to_np_dtype(dtype), *size), name
+            )
         model.graph.initializer.append(tensor)
     return model
 
@@ -219,7 +230,8 @@ def blocked(dtype, has_zeros, is_transposed=False, rows="n"):
 def n_bits(bits, block):
     blocks = 192 // block
     text = f"""g (float[n, 192] x) => (y) {{
-      y = com.microsoft.MatMulNBits <K = 192, N = 80, bits = {bits}, block_size = {block}> (x, q, s, z)
+      y = com.microsoft.MatMulNBits <K = 192, N = 80, bits = {bits}, block_size = {block}>
+        (x, q, s, z)
     }}"""
     return parse(
         text,

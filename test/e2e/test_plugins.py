@@ -119,7 +119,7 @@ def counts_of(x, bins):
 def test_the_example(target):
     files = [path for path in (ROOT / "examples/plugin").iterdir() if path.is_file()]
     assert sum(len(path.read_text().splitlines()) for path in files) < 40
-    subprocess.run([sys.executable, ROOT / "examples/plugin/run.py", *target], check=True)
+    subprocess.run([sys.executable, ROOT / "examples/plugin/snake.py", *target], check=True)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -87,8 +87,12 @@ ATTENTIONS = {
     "biased": lambda: attention(70, 136, 16, bias=(2, 1, 70, 136)),
     "one_step": lambda: attention(200, 24, 128),
 }
-TMA = "rows={} columns={} depth={} stages={} groups={} persistent={} multicast={} split={} swapped={}"
-RING = "rows={} columns={} depth={} stages={} split={} row-groups={} column-groups={} depth-groups={}"
+TMA = (
+    "rows={} columns={} depth={} stages={} groups={} persistent={} multicast={} split={} swapped={}"
+)
+RING = (
+    "rows={} columns={} depth={} stages={} split={} row-groups={} column-groups={} depth-groups={}"
+)
 TILINGS = {
     "turns": "tma-matmul " + TMA.format(128, 64, 64, 3, 1, 1, 1, 1, 0),
     "turns_in_a_cluster": "tma-matmul " + TMA.format(64, 96, 32, 5, 1, 1, 2, 1, 0),
@@ -137,7 +141,9 @@ def test_a_product_is_right_in_any_tiles(layer, tiling, hopper, tmp_path):
     check(PLAIN[layer], f"{TILINGS[tiling]} window=0", hopper, tmp_path)
 
 
-@pytest.mark.parametrize(("tiling", "window"), [(name, int(name not in ("turns", "ring"))) for name in TILINGS])
+@pytest.mark.parametrize(
+    ("tiling", "window"), [(name, int(name not in ("turns", "ring"))) for name in TILINGS]
+)
 @pytest.mark.parametrize("layer", WINDOWED)
 def test_a_convolution_is_right_whether_or_not_its_taps_share_a_box(
     layer, tiling, window, hopper, tmp_path
@@ -153,7 +159,9 @@ def test_attention_is_right_in_any_tiles(layer, tiling, hopper, tmp_path):
 
 @pytest.mark.parametrize("gpu", ["sm_75", "sm_80", "sm_86", "sm_89", "sm_120"])
 @pytest.mark.parametrize(
-    "layer", [PLAIN["gated"], WINDOWED["padded"], ATTENTIONS["causal_groups"]], ids=["gated", "padded", "causal"]
+    "layer",
+    [PLAIN["gated"], WINDOWED["padded"], ATTENTIONS["causal_groups"]],
+    ids=["gated", "padded", "causal"],
 )
 def test_other_gpus_get_tiles_of_their_own(layer, gpu, tmp_path):
     model, inputs = layer()
@@ -175,7 +183,11 @@ def test_other_gpus_get_tiles_of_their_own(layer, gpu, tmp_path):
 )
 def test_tiles_that_cannot_run_are_refused(tiling, target, reason, tmp_path):
     folder_with_reference(tmp_path, PLAIN["ragged"]()[0])
-    flags = ["--target", target, *forced(tmp_path, ["--target", target], f"tma-matmul {tiling} window=0")]
+    flags = [
+        "--target",
+        target,
+        *forced(tmp_path, ["--target", target], f"tma-matmul {tiling} window=0"),
+    ]
     assert (
         reason in onnxc(tmp_path / "model.onnx", "--emit", "cuda", *FLAGS, *flags, status=1).stderr
     )

@@ -1,7 +1,6 @@
 """Products, convolutions and attention in every number format, drawn by seed for fit_costs.py."""
 
 import random
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -45,7 +44,7 @@ class Layer:
 
     def is_moderate(self) -> bool:
         most = MOST_PRODUCTS / (4 if self.dtype == "float32" else 1)
-        return 2e7 < self.products < most and np.prod(self.result) < MOST_RESULTS
+        return 2e7 < self.products < most and int(np.prod(self.result)) < MOST_RESULTS
 
     def model(self) -> onnx.ModelProto:
         element = "int8" if self.number_format == "int8" else "float"
@@ -70,7 +69,9 @@ class Layer:
         elif self.number_format != "w4":
             self.weights["w"] = noise(shape, self.terms**-0.5)
         other = f"other = {read.format('r')}" if "r" in self.inputs else ""
-        self.body = f"first = {read.format('x')} {other} {product} {EPILOGUES[epilogue]} y = {write}"
+        self.body = (
+            f"first = {read.format('x')} {other} {product} {EPILOGUES[epilogue]} y = {write}"
+        )
         return self
 
 
@@ -123,7 +124,7 @@ def attention(rng: random.Random) -> Layer | None:
 
 def draw(seed: int) -> Layer:
     rng = random.Random(seed)
-    kinds: list[Callable[[random.Random], Layer | None]] = [matmul, convolution] * 5 + [attention]
+    kinds = [matmul, convolution] * 5 + [attention]
     while not (layer := kinds[seed % len(kinds)](rng)):
         pass
     return layer

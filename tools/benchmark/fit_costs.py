@@ -36,15 +36,15 @@ BRIDGE = """
 #include "ir/target/Target.cpp"
 using namespace onnxc;
 static const Target kH100 = *Target::find("sm_90");
-extern "C" void tilings(const cost::Constants *c, const cost::Work *work, int count, double *times) {
+extern "C" void tilings(const cost::Constants *c, const cost::Work *work, int count, double *us) {
   for (int i = 0; i < count; ++i)
-    times[i] = cost::microseconds(work[i], kH100, *c);
+    us[i] = cost::microseconds(work[i], kH100, *c);
 }
 extern "C" void layers(const cost::Constants *c, const double (*row)[6], int count, double *times) {
   for (int i = 0; i < count; ++i) {
     auto [kind, format, runner, hasWarps, products, bytes] = row[i];
-    cost::Pace pace = cost::paceOf(cost::Layer(kind), cost::Arithmetic(format), cost::Runner(runner),
-                                   hasWarps ? kH100.portable() : kH100, *c);
+    auto pace = cost::paceOf(cost::Layer(kind), cost::Arithmetic(format), cost::Runner(runner),
+                             hasWarps ? kH100.portable() : kH100, *c);
     times[i] = pace.start + pace.perProduct * products + pace.perByte * bytes;
   }
 }
@@ -112,7 +112,9 @@ def measure(seeds: range, most: int) -> None:
                 print(json.dumps(time_builds(Path(scratch), row)), flush=True)
 
 
-def minimize(errors: Callable[[np.ndarray], np.ndarray], start: np.ndarray, free: np.ndarray) -> np.ndarray:
+def minimize(
+    errors: Callable[[np.ndarray], np.ndarray], start: np.ndarray, free: np.ndarray
+) -> np.ndarray:
     """Levenberg and Marquardt's method, on the logarithms of positive numbers."""
 
     def residuals(logs: np.ndarray) -> np.ndarray:
@@ -186,7 +188,9 @@ def fit(files: list[Path], kept: str) -> None:
         before, after = unseen.regret(old), unseen.regret(minimize(seen.errors, old, free))
         print(f"chosen over best, on a third that was held back: {before:.3f} -> {after:.3f}")
     values = iter(minimize(Fit(rows, model).errors, old, free))
-    CONSTANTS.write_text(CONSTANT.sub(lambda m: f"ONNXC_CONSTANT({m[1]}, {next(values):.3g})", text))
+    CONSTANTS.write_text(
+        CONSTANT.sub(lambda m: f"ONNXC_CONSTANT({m[1]}, {next(values):.3g})", text)
+    )
 
 
 def main() -> None:

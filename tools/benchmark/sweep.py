@@ -29,6 +29,7 @@ def build(folder: Path, name: str) -> Row:
     torch.set_num_threads(1)
     layer, path = layers.draw(name), folder / f"{name}.onnx"
     torch.onnx.export(layer.model, layer.inputs, path, dynamo=False, opset_version=20)
+    command: list[str | Path]
     command = [capi.BUILD / "bin/onnxc", path, "-o", path.with_suffix(".bin"), *FLAGS]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     row = {"layer": name, "about": layer.about}

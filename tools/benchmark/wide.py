@@ -8,8 +8,8 @@ from torch.nn import functional
 from workloads import LastHiddenState, Workload, padded_tokens
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:
-    q, k, v = (t.unflatten(-1, (heads, -1)).transpose(1, 2) for t in (q, k, v))
+def attend(qkv: Tensor, heads: int) -> Tensor:
+    q, k, v = (t.unflatten(-1, (heads, -1)).transpose(1, 2) for t in qkv.chunk(3, -1))
     return functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
@@ -30,7 +30,7 @@ class DiffusionBlock(nn.Module):
             :, None
         ].chunk(6, -1)
         h = functional.layer_norm(x, x.shape[-1:]) * (1 + scale) + shift
-        x = x + gate * self.out(attend(*self.qkv(h).chunk(3, -1), self.heads))
+        x = x + gate * self.out(attend(self.qkv(h), self.heads))
         return x + gate2 * self.mlp(functional.layer_norm(x, x.shape[-1:]) * (1 + scale2) + shift2)
 
 
@@ -74,7 +74,7 @@ class ImageAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.qkv(self.norm(x).flatten(2).transpose(1, 2))
-        return x + self.out(attend(*tokens.chunk(3, -1), 1)).transpose(1, 2).reshape(x.shape)
+        return x + self.out(attend(tokens, 1)).transpose(1, 2).reshape(x.shape)
 
 
 def image_decoder() -> Workload:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Compile.h"
+#include "compiler/Options.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

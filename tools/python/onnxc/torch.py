@@ -222,7 +222,11 @@ class Compiled:
     def build(self, arguments: Sequence[Any], weights: Sequence[torch.Tensor]) -> Runner:
         is_off = not self.cache or torch.compiler.config.force_disable_caches
         # Samples may be an iterator or a folder, which no key describes.
-        if is_off or {"samples", "plugins"} & self.options.keys() or not is_told_by_its_text(self.graph):
+        if (
+            is_off
+            or {"samples", "plugins"} & self.options.keys()
+            or not is_told_by_its_text(self.graph)
+        ):
             model = self.compile(arguments, None)
         else:
             model = _cache.load_or_compile(

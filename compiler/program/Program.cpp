@@ -1,4 +1,4 @@
-#include "compiler/Program.h"
+#include "compiler/program/Program.h"
 
 #include "mlir/Pass/PassManager.h"
 

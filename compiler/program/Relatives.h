@@ -1,7 +1,7 @@
 // Machine code also runs on the later GPUs of its major version, if they have the shared memory.
 #pragma once
 
-#include "compiler/Compiled.h"
+#include "compiler/program/Compiled.h"
 
 namespace onnxc {
 

@@ -1,4 +1,4 @@
-#include "compiler/Neighbours.h"
+#include "compiler/program/Neighbours.h"
 
 using namespace mlir;
 

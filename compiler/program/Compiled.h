@@ -1,8 +1,8 @@
 // A model on its way to model.bin.
 #pragma once
 
-#include "compiler/Program.h"
 #include "compiler/onnx/flow/Flow.h"
+#include "compiler/program/Program.h"
 #include "ir/graph/Weights.h"
 
 namespace onnxc {

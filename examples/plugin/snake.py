@@ -1,4 +1,4 @@
-"""Runs a model with an operator of its own: python run.py [TARGET]"""
+"""Runs a model with an operator of its own: python snake.py [TARGET]"""
 
 import sys
 from pathlib import Path

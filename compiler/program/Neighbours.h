@@ -3,7 +3,7 @@
 // weights are.
 #pragma once
 
-#include "compiler/Program.h"
+#include "compiler/program/Program.h"
 
 namespace onnxc {
 

@@ -1,4 +1,4 @@
-#include "compiler/Relatives.h"
+#include "compiler/program/Relatives.h"
 
 #include "runtime/format/Needs.h"
 

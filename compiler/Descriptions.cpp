@@ -1,5 +1,6 @@
 #include "compiler/Compile.h"
 #include "compiler/codegen/Nvrtc.h"
+#include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/model/Model.h"
 #include "runtime/cublas/Cublas.h"
 #include "runtime/cudnn/Cudnn.h"
@@ -18,6 +19,8 @@ static std::string describeOptional(const char *name, int64_t (*installedVersion
     return fmt::format("{} is not available: {}", name, failure.what());
   }
 }
+
+std::string describeOperators() { return importer::describeTable(); }
 
 std::string describeVersions() {
   return fmt::format("onnxc {}\nMLIR {}\n{}\nNVRTC {}\n{}\n{}", ONNXC_VERSION, LLVM_VERSION_STRING,

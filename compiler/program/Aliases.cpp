@@ -1,4 +1,4 @@
-#include "compiler/Aliases.h"
+#include "compiler/program/Aliases.h"
 
 #include "ir/graph/GraphOps.h"
 #include "ir/graph/Sizes.h"
