@@ -8,15 +8,24 @@ namespace onnxc {
 Heartbeat::Heartbeat(std::function<void(const std::string &)> report) {
   if (!report)
     return;
-  thread = std::jthread([this, report = std::move(report)](const std::stop_token &stop) {
+  thread = std::thread([this, report = std::move(report)] {
     constexpr std::chrono::seconds kPeriod{5};
     std::unique_lock lock(mutex);
     for (std::chrono::seconds elapsed = kPeriod;
-         !stopped.wait_for(lock, stop, kPeriod, [&] { return stop.stop_requested(); });
-         elapsed += kPeriod)
+         !stopped.wait_for(lock, kPeriod, [&] { return isStopped; }); elapsed += kPeriod)
       if (!current.empty())
         report(fmt::format("{} s: {}", elapsed.count(), current));
   });
+}
+
+Heartbeat::~Heartbeat() {
+  if (!thread.joinable())
+    return;
+  std::unique_lock lock(mutex);
+  isStopped = true;
+  lock.unlock();
+  stopped.notify_one();
+  thread.join();
 }
 
 void Heartbeat::doing(std::string work) {

@@ -39,6 +39,7 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
   functions.addPass(createMultiplyCodesPass());
   functions.addPass(createFoldConstantsPass());
   functions.addPass(createNarrowPrecisionPass(options));
+  functions.addPass(createFindKeyLengthsPass());
   functions.addPass(createFoldUpsamplingPass());
   functions.addPass(createFoldStridesPass());
   functions.addPass(createPadChannelsPass());

@@ -90,12 +90,13 @@ static auto onePass(Create create) {
 
 void registerPasses() {
   for (auto *create :
-       {createFoldConstantsPass, createSimplifyIndexMapsPass, createSimplifyArithmeticPass,
-        createMergeDuplicatesPass, createFoldPadsPass, createFoldStridesPass,
-        createFoldUpsamplingPass, createFindKeyBandsPass, createSplitStatisticsPass,
-        createSimplifyAttentionPass, createNormalizeMatmulsPass, createMergeSiblingsPass,
-        createPadChannelsPass, createStoreCodesPass, createPackWeightsPass, createMultiplyCodesPass,
-        createAssignLayoutsPass, createAssignStreamsPass, createPlanMemoryPass})
+       {createFoldConstantsPass,   createSimplifyIndexMapsPass, createSimplifyArithmeticPass,
+        createMergeDuplicatesPass, createFoldPadsPass,          createFoldStridesPass,
+        createFoldUpsamplingPass,  createFindKeyBandsPass,      createFindKeyLengthsPass,
+        createSplitStatisticsPass, createSimplifyAttentionPass, createNormalizeMatmulsPass,
+        createMergeSiblingsPass,   createPadChannelsPass,       createStoreCodesPass,
+        createPackWeightsPass,     createMultiplyCodesPass,     createAssignLayoutsPass,
+        createAssignStreamsPass,   createPlanMemoryPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });
   PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",

@@ -92,9 +92,9 @@ SizeProgram describe(const Flow &flow, format::ModelT &model) {
     auto share = [&](format::TensorT &tensor, int64_t other) {
       tensor.sharing = std::make_unique<format::SharingT>();
       tensor.sharing->other = other;
-      tensor.sharing->axis = alias.axis;
+      tensor.sharing->axis = alias.appends() ? alias.axis : 0;
       tensor.sharing->capacity =
-          alias.capacity.is(0) ? tensor.dims[alias.axis] : sizes.add(alias.capacity);
+          alias.capacity.is(0) ? tensor.dims[tensor.sharing->axis] : sizes.add(alias.capacity);
     };
     share(*model.inputs[alias.input], alias.output);
     share(*model.outputs[alias.output], alias.input);

@@ -86,8 +86,9 @@ private:
             [&](auto move) { return of(move.getInput()); })
         .Case<PadOp, ConcatOp>([&](auto) { return ofAll(op->getOperands()); })
         .Case([&](ScatterOp scatter) {
-          return picks(scatter.getCombiner()) ? ofAll({scatter.getInput(), scatter.getUpdates()})
-                                              : Bounds();
+          return !scatter.getCombiner() || picks(*scatter.getCombiner())
+                     ? ofAll({scatter.getInput(), scatter.getUpdates()})
+                     : Bounds();
         })
         .Case([&](ReduceOp reduce) {
           bool hasTerms = llvm::all_of(reduce.getAxes(), [&](int64_t axis) {

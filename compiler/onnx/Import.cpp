@@ -6,6 +6,7 @@
 #include "compiler/onnx/NameHints.h"
 #include "compiler/onnx/NamedWeights.h"
 #include "compiler/onnx/Resolution.h"
+#include "compiler/onnx/State.h"
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/flow/RankForks.h"
 #include "compiler/onnx/ops/Recurrent.h"
@@ -390,6 +391,7 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
   for (const std::string &name : signature.names)
     names.push_back(ops.getDictionaryAttr({{graph::kNameAttr, ops.getStringAttr(name)}}));
   function.setAllArgAttrs(names);
+  markState(function, model.graph.outputs, options.aliases);
   signature.sizes.store(function);
   Type io = options.io.empty()    ? Type()
             : options.io == "f16" ? Type(ops.getF16Type())

@@ -93,6 +93,7 @@ struct Scoring {
   mlir::Value bias, mask;
   bool nanIsZero = false;
   ExprAttr earliest, latest;
+  mlir::Value lengths;
 
   /// Whether a key that is this far after the query is within the band.
   sym::Cond sees(const sym::Expr &distance) const;
@@ -211,6 +212,8 @@ public:
   Tensor softmax(Tensor x, Axes axes);
   /// `offsets` and `updates` are broadcast together.
   Tensor scatter(Combiner combiner, Tensor x, Tensor offsets, Tensor updates);
+  /// Likewise, but each update replaces its element.
+  Tensor scatter(Tensor x, Tensor offsets, Tensor updates);
   Tensor pool(Combiner combiner, Tensor x, const PoolGeometry &geometry, Exprs shape);
   /// Operands have rank 2 or more, and their batch axes are broadcast.
   Tensor matmul(Tensor lhs, Tensor rhs, std::optional<Factors> codes = {});

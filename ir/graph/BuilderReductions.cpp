@@ -60,8 +60,16 @@ Tensor Builder::scatter(Combiner combiner, Tensor x, Tensor offsets, Tensor upda
                                                          : builder.getI32Type();
   Tensor wide = cast(x, word);
   updates = broadcast(cast(updates, word), shape);
-  return cast(
-      create<ScatterOp>(x.shape(), word, combiner, wide, broadcast(offsets, shape), updates), own);
+  return cast(create<ScatterOp>(x.shape(), word, CombinerAttr::get(builder.getContext(), combiner),
+                                wide, broadcast(offsets, shape), updates),
+              own);
+}
+
+Tensor Builder::scatter(Tensor x, Tensor offsets, Tensor updates) {
+  Shape shape = broadcastShapes(offsets.shape(), updates.shape());
+  offsets = broadcast(offsets, shape);
+  updates = broadcast(cast(updates, x.elementType()), shape);
+  return create<ScatterOp>(x.shape(), x.elementType(), CombinerAttr(), x, offsets, updates);
 }
 
 Tensor Builder::pool(Combiner combiner, Tensor x, const PoolGeometry &geometry, Exprs shape) {
@@ -139,8 +147,8 @@ Tensor Builder::conv(Tensor input, Tensor weight, const ConvGeometry &geometry,
 }
 
 Scoring scoringOf(AttentionOp op) {
-  return {op.getScale().convertToFloat(), op.getBias(),      op.getMask(), op.getNanIsZero(),
-          op.getEarliestAttr(),           op.getLatestAttr()};
+  return {op.getScale().convertToFloat(), op.getBias(),       op.getMask(),   op.getNanIsZero(),
+          op.getEarliestAttr(),           op.getLatestAttr(), op.getLengths()};
 }
 
 sym::Cond Scoring::sees(const Expr &distance) const {
@@ -155,8 +163,8 @@ Tensor Builder::attention(Tensor query, Tensor key, Tensor value, const Scoring 
   Value bias = spread(scoring.bias), mask = spread(scoring.mask);
   shape.back() = value.dim(3);
   return create<AttentionOp>(shape, value.elementType(), query, key, value, bias, mask,
-                             llvm::APFloat(scoring.scale), scoring.nanIsZero, scoring.earliest,
-                             scoring.latest);
+                             scoring.lengths, llvm::APFloat(scoring.scale), scoring.nanIsZero,
+                             scoring.earliest, scoring.latest);
 }
 
 } // namespace onnxc::graph

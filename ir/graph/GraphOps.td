@@ -105,11 +105,13 @@ def Graph_ReduceOp : Graph_Op<"reduce"> {
 def Graph_ScatterOp : Graph_Op<"scatter"> {
   let summary = "The input, with each update combined into the element at its row-major offset";
   let description = [{
-    Elements have 32 or 64 bits. `offsets` is i64, of the updates' shape; one that is out of range
-    is skipped. Updates of one element are combined in any order.
+    `offsets` is i64, of the updates' shape; one that is out of range is skipped. Updates of one
+    element are combined in any order, and such elements have 32 or 64 bits. Without a combiner an
+    update replaces its element, and of several any one may stay.
   }];
-  let arguments = (ins Combiner:$combiner, Graph_Tensor:$input, Graph_Tensor:$offsets, Graph_Tensor:$updates);
-  let assemblyFormat = "$combiner $input `[` $offsets `]` `,` $updates" # signature;
+  let arguments = (ins OptionalAttr<Combiner>:$combiner, Graph_Tensor:$input, Graph_Tensor:$offsets,
+                       Graph_Tensor:$updates);
+  let assemblyFormat = "($combiner^)? $input `[` $offsets `]` `,` $updates" # signature;
 }
 
 def Graph_PoolOp : Graph_Op<"pool"> {
@@ -151,14 +153,20 @@ def Graph_AttentionOp : Graph_Op<"attention", [AttrSizedOperandSegments]> {
     float type, and the mask are [batch, head, query position, key position]. Where the mask is false
     the score is the bias alone, whatever the key holds. With `nanIsZero`, a row whose softmax is NaN,
     as when all of it is masked, has weights of zero. Query i sees only the keys from i + `earliest`
-    to i + `latest`; the others have no weight, and may not be read.
+    to i + `latest`; the others have no weight, and may not be read. `lengths` is i64, of shape
+    [batch, 1, 1, 1] and not negative. The keys from there on have no weight, and are never read.
   }];
   let arguments = (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value,
-                       Optional<Graph_Tensor>:$bias, Optional<Graph_Tensor>:$mask, F32Attr:$scale,
-                       UnitAttr:$nanIsZero, OptionalAttr<Graph_ExprAttr>:$earliest,
-                       OptionalAttr<Graph_ExprAttr>:$latest);
+                       Optional<Graph_Tensor>:$bias, Optional<Graph_Tensor>:$mask,
+                       Optional<Graph_Tensor>:$lengths, F32Attr:$scale, UnitAttr:$nanIsZero,
+                       OptionalAttr<Graph_ExprAttr>:$earliest, OptionalAttr<Graph_ExprAttr>:$latest);
   let assemblyFormat = "$query `,` $key `,` $value (`bias` $bias^)? (`mask` $mask^)? "
-                       "(`earliest` $earliest^)? (`latest` $latest^)? `scale` $scale" # signature;
+                       "(`lengths` $lengths^)? (`earliest` $earliest^)? (`latest` $latest^)? "
+                       "`scale` $scale" # signature;
+  let extraClassDeclaration = [{
+    /// The bias and the mask, as far as it has them.
+    mlir::OperandRange getPerScore() { return getOperands().drop_front(3).drop_back(!!getLengths()); }
+  }];
 }
 
 #endif

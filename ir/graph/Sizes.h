@@ -33,11 +33,16 @@ struct Definition {
 /// would otherwise repeat it, and a chain of them would double with each link.
 bool needsName(const sym::Expr &size);
 
-/// An output that starts with all of an input along `axis`, and lies in the same buffer.
+/// An output that lies in an input's buffer. It starts with all of the input along `axis`, or else
+/// has its type and replaces it.
 struct Alias {
-  int64_t output, input, axis;
+  static constexpr int64_t kReplaces = -1;
+
+  int64_t output, input, axis = kReplaces;
   /// A symbol for that buffer's size along the axis; or 0, if no axis before it has a size.
   sym::Expr capacity;
+
+  bool appends() const { return axis != kReplaces; }
 };
 
 struct Sizes {

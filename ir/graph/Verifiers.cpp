@@ -209,7 +209,7 @@ LogicalResult GatherOp::verify() {
 
 LogicalResult ScatterOp::verify() {
   Type element = getType().getElementType();
-  if (byteWidth(element) < 4)
+  if (getCombiner() && byteWidth(element) < 4)
     return emitOpError("expects elements of 32 or 64 bits");
   return failure(failed(verifyElement(*this, {getInput(), getUpdates()}, element)) ||
                  failed(verifyElement(*this, getOffsets(), IntegerType::get(getContext(), 64))) ||
@@ -277,9 +277,13 @@ LogicalResult AttentionOp::verify() {
   ArrayRef<sym::Expr> query = typeOf(getQuery()).getShape();
   ArrayRef<sym::Expr> value = typeOf(getValue()).getShape();
   Type element = getType().getElementType();
-  for (Value perScore : getOperands().drop_front(3))
+  for (Value perScore : getPerScore())
     if (failed(verifyShape(*this, perScore, {query[0], query[1], query[2], value[2]})))
       return failure();
+  if (getLengths() &&
+      (failed(verifyShape(*this, getLengths(), {query[0], 1, 1, 1})) ||
+       failed(verifyElement(*this, getLengths(), IntegerType::get(getContext(), 64)))))
+    return failure();
   if (getMask() && (!getBias() || !typeOf(getMask()).getElementType().isInteger(1)))
     return emitOpError("needs a mask of i1, and a bias with it");
   return failure(failed(verifyShape(*this, getKey(), {query[0], value[1], value[2], query[3]})) ||

@@ -129,8 +129,8 @@ def Kernel_AttendOp : Kernel_Op<"attend", [Pure, SameOperandsAndResultType]> {
 def Kernel_StoreOp : Kernel_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "buffer[offset] = value at each point of the parallel axes and `axes` where `mask` holds";
   let description = [{
-    No element is written twice, unless there is a `combiner`: then each value is combined with the
-    element atomically, and the position may use subscripts.
+    No element is written twice, unless the position uses subscripts. With a `combiner`, each value
+    is combined with the element atomically.
   }];
   let arguments = (ins AnyType:$value, Kernel_Buffer:$buffer, Graph_ExprAttr:$offset,
                        Graph_CondAttr:$mask, Graph_ExprsAttr:$axes, Variadic<I64>:$subscripts,

@@ -46,6 +46,7 @@ def Tile_ProgramOp : Tile_Op<"program", [IsolatedFromAbove, NoTerminator, Single
   let description = [{
     A tile in registers is updated in place, so it has only one use. If there is a band, a row sees
     only the terms from `first` up to `end`, and tiles that none of the block's rows sees are skipped.
+    Its ends may use the kernel's subscripts that are the same for a whole block.
   }];
   let arguments = (ins Graph_ExprsAttr:$rows, Graph_ExprsAttr:$columns, Graph_ExprsAttr:$terms,
                        Graph_ExprsAttr:$features, OptionalAttr<Graph_ExprAttr>:$first,

@@ -261,13 +261,17 @@ private:
         key.getDim(1) == query.getDim(1) ? head : head / (query.getDim(1) / key.getDim(1));
     sym::Expr keyPosition = loop(key.getDim(2));
     sym::Expr feature = loop(key.getDim(3), element.scoreLoops);
-    element.conditions = {scoringOf(op).sees(keyPosition - position)};
+    sym::Cond isHeld;
+    if (op.getLengths())
+      isHeld = keyPosition <
+               group.addSubscript(make(op.getLengths(), {batch, 0, 0, 0}, mask), key.getDim(2) + 1);
+    element.conditions = {scoringOf(op).sees(keyPosition - position) && isHeld};
     // The scores are shared by all features of the result.
     evaluations /= static_cast<double>(std::max<int64_t>(estimates.of(key.getDim(3)), 1));
     read(op.getQuery(), {batch, head, position, feature});
-    read(op.getKey(), {batch, keyHead, keyPosition, feature});
-    read(op.getValue(), {batch, keyHead, keyPosition, index[3]});
-    for (Value perScore : op.getOperands().drop_front(3))
+    read(op.getKey(), {batch, keyHead, keyPosition, feature}, isHeld);
+    read(op.getValue(), {batch, keyHead, keyPosition, index[3]}, isHeld);
+    for (Value perScore : op.getPerScore())
       read(perScore, {batch, head, position, keyPosition}).evaluations =
           static_cast<double>(estimates.elements(perScore));
   }

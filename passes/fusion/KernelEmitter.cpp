@@ -389,7 +389,8 @@ private:
       score = apply(ScalarFn::Add, {score, cast(emit(*element.operands[3]), type)});
     if (!element.conditions[0].isTrue())
       score = select(element.conditions[0], {}, score, identityOf(Combiner::Max, type));
-    Value value = emit(*element.operands[2]);
+    Value value =
+        op.getLengths() ? emitOr(*element.operands[2], {}, zero(type)) : emit(*element.operands[2]);
     return b.create<kernel::AttendOp>(location, factorsOf(*element.operands[2]), score, value,
                                       loopOver(element.loops), op.getNanIsZero());
   }

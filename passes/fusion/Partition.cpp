@@ -66,10 +66,12 @@ private:
       return addFallback(call, needs);
     if (auto scatter = dyn_cast<ScatterOp>(op))
       return addScatter(scatter, needs);
+    if (op->hasAttr(layout::kWritesBackAttr))
+      return addWriteBack(op);
     if (routine::isRoutine(op))
       return addRoutine(op, needs);
     bool isFree = layout::isView(op) && llvm::none_of(needs, std::mem_fn(&Element::isTangled));
-    if (isFree || (op->hasAttr(layout::kPrologueAttr) && !readByPlugins.contains(value)) ||
+    if (isFree || (op->hasAttr(layout::kPrologueAttr) && !readWhole.contains(value)) ||
         (!mustStore && (isPositions(op) || splatOf(value))))
       return compute(needs);
     if (lineage.of(value).isEpilogue)
@@ -176,6 +178,16 @@ private:
         {addRoot(update, op.getUpdates()), op, {}, addRoot(update, op.getOffsets())});
   }
 
+  /// It overwrites an input, so it comes after every other kernel and only copies.
+  void addWriteBack(Operation *op) {
+    Value source = op->getOperand(0);
+    Group &group = addGroup(op->getResult(0), lineage.order().size());
+    group.ops.insert(op);
+    group.stores.push_back(
+        {pending[source].emplace_back(&group.addRoot(source, group.baseIndex)), op->getResult(0)});
+    readWhole.insert(source);
+  }
+
   /// The kernel walks the first operand. Of each other it needs an element, so that it is stored
   /// in time.
   void addRoutine(Operation *op, ArrayRef<Element *> needs) {
@@ -196,7 +208,7 @@ private:
   void addPlugin(plugin::CallOp call) {
     addGroup(call, lineage.positionOf(call)).anchor = call;
     for (Value input : call.getInputs())
-      readByPlugins.insert(layout::ViewChain(input).base);
+      readWhole.insert(layout::ViewChain(input).base);
   }
 
   void addFallback(library::LibraryCall call, ArrayRef<Element *> needs) {
@@ -300,8 +312,8 @@ private:
 
   /// An element of the first group to need the value, if that group can store it on the side.
   Element *findHost(Value value, ArrayRef<Element *> needs) const {
-    // The readers of a concat are not among its parts' needs, and may come first. So may a plugin.
-    if (needs.empty() || layout::concatHolding(value) || readByPlugins.contains(value))
+    // The readers of a concat are not among its parts' needs, and may come first.
+    if (needs.empty() || layout::concatHolding(value) || readWhole.contains(value))
       return nullptr;
     Group *first = (*llvm::min_element(needs, [](Element *a, Element *b) {
                      return a->group->position < b->group->position;
@@ -411,7 +423,8 @@ private:
   std::vector<std::unique_ptr<Group>> groups;
   DenseMap<Operation *, Group *> groupOfAnchor;
   DenseMap<Value, Needs> pending;
-  DenseSet<Value> readByPlugins;
+  /// By a plugin or a write-back, which cannot compute them.
+  DenseSet<Value> readWhole;
 };
 
 } // namespace

@@ -20,8 +20,6 @@ using namespace graph;
 
 /// A block takes this many keys in one step, so it has none to skip.
 constexpr int64_t kFewKeys = 128;
-/// No score of factors that make sense comes near this.
-constexpr double kHidingFill = -1e30;
 
 class BandFinder {
 public:

@@ -9,6 +9,9 @@
 
 namespace onnxc {
 
+/// No score of factors that make sense comes near this.
+constexpr double kHidingFill = -1e30;
+
 class MaskValues {
 public:
   /// Nothing known, an integer's formula, or the value of a float or a truth.

@@ -125,6 +125,20 @@ private:
 
 } // namespace
 
+/// A cache is updated in the type that it is kept in.
+static void updateNarrowInputs(Rewriter &r) {
+  for (ScatterOp op : llvm::to_vector(r.function().getOps<ScatterOp>())) {
+    ElementwiseOp widened = definedBy(op.getInput(), ScalarFn::Convert);
+    if (op.getCombiner() || !widened || !isa<BlockArgument>(widened.getOperand(0)))
+      continue;
+    graph::Builder &b = r.at(op);
+    Tensor cache = b.tensor(widened.getOperand(0));
+    Tensor updated = b.scatter(cache, b.tensor(op.getOffsets()),
+                               b.convert(b.tensor(op.getUpdates()), cache.elementType()));
+    r.replace(op, b.convert(updated, elementOf(op)));
+  }
+}
+
 static void narrowSignature(Type narrow, Rewriter &r) {
   Block &body = r.function().front();
   for (Value argument : body.getArguments()) {
@@ -140,6 +154,7 @@ static void narrowSignature(Type narrow, Rewriter &r) {
     graph::Builder &b = after(result.get(), r);
     result.set(b.convert(b.tensor(result.get()), narrow));
   }
+  updateNarrowInputs(r);
 }
 
 std::unique_ptr<Pass> createNarrowPrecisionPass(const GraphOptions &options) {

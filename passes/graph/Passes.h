@@ -16,6 +16,7 @@ std::unique_ptr<mlir::Pass> createFoldScalesPass(const GraphOptions &options);
 std::unique_ptr<mlir::Pass> createMatchAttentionPass(bool narrowsF32);
 std::unique_ptr<mlir::Pass> createSimplifyAttentionPass();
 std::unique_ptr<mlir::Pass> createFindKeyBandsPass();
+std::unique_ptr<mlir::Pass> createFindKeyLengthsPass();
 std::unique_ptr<mlir::Pass> createSplitStatisticsPass();
 std::unique_ptr<mlir::Pass> createNormalizeMatmulsPass();
 std::unique_ptr<mlir::Pass> createMergeSiblingsPass();

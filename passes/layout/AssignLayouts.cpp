@@ -35,8 +35,10 @@ public:
     for (Operation &op : body)
       if (isa<routine::ScanOp, routine::FftOp>(op))
         absorbNarrowing(op.getResult(0));
-    for (const Alias &alias : Sizes::of(function).aliases)
-      shareBuffer(body.getTerminator()->getOpOperand(alias.output), alias);
+    for (const Alias &alias : Sizes::of(function).aliases) {
+      OpOperand &output = body.getTerminator()->getOpOperand(alias.output);
+      alias.appends() ? appendToInput(output, alias) : replaceInput(output, alias);
+    }
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(body.without_terminator()))) {
       for (OpOperand &operand : op->getOpOperands())
         if (std::optional<Need> need = needOf(operand, facts, estimates))
@@ -280,7 +282,25 @@ private:
     operand.set(copy);
   }
 
-  void shareBuffer(OpOperand &output, const Alias &alias) {
+  /// A scatter writes only its updates, if nothing else reads what they replace.
+  void replaceInput(OpOperand &output, const Alias &alias) {
+    Value input = function.getArgument(alias.input);
+    auto scatter = output.get().getDefiningOp<ScatterOp>();
+    if (scatter && scatter.getInput() == input && input.hasOneUse() &&
+        !typeOf(scatter.getUpdates()).getNumElements().is(0)) {
+      scatter->setAttr(kUpdatesInputAttr, builder.getUnitAttr());
+    } else {
+      Need need = needOfOutput(output.get(), facts);
+      storeCopy(output, need);
+      storeCopy(output, need);
+      output.get().getDefiningOp()->setAttr(kWritesBackAttr, builder.getUnitAttr());
+    }
+    output.get().getDefiningOp()->setAttr(kOutputAttr, builder.getI64IntegerAttr(alias.output));
+    store(output.get(), rowMajor(typeOf(input).getRank()));
+    shared.insert(&output);
+  }
+
+  void appendToInput(OpOperand &output, const Alias &alias) {
     Operation *producer = output.get().getDefiningOp();
     Order order = rowMajor(typeOf(output.get()).getRank());
     if (!isa_and_nonnull<ConcatOp, ElementwiseOp>(producer) || producer->hasAttr(kOutputAttr))

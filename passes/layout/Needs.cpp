@@ -133,6 +133,9 @@ std::optional<Need> needOf(OpOperand &operand, const sym::Analyzer &facts,
   }
   if (isa<graph::AttentionOp>(op) && position < 3 && !hasFewRows)
     return contiguousAlong(value, attentionOrder(), Kind::Strict);
+  if (auto attention = dyn_cast<graph::AttentionOp>(op);
+      attention && value == attention.getLengths())
+    return contiguousAlong(value, rowMajor(rank), Kind::Stored);
   return std::nullopt;
 }
 

@@ -25,6 +25,8 @@ constexpr llvm::StringLiteral kPrologueAttr = "layout.prologue";
 constexpr llvm::StringLiteral kRoomAttr = "layout.room";
 /// On an output in such a buffer: the index from which on it is not there already.
 constexpr llvm::StringLiteral kNewFromAttr = "layout.new_from";
+/// On a cast that copies a stored value over the input whose buffer its output shares.
+constexpr llvm::StringLiteral kWritesBackAttr = "layout.writes_back";
 
 Order rowMajor(int64_t rank);
 /// N, the spatial axes, C.

@@ -85,6 +85,8 @@ static Refusal lacksCall(Operation *op) {
   if (codesOf(op))
     return "the libraries were passed over: a generated kernel also quantizes its results";
   auto attention = dyn_cast<AttentionOp>(op);
+  if (attention && attention.getLengths())
+    return "cudnn.attention was passed over: a generated kernel reads only each row's own keys";
   if (attention && attention.getMask())
     return "cudnn.attention declined: it can only add a mask, which does not hide a NaN";
   if (attention && (attention.getEarliest() || attention.getLatest()))

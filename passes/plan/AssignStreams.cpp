@@ -32,11 +32,22 @@ bool hasLargeResult(StepOp step, const Estimates &estimates) {
   });
 }
 
-bool readsInput(StepOp step) {
-  return llvm::any_of(*step.getBody(), [](Operation &op) {
-    return llvm::any_of(op.getOperands(),
-                        [](Value value) { return value.getDefiningOp<InputOp>(); });
-  });
+SmallVector<int64_t> inputsOf(StepOp step) {
+  SmallVector<int64_t> positions;
+  for (Operation &op : *step.getBody())
+    for (Value value : op.getOperands())
+      if (auto input = value.getDefiningOp<InputOp>())
+        positions.push_back(static_cast<int64_t>(input.getPosition()));
+  return positions;
+}
+
+/// The input that each output overwrites, by their positions.
+DenseMap<int64_t, int64_t> replacedInputs(func::FuncOp function) {
+  DenseMap<int64_t, int64_t> inputs;
+  for (const graph::Alias &alias : graph::Sizes::of(function).aliases)
+    if (!alias.appends())
+      inputs[alias.output] = alias.input;
+  return inputs;
 }
 
 void assignStreams(func::FuncOp function) {
@@ -47,6 +58,8 @@ void assignStreams(func::FuncOp function) {
   std::array<double, kStreams> freeAt = {};
   std::vector<double> ends;
   SmallVector<bool> followsInput;
+  DenseMap<int64_t, int64_t> replaced = replacedInputs(function);
+  DenseMap<int64_t, SmallVector<int64_t>> readersOfInput;
   for (StepOp step : steps) {
     SmallVector<int64_t> needed;
     // Later steps write other parts of a concat.
@@ -57,6 +70,14 @@ void assignStreams(func::FuncOp function) {
     llvm::for_each(readsOf(step), needWritersOf);
     if (step->hasAttr(kUpdatesAttr))
       needWritersOf(step.getLaunch().getWrites().front());
+    for (Value buffer : step.getLaunch().getWrites())
+      if (auto output = buffer.getDefiningOp<OutputOp>())
+        if (auto input = replaced.find(static_cast<int64_t>(output.getPosition()));
+            input != replaced.end())
+          needed.append(readersOfInput[input->second]);
+    SmallVector<int64_t> inputs = inputsOf(step);
+    for (int64_t input : inputs)
+      readersOfInput[input].push_back(std::ssize(ends));
     auto startOn = [&](size_t stream) {
       double start = freeAt[stream];
       for (int64_t earlier : needed)
@@ -66,9 +87,9 @@ void assignStreams(func::FuncOp function) {
     };
     double duration = durationOf(step, estimates);
     // What needs no input, as a weight that is widened, would start at once and hold its buffer.
-    followsInput.push_back(readsInput(step) || llvm::any_of(needed, [&](int64_t earlier) {
-                             return followsInput[earlier];
-                           }));
+    followsInput.push_back(!inputs.empty() || llvm::any_of(needed, [&](int64_t earlier) {
+      return followsInput[earlier];
+    }));
     double limit = followsInput.back() ? kFillingTime : kLaunchTime + kWaitTime;
     bool fillsGpu = duration >= limit || hasLargeResult(step, estimates);
     size_t stream = 0;

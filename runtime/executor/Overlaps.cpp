@@ -28,7 +28,7 @@ struct Footprint {
     return false;
   }
 
-  bool appendsTo(const Footprint &other) const {
+  bool sharesWith(const Footprint &other) const {
     return !other.isOutput && tensor->sharing && tensor->sharing->other == other.position;
   }
 };
@@ -53,7 +53,7 @@ void addFootprints(const std::vector<std::unique_ptr<format::TensorT>> &tensors,
 }
 
 void checkPair(const Footprint &output, const Footprint &other) {
-  if (!output.appendsTo(other) && output.overlaps(other))
+  if (!output.sharesWith(other) && output.overlaps(other))
     fail(ONNXC_INVALID_ARGUMENT,
          "output \"{}\" overlaps {} \"{}\" in memory; give each output a buffer of its own",
          output.tensor->name, other.isOutput ? "output" : "input", other.tensor->name);
@@ -66,9 +66,10 @@ void checkOverlaps(const format::ModelT &model, Sizes sizes, const Pointers &poi
     const format::SharingT *sharing = model.inputs[i]->sharing.get();
     std::byte *start = pointers.inputs[i];
     if (sharing && start && start != pointers.outputs[sharing->other])
-      fail(ONNXC_INVALID_ARGUMENT,
-           "output \"{}\" appends to input \"{}\", so they must start at the same address",
-           model.outputs[sharing->other]->name, model.inputs[i]->name);
+      fail(
+          ONNXC_INVALID_ARGUMENT,
+          "output \"{}\" shares the buffer of input \"{}\", so they must start at the same address",
+          model.outputs[sharing->other]->name, model.inputs[i]->name);
   }
 
   std::vector<Footprint> all;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <future>
 #include <thread>
 #include <vector>
 
@@ -26,10 +27,10 @@ void inParallel(size_t count, Body body) {
     }
   };
   {
-    std::vector<std::jthread> helpers;
+    std::vector<std::future<void>> helpers;
     while (helpers.size() + 1 <
            std::min({count, kMaxThreads, size_t{std::thread::hardware_concurrency()}}))
-      helpers.emplace_back(work);
+      helpers.push_back(std::async(std::launch::async, work));
     work();
   }
   for (const std::exception_ptr &error : errors)

@@ -167,6 +167,11 @@ void Evaluator::report(kernel::CheckOp check) {
   }
 }
 
+void Evaluator::pin(kernel::SubscriptOp subscript) {
+  positions[subscript.getSymbol().name()] =
+      indices().name(evaluate(subscript).values.front(), subscript.getExtent());
+}
+
 Element Evaluator::locate(kernel::LoadOp load) {
   Dims none;
   return spread({load.getOffset(), load.getMask()}, validity(axes().of(load.getResult())), {},

@@ -26,6 +26,8 @@ public:
   void bind(unsigned axis, const sym::Expr &position, const sym::Cond &valid = {});
   /// Binds axes to one position that counts all their points, the last axis fastest.
   void bindFused(AxisSet axes, const sym::Expr &position, const sym::Cond &valid = {});
+  /// Gives a subscript of the bound axes a name, under which formulas may then use it.
+  void pin(kernel::SubscriptOp subscript);
   void unbind(AxisSet axes);
   const kernel::Axes &axes() const { return builder->kernel.axes(); }
   Indices &indices() const { return builder->indices; }
@@ -52,7 +54,7 @@ public:
   /// All the loads come before the arithmetic, so that they are in flight together.
   void evaluateAll(mlir::ValueRange values);
   Tile evaluate(mlir::Value value);
-  /// Where a load without subscripts reads, when no position uses a dim.
+  /// Where a load reads, when its subscripts are pinned and no position uses a dim.
   Element locate(kernel::LoadOp load);
   /// A formula of the axes, at their positions.
   sym::Expr here(const sym::Expr &formula) const { return formula.substitute(positions); }

@@ -28,8 +28,10 @@ std::optional<float> floatOf(Value value) {
 void findBand(const Schedule &s, const Dimensions &dimensions, Score &score) {
   kernel::ApplyOp select = Kernel::applied(score.value, ScalarFn::Select);
   auto test = select ? select.getOperand(0).getDefiningOp<kernel::TestOp>() : nullptr;
-  if (!test || floatOf(select.getOperand(2)) != -INFINITY || !test.getSubscripts().empty() ||
-      dimensions.terms.size() != 1)
+  AxisSet batch = s.axes().parallel() - dimensions.rows - dimensions.columns;
+  auto isOfBatch = [&](Value subscript) { return batch.contains(s.axes().of(subscript)); };
+  if (!test || floatOf(select.getOperand(2)) != -INFINITY ||
+      !llvm::all_of(test.getSubscripts(), isOfBatch) || dimensions.terms.size() != 1)
     return;
   const sym::Expr &key = s.axes().symbol(dimensions.terms.members().front());
   auto followsRows = [&](const sym::Expr &end) {

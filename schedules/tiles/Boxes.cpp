@@ -73,6 +73,8 @@ std::optional<Boxes> Boxes::of(Schedule &s, const TileProgram &program) {
     return refuse("the copy engine needs sm_90");
   if (llvm::any_of(program.loads, [](auto &load) { return load.view != tile::View::Copied; }))
     return refuse("a factor is computed, or is not contiguous along the terms");
+  if (!program.pinned.empty())
+    return refuse("a box cannot end at a length that is data");
   if (dimensions.rows.empty() || dimensions.columns.empty() || !program.sideStores.empty())
     return refuse("the kernel has only one row or column, or copies something on the side");
 

@@ -6,11 +6,23 @@ namespace onnxc::schedules {
 using tile::Home;
 using tile::Math;
 
+SmallVector<Value> Band::subscripts(const Kernel &kernel) const {
+  SmallVector<Value> used;
+  for (Operation *op : kernel.ops())
+    if (auto subscript = dyn_cast<kernel::SubscriptOp>(op))
+      if (sym::Expr symbol = subscript.getSymbol();
+          first.uses(symbol.name()) || end.uses(symbol.name()))
+        used.push_back(subscript);
+  return used;
+}
+
 TileBuilder::TileBuilder(Schedule &s, Math math, const Dimensions &dimensions,
                          const std::optional<Band> &band)
     : s(s), math(math), dimensions(dimensions), builder(s.kernel().def().getContext()) {
   MLIRContext *context = builder.getContext();
   context->getOrLoadDialect<tile::TileDialect>();
+  if (band)
+    pinned = band->subscripts(s.kernel());
   auto symbolsOf = [&](AxisSet axes) {
     return llvm::map_to_vector(axes.members(), [&](unsigned a) { return s.axes().symbol(a); });
   };
@@ -60,8 +72,8 @@ Value TileBuilder::load(Value value, Dimension first, Dimension second) {
   }
   Type element = floatType();
   return load(element.isF32() || dimensions.features.empty()
-                  ? findView(s, value, element, contiguous)
-                  : findAppendedView(s, value, element, dimensions[first], contiguous),
+                  ? findView(s, value, element, contiguous, pinned)
+                  : findAppendedView(s, value, element, dimensions[first], contiguous, pinned),
               element, first, second);
 }
 

@@ -21,6 +21,9 @@ struct Dimensions {
 /// The terms that a row sees. Neither end falls as a row's axes grow.
 struct Band {
   sym::Expr first, end;
+
+  /// The kernel's subscripts that the ends use.
+  llvm::SmallVector<mlir::Value> subscripts(const Kernel &kernel) const;
 };
 
 class TileBuilder {
@@ -65,6 +68,7 @@ private:
   Schedule &s;
   tile::Math math;
   Dimensions dimensions;
+  llvm::SmallVector<mlir::Value> pinned;
   mlir::OpBuilder builder;
   mlir::OwningOpRef<tile::ProgramOp> program;
 };

@@ -92,8 +92,10 @@ std::shared_ptr<const TileProgram> TileProgram::analyze(Schedule &s,
       program->dimensions = {axesOf(op->getRows()), axesOf(op->getColumns()),
                              axesOf(op->getTerms()), axesOf(op->getFeatures())};
   program->batch = s.axes().parallel() - dimensions.rows - dimensions.columns;
-  if (op->getFirstAttr())
+  if (op->getFirstAttr()) {
     program->band = Band{op->getFirstAttr().getValue(), op->getEndAttr().getValue()};
+    program->pinned = program->band->subscripts(s.kernel());
+  }
   program->pipeline = *op->getOps<tile::PipelineOp>().begin();
   program->store = *op->getOps<tile::StoreOp>().begin();
   op->walk([&](tile::LoadOp load) { program->loads.push_back(describe(s, dimensions, load)); });

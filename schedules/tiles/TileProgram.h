@@ -48,6 +48,8 @@ struct TileProgram {
   Dimensions dimensions;
   AxisSet batch;
   std::optional<Band> band;
+  /// The band's subscripts. A block reads them before it knows its steps.
+  llvm::SmallVector<mlir::Value> pinned;
   llvm::SmallVector<TileLoad, 3> loads;
   /// The kernel's values that the stored tiles have.
   llvm::SmallVector<mlir::Value> results;

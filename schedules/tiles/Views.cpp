@@ -7,18 +7,19 @@ using namespace mlir;
 namespace onnxc::schedules {
 using tile::View;
 
-static bool canCopy(Schedule &s, kernel::LoadOp load, Type element, AxisSet contiguous) {
+static bool canCopy(Schedule &s, kernel::LoadOp load, Type element, AxisSet contiguous,
+                    ValueRange pinned) {
   return load && load.getBuffer().getType().getElementType() == element &&
-         loadsPacks(s, load, contiguous);
+         loadsPacks(s, load, contiguous, pinned);
 }
 
-Viewed findView(Schedule &s, Value value, Type element, AxisSet contiguous) {
+Viewed findView(Schedule &s, Value value, Type element, AxisSet contiguous, ValueRange pinned) {
   View view = View::Gathered;
   for (const MemoryAccess &access : s.kernel().loadsBehind(value)) {
     auto load = cast<kernel::LoadOp>(access.op);
     if (access.axes != s.axes().of(value))
       continue;
-    if (canCopy(s, load, element, contiguous))
+    if (canCopy(s, load, element, contiguous, pinned))
       return {load == Kernel::loadOf(value) ? View::Copied : View::Rewritten, value, load};
     if (s.kernel().contiguousAxis(access) == contiguous.members().back())
       view = View::Computed;
@@ -26,10 +27,12 @@ Viewed findView(Schedule &s, Value value, Type element, AxisSet contiguous) {
   return {view, value};
 }
 
-Viewed findAppendedView(Schedule &s, Value value, Type element, AxisSet rows, AxisSet contiguous) {
+Viewed findAppendedView(Schedule &s, Value value, Type element, AxisSet rows, AxisSet contiguous,
+                        ValueRange pinned) {
   Viewed computed = {View::Appended, value, nullptr, 0};
   if (kernel::LoadOp load = Kernel::loadOf(value))
-    return canCopy(s, load, element, contiguous) ? Viewed{View::Copied, value, load} : computed;
+    return canCopy(s, load, element, contiguous, pinned) ? Viewed{View::Copied, value, load}
+                                                         : computed;
 
   // A cache with new rows after it is `row < count ? cache : new`.
   kernel::ApplyOp select = Kernel::applied(value, ScalarFn::Select);
@@ -41,7 +44,7 @@ Viewed findAppendedView(Schedule &s, Value value, Type element, AxisSet rows, Ax
   if (!s.axes().in(count).empty() || !test.getSubscripts().empty() ||
       load.getMask() != test.getCond() ||
       !s.facts().canProve(count >= 0 && count <= s.axes().extent(rows)) ||
-      !canCopy(s, load, element, contiguous))
+      !canCopy(s, load, element, contiguous, pinned))
     return computed;
   return {View::Appended, select.getOperand(2), load, count};
 }

@@ -109,6 +109,7 @@ def test_a_decoder_appends_to_its_cache_in_place(target, tmp_path):
     ("alias", "cause"),
     [
         ("y=x", "not a Concat"),
+        ("present_key=past_value", "not a Concat"),
         ("present_key=absent", 'no input "absent"'),
         ("absent=x", "no such output"),
     ],

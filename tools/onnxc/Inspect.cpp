@@ -110,8 +110,8 @@ public:
               formatBytes(file.codeBytes()), formatBytes(arenaBytes(model, program)));
     for (const auto &symbol : model.symbols)
       printLine("{:?} is typically {}", symbol->name, symbol->typical);
-    print("inputs", model.inputs);
-    print("outputs", model.outputs);
+    print("inputs", model.inputs, model.outputs);
+    print("outputs", model.outputs, model.inputs);
     printLine("{}", countCalls(model, program));
     std::vector<std::vector<std::string>> rows;
     for (const Call &call : callsOf(model, program))
@@ -127,7 +127,7 @@ public:
   }
 
 private:
-  static void print(std::string_view title, const TensorList &tensors) {
+  static void print(std::string_view title, const TensorList &tensors, const TensorList &others) {
     printLine("{}:", title);
     std::vector<std::vector<std::string>> rows;
     for (const auto &tensor : tensors)
@@ -137,7 +137,10 @@ private:
                                   : tensor->is_optional
                                       ? ""
                                       : fmt::format("[{}]", fmt::join(tensor->dim_names, ", "))) +
-                          (tensor->is_optional ? ", optional" : "")});
+                          (tensor->is_optional ? ", optional" : "") +
+                          (tensor->sharing ? fmt::format(", in the buffer of {:?}",
+                                                         others[tensor->sharing->other]->name)
+                                           : "")});
     printTable(rows);
   }
 
@@ -152,6 +155,8 @@ private:
                              {"shape", std::move(shape)},
                              {"sequence", tensor->is_sequence},
                              {"optional", tensor->is_optional}});
+      if (tensor->sharing)
+        (*array.back().getAsObject())["shared_with"] = tensor->sharing->other;
     }
     return array;
   }

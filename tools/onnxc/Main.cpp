@@ -36,6 +36,17 @@ CLI::Validator oneOf(const std::vector<std::string> &choices) {
   return {check, llvm::join(choices, "|")};
 }
 
+/// CLI11's own checks print the largest double in full.
+CLI::Validator number(bool mayBeZero) {
+  auto check = [mayBeZero](const std::string &text) -> std::string {
+    if (double value = 0; llvm::to_float(text, value) && (mayBeZero ? value >= 0 : value > 0))
+      return "";
+    return fmt::format("{:?} is not a plain number {}", text,
+                       mayBeZero ? "of 0 or more" : "above 0");
+  };
+  return {check, mayBeZero ? "NONNEGATIVE" : "POSITIVE"};
+}
+
 /// Gives the plain spelling to the checks after it.
 CLI::Option *addNumberFormat(CLI::App &app, const char *flag, std::string &value,
                              const char *help) {
@@ -100,7 +111,7 @@ void addCompilerOptions(CLI::App &app, CompileCommand &command) {
         return llvm::is_contained(value, '=') ? "" : "expected INPUT=FILE";
       });
   addRepeated(app, "--alias", options.aliases, "OUTPUT=INPUT",
-              "Append to an input in place, as to a decoder's cache: 'present.*=past.*'");
+              "Update an input in place, as a decoder's cache: 'present.*=past.*', or auto");
   addRepeated(app, "--disable", options.disable, "PATH",
               "Switch off all, cudnn, cublas, or a path such as cudnn.conv:rank=3,sm=75");
   app.add_flag("--prefer-libraries", options.preferLibraries,
@@ -140,7 +151,7 @@ void addCompileFlags(CLI::App &app, CompileCommand &command) {
 
 void addDevice(CLI::App &app, std::optional<int> &device) {
   app.add_option("--device", device, "The GPU's number")
-      ->check(CLI::NonNegativeNumber)
+      ->check(number(/*mayBeZero=*/true))
       ->type_name("N");
 }
 
@@ -151,7 +162,7 @@ void addModel(CLI::App &app, ModelChoice &model, bool takesOnnx = false) {
       ->required();
   addDevice(app, model.device);
   app.add_option("--seed", model.seed, "For random operators and inputs. Default: 0")
-      ->check(CLI::NonNegativeNumber)
+      ->check(number(/*mayBeZero=*/true))
       ->type_name("N");
 }
 
@@ -184,7 +195,7 @@ void define(CLI::App &app, DiagnoseCommand &command) {
   addInputs(app, command.inputs);
   app.add_option("--tolerance", command.tolerance,
                  "The largest relative error. Default: 0.01 in f16, 0.05 in bf16")
-      ->check(CLI::NonNegativeNumber);
+      ->check(number(/*mayBeZero=*/true));
 }
 
 void define(CLI::App &app, QuantizeCommand &command) {
@@ -254,7 +265,7 @@ void define(CLI::App &app, VerifyCommand &command) {
                  "compared with ONNX Runtime")
       ->type_name("DIR");
   auto addLimit = [&](const char *flag, std::optional<double> &value, const char *help) {
-    return app.add_option(flag, value, help)->check(CLI::NonNegativeNumber);
+    return app.add_option(flag, value, help)->check(number(/*mayBeZero=*/true));
   };
   CLI::Option *tolerance = addLimit("--tolerance", command.tolerance,
                                     "The largest relative error. Default: 1e-4 in f32, 0.01 in "
@@ -273,7 +284,7 @@ void define(CLI::App &app, BenchCommand &command) {
   addModel(app, command.model, /*takesOnnx=*/true);
   addInputs(app, command.inputs);
   app.add_option("--seconds", command.seconds, "About the longest to spend timing. Default: 1")
-      ->check(CLI::PositiveNumber);
+      ->check(number(/*mayBeZero=*/false));
   app.add_flag("--profile", command.profile, "Also time each call");
   addSizes(app, command.compiler.options);
   addJson(app, command.json);
@@ -345,6 +356,7 @@ private:
       arguments.insert(arguments.begin(), "compile");
     }
     repeatSizeFlags(arguments);
+    takeModelOutOfList(arguments);
     std::ranges::reverse(arguments); // CLI11 takes them from the back.
     app.parse(arguments);
     if (app.got_subcommand("compile") && compile.output.empty() && !compile.stage)
@@ -374,6 +386,20 @@ private:
           !parseNamedSizes(arguments[i]).empty() && !llvm::sys::fs::exists(arguments[i]) &&
           !llvm::sys::fs::exists(llvm::StringRef(arguments[i]).rsplit('=').second))
         arguments.insert(arguments.begin() + static_cast<ptrdiff_t>(i), flag);
+  }
+
+  /// So that `--keep-f32 NODE model.onnx` does not name two nodes.
+  static void takeModelOutOfList(std::vector<std::string> &arguments) {
+    auto isFlag = [](const std::string &word) { return word.starts_with('-'); };
+    for (auto flag = arguments.begin(); flag != arguments.end(); ++flag) {
+      if (*flag != "--keep-f32" && *flag != "--samples")
+        continue;
+      auto end = std::find_if(flag + 1, arguments.end(), isFlag);
+      auto model = std::find_if(flag + 1, end, [](const std::string &word) {
+        return word.ends_with(".onnx") && llvm::sys::fs::exists(word);
+      });
+      flag = std::rotate(flag, model, end);
+    }
   }
 
   static void checkCompileFlags(const CompileCommand &command) {

@@ -1,6 +1,7 @@
 // Attention that writes its keys and values into a cache, at a place of each sequence's own.
 #include "compiler/onnx/Codes.h"
 #include "compiler/onnx/OpTable.h"
+#include "compiler/onnx/State.h"
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Heads.h"
 #include "compiler/onnx/ops/Quantization.h"
@@ -123,14 +124,32 @@ Tensor givenPositions(Tensor ids, Tensor q, const Expr &total) {
   return b.take(all, places, 0) + b.select(counts, steps, 0);
 }
 
+/// The GenAI builder leaves even the heads' width dynamic.
+void requireCacheShape(Tensor cache, const Shape &shape) {
+  for (auto [size, wanted] : llvm::zip(cache.shape(), shape))
+    cache.builder().require(eq(size, wanted), [&] {
+      return fmt::format("its cache {} must have the shape {}", graph::toString(cache.shape()),
+                         graph::toString(shape));
+    });
+}
+
 Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
   node.refuseInputsFrom(16);
   Projections in(node, [&](size_t index) { return node.inputOfRank(index, 3, 3); }, 14);
   int64_t window = node.intAttr("local_window_size", -1), stage = node.intAttr("qk_output", 0);
 
   // Each entry of the batch has a past of its own length. A first prompt is padded at its end.
-  Expr fresh = in.q.dim(2), total = node.sizeInput(6),
-       held = node.hasInput(3) ? node.inputOfRank(3, 4, 4).dim(2) : 0;
+  bool slides = node.boolAttr("sliding_window_cache", false);
+  // As in ONNX Runtime, a cache that is updated in place comes at its full length. Then no size
+  // depends on the total, and the CPU need not know it.
+  bool isInPlace = !slides && node.hasInput(3) && node.hasInput(4) && isState(node.input(3)) &&
+                   isState(node.input(4));
+  Expr fresh = in.q.dim(2), held = node.hasInput(3) ? node.inputOfRank(3, 4, 4).dim(2) : 0;
+  if (isInPlace)
+    for (Tensor x : {in.k, in.v})
+      b.require(eq(x.dim(0), in.q.dim(0)) && eq(x.dim(2), fresh),
+                [] { return "it must have a key and a value for each query"; });
+  Expr total = isInPlace && !node.hasInput(9) && stage == 0 ? held : node.sizeInput(6);
   Tensor lengths = b.reshape(asInt64(node.input(5)), {in.q.dim(0), 1}) + 1,
          past = b.max(lengths - fresh, 0), positions = past + b.iota(fresh);
   in.rotateTo(
@@ -143,7 +162,6 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
 
   // A sliding cache counts from the first position that it holds. When it is full, it drops all
   // that the next query cannot see.
-  bool slides = node.boolAttr("sliding_window_cache", false);
   Tensor shift;
   if (slides) {
     b.require(sym::Cond::constant(window > 0) && window <= held,
@@ -157,27 +175,43 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
     for (Tensor *x : {&lengths, &past, &positions})
       *x = *x - dropped;
   }
-  Expr room = b.facts().simplify(slides ? held + fresh : max(total, held));
+  Expr room = b.facts().simplify(slides ? held + fresh : isInPlace ? held : max(total, held));
   // After a first prompt, an entry is its past, which the cache must hold, and all that is new.
-  Tensor valid = node.checks.inRange(
-      lengths, sym::select(eq(total, fresh), 1, fresh), min(room, held + fresh), room,
+  llvm::StringLiteral misfit =
       "the sequence length {value}, which is seqlens_k + 1, does not fit its queries, its past and "
-      "its cache of {size}");
+      "its cache of {size}";
+  Tensor valid;
+  if (isInPlace) {
+    b.require(fresh <= held,
+              [] { return "its cache must come at its full length, to be updated in place"; });
+    Tensor isFirst = b.equal(b.reshape(asInt64(node.input(6)), {}), fresh);
+    valid = node.checks.that(((isFirst & (lengths >= 1)) | (lengths >= fresh)) & (lengths <= held),
+                             lengths, misfit, room);
+  } else {
+    valid = node.checks.inRange(lengths, sym::select(eq(total, fresh), 1, fresh),
+                                min(room, held + fresh), room, misfit);
+  }
   Tensor place = b.positions(room, 2, 4) - b.unsqueeze(past, {2, 3});
   // The cache's type says how wide its codes are.
   node.ignoreAttrs({"kv_cache_bit_width"});
   auto append = [&](size_t number, Tensor x, llvm::StringRef granularity, Tensor isValid) {
     CacheFormat format(node, granularity, x, 3 + number, 12 + number);
-    Tensor all = b.select((place >= 0) & (place < fresh), takeAlong(format.store(x), place, 2), 0);
+    Tensor rows = format.store(x);
+    Shape shape = {rows.dim(0), rows.dim(1), held, rows.dim(3)};
+    if (isInPlace) {
+      Tensor cache = node.inputOfRank(3 + number, 4, 4);
+      requireCacheShape(cache, shape);
+      cache = overwriteInPlace(cache,
+                               {b.positions(shape[0], 0, 4), b.positions(shape[1], 1, 4),
+                                b.unsqueeze(positions, {1, 3}), b.iota(shape[3])},
+                               rows, b.unsqueeze(lengths <= held, {2, 3}));
+      node.setOutput(1 + number, format.typed(cache));
+      return format.load(b.reshape(cache, shape));
+    }
+    Tensor all = b.select((place >= 0) & (place < fresh), takeAlong(rows, place, 2), 0);
     if (node.hasInput(3 + number)) {
       Tensor cache = node.inputOfRank(3 + number, 4, 4);
-      // The GenAI builder leaves even the heads' width dynamic.
-      Shape shape = {all.dim(0), all.dim(1), held, all.dim(3)};
-      for (auto [size, wanted] : llvm::zip(cache.shape(), shape))
-        b.require(eq(size, wanted), [&] {
-          return fmt::format("its cache {} must have the shape {}", graph::toString(cache.shape()),
-                             graph::toString(shape));
-        });
+      requireCacheShape(cache, shape);
       all = b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - held, 0}), all);
     }
     bool holdsFloats = all.isFloat();
@@ -192,26 +226,42 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
   };
   Tensor k = append(0, in.k, "k_quant_type", {}), v = append(1, in.v, "v_quant_type", valid);
 
-  Tensor scores = capped(node, scoresOf(node, in.q, k)),
-         behind = b.unsqueeze(positions, {1, 3}) - b.iota(room);
+  Tensor behind = b.unsqueeze(positions, {1, 3}) - b.iota(room), bias;
   if (node.hasInput(10)) {
     if (slides)
       fail("an attention_bias is not supported with a sliding cache");
-    scores = scores + b.padWithZeros(node.inputOfRank(10, 4, 4), Shape(4, 0),
-                                     {0, 0, 0, room - node.input(10).dim(3)});
+    bias = b.padWithZeros(node.inputOfRank(10, 4, 4), Shape(4, 0),
+                          {0, 0, 0, room - node.input(10).dim(3)});
   }
-  Tensor isOpen = b.iota(room) < b.unsqueeze(lengths, {2, 3});
-  isOpen = node.boolAttr("causal", true) ? (behind >= 0) & isOpen : isOpen;
-  isOpen = window < 0 ? isOpen : isOpen & (behind < window);
+  // One query comes after all the keys that are held.
+  Tensor isNear = node.boolAttr("causal", true) && !fresh.is(1) ? behind >= 0 : Tensor();
+  isNear = window < 0 ? isNear : both(isNear, behind < window);
   bool isSmooth = node.intAttr("smooth_softmax", -1) > 0;
-  Tensor sink = node.hasInput(11) ? b.reshape(asFloat32(node.input(11)), {scores.dim(1), 1, 1})
+  Tensor sink = node.hasInput(11) ? b.reshape(asFloat32(node.input(11)), {in.q.dim(1), 1, 1})
                 : isSmooth        ? b.scalar(0, b.ops().getF32Type())
                                   : Tensor();
-  Tensor weights = weightsOf(keepOnly(scores, isOpen), sink);
-  if (stage != 0)
-    node.setOutput(
-        3, b.slice(stage == 1 ? b.select(isOpen, scores, 0) : weights, 3, 0, min(total, room)));
-  Tensor y = mergeHeads(b.matmul(weights, repeatHeads(v, scores.dim(1))));
+  Tensor y;
+  if (isInPlace && !sink && stage == 0 && node.floatAttr("softcap", 0) == 0) {
+    graph::Scoring scoring = {static_cast<float>(scaleOf(node, in.q.dim(3))), bias, isNear};
+    if (isNear)
+      scoring.bias = keepOnly(bias ? bias : b.scalar(0, in.q.elementType()), isNear);
+    scoring.lengths = b.unsqueeze(b.clamp(lengths, 0, held), {2, 3});
+    requireHeadGroups(in.q.dim(1), k);
+    y = b.attention(in.q, k, v, scoring);
+  } else {
+    Tensor scores = capped(node, scoresOf(node, in.q, k));
+    scores = bias ? scores + bias : scores;
+    Tensor isOpen = both(isNear, b.iota(room) < b.unsqueeze(lengths, {2, 3}));
+    Tensor weights = weightsOf(keepOnly(scores, isOpen), sink);
+    if (stage != 0)
+      node.setOutput(
+          3, b.slice(stage == 1 ? b.select(isOpen, scores, 0) : weights, 3, 0, min(total, room)));
+    // The rest of the caller's buffer may hold anything.
+    if (isInPlace)
+      v = b.select(b.positions(room, 2, 4) < b.unsqueeze(lengths, {2, 3}), v, 0);
+    y = b.matmul(weights, repeatHeads(v, scores.dim(1)));
+  }
+  y = mergeHeads(isInPlace ? orPoison(valid, y) : y);
   // The window of a query in the padding may hold no key.
   return window < 0 ? y : b.select(b.unsqueeze(positions - window + 1 < lengths, {2}), y, 0);
 }
@@ -283,10 +333,19 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
     Tensor cache = node.inputOfRank(3 + number, 4, 4);
     if (node.flow.typeOf(cache) == DataType::UInt8)
       fail("a cache of 4 bits is not supported");
-    Tensor rows = b.padWithZeros(b.squeeze(format.store(x), {2}), Shape(3, 0), {1, 0, 0});
-    Tensor all =
-        b.select(writers < 0, b.reshape(cache, {numBlocks * blockSize, keyHeads, x.dim(3)}),
-                 takeAlong(rows, writers, 0));
+    Tensor rows = b.squeeze(format.store(x), {2});
+    Shape slots = {numBlocks * blockSize, keyHeads, x.dim(3)};
+    Tensor all;
+    if (isState(cache)) {
+      Tensor slot = b.unsqueeze(written, {2});
+      Tensor isLast = b.equal(takeAlong(writers, slot, 0), b.positions(tokens, 0, 3));
+      Tensor offsets =
+          (slot * keyHeads + b.positions(keyHeads, 1, 3)) * x.dim(3) + b.iota(x.dim(3));
+      all = b.reshape(b.scatter(cache, b.select(isLast & (slot >= 0), offsets, -1), rows), slots);
+    } else {
+      all = b.select(writers < 0, b.reshape(cache, slots),
+                     takeAlong(b.padWithZeros(rows, Shape(3, 0), {1, 0, 0}), writers, 0));
+    }
     node.setOutput(1 + number, format.typed(b.reshape(all, cache.shape())));
     // Fusion may store what is broadcast after a gather, which would be for each token.
     Tensor values = asFloat32(format.load(b.unsqueeze(all, {2})));

@@ -63,6 +63,19 @@ Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid) {
   return b.select(winners < 0, x, valid ? orPoison(winners < count, written) : written);
 }
 
+Tensor overwriteInPlace(Tensor x, ArrayRef<Tensor> coordinates, Tensor updates, Tensor isWritten) {
+  Builder &b = x.builder();
+  auto transpose = mlir::Value(x).getDefiningOp<graph::TransposeOp>();
+  if (!transpose)
+    return b.scatter(x, orElse(isWritten, offsetOf(coordinates, x.shape()), -1), updates);
+  // PyTorch's exporter moves the indexed axis to the front, and back.
+  Tensors before(coordinates.size());
+  for (auto [axis, coordinate] : llvm::zip_equal(transpose.getPerm(), coordinates))
+    before[axis] = coordinate;
+  return b.transpose(overwriteInPlace(b.tensor(transpose.getInput()), before, updates, isWritten),
+                     transpose.getPerm());
+}
+
 Tensor offsetOf(ArrayRef<Tensor> coordinates, ArrayRef<Expr> shape) {
   Builder &b = coordinates.front().builder();
   Tensor offset = b.scalar(0, b.ops().getI64Type());

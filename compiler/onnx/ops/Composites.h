@@ -30,6 +30,10 @@ Tensor positionsOfTrue(Tensor mask, FlowBuilder &flow);
 /// `x` with `updates` at these row-major offsets, of which the last wins. Those out of range are
 /// skipped. One that is not `valid` wins over all, and writes NaN.
 Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid = {});
+/// Likewise at these coordinates, in a form that writes only the updates if `x` is state. So those
+/// of one element must be equal. `isWritten` may be null.
+Tensor overwriteInPlace(Tensor x, llvm::ArrayRef<Tensor> coordinates, Tensor updates,
+                        Tensor isWritten = {});
 /// The row-major offset of an index that lies within `shape`. A negative coordinate counts from the
 /// end.
 Tensor offsetOf(llvm::ArrayRef<Tensor> coordinates, llvm::ArrayRef<Expr> shape);

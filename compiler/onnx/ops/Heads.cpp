@@ -15,12 +15,16 @@ Tensor mergeHeads(Tensor x) {
   return x.builder().regroup(x.builder().swapAxes(x, 1, 2), 2, 4, x.dim(1) * x.dim(3));
 }
 
-Tensor repeatHeads(Tensor x, const Expr &heads) {
-  Builder &b = x.builder();
-  b.require(eq(heads % x.dim(1), 0), [&] {
+void requireHeadGroups(const Expr &heads, Tensor x) {
+  x.builder().require(eq(heads % x.dim(1), 0), [&] {
     return fmt::format("its {} query heads must be a multiple of its {} key heads", heads,
                        x.dim(1));
   });
+}
+
+Tensor repeatHeads(Tensor x, const Expr &heads) {
+  Builder &b = x.builder();
+  requireHeadGroups(heads, x);
   return b.regroup(
       b.broadcast(b.unsqueeze(x, {2}), {x.dim(0), x.dim(1), heads / x.dim(1), x.dim(2), x.dim(3)}),
       1, 3, heads);

@@ -10,6 +10,7 @@ namespace onnxc::importer {
 Tensor splitHeads(Tensor x, const Expr &heads);
 Tensor mergeHeads(Tensor x);
 /// Each key head serves consecutive query heads.
+void requireHeadGroups(const Expr &heads, Tensor x);
 Tensor repeatHeads(Tensor x, const Expr &heads);
 
 /// The attribute `scale`, or else the usual one for this width.

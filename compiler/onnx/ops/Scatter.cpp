@@ -1,5 +1,6 @@
 // Operators that write at positions given as data.
 #include "compiler/onnx/OpTable.h"
+#include "compiler/onnx/State.h"
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Window.h"
 
@@ -23,10 +24,15 @@ public:
     return orElse(own, indices, 0);
   }
 
-  Tensor at(llvm::ArrayRef<Tensor> coordinates) const {
+  /// Two updates meet only if their coordinates along the `indexed` axes do.
+  Tensor at(llvm::ArrayRef<Tensor> coordinates, llvm::ArrayRef<int64_t> indexed) const {
     Builder &b = x.builder();
     std::string how = node.choiceAttr("reduction", {"none", "add", "mul", "max", "min"});
-    Tensor offsets = offsetOf(coordinates, x.shape()), isNumber = x.isFloat() ? valid : Tensor();
+    Tensor isNumber = x.isFloat() ? valid : Tensor();
+    if (how == "none" && isState(x) && !indexed.empty())
+      return overwriteInPlace(x, coordinates, orPoison(isNumber, updates),
+                              isLast(coordinates, indexed));
+    Tensor offsets = offsetOf(coordinates, x.shape());
     offsets = x.isFloat() ? offsets : orElse(valid, offsets, -1);
     return how == "none"
                ? overwrite(x, offsets, updates, isNumber)
@@ -34,6 +40,23 @@ public:
   }
 
 private:
+  /// Whether no later update has the same place. The layers of a decoder share this.
+  Tensor isLast(llvm::ArrayRef<Tensor> coordinates, llvm::ArrayRef<int64_t> indexed) const {
+    Builder &b = x.builder();
+    Shape shape = llvm::map_to_vector<4>(indexed, [&](int64_t axis) { return x.dim(axis); });
+    Tensor places = offsetOf(
+        llvm::map_to_vector(indexed, [&](int64_t axis) { return coordinates[axis]; }), shape);
+    Tensor counts = x.isFloat() ? Tensor() : valid;
+    Expr count = places.type().getNumElements();
+    if (b.facts().canProve(count <= 1))
+      return counts;
+    Tensor numbers = orElse(valid, b.reshape(b.iota(count), places.shape()), count);
+    Tensor last = b.scatter(Combiner::Max,
+                            b.broadcast(b.scalar(-1, numbers.elementType()), {sym::product(shape)}),
+                            orElse(counts, places, -1), numbers);
+    return both(counts, b.equal(b.take(last, places, 0), numbers));
+  }
+
   Node &node;
   Tensor x, updates, valid;
 };
@@ -42,6 +65,19 @@ Tensors ownCoordinates(Builder &b, llvm::ArrayRef<Expr> shape) {
   return llvm::map_to_vector<4>(llvm::seq(std::ssize(shape)), [&](int64_t axis) {
     return b.positions(shape[axis], axis, std::ssize(shape));
   });
+}
+
+/// Without the axes, other than `kept`, along which a broadcast only repeats it.
+Tensor withoutRepeats(Tensor x, int64_t kept) {
+  auto broadcast = mlir::Value(x).getDefiningOp<graph::BroadcastOp>();
+  if (!broadcast)
+    return x;
+  Tensor source = x.builder().tensor(broadcast.getInput());
+  Shape shape(x.shape());
+  for (int64_t axis : llvm::seq(x.rank()))
+    if (axis != kept && source.dim(axis).is(1))
+      shape[axis] = 1;
+  return x.builder().broadcast(source, shape);
 }
 
 Tensor lowerScatterElements(Node &node, Builder &b) {
@@ -55,8 +91,11 @@ Tensor lowerScatterElements(Node &node, Builder &b) {
       });
   Scatterer scatterer(node, x, b.broadcast(node.input(2), indices.shape()));
   Tensors coordinates = ownCoordinates(b, indices.shape());
+  indices = isState(x) ? withoutRepeats(indices, along) : indices;
   coordinates[along] = scatterer.checked(indices, along);
-  return scatterer.at(coordinates);
+  return scatterer.at(coordinates, llvm::filter_to_vector(llvm::seq(x.rank()), [&](int64_t axis) {
+                        return axis == along || !indices.dim(axis).is(1);
+                      }));
 }
 
 Tensor lowerScatterND(Node &node, Builder &b) {
@@ -73,30 +112,36 @@ Tensor lowerScatterND(Node &node, Builder &b) {
     coordinates.push_back(scatterer.checked(
         b.unsqueeze(pick(indices, outer, column), axisRange(outer, std::ssize(shape))), column));
   coordinates.append(ownCoordinates(b, x.shape().drop_front(depth)));
-  return scatterer.at(coordinates);
+  return scatterer.at(coordinates, axisRange(0, depth));
 }
 
 Tensor lowerTensorScatter(Node &node, Builder &b) {
   Tensor cache = node.inputOfRank(0, 2), update = node.inputOfRank(1, cache.rank(), cache.rank());
   int64_t axis = node.axisAttr("axis", cache.rank(), -2);
-  Tensor source = b.positions(cache.dim(axis), axis, cache.rank());
   bool isCircular = node.choiceAttr("mode", {"linear", "circular"}) == "circular";
   Expr room = cache.dim(axis), length = update.dim(axis);
   node.checks.expect(length <= room, [&] {
     return fmt::format("its update, of length {}, must fit in the cache, of length {}", length,
                        room);
   });
+  Tensor starts = node.hasInput(2) ? node.inputOfRank(2, 1, 1) : b.scalar(0, b.ops().getI64Type());
   Tensor valid;
-  if (node.hasInput(2)) {
-    Tensor starts = node.inputOfRank(2, 1, 1);
-    source = source - b.unsqueeze(starts, axisRange(1, cache.rank()));
-    if (!isCircular)
-      valid = node.checks.inRange(
-          starts, 0, room - length, room,
-          "the write index {value} must leave the update within the cache, of length {size}");
+  if (node.hasInput(2) && !isCircular)
+    valid = node.checks.inRange(
+        starts, 0, room - length, room,
+        "the write index {value} must leave the update within the cache, of length {size}");
+  auto forEachEntry = [&](Tensor x) {
+    return x.rank() == 0 ? x : b.unsqueeze(x, axisRange(1, cache.rank()));
+  };
+  auto wrapped = [&](Tensor x) { return isCircular ? b.binary(ScalarFn::Mod, x, room) : x; };
+  if (isState(cache)) {
+    Shape shape(cache.shape());
+    shape[axis] = length;
+    Tensors coordinates = ownCoordinates(b, shape);
+    coordinates[axis] = wrapped(coordinates[axis] + forEachEntry(orElse(valid, starts, 0)));
+    return overwriteInPlace(cache, coordinates, orPoison(valid, b.broadcast(update, shape)));
   }
-  if (isCircular)
-    source = b.binary(ScalarFn::Mod, source, room);
+  Tensor source = wrapped(b.positions(room, axis, cache.rank()) - forEachEntry(starts));
   return orPoison(
       valid, b.select((source >= 0) & (source < length), takeAlong(update, source, axis), cache));
 }

@@ -181,17 +181,19 @@ static Constant evaluateOp(ScatterOp op, const Evaluation &run) {
       if (offset < 0 || offset >= std::ssize(values))
         continue;
       auto &old = values[offset];
-      if constexpr (std::is_integral_v<std::remove_cvref_t<decltype(old)>>) {
+      if (!op.getCombiner()) {
+        old = update;
+      } else if constexpr (std::is_integral_v<std::remove_cvref_t<decltype(old)>>) {
         bool isSigned = !op.getType().getElementType().isUnsignedInteger();
         APSInt a(APInt(64, old), !isSigned), b(APInt(64, update), !isSigned);
         old = std::array{a + b, a * b, std::max(a, b),
-                         std::min(a, b)}[static_cast<size_t>(op.getCombiner())]
+                         std::min(a, b)}[static_cast<size_t>(*op.getCombiner())]
                   .getSExtValue();
       } else {
         old = std::isnan(update)
                   ? update
                   : std::array{old + update, old * update, std::max(old, update),
-                               std::min(old, update)}[static_cast<size_t>(op.getCombiner())];
+                               std::min(old, update)}[static_cast<size_t>(*op.getCombiner())];
       }
     }
     return values;

@@ -199,6 +199,7 @@ Constant evaluateOp(AttentionOp op, const Evaluation &run) {
   int64_t row = 0;
   forEachIndex(Dims(run.shape).drop_back(), [&](Dims index) {
     int64_t firstKey = (index[0] * keyShape[1] + index[1] / (run.shape[1] / keyShape[1])) * keys;
+    int64_t length = op.getLengths() ? static_cast<int64_t>(values.back()[index[0]]) : keys;
     std::vector<double> weights(keys);
     for (auto [key, score] : llvm::enumerate(weights)) {
       for (int64_t d = 0; d < depth; ++d)
@@ -206,14 +207,16 @@ Constant evaluateOp(AttentionOp op, const Evaluation &run) {
       if (op.getMask() && values[4][row * keys + key] == 0)
         score = 0;
       score = score * scale + (op.getBias() ? values[3][row * keys + key] : 0);
-      if (scoringOf(op).sees(static_cast<int64_t>(key) - index[2]).evaluate(run.sizes) == false)
+      if (std::cmp_greater_equal(key, length) ||
+          scoringOf(op).sees(static_cast<int64_t>(key) - index[2]).evaluate(run.sizes) == false)
         score = -HUGE_VAL;
     }
     softmax(weights, op.getNanIsZero());
     for (int64_t feature = 0; feature < width; ++feature) {
       double &total = result.emplace_back();
       for (auto [key, weight] : llvm::enumerate(weights))
-        total += weight * values[2][(firstKey + key) * width + feature];
+        total += weight *
+                 (std::cmp_less(key, length) ? values[2][(firstKey + key) * width + feature] : 0);
     }
     ++row;
   });

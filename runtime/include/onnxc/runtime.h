@@ -77,7 +77,8 @@ typedef struct onnxc_tensor_info {
   const int64_t *typical_shape;
   /// Each dimension as text, such as "3", "batch" or "past + 1".
   const char *const *dim_names;
-  /// For an input, the output that appends to it along `shared_axis`, and the reverse. Else -1.
+  /// For an input, the output that replaces it or appends to it along `shared_axis`, and the
+  /// reverse. Else -1.
   int32_t shared_with, shared_axis;
   /// Either has an `ndim` of 0, and `dtype` is that of its tensors.
   int32_t is_sequence, is_optional;

@@ -93,6 +93,10 @@ private:
   }
 
   void takeTile() {
+    if (!e.program.pinned.empty())
+      b.wait();
+    for (Value subscript : e.program.pinned)
+      place.inBatch.pin(subscript.getDefiningOp<kernel::SubscriptOp>());
     Place::Steps all = place.visibleSteps(e);
     // The blocks that a short cache does not need leave at once.
     sym::Cond isSpare =

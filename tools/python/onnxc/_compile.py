@@ -54,7 +54,7 @@ def compile(
     dims: str | Sizes | None = None,
     shapes: str | Shapes | None = None,
     bind: Mapping[str, np.ndarray] | None = None,
-    alias: Mapping[str, str] | None = None,
+    alias: str | Sequence[str] | Mapping[str, str] | None = None,
     disable: str | Sequence[str] = (),
     prefer_libraries: bool = False,
     plugins: File | Sequence[File] = (),
@@ -76,7 +76,10 @@ def compile(
     options.precision, options.io = str(precision or ""), str(io or "")
     options.keep_f32 = as_list(keep_f32)
     options.dims, options.shapes = spell_sizes(dims), spell_sizes(shapes)
-    options.aliases = [f"{result}={source}" for result, source in (alias or {}).items()]
+    if isinstance(alias, Mapping):
+        options.aliases = [f"{result}={source}" for result, source in alias.items()]
+    elif alias:
+        options.aliases = as_list(alias)
     options.disable, options.prefer_libraries = as_list(disable), prefer_libraries
     options.tune, options.tune_seconds = tune, tune_budget
     options.plugins = as_files(plugins)

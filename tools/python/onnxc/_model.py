@@ -24,6 +24,8 @@ class Port:
     shape: tuple[int | str, ...]
     is_sequence: bool
     is_optional: bool
+    shared_with: int | None = None
+    """The position of the output or input that `alias` gives the same buffer."""
 
 
 def is_tensor(value: Any) -> bool:
@@ -42,12 +44,15 @@ class Model:
         self._model = _core.Model(path, -1 if device is None else device)
         self.target = self._model.target
         self.inputs, self.outputs = (
-            tuple(Port(port[0], DTYPES[port[1]], *port[2:5]) for port in ports)
+            tuple(
+                Port(port[0], DTYPES[port[1]], *port[2:5], port[6] if port[6] >= 0 else None)
+                for port in ports
+            )
             for ports in (self._model.inputs, self._model.outputs)
         )
         self._dtypes = [port.dtype for port in self.outputs]
         self._depends_on_data = any(port[5] for port in self._model.inputs + self._model.outputs)
-        self._shares_buffers = any(port[6] >= 0 for port in self._model.outputs)
+        self._shares_buffers = any(port.shared_with is not None for port in self.outputs)
         self._libraries: dict[type, Library] = {}
         self._local = threading.local()
         # With their threads. A caller's graph may use them for as long as the model lives.

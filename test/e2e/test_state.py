@@ -1,0 +1,238 @@
+"""State in place: --alias on caches that are not a Concat."""
+
+import numpy as np
+import onnx
+import onnxc
+import pytest
+import support
+from support import F16, HOST, calls, normal, parse, reference
+from test_decoder_operators import one_by_one, paged, pages
+from test_decoder_operators import grouped as small_grouped
+
+WIDTHS = [256, 128, 128]
+HALF = {"precision": "f16", "io": "f16"}
+PRECISIONS = pytest.mark.parametrize("options", [{}, HALF, {"precision": "f16"}], ids=str)
+
+
+class Stateful:
+    """Runs a model whose state stays in its buffers from one step to the next."""
+
+    def __init__(self, model, target, alias="auto", **options):
+        self.model = onnxc.compile(model, target="host" if target else None, alias=alias, **options)
+        self.pairs = {
+            number: port.shared_with
+            for number, port in enumerate(self.model.outputs)
+            if port.shared_with is not None
+        }
+        self.tolerance = 1e-2 if options else 1e-5
+        self.held = {}
+
+    def step(self, inputs, like):
+        """State is taken from the first step's inputs. `like` gives the outputs' shapes."""
+        ports, out = self.model.inputs, []
+        given = [
+            self.model.to_device(x.astype(p.dtype)) for x, p in zip(inputs, ports, strict=True)
+        ]
+        for number, (port, x) in enumerate(zip(self.model.outputs, like, strict=True)):
+            if (source := self.pairs.get(number)) is not None:
+                given[source] = self.held.setdefault(source, given[source])
+            out.append(self.model.empty(x.shape, port.dtype) if source is None else given[source])
+        self.model.run({port.name: x for port, x in zip(ports, given, strict=True)}, out)
+        results = [x.numpy() for x in out]
+        self.model.check()
+        return results
+
+    def close(self, got, wanted):
+        np.testing.assert_allclose(got, wanted, rtol=self.tolerance, atol=self.tolerance)
+
+    def follow(self, model, steps):
+        """Each step must give ONNX Runtime's outputs, which is fed its own state."""
+        state = {}
+        for inputs in steps:
+            inputs = [state.get(number, x) for number, x in enumerate(inputs)]
+            wanted = reference(model, inputs)
+            for got, expected in zip(self.step(inputs, wanted), wanted, strict=True):
+                self.close(got, expected)
+            state = {source: wanted[number] for number, source in self.pairs.items()}
+
+
+def grouped(attributes="", room="p"):
+    text = f"""g (float[n, s, 256] q, float[n, s, 128] k, float[n, s, 128] v,
+        float[n, 2, {room}, 64] old_k, float[n, 2, {room}, 64] old_v, int32[n] last, int32 total)
+        => (y, all_k, all_v) {{
+      y, all_k, all_v = com.microsoft.GroupQueryAttention
+          <num_heads = 4, kv_num_heads = 2, do_rotary = 1{attributes}>
+          (q, k, v, old_k, old_v, last, total, cosines, sines) }}"""
+    return parse(text, cosines=np.cos(normal(3000, 32)), sines=np.sin(normal(3000, 32)))
+
+
+def serve(model, stateful, room, pasts, counts):
+    """Each row must get what it would alone. The unused part of the caches is NaN."""
+    caches = np.full((2, len(pasts), 2, room, 64), np.nan, "f4")
+    for row, past in enumerate(pasts):
+        caches[:, row, :, :past] = normal(2, 2, past, 64, seed=row)
+    for fresh in counts:
+        new = [normal(len(pasts), fresh, w, seed=pasts[0] + w + i) for i, w in enumerate(WIDTHS)]
+        ends = np.int32(pasts) + fresh
+        y, *held = stateful.step([*new, *caches, ends - 1, ends.max()], [new[0], *caches])
+        for row, (past, end) in enumerate(zip(pasts, ends, strict=True)):
+            own = [x[row : row + 1] for x in new] + [c[row : row + 1, :, :past] for c in caches]
+            wanted, *grown = reference(model, [*own, end[None] - 1, np.array(end)])
+            caches[:, row, :, :end] = np.concatenate(grown)
+            stateful.close(y[row], wanted[0])
+        stateful.close(held, caches)
+        pasts = ends
+
+
+@PRECISIONS
+def test_rows_of_different_lengths_share_a_step(options, target):
+    stateful = Stateful(grouped(), target, **options)
+    serve(grouped(), stateful, 700, [0, 31, 255, 600], [1, 1, 70, 1])
+
+
+@pytest.mark.parametrize("room", [64, 2500])
+def test_a_cache_of_fixed_length_fills_up(room, target):
+    stateful = Stateful(grouped(room=room), target, dims={"s": 1, "n": 3}, **HALF)
+    serve(grouped(), stateful, room, [room - 2, 1, room // 3], [1, 1])
+
+
+@pytest.mark.parametrize("attribute", ["local_window_size = 5", "softcap = 2.0"])
+def test_windows_and_capped_scores(attribute, target):
+    model = grouped(f", {attribute}")
+    serve(model, Stateful(model, target, **HALF), 40, [3, 20], [1, 4])
+
+
+def test_only_the_rows_own_keys_are_read(tmp_path):
+    onnx.save(grouped(room=4096), model := tmp_path / "m.onnx")
+    flags = [*F16, "--io", "f16", "--alias", "auto", "--dim", "s=1", "--target", "sm_90"]
+    schedule = support.onnxc(model, "--emit", "schedule", *flags).stdout
+    assert "band 0 to" in schedule
+    assert schedule.count("tile.load copied") >= 2
+    assert max(call["bytes"] for call in calls(model, tmp_path, *flags)[:-1]) < 4096 * 64
+
+
+def test_a_length_past_the_cache_is_a_fault_and_writes_nothing(target):
+    stateful, caches = Stateful(grouped(), target), normal(2, 1, 2, 8, 64)
+    new = [normal(1, 1, width) for width in WIDTHS]
+    with pytest.raises(onnxc.Error, match="sequence length 9"):
+        stateful.step([*new, *caches, np.int32([8]), np.int32(9)], [new[0], *caches])
+    np.testing.assert_array_equal([x.numpy() for x in stateful.held.values()], caches)
+
+
+def test_pages_are_written_in_place(target):
+    inputs, stateful = pages(), Stateful(paged(), target)
+    wanted = one_by_one(small_grouped("scale = 0.25"))(*inputs)
+    assert stateful.pairs == {1: 3, 2: 4}
+    for got, expected in zip(stateful.step(inputs, wanted), wanted, strict=True):
+        stateful.close(got, expected)
+
+
+UPDATES = {
+    "TensorScatter": "at = Slice (places, zero, one) starts = Expand (at, two) "
+    "{all} = TensorScatter ({old}, {new}, starts)",
+    "ScatterND": "rows = Unsqueeze (places, one) "
+    "a = Transpose <perm = [2, 1, 0, 3]> ({old}) b = Transpose <perm = [2, 1, 0, 3]> ({new}) "
+    "c = ScatterND (a, rows, b) {all} = Transpose <perm = [2, 1, 0, 3]> (c)",
+    "ScatterElements": "rows = Unsqueeze (places, one) shape = Shape ({new}) "
+    "at = Expand (rows, shape) {all} = ScatterElements <axis = 2> ({old}, at, {new})",
+}
+
+
+def static_cache(update):
+    """As transformers exports one: a mask with a finite fill hides what is not there yet."""
+    text = f"""g (float[2, 2, s, 64] q, float[2, 2, s, 64] k, float[2, 2, 300, 64] old,
+        int64[s] places) => (y, all) {{
+      {UPDATES[update].format(all="all", old="old", new="k")}
+      column = Unsqueeze (places, one) open = LessOrEqual (keys, column)
+      bias = Where (open, nothing, fill) turned = Transpose <perm = [0, 1, 3, 2]> (all)
+      products = MatMul (q, turned) scaled = Mul (products, eighth) scores = Add (scaled, bias)
+      weights = Softmax (scores) y = MatMul (weights, all) }}"""
+    integers = {"zero": [0], "one": [1], "two": [2], "keys": range(300)}
+    floats = {"nothing": 0, "fill": np.finfo("f4").min, "eighth": 0.125}
+    weights = {name: np.array(x, "i8") for name, x in integers.items()}
+    return parse(text, 24, **weights, **{name: np.array(x, "f4") for name, x in floats.items()})
+
+
+@PRECISIONS
+@pytest.mark.parametrize("update", UPDATES)
+def test_a_static_cache(update, options, target):
+    model, steps = static_cache(update), []
+    for first, count in [(0, 70), (70, 1), (71, 1), (297, 3)]:
+        new = [normal(2, 2, count, 64, seed=first + seed) for seed in (0, 1)]
+        steps.append([*new, normal(2, 2, 300, 64), np.arange(first, first + count)])
+    stateful = Stateful(model, target, **options)
+    assert stateful.pairs == {1: 2}
+    stateful.follow(model, steps)
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_a_static_cache_is_neither_copied_nor_read_whole(update, tmp_path):
+    onnx.save(static_cache(update), model := tmp_path / "m.onnx")
+    flags = [*HOST, *F16, "--io", "f16", "--alias", "auto", "--dim", "s=1"]
+    assert " lengths " in support.onnxc(model, "--emit", "graph", *flags).stdout
+    assert max(call["bytes"] for call in calls(model, tmp_path, *flags)[:-1]) < 300 * 64
+
+
+@pytest.mark.parametrize("dtype", ["float", "int32"])
+def test_the_last_of_two_updates_wins(dtype, target):
+    model = parse(f"""g ({dtype}[5, 3] old, int64[n, 1] at, {dtype}[n, 3] new) => (all) {{
+      all = ScatterND (old, at, new) }}""")
+    old, new = (np.arange(n * 3).reshape(n, 3).astype(dtype[0] + "4") for n in (5, 600))
+    at = np.arange(600)[:, None] % 4 - 2
+    Stateful(model, target).follow(model, [[old, at, new], [old, at[:0], new[:0]]])
+
+
+def test_a_circular_cache_wraps(target):
+    model = parse(
+        """g (float[2, 5, 3] old, float[2, 2, 3] new, int64[2] at) => (all) {
+          all = TensorScatter <mode = "circular"> (old, new, at) }""",
+        24,
+    )
+    steps = [[normal(2, 5, 3), normal(2, 2, 3, seed=n), np.array([n, 2 * n])] for n in (0, 4, 7)]
+    Stateful(model, target).follow(model, steps)
+
+
+STREAMING = parse(
+    """g (float[1, 32, n] x, float[1, 32, 6] context, float[1, 32] hidden) => (y, kept, next) {
+      all = Concat <axis = 2> (context, x) kept = Slice (all, start, end, axis)
+      c = Conv (all, w) mean = ReduceMean <keepdims = 0> (c, axis) h = MatMul (hidden, u)
+      sum = Add (h, mean) next = Tanh (sum) gate = Unsqueeze (hidden, axis) y = Mul (c, gate) }""",
+    **{name: np.array([x]) for name, x in {"start": -6, "end": 2**63 - 1, "axis": 2}.items()},
+    w=normal(32, 32, 7, scale=0.05),
+    u=normal(32, 32, scale=0.1),
+)
+
+
+@PRECISIONS
+def test_shifting_and_recurrent_state(options, target):
+    stateful = Stateful(STREAMING, target, ["auto", "next=hidden"], **options)
+    assert stateful.pairs == {1: 1, 2: 2}
+    state = [normal(1, 32, 6), normal(1, 32)]
+    stateful.follow(STREAMING, [[normal(1, 32, n), *state] for n in (1, 2, 40, 3)])
+
+
+def test_shapes_that_may_differ_are_checked_at_each_run(target):
+    model = parse("g (float[n] x, float[m] old) => (new) { new = Relu (x) }")
+    stateful = Stateful(model, target, "new=old")
+    stateful.follow(model, [[normal(3), normal(3)]])
+    with pytest.raises(onnxc.Error, match='must have the shape of the input "old"'):
+        stateful.step([normal(4), normal(3)], [normal(4)])
+
+
+def test_state_that_is_read_beside_its_update_is_written_back(target):
+    model = parse("""g (float[6, 4] old, float[6, 4] other, int64[1, 1] at, float[1, 4] new)
+        => (all, swapped, y) {
+      all = ScatterND (old, at, new) swapped = Identity (old) y = Sub (all, other) }""")
+    stateful = Stateful(model, target, {"all": "old", "swapped": "other"})
+    state = [normal(6, 4), normal(6, 4, seed=1)]
+    stateful.follow(model, [[*state, np.array([[n]]), normal(1, 4, seed=n)] for n in (1, 4, 1)])
+
+
+@pytest.mark.parametrize(
+    ("alias", "cause"),
+    [("auto", "name each pair"), ("m=n", "scalar"), ("y=i", "the input's int64")],
+)
+def test_what_cannot_share_a_buffer_is_refused(alias, cause):
+    model = parse("g (float[3] x, float n, int64[3] i) => (y, m) { y = Relu (x) m = Neg (n) }")
+    with pytest.raises(onnxc.Error, match=cause):
+        onnxc.compile(model, target="host", alias=alias)
