@@ -5,7 +5,10 @@ import shlex
 import subprocess
 
 import onnx
-from support import ONNXC, ROOT, blocks, onnxc, parse, write_example
+import pytest
+from support import ONNXC, ROOT, blocks, normal, onnxc, parse, write_example
+
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_operator_list_is_current():
@@ -37,3 +40,33 @@ def test_the_tile_program_is_the_one_that_is_printed(tmp_path):
     printed = onnxc(model, "--emit", "schedule", "--target", "sm_90").stdout
     for line in blocks("scheduling.md", "mlir")[0].splitlines():
         assert f"#| {line}" in printed
+
+
+@pytest.mark.parametrize("stage", ["graph", "kernels", "schedule", "cuda", "calls"])
+def test_the_walkthrough_lists_what_is_printed(stage, tmp_path):
+    model = parse(blocks("walkthrough.md", "onnx")[0])
+    while len(model.graph.input) > 1:
+        weight = model.graph.input.pop()
+        shape = [dim.dim_value for dim in weight.type.tensor_type.shape.dim]
+        values = 0.5 + abs(normal(*shape, seed=len(model.graph.input)))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, weight.name))
+    onnx.save(model, tmp_path / "block.onnx")
+    command = blocks("walkthrough.md", "text")[0].replace("STAGE", stage).split()[1:]
+    rest = onnxc(*command, cwd=tmp_path).stdout
+    for piece in re.split(r"\n|\.\.\.", blocks("walkthrough.md", stage)[0]):
+        assert piece.strip() in rest
+        rest = rest[rest.index(piece.strip()) + len(piece.strip()) :]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_paths_lead_somewhere(page):
+    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        other = page.parent / path if path else page
+        assert other.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", other.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+    folders = "compiler|examples|ir|passes|runtime|schedules|test|tools"
+    for path in re.findall(rf"`((?:{folders})/[\w./-]*)[` ]", text):
+        assert (ROOT / path).exists(), path
