@@ -35,7 +35,13 @@ Flow interfaceOf(func::FuncOp plan) {
   return flow;
 }
 
-/// The model's own names for the symbols that the importer has told apart, such as "n@x.0".
+static std::optional<sym::Expr> nameOf(const sym::Expr &size, const sym::Substitution &names) {
+  sym::Expr plain = sym::Analyzer().simplify(size.substitute(names));
+  return plain.kind() == sym::Expr::Kind::Symbol ? std::optional(plain) : std::nullopt;
+}
+
+/// The model's own names for the symbols that the importer has told apart, such as "n@x.0", and
+/// for the sizes that are one of them wherever the names hold, as their broadcast is.
 static sym::Substitution declaredNames(const Flow &flow) {
   sym::Substitution names;
   for (const Flow::Port &input : flow.inputs)
@@ -43,6 +49,9 @@ static sym::Substitution declaredNames(const Flow &flow) {
       if (StringRef name = size.kind() == sym::Expr::Kind::Symbol ? StringRef(size.name()) : "";
           name.consume_back(fmt::format("@{}.{}", input.name, axis)))
         names.emplace(size.name(), sym::Expr::symbol(name));
+  for (const graph::Definition &definition : flow.sizes.definitions)
+    if (std::optional<sym::Expr> name = nameOf(definition.value, names))
+      names.emplace(definition.symbol, *name);
   return names;
 }
 
@@ -53,9 +62,10 @@ static void describe(const Flow::Port &port, const sym::Substitution &names,
   tensor.is_sequence = port.isSequence;
   tensor.is_optional = port.isOptional;
   tensor.dims = sizes.add(port.shape);
-  for (const sym::Expr &size : port.shape)
-    tensor.dim_names.push_back(
-        size.kind() == sym::Expr::Kind::Symbol ? size.substitute(names).name() : size.str());
+  for (const sym::Expr &size : port.shape) {
+    std::optional<sym::Expr> name = nameOf(size, names);
+    tensor.dim_names.push_back(name ? name->name() : size.str());
+  }
 }
 
 static void addInstructions(const Flow &flow, format::ModelT &model, SizeProgram &sizes) {

@@ -66,6 +66,7 @@ public:
     for (Operation *op : ops)
       if (isF32(op->getResult(0)))
         visit(op);
+    keepRequantizers();
     return std::move(risks);
   }
 
@@ -105,6 +106,29 @@ private:
       using enum ScalarFn;
       if (risks.kept.contains(result) || roundsToInteger(op) || applies(op, {Sin, Cos, Tan}))
         llvm::for_each(op->getOperands(), keepIfExact);
+    }
+  }
+
+  /// What lies between a product of codes and the next quantizer is never stored, and a rounded
+  /// bias there would change codes.
+  void keepRequantizers() {
+    llvm::DenseSet<Value> epilogue;
+    for (Operation *op : ops)
+      if (codesOf(op) ||
+          (isa<ElementwiseOp>(op) && byteWidth(typeOf(op->getResult(0)).getElementType()) > 1 &&
+           llvm::any_of(op->getOperands(), [&](Value v) { return epilogue.contains(v); })))
+        epilogue.insert(op->getResult(0));
+    llvm::DenseSet<Operation *> quantizing;
+    for (Operation *op : llvm::reverse(ops)) {
+      if (applies(op, {ScalarFn::Saturate, ScalarFn::ToE4M3})) {
+        quantizing.insert(op);
+      } else if (Value result = op->getResult(0);
+                 isF32(result) && epilogue.contains(result) &&
+                 llvm::all_of(op->getUsers(),
+                              [&](Operation *user) { return quantizing.contains(user); })) {
+        quantizing.insert(op);
+        risks.kept.insert(result);
+      }
     }
   }
 

@@ -9,7 +9,7 @@ import onnx
 import onnxc as api
 import pytest
 from capi import FAULT, Context, Model, RuntimeFailure
-from onnxc._batching import run_requests
+from onnxc._batching import run_joined, run_requests
 from standin import count, on_stand_in
 from streams import Stream
 from support import compile_model, normal, onnxc, parse
@@ -82,7 +82,8 @@ def test_threads_get_their_own_faults(target):
 
 def test_of_a_batch_of_requests_only_the_faulty_one_fails(target):
     model = api.compile(EMBED, target="host" if target else None)
-    first, second, third = run_requests(model, [{"at": np.array([at])} for at in [1, 99999, 2]])
+    requests = [{"at": np.array([at])} for at in [1, 99999, 2]]
+    first, second, third = run_requests(model, requests, run_joined)
     assert MESSAGE in str(second)
     np.testing.assert_array_equal([first["y"][0], third["y"][0]], TABLE[1:3])
 

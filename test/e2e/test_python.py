@@ -105,3 +105,8 @@ def test_jax_arrays(monkeypatch):
     jax = pytest.importorskip("jax")
     jax.config.update("jax_enable_x64", True)
     check_library(jax.numpy.asarray, np.asarray)
+
+
+def test_an_output_has_the_name_of_the_dimensions_that_it_broadcasts():
+    model = parse("g (float[n, 4] x, float[n, 1] gain) => (y) { y = Mul (x, gain) }")
+    assert onnxc.compile(model, target="host").outputs[0].shape == ("n", 4)

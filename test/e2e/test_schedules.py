@@ -60,7 +60,7 @@ def test_the_printed_schedule_gives_the_same_code_however_it_is_saved(folder):
         ("splitt i0 2 guard -> a b", "`splitt` is no directive"),
         ("split i0 7 exact -> a b", "7 does not divide 50"),
         ("bind nothing thread.x", "nothing"),
-        ("tensorize matmul rows=64", "the parameter `columns` is missing"),
+        ("tensorize matmul rows=64", "the kernel's reductions are not"),
     ],
 )
 def test_a_wrong_directive_gets_its_file_line_and_reason(folder, directive, reason):
@@ -119,18 +119,27 @@ def test_explain_names_the_nodes_the_rule_and_what_declined(tmp_path):
 PRODUCT = "g (float[1024, 512] a, float[512, 1024] b) => (y) { y = MatMul (a, b) }"
 
 
+def test_a_tiling_must_have_all_its_parameters(tmp_path):
+    onnx.save(parse(PRODUCT.replace("float", "float16")), tmp_path / "model.onnx")
+    kernel = re.findall(r"^kernel \w+", emit(tmp_path, "schedule").stdout, re.MULTILINE)[-1]
+    (tmp_path / "edited.txt").write_text(f"{kernel}\ntensorize matmul rows=64\n")
+    error = emit(tmp_path, "cuda", "--schedule", tmp_path / "edited.txt", status=1).stderr
+    assert "the parameter `columns` is missing" in error
+
+
 @pytest.mark.parametrize("path", PATHS[1:])
 @pytest.mark.parametrize("precision", ["f32", "tf32", "f16", "bf16"])
 def test_inspect_gives_the_math_of_each_call(precision, path, tmp_path):
     onnx.save(parse(PRODUCT), tmp_path / "m.onnx")
     flags = [] if precision == "f32" else ["--precision", precision]
     found = calls(tmp_path / "m.onnx", tmp_path, "--target", "sm_90", *flags, *path)
-    assert max(found, key=lambda call: call["flops"])["math"] == precision
+    wanted = "split-f32" if precision == "f32" and path == GENERATED else precision
+    assert max(found, key=lambda call: call["flops"])["math"] == wanted
 
 
 def test_explain_warns_of_heavy_work_in_scalar_code(tmp_path):
     onnx.save(parse(PRODUCT), tmp_path / "m.onnx")
-    command = "explain", tmp_path / "m.onnx", *HOST, *GENERATED
+    command = "explain", tmp_path / "m.onnx", "--target", "sm_86", *GENERATED
     assert "warning: 1.1 GFLOP run as scalar f32 code" in onnxc(*command).stdout
     assert "warning" not in onnxc(*command, *F16).stdout
 
@@ -141,7 +150,7 @@ EXAMPLES = re.findall(r"```schedule\n(.*?)```\s*```nest\n(.*?)```", MANUAL.read_
 
 @pytest.mark.parametrize(("schedule", "nest"), EXAMPLES, ids=lambda text: text.split()[0])
 def test_the_manual_shows_the_nest_that_a_schedule_yields(schedule, nest, tmp_path):
-    (text,) = re.findall(r"```onnx\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    text = re.search(r"```onnx\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
     folder_with_reference(tmp_path, parse(text), [normal(6, 64), normal(64)])
     flags = edited(tmp_path, schedule)
     lines = emit(tmp_path, "schedule", *flags).stdout.splitlines()
