@@ -61,6 +61,10 @@ Decision scheduleElementwise(Schedule &s) {
   Loop points = s.fuse(loops, "points");
   int64_t perMultiprocessor = s.typical(points) / s.target().multiprocessors;
   int64_t most = std::min<int64_t>(fullPack(s, last), sharesPositions ? 2 : INT64_MAX);
+  // A scatter stores each element by itself, so neighbours belong in neighbouring threads.
+  if (llvm::any_of(s.kernel().stores(),
+                   [](kernel::StoreOp store) { return !store.getSubscripts().empty(); }))
+    most = 1;
   if (s.extent(points).constant())
     most = powerOfTwoWithin(perMultiprocessor / kFewThreads, std::min<int64_t>(most, 2), most);
   // A vector that crosses rows still serves the operands that are contiguous across them.

@@ -36,7 +36,7 @@ public:
         !s.facts().expect(blocks < multiprocessors / 2))
       batch = 2 * multiprocessors;
 
-    if (blocksOf(kGroupRows) < multiprocessors / 2 || rows <= kWarpRows)
+    if ((blocksOf(kGroupRows) < multiprocessors / 2 && fitsInOneWave()) || rows <= kWarpRows)
       addForFewRows();
     if (tiled.program->instruction.addsOutside)
       addForSplitFactors();
@@ -56,6 +56,13 @@ public:
 
 private:
   int64_t blocksOf(int tileRows) const { return batch * ceilDiv(rows, tileRows); }
+
+  /// Whether the blocks of one warp's rows can all hold a step of keys and values at once.
+  bool fitsInOneWave() const {
+    int64_t bytes = std::min(keys, 2 * kFewKeys) * tiled.program->elementBytes() *
+                    (columns + s.typical(s.axes().extent(d.features)));
+    return bytes <= s.target().sharedBytesForEachOf(2) || blocksOf(kWarpRows) <= multiprocessors;
+  }
 
   bool add(const Tiling &t) {
     bool fits = tiled.takes(s, t);
