@@ -90,7 +90,9 @@ private:
 
   void emitScatter(const Group::Store &store) {
     sym::Expr count = typeOf(store.target).getNumElements(),
-              position = sym::Expr::symbol("$scattered");
+              position = sym::Expr::symbol(result.writes.empty()
+                                               ? "$scattered"
+                                               : fmt::format("$scattered{}", result.writes.size()));
     Value value = emit(*store.element), offset = emit(*store.offset), past = index(count);
     offset = apply(ScalarFn::Select, {apply(ScalarFn::Lt, {offset, index(0)}), past,
                                       apply(ScalarFn::Min, {offset, past})});

@@ -172,10 +172,26 @@ private:
     }
     if (typeOf(op.getUpdates()).getNumElements().is(0))
       return;
-    Group &update = addGroup(op.getUpdates(), lineage.positionOf(op), /*isSecond=*/true);
-    update.anchor = op;
+    bool updatesState = op->hasAttr(layout::kUpdatesInputAttr) && isa<BlockArgument>(op.getInput());
+    Group *partner = updatesState ? std::exchange(loneUpdate, nullptr) : nullptr;
+    if (partner && !canJoin(op, needs, *partner))
+      partner = nullptr;
+    Group &update =
+        partner ? *partner : addGroup(op.getUpdates(), lineage.positionOf(op), /*isSecond=*/true);
+    if (!partner)
+      update.anchor = op;
+    if (updatesState && !partner)
+      loneUpdate = &update;
     update.stores.push_back(
         {addRoot(update, op.getUpdates()), op, {}, addRoot(update, op.getOffsets())});
+  }
+
+  /// A layer's keys and values go into their caches in one kernel.
+  bool canJoin(ScatterOp op, ArrayRef<Element *> needs, const Group &later) const {
+    return !readWhole.contains(op) &&
+           typeOf(op.getUpdates()).getShape() == typeOf(later.base).getShape() &&
+           llvm::all_of(needs,
+                        [&](Element *need) { return need->group->position > later.position; });
   }
 
   /// It overwrites an input, so it comes after every other kernel and only copies.
@@ -422,6 +438,8 @@ private:
   Lineage lineage;
   std::vector<std::unique_ptr<Group>> groups;
   DenseMap<Operation *, Group *> groupOfAnchor;
+  /// The last kernel that was made to update state, if it has only one scatter.
+  Group *loneUpdate = nullptr;
   DenseMap<Value, Needs> pending;
   /// By a plugin or a write-back, which cannot compute them.
   DenseSet<Value> readWhole;

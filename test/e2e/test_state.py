@@ -108,7 +108,8 @@ def test_only_the_rows_own_keys_are_read(tmp_path):
     schedule = support.onnxc(model, "--emit", "schedule", *flags).stdout
     assert "band 0 to" in schedule
     assert schedule.count("tile.load copied") >= 2
-    assert max(call["bytes"] for call in calls(model, tmp_path, *flags)[:-1]) < 4096 * 64
+    update, _ = calls(model, tmp_path, *flags)
+    assert update["bytes"] < 4096 * 64
 
 
 def test_a_length_past_the_cache_is_a_fault_and_writes_nothing(target):
