@@ -28,9 +28,12 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
   addCleanup(functions);
 
   functions.addPass(createPackWeightsPass());
-  // Weights are scaled before they are narrowed, so that they are rounded once.
+  // A scale between two transposes hides repeated heads until it is gone, and they have cancelled.
+  functions.addPass(createSimplifyAttentionPass());
+  functions.addPass(createSimplifyIndexMapsPass());
   functions.addPass(createSimplifyAttentionPass());
   functions.addPass(createFindKeyBandsPass());
+  // Weights are scaled before they are narrowed, so that they are rounded once.
   functions.addPass(createFoldScalesPass(options));
   functions.addPass(createSplitStatisticsPass());
   addCleanup(functions);

@@ -3,6 +3,7 @@
 #include "compiler/onnx/State.h"
 #include "ir/graph/Sizes.h"
 #include "passes/graph/Match.h"
+#include "passes/layout/Strides.h"
 
 using namespace mlir;
 
@@ -62,6 +63,9 @@ public:
   /// Pairs each output with the one input that it keeps elements of, if that fits.
   void addFound() {
     for (unsigned output : llvm::seq(function.getNumResults())) {
+      // An input that is only passed on is more likely to become some other input.
+      if (isa<BlockArgument>(layout::ViewChain(valueOf(output)).base))
+        continue;
       SmallVector<Alias> found;
       llvm::SetVector<Value> sources;
       sources.insert(valueOf(output));

@@ -2,6 +2,7 @@
 //
 // Such a cache is as long as it will ever be, and its bias hides most of it. One reduction over the
 // bias finds each entry's last open key, however the mask was spelled, and all layers share it.
+#include "passes/graph/Caches.h"
 #include "passes/graph/MaskValues.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
@@ -10,14 +11,6 @@ using namespace mlir;
 
 namespace onnxc {
 using namespace graph;
-
-static bool isUpdatedCache(Value value) {
-  Operation *op = value.getDefiningOp();
-  while (isa_and_present<ReshapeOp, TransposeOp, BroadcastOp>(op) || (op && changesFloatType(op)))
-    op = op->getOperand(0).getDefiningOp();
-  auto scatter = dyn_cast_if_present<ScatterOp>(op);
-  return scatter && !scatter.getCombiner();
-}
 
 static bool findLengths(AttentionOp op, Rewriter &r) {
   if (!op.getBias() || op.getLengths() || op.getEarliest() || op.getLatest() ||

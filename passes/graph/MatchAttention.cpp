@@ -4,7 +4,9 @@
 // that select a fill, changes of float type, and reshapes of the batch axes. IsNaN and Where
 // may follow the softmax. Attention whose scores or weights have another user stays. So does
 // what the fused tensor-core kernel cannot take, as two products are then faster: f32, f64, and
-// heads that are too wide or of unknown size. But not if its scores would take gigabytes.
+// heads that are too wide or of unknown size. But not if its scores would take gigabytes, or
+// it can skip most of a cache.
+#include "passes/graph/Caches.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 
@@ -226,8 +228,8 @@ std::unique_ptr<Pass> createMatchAttentionPass(bool narrowsF32) {
           if (!matmul)
             return false;
           AttentionMatch attention(matmul, r);
-          if (!attention.match() ||
-              !(attention.suitsTensorCores(narrowsF32) || attention.hasHugeScores()))
+          if (!attention.match() || !(attention.suitsTensorCores(narrowsF32) ||
+                                      attention.hasHugeScores() || isUpdatedCache(matmul.getRhs())))
             return false;
           attention.rewrite();
           return true;

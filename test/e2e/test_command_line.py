@@ -9,7 +9,16 @@ import numpy as np
 import onnx
 import onnxc as package
 import pytest
-from support import HOST, ROOT, compile_model, folder_with_reference, normal, onnxc, parse
+from support import (
+    HOST,
+    ROOT,
+    compile_model,
+    folder_with_reference,
+    normal,
+    onnxc,
+    parse,
+    write_example,
+)
 
 WITH_RUNTIME = os.environ | {"ONNXC_PYTHON": sys.executable}
 
@@ -139,3 +148,14 @@ def test_a_long_compile_says_what_it_is_doing(model, tmp_path):
     environment = os.environ | {"ONNXC_HOST_CXX": str(slow)}
     done = onnxc(model, "-o", tmp_path / "m.bin", *HOST, env=environment, status=1)
     assert re.search(r"\d+ s: compiling \d+ kernels for host", done.stderr)
+
+
+def test_a_model_may_follow_a_list_of_nodes(tmp_path):
+    write_example(tmp_path)
+    flags = ["--target", "host", "--precision", "f16", "--keep-f32", "head"]
+    onnxc("verify", *flags, tmp_path / "model.onnx", tmp_path)
+
+
+def test_a_wrong_number_gets_a_short_message():
+    error = onnxc("bench", "model.bin", "--seconds", "0", status=2).stderr
+    assert '"0" is not a plain number above 0' in error

@@ -6,8 +6,8 @@ import onnxc
 import pytest
 import support
 from support import F16, HOST, calls, normal, parse, reference
-from test_decoder_operators import one_by_one, paged, pages
 from test_decoder_operators import grouped as small_grouped
+from test_decoder_operators import one_by_one, paged, pages
 
 WIDTHS = [256, 128, 128]
 HALF = {"precision": "f16", "io": "f16"}
@@ -27,18 +27,18 @@ class Stateful:
         self.tolerance = 1e-2 if options else 1e-5
         self.held = {}
 
-    def step(self, inputs, like):
-        """State is taken from the first step's inputs. `like` gives the outputs' shapes."""
+    def step(self, inputs):
+        """State is taken from the first step's inputs."""
         ports, out = self.model.inputs, []
         given = [
             self.model.to_device(x.astype(p.dtype)) for x, p in zip(inputs, ports, strict=True)
         ]
-        for number, (port, x) in enumerate(zip(self.model.outputs, like, strict=True)):
-            if (source := self.pairs.get(number)) is not None:
+        for port in self.model.outputs:
+            if (source := port.shared_with) is not None:
                 given[source] = self.held.setdefault(source, given[source])
-            out.append(self.model.empty(x.shape, port.dtype) if source is None else given[source])
-        self.model.run({port.name: x for port, x in zip(ports, given, strict=True)}, out)
-        results = [x.numpy() for x in out]
+            out.append(None if source is None else given[source])
+        named = {port.name: x for port, x in zip(ports, given, strict=True)}
+        results = [x.numpy() for x in self.model.run(named, out).values()]
         self.model.check()
         return results
 
@@ -51,7 +51,7 @@ class Stateful:
         for inputs in steps:
             inputs = [state.get(number, x) for number, x in enumerate(inputs)]
             wanted = reference(model, inputs)
-            for got, expected in zip(self.step(inputs, wanted), wanted, strict=True):
+            for got, expected in zip(self.step(inputs), wanted, strict=True):
                 self.close(got, expected)
             state = {source: wanted[number] for number, source in self.pairs.items()}
 
@@ -74,7 +74,7 @@ def serve(model, stateful, room, pasts, counts):
     for fresh in counts:
         new = [normal(len(pasts), fresh, w, seed=pasts[0] + w + i) for i, w in enumerate(WIDTHS)]
         ends = np.int32(pasts) + fresh
-        y, *held = stateful.step([*new, *caches, ends - 1, ends.max()], [new[0], *caches])
+        y, *held = stateful.step([*new, *caches, ends - 1, ends.max()])
         for row, (past, end) in enumerate(zip(pasts, ends, strict=True)):
             own = [x[row : row + 1] for x in new] + [c[row : row + 1, :, :past] for c in caches]
             wanted, *grown = reference(model, [*own, end[None] - 1, np.array(end)])
@@ -116,7 +116,7 @@ def test_a_length_past_the_cache_is_a_fault_and_writes_nothing(target):
     stateful, caches = Stateful(grouped(), target), normal(2, 1, 2, 8, 64)
     new = [normal(1, 1, width) for width in WIDTHS]
     with pytest.raises(onnxc.Error, match="sequence length 9"):
-        stateful.step([*new, *caches, np.int32([8]), np.int32(9)], [new[0], *caches])
+        stateful.step([*new, *caches, np.int32([8]), np.int32(9)])
     np.testing.assert_array_equal([x.numpy() for x in stateful.held.values()], caches)
 
 
@@ -124,7 +124,7 @@ def test_pages_are_written_in_place(target):
     inputs, stateful = pages(), Stateful(paged(), target)
     wanted = one_by_one(small_grouped("scale = 0.25"))(*inputs)
     assert stateful.pairs == {1: 3, 2: 4}
-    for got, expected in zip(stateful.step(inputs, wanted), wanted, strict=True):
+    for got, expected in zip(stateful.step(inputs), wanted, strict=True):
         stateful.close(got, expected)
 
 
@@ -174,6 +174,29 @@ def test_a_static_cache_is_neither_copied_nor_read_whole(update, tmp_path):
     assert max(call["bytes"] for call in calls(model, tmp_path, *flags)[:-1]) < 300 * 64
 
 
+def test_heads_are_not_repeated_behind_a_scale_of_the_transposed_keys(tmp_path):
+    """As PyTorch exports its attention with fewer key heads than query heads."""
+    text = """g (float[1, 4, s, 64] q, float[1, 2, 300, 64] k) => (y) {
+      a = Unsqueeze (k, two) b = Expand (a, wide) all = Reshape (b, heads)
+      turned = Transpose <perm = [0, 1, 3, 2]> (all) scaled = Mul (turned, eighth)
+      scores = MatMul (q, scaled) weights = Softmax (scores) y = MatMul (weights, all) }"""
+    shapes = {"two": [2], "wide": [1, 2, 2, 300, 64], "heads": [1, 4, 300, 64]}
+    weights = {name: np.array(x) for name, x in shapes.items()}
+    onnx.save(parse(text, eighth=np.array(0.125, "f4"), **weights), tmp_path / "m.onnx")
+    assert len(calls(tmp_path / "m.onnx", tmp_path, *HOST, *F16, "--io", "f16")) == 1
+
+
+@pytest.mark.parametrize("width", [20, 64])
+def test_no_key_past_a_padded_length_is_read(width, target):
+    text = f"""g (float[1, 2, 400, {width}] old, float[1, 2, 1, {width}] x, int64[1] at, int64[1] n)
+        => (y, all) {{ all = TensorScatter (old, x, at) y = Attention (x, all, all, , , , n) }}"""
+    inputs = [normal(1, 2, 400, width), normal(1, 2, 1, width), np.array([5]), np.array([6])]
+    wanted = reference(parse(text, 24), inputs)[0]
+    inputs[0][:, :, 6:] = np.nan
+    stateful = Stateful(parse(text, 24), target)
+    stateful.close(stateful.step(inputs)[0], wanted)
+
+
 @pytest.mark.parametrize("dtype", ["float", "int32"])
 def test_the_last_of_two_updates_wins(dtype, target):
     model = parse(f"""g ({dtype}[5, 3] old, int64[n, 1] at, {dtype}[n, 3] new) => (all) {{
@@ -217,7 +240,7 @@ def test_shapes_that_may_differ_are_checked_at_each_run(target):
     stateful = Stateful(model, target, "new=old")
     stateful.follow(model, [[normal(3), normal(3)]])
     with pytest.raises(onnxc.Error, match='must have the shape of the input "old"'):
-        stateful.step([normal(4), normal(3)], [normal(4)])
+        stateful.step([normal(4), normal(3)])
 
 
 def test_state_that_is_read_beside_its_update_is_written_back(target):
@@ -234,6 +257,18 @@ def test_state_that_is_read_beside_its_update_is_written_back(target):
     [("auto", "name each pair"), ("m=n", "scalar"), ("y=i", "the input's int64")],
 )
 def test_what_cannot_share_a_buffer_is_refused(alias, cause):
-    model = parse("g (float[3] x, float n, int64[3] i) => (y, m) { y = Relu (x) m = Neg (n) }")
+    model = parse("g (float[3] x, float n, int64[3] i) => (y, m) { y = Identity (x) m = Neg (n) }")
     with pytest.raises(onnxc.Error, match=cause):
         onnxc.compile(model, target="host", alias=alias)
+
+
+@pytest.mark.parametrize("pairs", [["kept=context,next=hidden"], ["kept=context", "next=hidden"]])
+def test_one_flag_takes_several_pairs(pairs, tmp_path):
+    onnx.save(STREAMING, model := tmp_path / "m.onnx")
+    support.onnxc("--alias", *pairs, model, "-o", tmp_path / "m.bin", *HOST)
+    listing = support.onnxc("inspect", tmp_path / "m.bin").stdout
+    assert 'in the buffer of "context"' in listing
+    assert 'in the buffer of "hidden"' in listing
+    with pytest.raises(onnxc.Error, match="to_device"):
+        inputs = {"x": normal(1, 32, 2), "context": normal(1, 32, 6), "hidden": normal(1, 32)}
+        onnxc.load(tmp_path / "m.bin").run(inputs, [None] * 3)

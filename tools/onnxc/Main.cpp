@@ -356,6 +356,7 @@ private:
       arguments.insert(arguments.begin(), "compile");
     }
     repeatSizeFlags(arguments);
+    repeatAliasFlags(arguments);
     takeModelOutOfList(arguments);
     std::ranges::reverse(arguments); // CLI11 takes them from the back.
     app.parse(arguments);
@@ -386,6 +387,25 @@ private:
           !parseNamedSizes(arguments[i]).empty() && !llvm::sys::fs::exists(arguments[i]) &&
           !llvm::sys::fs::exists(llvm::StringRef(arguments[i]).rsplit('=').second))
         arguments.insert(arguments.begin() + static_cast<ptrdiff_t>(i), flag);
+  }
+
+  /// Likewise for `--alias a=b c=d` and `--alias a=b,c=d`.
+  static void repeatAliasFlags(std::vector<std::string> &arguments) {
+    auto isPair = [](llvm::StringRef word) {
+      return word.contains('=') && !word.starts_with('-') && !llvm::sys::fs::exists(word) &&
+             !llvm::sys::fs::exists(word.rsplit('=').second);
+    };
+    for (auto at = arguments.begin(); arguments.end() - at >= 2; ++at) {
+      if (*at != "--alias")
+        continue;
+      if (auto [first, rest] = llvm::StringRef(at[1]).split(','); isPair(first) && isPair(rest)) {
+        std::string more = rest.str();
+        at[1].resize(first.size());
+        at = arguments.insert(at + 2, more) - 2;
+      }
+      if (arguments.end() - at > 2 && isPair(at[2]))
+        at = arguments.insert(at + 2, "--alias") - 2;
+    }
   }
 
   /// So that `--keep-f32 NODE model.onnx` does not name two nodes.

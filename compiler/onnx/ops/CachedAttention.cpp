@@ -184,8 +184,9 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
   if (isInPlace) {
     b.require(fresh <= held,
               [] { return "its cache must come at its full length, to be updated in place"; });
-    Tensor isFirst = b.equal(b.reshape(asInt64(node.input(6)), {}), fresh);
-    valid = node.checks.that(((isFirst & (lengths >= 1)) | (lengths >= fresh)) & (lengths <= held),
+    Tensor longest = b.reshape(asInt64(node.input(6)), {}), isFirst = b.equal(longest, fresh);
+    valid = node.checks.that(((isFirst & (lengths >= 1)) | (lengths >= fresh)) &
+                                 (lengths <= b.min(longest, held)),
                              lengths, misfit, room);
   } else {
     valid = node.checks.inRange(lengths, sym::select(eq(total, fresh), 1, fresh),

@@ -65,7 +65,12 @@ class Model:
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, inputs: Mapping[str, Any], out: Sequence[Any] | None = None) -> dict[str, Any]:
-        """Gives the outputs by name. With `out`, they are written into those tensors."""
+        """Gives the outputs by name. With `out`, they are written into those tensors.
+
+        `out` has an entry for each output, in order. One that is None is allocated.
+        """
+        if isinstance(out, Mapping):
+            raise Error("`out` is a list, in the order of the outputs")
         results = self._run(self._in_order((), inputs), out)
         return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
 
@@ -148,6 +153,10 @@ class Model:
     def _take(self, library: Library, value: Any, port: Port) -> _core.Array:
         if is_tensor(value):
             return library.borrow(value)
+        if port.shared_with is not None:
+            raise Error(
+                f'input "{port.name}" is updated in place, and a NumPy array would be copied; use `to_device`'
+            )
         return upload(self._model, convert(value, port.dtype, port.name))
 
     def _run_values(
@@ -197,11 +206,17 @@ class Model:
             if results := library.run_at_once(context, inputs, stream):
                 return results
         arrays = list(map(self._take, repeat(library), inputs, self.inputs))
-        made = out or list(map(library.empty, self._model.output_shapes(arrays), self._dtypes))
+        made = list(out or [None] * len(self.outputs))
+        missing = [number for number, x in enumerate(made[: len(self.outputs)]) if x is None]
+        shapes = self._model.output_shapes(arrays) if missing else []
+        for number in missing:
+            made[number] = library.empty(shapes[number], self._dtypes[number])
         context.run(arrays, list(map(library.borrow, made, repeat(True))), stream)
         if stream:
             library.note_run(stream, inputs, made)
-        return list(out or map(library.adopt, made))
+        for number in missing:
+            made[number] = library.adopt(made[number])
+        return made
 
     def _join_capture(
         self, library: Library, stream: int, inputs: Sequence[Any], out: Sequence[Any] | None
