@@ -12,7 +12,9 @@ pytestmark = pytest.mark.parametrize(
 
 
 def test_a_model_bin_runs(folder, target):
-    onnxc("verify", folder / ("host.bin" if target else "sm_75.bin"), folder)
+    """Where sm_75.bin has no PTX for later GPUs, portable.bin does."""
+    for_gpu = next(folder.glob("portable.bin"), folder / "sm_75.bin")
+    onnxc("verify", folder / "host.bin" if target else for_gpu, folder)
 
 
 def test_a_gpu_model_bin_is_read_whole(folder):
