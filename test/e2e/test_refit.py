@@ -289,9 +289,12 @@ def test_the_list_of_weights(tmp_path):
     support.onnxc("refit", binary, status=2)
 
 
-def test_a_file_of_an_earlier_release_is_refused():
-    for binary in (ROOT / "test/e2e/released").rglob("*.bin"):
+def test_a_released_file_is_refitted_only_if_it_has_recipes(tmp_path):
+    released = ROOT / "test/e2e/released"
+    for binary in [*released.rglob("host.bin"), *released.rglob("sm_75.bin")]:
         assert "compile it again" in support.onnxc("refit", binary, "--list", status=1).stderr
+    folder = released / "version2"
+    support.onnxc("refit", folder / "portable.bin", folder / "model.onnx", "-o", tmp_path / "m.bin")
 
 
 def write_adapter(folder, **config):

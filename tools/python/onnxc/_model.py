@@ -155,7 +155,8 @@ class Model:
             return library.borrow(value)
         if port.shared_with is not None:
             raise Error(
-                f'input "{port.name}" is updated in place, and a NumPy array would be copied; use `to_device`'
+                f'input "{port.name}" is updated in place, and a NumPy array would be copied; '
+                "use `to_device`"
             )
         return upload(self._model, convert(value, port.dtype, port.name))
 
