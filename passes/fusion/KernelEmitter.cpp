@@ -88,6 +88,7 @@ private:
                               loopOver(axes), ValueRange(), CombinerAttr());
   }
 
+  /// A kernel's first position has no number, since the name is part of its fingerprint.
   void emitScatter(const Group::Store &store) {
     sym::Expr count = typeOf(store.target).getNumElements(),
               position = sym::Expr::symbol(result.writes.empty()

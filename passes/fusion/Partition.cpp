@@ -172,21 +172,23 @@ private:
     }
     if (typeOf(op.getUpdates()).getNumElements().is(0))
       return;
-    bool updatesState = op->hasAttr(layout::kUpdatesInputAttr) && isa<BlockArgument>(op.getInput());
-    Group *partner = updatesState ? std::exchange(loneUpdate, nullptr) : nullptr;
-    if (partner && !canJoin(op, needs, *partner))
-      partner = nullptr;
-    Group &update =
-        partner ? *partner : addGroup(op.getUpdates(), lineage.positionOf(op), /*isSecond=*/true);
-    if (!partner)
-      update.anchor = op;
-    if (updatesState && !partner)
-      loneUpdate = &update;
+    Group &update = groupForUpdates(op, needs);
     update.stores.push_back(
         {addRoot(update, op.getUpdates()), op, {}, addRoot(update, op.getOffsets())});
   }
 
   /// A layer's keys and values go into their caches in one kernel.
+  Group &groupForUpdates(ScatterOp op, ArrayRef<Element *> needs) {
+    bool updatesState = op->hasAttr(layout::kUpdatesInputAttr) && isa<BlockArgument>(op.getInput());
+    if (updatesState && loneUpdate && canJoin(op, needs, *loneUpdate))
+      return *std::exchange(loneUpdate, nullptr);
+    Group &group = addGroup(op.getUpdates(), lineage.positionOf(op), /*isSecond=*/true);
+    group.anchor = op;
+    if (updatesState)
+      loneUpdate = &group;
+    return group;
+  }
+
   bool canJoin(ScatterOp op, ArrayRef<Element *> needs, const Group &later) const {
     return !readWhole.contains(op) &&
            typeOf(op.getUpdates()).getShape() == typeOf(later.base).getShape() &&

@@ -291,6 +291,7 @@ private:
       scatter->setAttr(kUpdatesInputAttr, builder.getUnitAttr());
     } else {
       Need need = needOfOutput(output.get(), facts);
+      // The first copy may still read the input. The second only moves it over the input.
       storeCopy(output, need);
       storeCopy(output, need);
       output.get().getDefiningOp()->setAttr(kWritesBackAttr, builder.getUnitAttr());

@@ -379,21 +379,24 @@ private:
     }
   }
 
+  /// As FILE or as NAME=FILE.
+  static bool namesFile(llvm::StringRef word) {
+    return llvm::sys::fs::exists(word) || llvm::sys::fs::exists(word.rsplit('=').second);
+  }
+
   /// So that `--shape a=1x3 b=1x4` means both, while a file may still follow the flag.
   static void repeatSizeFlags(std::vector<std::string> &arguments) {
     for (size_t i = 2; i < arguments.size(); ++i)
       if (std::string flag = arguments[i - 2];
           (flag == "--shape" || flag == "--dim") && !arguments[i].starts_with('-') &&
-          !parseNamedSizes(arguments[i]).empty() && !llvm::sys::fs::exists(arguments[i]) &&
-          !llvm::sys::fs::exists(llvm::StringRef(arguments[i]).rsplit('=').second))
+          !parseNamedSizes(arguments[i]).empty() && !namesFile(arguments[i]))
         arguments.insert(arguments.begin() + static_cast<ptrdiff_t>(i), flag);
   }
 
   /// Likewise for `--alias a=b c=d` and `--alias a=b,c=d`.
   static void repeatAliasFlags(std::vector<std::string> &arguments) {
     auto isPair = [](llvm::StringRef word) {
-      return word.contains('=') && !word.starts_with('-') && !llvm::sys::fs::exists(word) &&
-             !llvm::sys::fs::exists(word.rsplit('=').second);
+      return word.contains('=') && !word.starts_with('-') && !namesFile(word);
     };
     for (auto at = arguments.begin(); arguments.end() - at >= 2; ++at) {
       if (*at != "--alias")

@@ -138,7 +138,6 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
   Projections in(node, [&](size_t index) { return node.inputOfRank(index, 3, 3); }, 14);
   int64_t window = node.intAttr("local_window_size", -1), stage = node.intAttr("qk_output", 0);
 
-  // Each entry of the batch has a past of its own length. A first prompt is padded at its end.
   bool slides = node.boolAttr("sliding_window_cache", false);
   // As in ONNX Runtime, a cache that is updated in place comes at its full length. Then no size
   // depends on the total, and the CPU need not know it.
@@ -150,6 +149,7 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
       b.require(eq(x.dim(0), in.q.dim(0)) && eq(x.dim(2), fresh),
                 [] { return "it must have a key and a value for each query"; });
   Expr total = isInPlace && !node.hasInput(9) && stage == 0 ? held : node.sizeInput(6);
+  // Each entry of the batch has a past of its own length. A first prompt is padded at its end.
   Tensor lengths = b.reshape(asInt64(node.input(5)), {in.q.dim(0), 1}) + 1,
          past = b.max(lengths - fresh, 0), positions = past + b.iota(fresh);
   in.rotateTo(
@@ -324,10 +324,8 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
 
   Tensor written =
       node.hasInput(10) ? b.reshape(asInt64(node.input(10)), {tokens, 1}) : pages.ownSlots;
-  Tensor writers =
-      b.scatter(Combiner::Max,
-                b.broadcast(b.scalar(-1, written.elementType()), {numBlocks * blockSize, 1, 1}),
-                orElse(pages.valid, written, -1), b.positions(tokens, 0, 2));
+  Tensor writers = lastWriters({numBlocks * blockSize, 1, 1}, orElse(pages.valid, written, -1),
+                               b.positions(tokens, 0, 2));
   // Gives [token, key head, query head, key, width].
   auto append = [&](size_t number, Tensor x, llvm::StringRef granularity) {
     CacheFormat format(node, granularity, x, 3 + number, 14 + number);

@@ -48,15 +48,19 @@ Tensor positionsOfTrue(Tensor mask, FlowBuilder &flow) {
                    b.iota(mask.dim(0)));
 }
 
+Tensor lastWriters(ArrayRef<Expr> shape, Tensor offsets, Tensor numbers) {
+  Builder &b = numbers.builder();
+  return b.scatter(Combiner::Max, b.broadcast(b.scalar(-1, numbers.elementType()), shape), offsets,
+                   numbers);
+}
+
 Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid) {
   Builder &b = x.builder();
   Expr count = updates.type().getNumElements();
   if (count.is(0))
     return x;
   Tensor numbers = b.reshape(b.iota(count), updates.shape()), candidates = flatten(updates);
-  Tensor winners =
-      b.scatter(Combiner::Max, b.broadcast(b.scalar(-1, numbers.elementType()), x.shape()), offsets,
-                orElse(valid, numbers, count));
+  Tensor winners = lastWriters(x.shape(), offsets, orElse(valid, numbers, count));
   if (!b.facts().canProve(count > 0))
     candidates = b.padWithZeros(candidates, {0}, {1});
   Tensor written = b.take(candidates, winners, 0);

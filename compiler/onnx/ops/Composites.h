@@ -27,11 +27,13 @@ Tensor sortedPositions(Tensor x, bool descending, const Expr &count);
 /// The positions of a bool vector's true elements. Their number is read from the device.
 Tensor positionsOfTrue(Tensor mask, FlowBuilder &flow);
 
+/// For each element of `shape`, the largest of the `numbers` whose row-major offset it is, or -1.
+Tensor lastWriters(llvm::ArrayRef<Expr> shape, Tensor offsets, Tensor numbers);
 /// `x` with `updates` at these row-major offsets, of which the last wins. Those out of range are
 /// skipped. One that is not `valid` wins over all, and writes NaN.
 Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid = {});
-/// Likewise at these coordinates, in a form that writes only the updates if `x` is state. So those
-/// of one element must be equal. `isWritten` may be null.
+/// `x` with `updates` at these coordinates, where `isWritten`, which may be null. If `x` is state,
+/// only they are written. Any one of an element's updates may win.
 Tensor overwriteInPlace(Tensor x, llvm::ArrayRef<Tensor> coordinates, Tensor updates,
                         Tensor isWritten = {});
 /// The row-major offset of an index that lies within `shape`. A negative coordinate counts from the

@@ -51,9 +51,7 @@ private:
     if (b.facts().canProve(count <= 1))
       return counts;
     Tensor numbers = orElse(valid, b.reshape(b.iota(count), places.shape()), count);
-    Tensor last = b.scatter(Combiner::Max,
-                            b.broadcast(b.scalar(-1, numbers.elementType()), {sym::product(shape)}),
-                            orElse(counts, places, -1), numbers);
+    Tensor last = lastWriters({sym::product(shape)}, orElse(counts, places, -1), numbers);
     return both(counts, b.equal(b.take(last, places, 0), numbers));
   }
 
