@@ -15,6 +15,7 @@
 #include "compiler/program/Relatives.h"
 #include "compiler/tune/Tuner.h"
 #include "runtime/format/OutputFile.h"
+#include "schedules/SizesOnDevice.h"
 
 #include "llvm/Support/ThreadPool.h"
 
@@ -239,6 +240,9 @@ private:
           fmt::format("this machine's GPU can tune only for {}, which is no target", local));
     CompileOptions left = options;
     for (const OwningOpRef<ModuleOp> &graph : graphs) {
+      // Such a segment cannot run by itself.
+      if (!graph::symbolsOnDevice(*graph.get().getOps<func::FuncOp>().begin()).empty())
+        continue;
       auto start = std::chrono::steady_clock::now();
       Program program(*target, specialize(*graph, *target, Stage::Calls), settings.scheduleRules);
       check(program.schedule(scheduleFile ? &*scheduleFile : nullptr));
@@ -291,6 +295,7 @@ private:
         schedules::ScheduleFile tuned = applyTimings(program, cache, unused);
         check(program.schedule({scheduleFile ? &*scheduleFile : nullptr, &tuned}));
         planNeighbours(program);
+        schedules::readSizesOnDevice(program.kernels(), program.plan);
         for (const auto &[name, alternatives] : program.alternatives)
           fingerprints.push_back(alternatives.front().fingerprint);
       }

@@ -137,10 +137,11 @@ std::string Report::summary(const CompileOptions &options) const {
                    graph::typeOf(weight.getValue()).getRank() > 1;
   }
   std::vector<StringRef> waits;
-  for (const Flow::Instruction &instruction :
-       flow ? ArrayRef(flow->instructions) : ArrayRef<Flow::Instruction>())
-    if (instruction.op == format::FlowOp::Read || instruction.op == format::FlowOp::ReadSigned)
-      waits.emplace_back(instruction.node);
+  if (flow)
+    for (size_t position : format::findWaits(
+             llvm::map_to_vector(flow->instructions, std::mem_fn(&Flow::Instruction::op)),
+             flow->isCapturable))
+      waits.emplace_back(flow->instructions[position].node);
 
   std::string text =
       fmt::format("{}, with {} and {} of memory traffic{}:\n{}", counted(totals.all.calls, "call"),

@@ -1,5 +1,7 @@
 #include "schedules/Facts.h"
 
+#include "ir/graph/DeviceSizes.h"
+
 namespace onnxc::schedules {
 
 Facts::Facts(const Kernel &kernel) : kernel(&kernel), known(analyzerForSizes(kernel.def())) {}
@@ -23,7 +25,8 @@ bool Facts::hope(const sym::Cond &cond) {
     return true;
   std::optional<bool> usually = cond.evaluate(kernel->typicalSizes());
   if (!refused || !usually.has_value() || (onlyTypical && !*usually) ||
-      llvm::is_contained(*refused, cond) || canProve(!cond))
+      llvm::is_contained(*refused, cond) || canProve(!cond) ||
+      sym::intersect(cond.symbols(), graph::sizesOnDevice(kernel->def())))
     return false;
   guardBy(cond);
   return true;

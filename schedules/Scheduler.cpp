@@ -1,5 +1,6 @@
 #include "schedules/Scheduler.h"
 
+#include "ir/graph/DeviceSizes.h"
 #include "schedules/Plugins.h"
 #include "schedules/SizeClasses.h"
 #include "schedules/lowering/Lower.h"
@@ -195,7 +196,8 @@ private:
     }
     if (schedule.facts().canProve(lowered.fits)) {
       lowered.fits = {};
-    } else if (lowered.fits.evaluate(kernel.typicalSizes()) != true) {
+    } else if (lowered.fits.evaluate(kernel.typicalSizes()) != true ||
+               sym::intersect(lowered.fits.symbols(), graph::sizesOnDevice(kernel.def()))) {
       lowered.kernel.erase();
       lowered = lower(schedule, builder, IndexWidth::Wide);
     }

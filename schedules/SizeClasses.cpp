@@ -1,5 +1,7 @@
 #include "schedules/SizeClasses.h"
 
+#include "ir/graph/DeviceSizes.h"
+
 namespace onnxc::schedules {
 
 /// Doubles the smallest size that may grow, which is usually the batch. False if none may.
@@ -24,6 +26,8 @@ std::vector<SizeClass> largerSizeClasses(const Kernel &kernel, const sym::Analyz
   };
   constexpr Bounds kClasses[] = {{300'000, 550'000}, {1'600'000, 5'000'000}};
   sym::Expr results = kernel.axes().extent(kernel.axes().parallel());
+  if (sym::intersect(results.symbols(), graph::sizesOnDevice(kernel.def())))
+    return {};
   sym::Valuation sizes = kernel.typicalSizes();
   auto count = [&] { return results.evaluate(sizes).value_or(INT64_MAX); };
   std::vector<SizeClass> classes;

@@ -7,6 +7,7 @@
 #include "compiler/codegen/Nvrtc.h"
 #include "runtime/format/Container.h"
 #include "runtime/format/Needs.h"
+#include "schedules/SizesOnDevice.h"
 
 using namespace mlir;
 
@@ -48,6 +49,7 @@ public:
   void addProgram(const Program &source) {
     addTarget(source.target);
     addCode(source);
+    device = graph::DeviceSizes::of(source.plan);
     addBuffers(source.plan);
     for (plan::StepOp step : source.steps())
       addStep(step, source);
@@ -87,6 +89,37 @@ private:
     return entry->second;
   }
 
+  /// The bound of a product need not be the product of the bounds.
+  void fitTo(const format::TensorT &tensor, format::BufferT &buffer) {
+    if (device.sources.empty())
+      return;
+    buffer.bytes = sizes.add(sym::Expr(format::bytesOf(tensor.type)));
+    for (uint32_t size : tensor.dims)
+      buffer.bytes = sizes.append(SizeOp::Mul, buffer.bytes, size);
+  }
+
+  /// One on the device is passed as its address.
+  format::Argument argumentFor(const sym::Expr &size) {
+    auto source = llvm::find_if(device.sources, [&](const graph::DeviceSizes::Source &each) {
+      return size == sym::Expr::symbol(each.symbol);
+    });
+    if (source == device.sources.end() && size != sym::Expr::symbol(schedules::kGateSymbol))
+      return {format::ArgumentKind::Size, sizes.add(size)};
+    int64_t input = source != device.sources.end() ? source->argument : *device.gate;
+    auto isIt = [&](const auto &each) {
+      return each->space == format::Space::Input && each->index == input;
+    };
+    auto number = llvm::find_if(program->buffers, isIt) - program->buffers.begin();
+    if (number == std::ssize(program->buffers)) {
+      format::BufferT &buffer = addTo(program->buffers);
+      buffer.space = format::Space::Input;
+      buffer.index = input;
+      buffer.offset = sizes.add(sym::Expr(0));
+      buffer.bytes = sizes.add(sym::Expr(sizeof(int64_t)));
+    }
+    return {format::ArgumentKind::Buffer, static_cast<uint32_t>(number)};
+  }
+
   void addBuffers(func::FuncOp plan) {
     DenseMap<Value, uint32_t> ends;
     buffers = numberBuffers(plan);
@@ -100,9 +133,11 @@ private:
       if (auto input = dyn_cast<plan::InputOp>(op)) {
         buffer.space = format::Space::Input;
         buffer.index = input.getPosition();
+        fitTo(*model.inputs[buffer.index], buffer);
       } else if (auto output = dyn_cast<plan::OutputOp>(op)) {
         buffer.space = format::Space::Output;
         buffer.index = output.getPosition();
+        fitTo(*model.outputs[buffer.index], buffer);
       } else if (auto weight = dyn_cast<plan::WeightOp>(op)) {
         buffer.space = format::Space::Weights;
         buffer.offset = sizes.add(sym::Expr(offsetOfWeight(weight.getValue())));
@@ -160,6 +195,11 @@ private:
     call.code = source.builtKernels.at(kernel).object;
     call.name = source.builtKernels.at(kernel).symbol;
     call.grid = sizes.add(kernel.getGrid());
+    // The schedule has proved this limit, but a bound may be looser than its proof.
+    for (size_t axis : {1, 2})
+      if (sizes.isOnDevice(kernel.getGrid()[axis].symbols()))
+        call.grid[axis] =
+            sizes.append(SizeOp::Min, call.grid[axis], sizes.add(sym::Expr(UINT16_MAX)));
     call.block.assign(kernel.getBlock().begin(), kernel.getBlock().end());
     if (std::optional<ArrayRef<int64_t>> cluster = kernel.getCluster())
       call.cluster.assign(cluster->begin(), cluster->end());
@@ -178,7 +218,7 @@ private:
           scratch == 0 ? ArgumentKind::Workspace : ArgumentKind::Counters,
           sizes.add(plan::bytesOf(kernel.getBody()->getArgument(call.arguments.size()))));
     for (const sym::Expr &size : kernel.getSizes())
-      call.arguments.emplace_back(ArgumentKind::Size, sizes.add(size));
+      call.arguments.push_back(argumentFor(size));
     StepHints hints = source.hints.lookup(launch->getParentOp());
     call.keeps_shared = hints.keepsShared;
     call.spreads = hints.spreads;
@@ -196,6 +236,12 @@ private:
       map.offset = sizes.add(op.getOffset());
       map.extents = sizes.add(op.getExtents());
       map.strides = sizes.add(op.getStrides());
+      // Such a dimension spans its buffer, whose rows past the real ones only reach unused results.
+      for (auto [extent, stride, exact] : llvm::zip(map.extents, op.getStrides(), op.getExtents()))
+        if (sizes.isOnDevice(exact.symbols()))
+          extent = sizes.append(SizeOp::Max, sizes.add(sym::Expr(1)),
+                                sizes.append(SizeOp::FloorDiv, program->buffers[map.buffer]->bytes,
+                                             sizes.add(stride * int64_t{map.element_bytes})));
       map.box.assign(op.getBox().begin(), op.getBox().end());
       map.steps.assign(op.getSteps().begin(), op.getSteps().end());
       map.rounds_to_tf32 = op.getRoundsToTf32();
@@ -209,6 +255,7 @@ private:
   SizeProgram sizes;
   format::ProgramT *program = nullptr;
   BufferNumbers buffers;
+  graph::DeviceSizes device;
   DenseMap<Attribute, int64_t> &weights;
   Recipes &recipes;
   llvm::StringMap<format::Extent> &objects;

@@ -1,6 +1,7 @@
 #include "compiler/artifact/Interface.h"
 
 #include "compiler/onnx/Types.h"
+#include "ir/graph/DeviceSizes.h"
 #include "ir/plan/PlanOps.h"
 
 using namespace mlir;
@@ -32,6 +33,9 @@ Flow interfaceOf(func::FuncOp plan) {
         portOf(plan.getArgAttr(input.getArgNumber(), graph::kNameAttr), input.getType()));
   for (auto output : plan->getAttrOfType<ArrayAttr>(plan::kOutputsAttr).getAsRange<ArrayAttr>())
     flow.outputs.push_back(portOf(output[0], cast<TypeAttr>(output[1]).getValue()));
+  flow.onDevice = graph::symbolsOnDevice(plan);
+  for (auto [output, shape] : llvm::zip(flow.outputs, graph::DeviceSizes::of(plan).results))
+    output.shape = shape;
   return flow;
 }
 
@@ -63,6 +67,7 @@ static void describe(const Flow::Port &port, const sym::Substitution &names,
   tensor.is_optional = port.isOptional;
   tensor.dims = sizes.add(port.shape);
   for (const sym::Expr &size : port.shape) {
+    tensor.is_bounded |= sizes.isOnDevice(size.symbols());
     std::optional<sym::Expr> name = nameOf(size, names);
     tensor.dim_names.push_back(name ? name->name() : size.str());
   }
@@ -71,6 +76,7 @@ static void describe(const Flow::Port &port, const sym::Substitution &names,
 static void addInstructions(const Flow &flow, format::ModelT &model, SizeProgram &sizes) {
   model.num_registers = flow.numRegisters;
   model.num_variables = flow.variables.size();
+  model.is_capturable = flow.isCapturable;
   for (const Flow::Instruction &source : flow.instructions) {
     format::InstructionT &instruction = addTo(model.flow);
     instruction.op = source.op;
@@ -82,13 +88,13 @@ static void addInstructions(const Flow &flow, format::ModelT &model, SizeProgram
     instruction.node = source.node;
     instruction.message = source.message;
     for (const sym::Expr &variable : source.variables)
-      instruction.variables.push_back(model.sizes[sizes.add(variable)].a());
+      instruction.variables.push_back(llvm::find(flow.variables, variable) -
+                                      flow.variables.begin());
   }
 }
 
 SizeProgram describe(const Flow &flow, format::ModelT &model) {
-  SizeProgram sizes(llvm::map_to_vector(flow.inputs, std::mem_fn(&Flow::Port::shape)),
-                    flow.variables, flow.sizes, model.sizes);
+  SizeProgram sizes(flow, model.sizes);
   sym::SymbolSet symbols;
   sym::Substitution names = declaredNames(flow);
   for (const Flow::Port &input : flow.inputs) {
@@ -119,6 +125,8 @@ SizeProgram describe(const Flow &flow, format::ModelT &model) {
   for (const std::string &symbol : symbols)
     nameSize(addTo(model.symbols), symbol);
   for (const graph::Requirement &stated : flow.sizes.requirements) {
+    if (sizes.isOnDevice(stated.condition.symbols()))
+      continue;
     format::RequirementT &requirement = addTo(model.requirements);
     requirement.condition = sizes.add(stated.condition);
     requirement.message = stated.message;

@@ -3,21 +3,30 @@
 namespace onnxc::artifact {
 using format::SizeOp;
 
-SizeProgram::SizeProgram(llvm::ArrayRef<graph::Shape> inputs, llvm::ArrayRef<sym::Expr> variables,
-                         const graph::Sizes &known,
-                         std::vector<format::SizeInstruction> &instructions)
-    : instructions(instructions) {
-  for (auto [input, shape] : llvm::enumerate(inputs))
-    for (auto [axis, size] : llvm::enumerate(shape))
-      if (size.kind() == sym::Expr::Kind::Symbol && !exprs.contains(size))
+SizeProgram::SizeProgram(const Flow &flow, std::vector<format::SizeInstruction> &instructions)
+    : instructions(instructions), onDevice(flow.onDevice), pending(flow.bounds) {
+  for (auto [input, port] : llvm::enumerate(flow.inputs))
+    for (auto [axis, size] : llvm::enumerate(port.shape))
+      if (size.kind() == sym::Expr::Kind::Symbol && !exprs.contains(size) &&
+          (input == 0 || !onDevice.contains(size.name())))
         exprs[size] = append(SizeOp::InputDim, input, axis);
-  for (const graph::Alias &alias : known.aliases)
+  for (const graph::Alias &alias : flow.sizes.aliases)
     if (!alias.capacity.is(0) && !exprs.contains(alias.capacity))
-      exprs[alias.capacity] = append(SizeOp::InputDim, alias.input, inputs[alias.input].size());
-  for (auto [number, variable] : llvm::enumerate(variables))
-    exprs[variable] = append(SizeOp::Variable, number);
-  for (const graph::Definition &definition : known.definitions)
-    exprs[sym::Expr::symbol(definition.symbol)] = add(definition.value);
+      exprs[alias.capacity] =
+          append(SizeOp::InputDim, alias.input, flow.inputs[alias.input].shape.size());
+  for (auto [number, variable] : llvm::enumerate(flow.variables)) {
+    if (onDevice.contains(variable.name()))
+      pending.try_emplace(variable.name(), 0);
+    else
+      exprs[variable] = append(SizeOp::Variable, number);
+  }
+  for (const graph::Definition &definition : flow.sizes.definitions) {
+    exprs.erase(sym::Expr::symbol(definition.symbol));
+    pending.try_emplace(definition.symbol, definition.value);
+  }
+  // In their order, a chain of them needs no deep recursion.
+  for (const graph::Definition &definition : flow.sizes.definitions)
+    addPlain(sym::Expr::symbol(definition.symbol));
 }
 
 uint32_t SizeProgram::append(SizeOp op, uint32_t a, uint32_t b, uint32_t c, int64_t immediate) {
@@ -28,6 +37,11 @@ uint32_t SizeProgram::append(SizeOp op, uint32_t a, uint32_t b, uint32_t c, int6
 }
 
 uint32_t SizeProgram::add(const sym::Expr &expr) {
+  bool isBounded = !onDevice.empty() && isOnDevice(expr.symbols());
+  return addPlain(isBounded ? max(sym::upperBound(expr, onDevice), 0) : expr);
+}
+
+uint32_t SizeProgram::addPlain(const sym::Expr &expr) {
   if (auto found = exprs.find(expr); found != exprs.end())
     return found->second;
   uint32_t index = compute(expr);
@@ -50,10 +64,12 @@ uint32_t SizeProgram::compute(const sym::Expr &expr) {
     return append(SizeOp::Constant, 0, 0, 0, *value);
   if (expr.kind() == Kind::Overflow)
     throw format::Error("a size in the model overflows 64 bits");
-  assert(expr.kind() != Kind::Symbol && "a symbol is neither an input's dimension nor defined");
+  if (expr.kind() == Kind::Symbol)
+    return add(pending.at(expr.name()));
 
-  std::vector<uint32_t> operands =
-      add(llvm::ArrayRef(expr.operands().data(), expr.operands().size()));
+  std::vector<uint32_t> operands;
+  for (const sym::Expr &operand : expr.operands())
+    operands.push_back(addPlain(operand));
   if (expr.kind() == Kind::Select)
     return append(SizeOp::Select, add(expr.condition()), operands[0], operands[1]);
   return std::accumulate(
@@ -63,7 +79,7 @@ uint32_t SizeProgram::compute(const sym::Expr &expr) {
 
 uint32_t SizeProgram::add(const sym::Cond &cond) {
   using Kind = sym::Cond::Kind;
-  if (cond.isTrue() || cond.isFalse())
+  if (cond.isTrue() || cond.isFalse() || (!onDevice.empty() && isOnDevice(cond.symbols())))
     return add(sym::Expr(cond.isTrue()));
   if (cond.kind() == Kind::And || cond.kind() == Kind::Or) {
     uint32_t all = add(cond.operands().front());

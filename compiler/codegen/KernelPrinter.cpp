@@ -102,8 +102,8 @@ private:
       TypeSwitch<Operation *>(&op)
           .Case<kernel::ConstantOp, kernel::ApplyOp, loop::IdOp, loop::ForOp, loop::IfOp,
                 loop::YieldOp, loop::LoadOp, loop::StoreOp, loop::ReportOp, loop::PrefetchOp,
-                loop::SharedOp, loop::BarrierOp, loop::ShuffleOp, loop::WaitOp, loop::ArriveOp,
-                loop::IntrinsicOp>([&](auto known) { print(known); })
+                loop::SharedOp, loop::BarrierOp, loop::ShuffleOp, loop::WaitOp, loop::SizeAtOp,
+                loop::ExitOp, loop::ArriveOp, loop::IntrinsicOp>([&](auto known) { print(known); })
           .Case([](loop::TensorMapOp) {})
           .Default([](Operation *) { assert(false && "not an op of a scheduled kernel"); });
     --depth;
@@ -215,6 +215,14 @@ private:
     --waitsAhead;
     line("wait();");
   }
+
+  void print(loop::SizeAtOp op) {
+    define(op,
+           fmt::format("bitCast<const i64 *>({})[{}]", spell(op.getAddress()), op.getElement()));
+  }
+
+  // The next kernel takes this one's end to mean that all before it have ended.
+  void print(loop::ExitOp op) { line("if ({}) return wait();", spell(op.getCondition())); }
 
   void print(loop::ArriveOp op) {
     define(op, fmt::format("arrive({}, {})", address(op.getCounters(), op.getOffset()),

@@ -73,6 +73,19 @@ private:
     return {least, greatest};
   }
 
+  /// Of terms so small that no tensor has enough of them to wrap, as in a count of flags.
+  Bounds sum(ReduceOp reduce) {
+    constexpr int64_t kLargestTerm = 1 << 16;
+    auto [least, greatest] = of(reduce.getInput());
+    if (!least || !greatest ||
+        !facts.canProve(*least >= -kLargestTerm && *greatest <= kLargestTerm))
+      return {};
+    Expr count = 1;
+    for (int64_t axis : reduce.getAxes())
+      count = count * typeOf(reduce.getInput()).getDim(axis);
+    return {*least * count, *greatest * count};
+  }
+
   Bounds derive(Operation *op) {
     auto picks = [](Combiner how) { return how == Combiner::Max || how == Combiner::Min; };
     return TypeSwitch<Operation *, Bounds>(op)
@@ -94,6 +107,8 @@ private:
           bool hasTerms = llvm::all_of(reduce.getAxes(), [&](int64_t axis) {
             return facts.canProve(typeOf(reduce.getInput()).getDim(axis) > 0);
           });
+          if (reduce.getCombiner() == Combiner::Add)
+            return sum(reduce);
           return picks(reduce.getCombiner()) && hasTerms ? of(reduce.getInput()) : Bounds();
         })
         .Case([&](ElementwiseOp elementwise) { return apply(elementwise); })

@@ -16,14 +16,6 @@ static std::string fillIn(StringRef message, const Number &value, const Expr &si
                      fmt::arg("size", size));
 }
 
-/// As a format string that gives this text.
-static std::string escaped(StringRef text) {
-  std::string result;
-  for (char c : text)
-    result.append(c == '{' || c == '}' ? 2 : 1, c);
-  return result;
-}
-
 static std::optional<Constant> knownElements(Tensor values, Folder &folder) {
   std::optional<Constant> known = folder.constantOf(values);
   if (known && known->size() > 0 && known->isSplat())

@@ -1,5 +1,6 @@
 #include "compiler/tune/Tunables.h"
 
+#include "ir/graph/DeviceSizes.h"
 #include "ir/library/LibraryOps.h"
 #include "schedules/routines/Routines.h"
 
@@ -28,7 +29,8 @@ std::vector<Tunable> findTunables(const Program &program, const Buckets &buckets
   for (auto [number, profile] : llvm::enumerate(buckets.profiles())) {
     for (const auto &[call, steps] : alike) {
       auto def = symbols.lookup<kernel::DefOp>(call.first);
-      if (schedules::routineOf(def)) // It has one schedule.
+      // A routine has one schedule, and no guard can test a size on the device.
+      if (schedules::routineOf(def) || !graph::sizesOnDevice(def).empty())
         continue;
       sym::Cond reach = buckets.reachOf(profile, def);
       TimingCache::Key key = {schedules::fingerprint(def), call.second, reach.str(),

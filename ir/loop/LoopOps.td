@@ -139,6 +139,19 @@ def Loop_WaitOp : Loop_Op<"wait"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Loop_SizeAtOp : Loop_Op<"size_at", [MemoryEffects<[MemRead]>]> {
+  let summary = "An element of the i64 that an earlier segment has left at an address";
+  let arguments = (ins I64:$address, I64Attr:$element);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$address `[` $element `]` attr-dict";
+}
+
+def Loop_ExitOp : Loop_Op<"exit", [HasParent<"KernelOp">]> {
+  let summary = "If the condition holds, which it does in all threads of a cluster or in none, waits and ends";
+  let arguments = (ins I1:$condition);
+  let assemblyFormat = "`if` $condition attr-dict";
+}
+
 def Loop_ArriveOp : Loop_Op<"arrive"> {
   let summary = "The whole block publishes its stores. True in the last of `count` blocks to do so";
   let description = [{ That block sets counters[offset] back to zero. }];

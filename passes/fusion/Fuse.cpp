@@ -2,6 +2,7 @@
 //
 // Kernels that are the same share one kernel.def. All steps are on stream 0, and each temporary
 // starts at the arena's beginning until memory is planned.
+#include "ir/graph/DeviceSizes.h"
 #include "ir/kernel/Axes.h"
 #include "passes/fusion/KernelEmitter.h"
 #include "passes/fusion/Normalize.h"
@@ -88,6 +89,7 @@ private:
     EmittedKernel emitted = emitKernel(group, placements, toRound, own);
     normalize(*emitted.def, {facts, sizes.requirements, estimates.valuation()});
     kernel::DefOp def = share(std::move(emitted.def));
+    graph::markSizesOnDevice(def, def.getSizes(), onDevice);
 
     steps.setInsertionPointToEnd(&stepOps);
     auto step = steps.create<plan::StepOp>(nodes.of(group), flopsOf(def), trafficOf(def), 0,
@@ -97,7 +99,8 @@ private:
     if (isa_and_nonnull<graph::ScatterOp>(group.anchor))
       step->setAttr(plan::kUpdatesAttr, steps.getUnitAttr());
     steps.setInsertionPointToEnd(&step.getBodyRegion().emplaceBlock());
-    if (auto call = dyn_cast_or_null<library::LibraryCall>(group.anchor))
+    if (auto call = dyn_cast_or_null<library::LibraryCall>(group.anchor);
+        call && graph::sizesOnDevice(def).empty())
       addCall(call);
     steps.create<plan::LaunchOp>(steps.getUnknownLoc(), def.getSymName(), emitted.reads,
                                  emitted.writes);
@@ -160,6 +163,7 @@ private:
   sym::Analyzer facts;
   Estimates estimates;
   graph::Sizes sizes;
+  sym::SymbolSet onDevice = graph::symbolsOnDevice(function);
   Block bufferOps, stepOps;
   OpBuilder kernels, buffers, steps;
   Placements placements;

@@ -2,6 +2,7 @@
 // the rules accept. What they refuse stays as it is, for generated kernels, and says why in a note.
 //
 // This pass knows no library's limits: it builds each candidate and asks the rules.
+#include "ir/graph/DeviceSizes.h"
 #include "ir/graph/Weights.h"
 #include "passes/graph/Match.h"
 #include "passes/library/Epilogue.h"
@@ -82,6 +83,10 @@ static bool isFinite(Value value, int depth = 0) {
 
 /// Why no call can say what the op says.
 static Refusal lacksCall(Operation *op) {
+  sym::SymbolSet onDevice = symbolsOnDevice(op->getParentOfType<func::FuncOp>());
+  for (Value operand : op->getOperands())
+    if (sym::intersect(typeOf(operand).getNumElements().symbols(), onDevice))
+      return "the libraries declined: only the device knows one of its sizes";
   if (codesOf(op))
     return "the libraries were passed over: a generated kernel also quantizes its results";
   auto attention = dyn_cast<AttentionOp>(op);

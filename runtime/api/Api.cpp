@@ -64,6 +64,14 @@ onnxc_status copy(const onnxc_model *model, void *to, const void *from, size_t b
   });
 }
 
+void writeShapes(const std::vector<format::Shape> &shapes, std::span<int64_t *const> rooms) {
+  if (rooms.size() != shapes.size())
+    fail(ONNXC_INVALID_ARGUMENT, "the model has {} outputs, but got room for {}", shapes.size(),
+         rooms.size());
+  for (size_t i = 0; i < shapes.size(); ++i)
+    std::ranges::copy(shapes[i], array(rooms[i], shapes[i].size(), "output_shapes[i]").begin());
+}
+
 } // namespace
 
 uint32_t onnxc_api_version() { return ONNXC_API_VERSION; }
@@ -91,14 +99,7 @@ onnxc_status onnxc_output_shapes(const onnxc_model *model, const onnxc_tensor *i
     Tensors given = array(inputs, num_inputs, "inputs");
     std::span shapes = array(output_shapes, num_outputs, "output_shapes");
     Binding binding = model->loaded->bindForKnownOutputs(given);
-    if (shapes.size() != metadata.outputs.size())
-      fail(ONNXC_INVALID_ARGUMENT, "the model has {} outputs, but got room for {}",
-           metadata.outputs.size(), shapes.size());
-    for (size_t i = 0; i < shapes.size(); ++i) {
-      const std::vector<uint32_t> &dims = metadata.outputs[i]->dims;
-      for (size_t axis = 0; axis < dims.size(); ++axis)
-        notNull(shapes[i], "output_shapes[i]")[axis] = binding.sizes[dims[axis]];
-    }
+    writeShapes(outputShapesOf(metadata, binding.sizes), shapes);
   });
 }
 
@@ -148,6 +149,25 @@ onnxc_status onnxc_run_values(onnxc_context *context, const onnxc_value *inputs,
   return guarded([&] {
     *notNull(outputs, "outputs") = nullptr;
     *outputs = notNull(context, "context")->run(array(inputs, num_inputs, "inputs"), stream);
+  });
+}
+
+onnxc_status onnxc_output_bounds(onnxc_context *context, const onnxc_tensor *inputs,
+                                 size_t num_inputs, int64_t *const *output_shapes,
+                                 size_t num_outputs) {
+  return guarded([&] {
+    writeShapes(notNull(context, "context")->outputBounds(array(inputs, num_inputs, "inputs")),
+                array(output_shapes, num_outputs, "output_shapes"));
+  });
+}
+
+onnxc_status onnxc_run_bounded(onnxc_context *context, const onnxc_tensor *inputs,
+                               size_t num_inputs, const onnxc_tensor *outputs, size_t num_outputs,
+                               int64_t *shapes, onnxc_stream stream) {
+  return guarded([&] {
+    notNull(context, "context")
+        ->runBounded(array(inputs, num_inputs, "inputs"), array(outputs, num_outputs, "outputs"),
+                     shapes, stream);
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <fmt/ranges.h>
 
 namespace onnxc::runtime {
 
@@ -21,10 +22,10 @@ static std::vector<onnxc_value> asValues(Tensors tensors) {
 
 Context::Context(std::shared_ptr<const LoadedModel> loaded)
     : model(std::move(loaded)), watched(model->faultWatch(), runners),
-      machine(model->backend(), runners),
       options{.useGraphs = !isTurnedOff("ONNXC_GRAPHS"),
               .dependentLaunch = !isTurnedOff("ONNXC_DEPENDENT_LAUNCH"),
-              .branches = !isTurnedOff("ONNXC_BRANCHES")} {
+              .branches = !isTurnedOff("ONNXC_BRANCHES")},
+      flow(model->backend(), runners, options) {
   for (const Backend *part : model->parts())
     runners.emplace_back(*part).executor->configure(options);
   gated.emplace(model->runGate(), runners);
@@ -51,18 +52,23 @@ void Context::set(onnxc_option option, int64_t value) {
     options.branches = value != 0;
     break;
   case ONNXC_SEED:
-    return machine.seed(value);
+    return flow.machine.seed(value);
   default:
     fail(ONNXC_INVALID_ARGUMENT, "there is no option {}", static_cast<int>(option));
   }
+  flow.forget();
   for (Runner &runner : runners)
     runner.executor->configure(options);
 }
 
-void Context::warm(Tensors inputs) {
+void Context::warm(Tensors inputs) { outputBounds(inputs); }
+
+std::vector<format::Shape> Context::outputBounds(Tensors inputs) {
   if (hasFlow())
-    fail(ONNXC_INVALID_ARGUMENT, "what this model runs depends on data, so only a run warms it");
-  runners.front().executor->warm(runners.front().bind(inputs));
+    return flow.warm(inputs);
+  const std::shared_ptr<const Binding> &binding = runners.front().bind(inputs);
+  runners.front().executor->warm(binding);
+  return outputShapesOf(model->metadata(), binding->sizes);
 }
 
 std::shared_lock<std::shared_mutex> Context::beginRun(onnxc_stream stream) {
@@ -92,7 +98,7 @@ void Context::runFlow(Tensors inputs, Tensors outputs, onnxc_stream stream) {
   Pointers pointers;
   checkTensors(metadata, binding.sizes, model->info().device, inputs, outputs, pointers);
   const std::vector<std::byte *> &targets = pointers.outputs;
-  std::span<Machine::Register> made = machine.run(asValues(inputs), stream);
+  std::span<Machine::Register> made = flow.run(asValues(inputs), stream);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const format::TensorT &declared = *metadata.outputs[i];
     format::Shape shape = format::roomOf(declared, binding.sizes);
@@ -106,15 +112,41 @@ void Context::runFlow(Tensors inputs, Tensors outputs, onnxc_stream stream) {
   }
 }
 
+void Context::runBounded(Tensors inputs, Tensors outputs, int64_t *shapes, onnxc_stream stream) {
+  const format::ModelT &metadata = model->metadata();
+  auto isOpen = [&](const auto &output) { return format::dependsOnData(metadata, *output); };
+  if (std::ranges::none_of(metadata.outputs, isOpen))
+    return run(inputs, outputs, stream);
+  if (!shapes)
+    fail(ONNXC_INVALID_ARGUMENT, "shapes is null");
+  auto pass = beginRun(stream);
+  checkSignature(metadata.outputs, outputs, "output");
+  std::vector<std::byte *> targets;
+  for (const onnxc_tensor &output : outputs)
+    targets.push_back(
+        checkedElement(*metadata.outputs[targets.size()], output, model->info().device, "output"));
+  std::span<Machine::Register> made = flow.enqueue(asValues(inputs), stream);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (const format::Shape &bound = made[i].tensors.at(0).shape;
+        !std::ranges::equal(bound, std::span(outputs[i].shape, outputs[i].ndim)))
+      fail(ONNXC_INVALID_ARGUMENT, "output \"{}\" must have the shape of its bound, {}",
+           metadata.outputs[i]->name, bound);
+  targets.push_back(reinterpret_cast<std::byte *>(shapes));
+  for (size_t i = 0; i < made.size(); ++i)
+    if (const Machine::Slot &slot = made[i].tensors.at(0); slot.bytes > 0)
+      model->backend().enqueueCopy(targets[i], 0, slot.data.get(), slot.bytes, 1, stream);
+  endRun();
+}
+
 const onnxc_value *Context::run(std::span<const onnxc_value> inputs, onnxc_stream stream) {
   auto pass = beginRun(stream);
-  std::span<Machine::Register> made = machine.run(inputs, stream);
+  std::span<Machine::Register> made = flow.run(inputs, stream);
   endRun();
   resultTensors.assign(made.size(), {});
   results.clear();
   for (size_t i = 0; i < made.size(); ++i) {
     for (Machine::Slot &slot : made[i].tensors)
-      resultTensors[i].push_back(machine.describe(slot, model->metadata().outputs[i]->type));
+      resultTensors[i].push_back(flow.machine.describe(slot, model->metadata().outputs[i]->type));
     results.push_back({resultTensors[i].data(), resultTensors[i].size(), made[i].isAbsent});
   }
   return results.data();
@@ -128,7 +160,7 @@ void Context::time(Tensors inputs, Tensors outputs, size_t runsPerSample,
   auto millisecondsOf = [&](size_t runs) {
     auto start = std::chrono::steady_clock::now();
     for (size_t run = 0; run < runs; ++run)
-      machine.run(asValues(inputs), nullptr);
+      flow.run(asValues(inputs), nullptr);
     model->backend().synchronize(nullptr);
     return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
         .count();
@@ -160,7 +192,7 @@ void Context::profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_prof
   if (!hasFlow())
     return profile(0, runners.front().check(inputs, outputs), steps);
   std::vector<bool> isTimed(runners.size());
-  machine.run(asValues(inputs), nullptr, [&](size_t part, const Request &request) {
+  flow.run(asValues(inputs), nullptr, [&](size_t part, const Request &request) {
     model->backend().synchronize(nullptr);
     if (!isTimed[part] && !runners[part].backend.program.steps.empty())
       profile(part, request, steps);
@@ -197,13 +229,14 @@ void Context::profile(size_t part, const Request &request, std::span<onnxc_step_
 onnxc_statistics Context::statistics() const {
   using S = onnxc_statistics;
   S total = {.weight_bytes = model->backend().file.weights().size(),
-             .arena_bytes = machine.bytesHeld()};
+             .arena_bytes = flow.machine.bytesHeld(),
+             .graphs_built = flow.numRecordings()};
   for (const Runner &runner : runners) {
     S part = runner.executor->statistics();
     for (auto sum : {&S::arena_bytes, &S::workspace_bytes, &S::graphs, &S::plans, &S::graphs_built,
                      &S::graphs_updated, &S::plans_built})
       total.*sum += part.*sum;
-    total.launches = hasFlow() ? machine.launches : part.launches;
+    total.launches = hasFlow() ? flow.launches : part.launches;
     total.property_queries = part.property_queries;
   }
   return total;

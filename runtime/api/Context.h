@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/api/LoadedModel.h"
-#include "runtime/flow/Machine.h"
+#include "runtime/flow/FlowRunner.h"
 
 namespace onnxc::runtime {
 
@@ -14,6 +14,8 @@ public:
   void warm(Tensors inputs);
   void run(Tensors inputs, Tensors outputs, onnxc_stream stream);
   const onnxc_value *run(std::span<const onnxc_value> inputs, onnxc_stream stream);
+  std::vector<format::Shape> outputBounds(Tensors inputs);
+  void runBounded(Tensors inputs, Tensors outputs, int64_t *shapes, onnxc_stream stream);
   void time(Tensors inputs, Tensors outputs, size_t runsPerSample, std::span<double> sampleMs);
   void profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_profile> steps);
   void check() const { reportFaults(runners); }
@@ -32,8 +34,8 @@ private:
   /// One for each of the model's parts.
   std::deque<Runner> runners;
   FaultWatch::Entry watched;
-  Machine machine;
   Options options;
+  FlowRunner flow;
   std::vector<std::vector<onnxc_tensor>> resultTensors;
   std::vector<onnxc_value> results;
   std::string warning;

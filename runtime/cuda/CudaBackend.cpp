@@ -1,6 +1,7 @@
 #include "runtime/cuda/CudaBackend.h"
 
 #include "runtime/cuda/CudaExecutor.h"
+#include "runtime/cuda/GraphRecorder.h"
 #include "runtime/cuda/Parameters.h"
 #include "runtime/executor/Failure.h"
 
@@ -37,16 +38,6 @@ CUfunction loadFunction(CUmodule module, const format::KernelCallT &kernel, cons
           fmt::format("give kernel {} {} bytes of shared memory", kernel.name, bytes));
   most = std::max(most, bytes);
   return function;
-}
-
-/// A context may be created while a stream is being captured, which allocating would else break.
-template <typename Call>
-CUresult besideCaptures(Call call) {
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  driver().cuThreadExchangeStreamCaptureMode(&mode);
-  CUresult result = call();
-  driver().cuThreadExchangeStreamCaptureMode(&mode);
-  return result;
 }
 
 } // namespace
@@ -106,12 +97,14 @@ void CudaBackend::free(void *data) const {
 std::shared_ptr<void> CudaBackend::allocateMapped(size_t bytes) const {
   Gpu::Scope scope(gpu);
   void *data = nullptr;
-  check(besideCaptures(
-            [&] { return driver().cuMemHostAlloc(&data, bytes, CU_MEMHOSTALLOC_DEVICEMAP); }),
+  // A context may be created while a stream is being captured.
+  RelaxedCaptures relaxed;
+  check(driver().cuMemHostAlloc(&data, bytes, CU_MEMHOSTALLOC_DEVICEMAP),
         "allocate memory for faults");
   return {data, [&gpu = gpu](void *held) {
             Gpu::Scope freeing(gpu);
-            besideCaptures([&] { return driver().cuMemFreeHost(held); });
+            RelaxedCaptures unnoticed;
+            driver().cuMemFreeHost(held);
           }};
 }
 
@@ -157,6 +150,10 @@ bool CudaBackend::isCapturing(onnxc_stream stream) const {
 void CudaBackend::synchronize(onnxc_stream stream) const {
   Gpu::Scope scope(gpu);
   check(driver().cuStreamSynchronize(static_cast<CUstream>(stream)), "finish the GPU's work");
+}
+
+std::unique_ptr<runtime::Recorder> CudaBackend::createRecorder() const {
+  return cuda::createRecorder(gpu);
 }
 
 std::unique_ptr<runtime::Executor> CudaBackend::createExecutor() const {

@@ -24,6 +24,7 @@ public:
   void readWeights(uint64_t offset, std::span<std::byte> to) const override;
   void writeWeights(uint64_t offset, std::span<const std::byte> from) const override;
   std::unique_ptr<runtime::Executor> createExecutor() const override;
+  std::unique_ptr<runtime::Recorder> createRecorder() const override;
   std::unique_ptr<runtime::Backend> load(const format::ModelT &segment) const override;
 
   const std::byte *weights() const { return loaded->weights.get(); }

@@ -13,13 +13,6 @@ namespace {
 
 using namespace runtime;
 
-[[noreturn]] void failAsCold(const Binding &binding) {
-  fail(ONNXC_COLD_SHAPE,
-       "the stream is being captured, but the context is not warm for the input shapes {}; call "
-       "onnxc_warm or onnxc_run with them before capturing",
-       binding.inputShapes);
-}
-
 class CudaExecutor : public Executor {
 public:
   explicit CudaExecutor(const CudaBackend &backend)
@@ -63,8 +56,12 @@ public:
     if (backend.isCapturing(on))
       return joinCapture(request, on);
     enqueue(request, on);
-    check(driver().cuEventRecordWithFlags(finished.get(), on, CU_EVENT_RECORD_DEFAULT),
-          "mark the end of the run");
+    markEnd(on);
+  }
+
+  void noteRun(onnxc_stream on) override {
+    Gpu::Scope scope(backend.gpu);
+    markEnd(static_cast<CUstream>(on));
   }
 
   std::vector<double> time(const Request &request, size_t runs, size_t samples) override {
@@ -104,6 +101,10 @@ private:
   /// Null until the graph has been built.
   using Replay = std::unique_ptr<Graph>;
 
+  void markEnd(CUstream on) const {
+    check(driver().cuEventRecordWithFlags(finished.get(), on, CU_EVENT_RECORD_DEFAULT),
+          "mark the end of the run");
+  }
   void waitForRuns() const { driver().cuEventSynchronize(finished.get()); }
 
   void forgetLatest() {
@@ -129,7 +130,7 @@ private:
     if (hasEmptyInput(problem))
       return nullptr;
     if (!mayBuild && !plans.find(problem, alternative.tactic.get()))
-      failAsCold(binding);
+      failAsCold(binding.inputShapes);
     const PlanCache::Outcome &outcome = plans.build(problem, alternative.tactic.get());
     if (outcome.plan)
       return outcome.plan;
@@ -208,7 +209,7 @@ private:
   void joinCapture(const Request &request, CUstream on) {
     Sequence sequence = choose(request.binding, /*mayBuild=*/false);
     if (!storage.fits(sequence))
-      failAsCold(*request.binding);
+      failAsCold(request.binding->inputShapes);
     for (const Choice &choice : sequence.choices)
       captured.insert(choice.plan);
     for (const std::shared_ptr<std::byte> &memory : storage.hold())

@@ -62,6 +62,7 @@ struct Driver {
   ONNXC_IMPORT(cuEventSynchronize);
 
   ONNXC_IMPORT(cuStreamBeginCapture);
+  ONNXC_IMPORT(cuStreamBeginCaptureToGraph);
   ONNXC_IMPORT(cuStreamCreate);
   ONNXC_IMPORT(cuStreamDestroy);
   ONNXC_IMPORT(cuStreamEndCapture);
@@ -72,6 +73,8 @@ struct Driver {
   ONNXC_IMPORT(cuStreamWaitEvent);
   ONNXC_IMPORT(cuThreadExchangeStreamCaptureMode);
 
+  ONNXC_IMPORT(cuGraphAddNode);
+  ONNXC_IMPORT(cuGraphConditionalHandleCreate);
   ONNXC_IMPORT(cuGraphDestroy);
   ONNXC_IMPORT(cuGraphExecDestroy);
   ONNXC_IMPORT(cuGraphExecKernelNodeSetParams);
@@ -97,6 +100,17 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle
 /// It does not wait for the null stream.
 Owned<CUstream> createStream();
 Owned<CUevent> createEvent(CUevent_flags flags = CU_EVENT_DEFAULT);
+
+/// While it lasts, this thread may allocate without breaking a capture.
+class RelaxedCaptures {
+public:
+  RelaxedCaptures() { driver().cuThreadExchangeStreamCaptureMode(&mode); }
+  RelaxedCaptures(const RelaxedCaptures &) = delete;
+  ~RelaxedCaptures() { driver().cuThreadExchangeStreamCaptureMode(&mode); }
+
+private:
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
 
 inline CUdeviceptr toDevice(const void *pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 inline std::byte *fromDevice(CUdeviceptr pointer) { return std::bit_cast<std::byte *>(pointer); }

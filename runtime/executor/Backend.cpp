@@ -2,6 +2,8 @@
 
 #include "runtime/executor/Failure.h"
 
+#include "runtime/executor/Failure.h"
+
 #include <fmt/ranges.h>
 
 namespace onnxc::runtime {
@@ -14,6 +16,13 @@ size_t chooseAlternative(const format::StepT &step, Sizes sizes,
       return i;
   }
   fail(ONNXC_FAILED, "no alternative can run {}", describe(step));
+}
+
+void failAsCold(const std::vector<format::Shape> &inputShapes) {
+  fail(ONNXC_COLD_SHAPE,
+       "the stream is being captured, but the context is not warm for the input shapes {}; call "
+       "onnxc_warm or onnxc_run with them before capturing",
+       inputShapes);
 }
 
 std::string describe(const format::StepT &step) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/executor/Frame.h"
+#include "runtime/executor/Recorder.h"
 
 #include <deque>
 #include <functional>
@@ -39,6 +40,8 @@ public:
   virtual onnxc_statistics statistics() const = 0;
   /// Waits for the runs that it has enqueued. Any thread may call it between runs.
   virtual void finish() const = 0;
+  /// `finish` then also waits for what the stream has been given so far.
+  virtual void noteRun(onnxc_stream stream) = 0;
 
   std::deque<std::string> warnings;
 };
@@ -67,6 +70,7 @@ public:
   virtual void readWeights(uint64_t offset, std::span<std::byte> to) const = 0;
   virtual void writeWeights(uint64_t offset, std::span<const std::byte> from) const = 0;
   virtual std::unique_ptr<Executor> createExecutor() const = 0;
+  virtual std::unique_ptr<Recorder> createRecorder() const = 0;
   /// It shares this one's weights.
   virtual std::unique_ptr<Backend> load(const format::ModelT &segment) const = 0;
 
@@ -79,6 +83,9 @@ public:
 /// The first alternative whose guard holds, and that either has nothing to do or `builds`.
 size_t chooseAlternative(const format::StepT &step, Sizes sizes,
                          const std::function<bool(size_t alternative)> &builds);
+
+/// For a run on a stream that is being captured.
+[[noreturn]] void failAsCold(const std::vector<format::Shape> &inputShapes);
 
 /// A step's ONNX nodes, for messages.
 std::string describe(const format::StepT &step);

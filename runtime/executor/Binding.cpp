@@ -204,6 +204,16 @@ Binding bindSizes(const format::ModelT &model, Tensors inputs) {
   return binding;
 }
 
+std::vector<format::Shape> outputShapesOf(const format::ModelT &model, Sizes sizes) {
+  std::vector<format::Shape> shapes;
+  for (const auto &output : model.outputs) {
+    format::Shape &shape = shapes.emplace_back();
+    for (uint32_t size : output->dims)
+      shape.push_back(sizes[size]);
+  }
+  return shapes;
+}
+
 static std::byte *checkedPointer(const format::TensorT &declared, const onnxc_tensor &given,
                                  const format::Shape &room, DLDevice device, const char *role) {
   if (!isDense(given, room))
@@ -221,19 +231,19 @@ static std::byte *checkedPointer(const format::TensorT &declared, const onnxc_te
 }
 
 std::byte *checkedElement(const format::TensorT &declared, const onnxc_tensor &given,
-                          DLDevice device) {
+                          DLDevice device, const char *role) {
   if (given.dtype != dlpackType(declared.type))
-    fail(ONNXC_INVALID_ARGUMENT, "input \"{}\" holds a tensor of type {}, but the model needs {}",
-         declared.name, describe(given.dtype), format::nameOf(declared.type));
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" holds a tensor of type {}, but the model needs {}",
+         role, declared.name, describe(given.dtype), format::nameOf(declared.type));
   int64_t bytes = given.ndim < 0 || (given.ndim > 0 && !given.shape)
                       ? -1
                       : format::bytesOf(declared.type, shapeOf(given));
   if (bytes < 0)
-    fail(ONNXC_INVALID_ARGUMENT, "input \"{}\" holds a tensor without a valid shape",
+    fail(ONNXC_INVALID_ARGUMENT, "{} \"{}\" holds a tensor without a valid shape", role,
          declared.name);
   return bytes == 0 ? nullptr
                     : checkedPointer(declared, given, {given.shape, given.shape + given.ndim},
-                                     device, "input");
+                                     device, role);
 }
 
 static std::byte *checkedData(const format::TensorT &declared, const onnxc_tensor &given,

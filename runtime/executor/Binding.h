@@ -36,15 +36,17 @@ void checkSignature(const std::vector<std::unique_ptr<format::TensorT>> &declare
 /// The inputs have passed `checkSignature`.
 Binding bindSizes(const format::ModelT &model, Tensors inputs);
 
+std::vector<format::Shape> outputShapesOf(const format::ModelT &model, Sizes sizes);
+
 /// Checks the tensors' shapes, layouts, devices, alignments and overlaps, and fills in `pointers`.
 /// `sizes` have been bound to the inputs.
 void checkTensors(const format::ModelT &model, Sizes sizes, DLDevice device, Tensors inputs,
                   Tensors outputs, Pointers &pointers);
 
-/// Checks a tensor of an input that is a sequence or optional, which may have any shape. Returns
-/// its first byte, or null if it is empty.
+/// Checks a tensor that may have any shape, as those of a sequence do. Returns its first
+/// byte, or null if it is empty.
 std::byte *checkedElement(const format::TensorT &declared, const onnxc_tensor &given,
-                          DLDevice device);
+                          DLDevice device, const char *role);
 
 /// Checks that each buffer lies within its space.
 void checkBuffers(const format::ModelT &model, const format::ProgramT &program, Sizes sizes,

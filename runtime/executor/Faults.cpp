@@ -11,9 +11,9 @@ static std::string describe(const format::CheckT &check, int64_t bits, int64_t s
   std::string value = check.is_float
                           ? fmt::to_string(std::bit_cast<float>(static_cast<uint32_t>(bits)))
                           : fmt::to_string(bits);
-  return fmt::format(
-      "node {:?}: {}", check.node,
-      fmt::format(fmt::runtime(check.message), fmt::arg("value", value), fmt::arg("size", size)));
+  std::string message =
+      fmt::format(fmt::runtime(check.message), fmt::arg("value", value), fmt::arg("size", size));
+  return check.node.empty() ? message : fmt::format("node {:?}: {}", check.node, message);
 }
 
 Faults::Faults(const Backend &backend) : program(backend.program) {

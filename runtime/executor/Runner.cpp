@@ -2,6 +2,8 @@
 
 #include "runtime/executor/Failure.h"
 
+#include <algorithm>
+
 namespace onnxc::runtime {
 
 Runner::Runner(const Backend &backend)
@@ -23,6 +25,18 @@ const Request &Runner::check(Tensors inputs, Tensors outputs) {
   bind(inputs);
   checkTensors(backend.model, request.binding->sizes, backend.device(), inputs, outputs,
                request.pointers);
+  return request;
+}
+
+const Request &Runner::point(Tensors inputs, Tensors outputs) {
+  auto addressesOf = [](Tensors tensors, std::vector<std::byte *> &addresses) {
+    addresses.resize(tensors.size());
+    std::ranges::transform(tensors, addresses.begin(), [](const onnxc_tensor &tensor) {
+      return static_cast<std::byte *>(tensor.data);
+    });
+  };
+  addressesOf(inputs, request.pointers.inputs);
+  addressesOf(outputs, request.pointers.outputs);
   return request;
 }
 

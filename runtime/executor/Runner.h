@@ -13,6 +13,8 @@ public:
 
   const std::shared_ptr<const Binding> &bind(Tensors inputs);
   const Request &check(Tensors inputs, Tensors outputs);
+  /// For a flow's own tensors, whose shapes have been bound. An output may be an input.
+  const Request &point(Tensors inputs, Tensors outputs);
 
   const Backend &backend;
   /// Before the executor, which waits for its runs when it is destroyed.

@@ -9,13 +9,60 @@ namespace onnxc::runtime {
 using format::FlowOp;
 
 Machine::Machine(const Backend &backend, std::deque<Runner> &runners)
-    : backend(backend), model(backend.model), runners(runners), pool(backend),
+    : pool(backend), backend(backend), model(backend.model), runners(runners),
       variables(model.num_variables) {}
+
+Recorder &Machine::recorder() {
+  if (!recording)
+    recording = backend.createRecorder();
+  return *recording;
+}
 
 void Machine::seed(int64_t value) {
   std::ranges::fill(variables, 0);
   if (!variables.empty())
     variables.front() = value;
+  if (!state)
+    return;
+  for (const Runner &runner : runners)
+    runner.executor->finish();
+  writeState();
+}
+
+void Machine::writeState() {
+  std::vector<int64_t> words(variables.size() * kTensorAlignment / sizeof(int64_t));
+  words.front() = variables.front();
+  backend.copy(state.get(), words.data(), std::span(words).size_bytes());
+}
+
+Machine::Slot Machine::stateOf(uint32_t variable) {
+  if (!state) {
+    state = {static_cast<std::byte *>(backend.allocate(variables.size() * kTensorAlignment)),
+             [this](std::byte *data) { backend.free(data); }};
+    writeState();
+  }
+  return {{state, state.get() + variable * kTensorAlignment}, {1}, sizeof(int64_t)};
+}
+
+Machine::Slot Machine::allocate(format::Shape shape, int64_t bytes) {
+  if (bytes < 0)
+    fail(ONNXC_INVALID_ARGUMENT, "a tensor of shape {} is too large", shape);
+  return {pool.take(bytes), std::move(shape), static_cast<uint64_t>(bytes)};
+}
+
+std::vector<Machine::Register> Machine::allocateLike(std::vector<Register> others) {
+  for (Register &other : others)
+    for (Slot &slot : other.tensors)
+      slot.data = pool.take(slot.bytes);
+  return others;
+}
+
+void Machine::copy(std::byte *to, size_t pitch, const Slot &from, size_t rows) {
+  if (from.bytes == 0 || rows == 0)
+    return;
+  if (mode != Mode::Warm)
+    backend.enqueueCopy(to, pitch, from.data.get(), from.bytes / rows, rows, stream);
+  ++launches;
 }
 
 onnxc_tensor Machine::describe(Slot &slot, format::ElementType type) const {
@@ -26,83 +73,141 @@ onnxc_tensor Machine::describe(Slot &slot, format::ElementType type) const {
           .shape = slot.shape.data()};
 }
 
-void Machine::bindInputs(std::span<const onnxc_value> inputs) {
-  std::vector<onnxc_tensor> plain(inputs.size());
-  for (size_t i = 0; i < std::min(inputs.size(), model.inputs.size()); ++i) {
+void Machine::bindShapes(Tensors given) {
+  checkSignature(model.inputs, given, "input");
+  binding = bindSizes(model, given);
+  inputs.clear();
+  for (size_t i = 0; i < given.size(); ++i) {
+    const format::Shape &shape = binding.inputShapes[i];
+    inputs.push_back(
+        {{{nullptr, shape, static_cast<uint64_t>(format::bytesOf(model.inputs[i]->type, shape))}}});
+  }
+}
+
+void Machine::bind(std::span<const onnxc_value> given) {
+  std::vector<onnxc_tensor> plain(given.size());
+  for (size_t i = 0; i < std::min(given.size(), model.inputs.size()); ++i) {
     const format::TensorT &declared = *model.inputs[i];
-    const onnxc_value &given = inputs[i];
-    if (given.is_absent ? !declared.is_optional || given.count > 0
-                        : !declared.is_sequence && given.count != 1)
+    const onnxc_value &value = given[i];
+    if (value.is_absent ? !declared.is_optional || value.count > 0
+                        : !declared.is_sequence && value.count != 1)
       fail(ONNXC_INVALID_ARGUMENT, "input \"{}\" is no {}", declared.name,
-           given.is_absent ? "optional, or has tensors but is absent"
+           value.is_absent ? "optional, or has tensors but is absent"
                            : "sequence, so it needs one tensor");
-    if (given.count > 0 && !given.tensors)
+    if (value.count > 0 && !value.tensors)
       fail(ONNXC_INVALID_ARGUMENT, "input \"{}\" has null tensors", declared.name);
     plain[i] = declared.is_sequence || declared.is_optional
                    ? onnxc_tensor{.dtype = dlpackType(declared.type)}
-                   : *given.tensors;
+                   : *value.tensors;
   }
-  checkSignature(model.inputs, plain, "input");
-  binding = bindSizes(model, plain);
-  sizesAreStale = true;
-
-  registers.assign(std::max<size_t>(model.num_registers, inputs.size() + model.outputs.size()), {});
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  bindShapes(plain);
+  for (size_t i = 0; i < given.size(); ++i) {
     const format::TensorT &declared = *model.inputs[i];
-    registers[i].isAbsent = inputs[i].is_absent != 0;
-    for (const onnxc_tensor &tensor : std::span(inputs[i].tensors, inputs[i].count)) {
-      std::byte *data = checkedElement(declared, tensor, backend.device());
+    inputs[i] = {.isAbsent = given[i].is_absent != 0};
+    for (const onnxc_tensor &tensor : std::span(given[i].tensors, given[i].count)) {
+      std::byte *data = checkedElement(declared, tensor, backend.device(), "input");
       format::Shape shape(tensor.shape, tensor.shape + tensor.ndim);
-      registers[i].tensors.push_back(
-          {{std::shared_ptr<void>(), data},
-           shape,
-           static_cast<uint64_t>(format::bytesOf(declared.type, shape))});
+      inputs[i].tensors.push_back({{std::shared_ptr<void>(), data},
+                                   shape,
+                                   static_cast<uint64_t>(format::bytesOf(declared.type, shape))});
     }
   }
 }
 
-std::span<Machine::Register> Machine::run(std::span<const onnxc_value> inputs, onnxc_stream on,
-                                          const Observer &watcher) {
-  if (backend.isCapturing(on))
-    fail(ONNXC_INVALID_ARGUMENT, "the stream is being captured, but this run needs the CPU between "
-                                 "its calls, or memory for its outputs");
-  bindInputs(inputs);
-  // An earlier result may be an input now, so it is kept until this run has been enqueued.
-  std::vector<Register> earlier = std::exchange(results, {});
+std::vector<Machine::Register> Machine::walk(Mode how, const std::vector<Register> &from,
+                                             onnxc_stream on, const Observer &watcher,
+                                             uint64_t mostLaunches) {
+  registers = from;
+  registers.resize(std::max<size_t>(model.num_registers, from.size() + model.outputs.size()));
+  sizesAreStale = true;
+  mode = how;
   stream = on;
   observer = watcher;
   launches = 0;
+  launchLimit = mostLaunches;
 
   Instruction whole;
-  const Instruction *last = &whole;
   if (model.flow.empty()) {
-    for (uint32_t i = 0; i < inputs.size() + model.outputs.size(); ++i)
-      (i < inputs.size() ? whole.inputs : whole.outputs).push_back(i);
+    for (uint32_t i = 0; i < from.size() + model.outputs.size(); ++i)
+      (i < from.size() ? whole.inputs : whole.outputs).push_back(i);
     call(whole);
-    whole.inputs = whole.outputs;
-  }
-  for (size_t next = 0;
-       !model.flow.empty() && (last = model.flow[next++].get())->op != FlowOp::Return;) {
-    for (uint32_t dead : last->dead)
-      registers[dead] = {};
-    if (last->op != FlowOp::JumpUnless)
-      execute(*last);
-    else if (sizesOf(*last).front() == 0)
-      next = last->number;
+  } else {
+    walk(0, model.flow.size() - 1);
   }
 
-  for (uint32_t index : last->inputs) {
+  std::vector<Register> results;
+  for (uint32_t index : model.flow.empty() ? whole.outputs : model.flow.back()->inputs) {
     // What came in as it goes out is the caller's, or an earlier result.
     for (Slot &slot : results.emplace_back(registers[index]).tensors) {
       if (slot.data && slot.data.use_count() == 0) {
-        std::shared_ptr<std::byte> copy = pool.take(slot.bytes);
-        backend.enqueueCopy(copy.get(), 0, slot.data.get(), slot.bytes, 1, stream);
-        slot.data = copy;
+        std::shared_ptr<std::byte> own = pool.take(slot.bytes);
+        copy(own.get(), 0, slot);
+        slot.data = own;
       }
     }
   }
   registers.clear();
   return results;
+}
+
+void Machine::walk(size_t next, size_t end) {
+  while (next < end) {
+    const Instruction &instruction = *model.flow[next];
+    for (uint32_t dead : instruction.dead)
+      registers[dead] = {};
+    if (launches > launchLimit)
+      fail(ONNXC_INVALID_ARGUMENT, "the run has more than {} calls", launchLimit);
+    if (instruction.op == FlowOp::If || instruction.op == FlowOp::While) {
+      next = steer(next);
+    } else if (instruction.op == FlowOp::JumpUnless) {
+      next = sizesOf(instruction).front() == 0 ? instruction.number : next + 1;
+    } else {
+      execute(instruction);
+      ++next;
+    }
+  }
+}
+
+size_t Machine::steer(size_t position) {
+  const Instruction &instruction = *model.flow[position];
+  auto other = static_cast<size_t>(instruction.number);
+  if (mode == Mode::Run) {
+    bool holds = std::ranges::all_of(instruction.inputs, [&](uint32_t flag) {
+      return fetch(tensorIn(flag), stream).at(0) != 0;
+    });
+    return holds ? position + 1 : other;
+  }
+  // The flags stay in their memory until the end of the region.
+  std::vector<Slot> flags;
+  std::vector<const std::byte *> addresses;
+  for (uint32_t flag : instruction.inputs)
+    addresses.push_back(flags.emplace_back(tensorIn(flag)).data.get());
+  auto region = [&](size_t first, size_t end) -> Recorder::Work {
+    return [=, this](onnxc_stream inner) {
+      onnxc_stream outer = std::exchange(stream, inner);
+      walk(first, end);
+      stream = outer;
+    };
+  };
+  bool isLoop = instruction.op == FlowOp::While;
+  size_t end = isLoop ? other : model.flow[other - 1]->number;
+  Recorder::Work first = region(position + 1, other - 1), second = region(other, end);
+  if (mode == Mode::Warm)
+    first(stream), second(stream);
+  else if (isLoop)
+    recorder().loop(stream, addresses, first);
+  else
+    recorder().branch(stream, addresses, first, second);
+  ++launches;
+  return end;
+}
+
+std::vector<int64_t> Machine::fetch(const Slot &slot, onnxc_stream on) const {
+  std::vector<int64_t> elements(slot.bytes / sizeof(int64_t));
+  backend.enqueueCopy(elements.data(), 0, slot.data.get(), std::span(elements).size_bytes(), 1, on);
+  backend.synchronize(on);
+  reportFaults(runners);
+  return elements;
 }
 
 format::Shape Machine::sizesOf(const Instruction &instruction) {
@@ -157,7 +262,7 @@ void Machine::execute(const Instruction &instruction) {
   case FlowOp::Move: {
     std::vector<Register> moved;
     for (uint32_t index : in)
-      moved.push_back(registers[index]);
+      moved.push_back({registers[index].tensors, registers[index].isAbsent});
     for (size_t i = 0; i < out.size(); ++i)
       registers[out[i]] = std::move(moved[i]);
     return;
@@ -172,61 +277,109 @@ void Machine::execute(const Instruction &instruction) {
   case FlowOp::Reshape:
     registers[out[0]] = {{{tensorIn(in[0]).data, sizesOf(instruction), tensorIn(in[0]).bytes}}};
     return;
+  case FlowOp::Reserve: {
+    format::Shape shape = sizesOf(instruction), bytes = shape;
+    bytes.push_back(instruction.number);
+    registers[out[0]] = {{allocate(shape, format::bytesOf(format::ElementType::U8, bytes))}};
+    registers[out[0]].isReserved = true;
+    return;
+  }
+  case FlowOp::State:
+    registers[out[0]] = {.tensors = {stateOf(instruction.variables[0])}, .isReserved = true};
+    return;
   case FlowOp::Fail:
-    // A fault of the kernels before it may be why the run came here.
-    backend.synchronize(stream);
-    reportFaults(runners);
+    if (mode == Mode::Run) {
+      // A fault of the kernels before it may be why the run came here.
+      backend.synchronize(stream);
+      reportFaults(runners);
+    }
     fail(ONNXC_FAULT, "node {:?}: {}", instruction.node, instruction.message);
   default:
     return editSequence(instruction);
   }
 }
 
+/// Only the first input's shape says anything new about a segment's sizes.
+static std::vector<int64_t> boundsFor(const format::ModelT &segment, const format::Shape &passed) {
+  auto isBounded = [](const auto &tensor) { return tensor->is_bounded; };
+  if (std::ranges::none_of(segment.inputs, isBounded))
+    return {};
+  std::vector<format::Shape> shapes = {passed};
+  for (const auto &input : std::span(segment.inputs).subspan(1))
+    shapes.emplace_back(input->dims.size() + 1);
+  try {
+    return format::evaluateSizes(segment, shapes);
+  } catch (const format::Error &error) {
+    fail(ONNXC_INVALID_ARGUMENT, "the inputs are too large: {}", error.what());
+  }
+}
+
 void Machine::call(const Instruction &instruction) {
   Runner &runner = runners[instruction.number];
   const format::ModelT &segment = runner.backend.model;
-  Slot sizes{.shape = sizesOf(instruction)};
-  std::vector<onnxc_tensor> inputs, outputs;
-  auto pass = [&](Slot &slot) {
-    format::ElementType type = segment.inputs[inputs.size()]->type;
-    if (format::bytesOf(type, slot.shape) > static_cast<int64_t>(slot.bytes))
+  std::vector<Slot> given, made;
+  if (format::Shape sizes = sizesOf(instruction); !sizes.empty()) {
+    if (sizes.size() != segment.inputs.front()->dims.size())
+      fail(ONNXC_BAD_FILE, "the model passes the wrong sizes to its segment {}",
+           instruction.number);
+    given.push_back({.shape = sizes});
+  }
+  std::vector<int64_t> bounds =
+      given.empty() ? std::vector<int64_t>() : boundsFor(segment, given.front().shape);
+  for (uint32_t index : instruction.inputs) {
+    const format::TensorT &declared = *segment.inputs[given.size()];
+    Slot &slot = given.emplace_back(tensorIn(index));
+    if (declared.is_bounded)
+      slot.shape = format::roomOf(declared, bounds);
+    int64_t bytes = format::bytesOf(declared.type, slot.shape);
+    if (std::cmp_less_equal(bytes, slot.bytes))
+      continue;
+    if (!declared.is_bounded)
       fail(ONNXC_BAD_FILE, "the model passes too short a tensor to its segment {}",
            instruction.number);
-    inputs.push_back(describe(slot, type));
-  };
-  if (!sizes.shape.empty())
-    pass(sizes);
-  for (uint32_t index : instruction.inputs)
-    pass(tensorIn(index));
-
-  const Binding &bound = *runner.bind(inputs);
-  std::vector<Slot> made(segment.outputs.size());
-  for (size_t i = 0; i < made.size(); ++i) {
-    made[i].shape = format::roomOf(*segment.outputs[i], bound.sizes);
-    made[i].bytes = format::bytesOf(segment.outputs[i]->type, made[i].shape);
-    made[i].data = pool.take(made[i].bytes);
-    outputs.push_back(describe(made[i], segment.outputs[i]->type));
+    // Its maker knew a lower bound, and the copy engine may read up to this one.
+    Slot longer = allocate(slot.shape, bytes);
+    copy(longer.data.get(), 0, slot);
+    slot = longer;
   }
-  const Request &request = runner.check(inputs, outputs);
-  if (observer)
-    observer(instruction.number, request);
-  if (!runner.backend.program.steps.empty())
-    runner.executor->run(request, stream);
-  launches += runner.executor->statistics().launches;
+  std::vector<onnxc_tensor> in, out;
+  for (Slot &slot : given)
+    in.push_back(describe(slot, segment.inputs[in.size()]->type));
+
+  const std::shared_ptr<const Binding> &bound = runner.bind(in);
+  for (uint32_t index : instruction.outputs) {
+    const format::TensorT &declared = *segment.outputs[made.size()];
+    format::Shape shape = format::roomOf(declared, bound->sizes);
+    made.push_back(registers[index].isReserved
+                       ? Slot{tensorIn(index).data, shape}
+                       : allocate(shape, format::bytesOf(declared.type, shape)));
+  }
+  if (mode == Mode::Warm) {
+    runner.executor->warm(bound);
+    launches += runner.backend.program.steps.size();
+  } else {
+    for (Slot &slot : made)
+      out.push_back(describe(slot, segment.outputs[out.size()]->type));
+    const Request &request = model.flow.empty() ? runner.check(in, out) : runner.point(in, out);
+    if (observer)
+      observer(instruction.number, request);
+    if (!runner.backend.program.steps.empty())
+      runner.executor->run(request, stream);
+    launches += runner.executor->statistics().launches;
+  }
   for (size_t i = 0; i < made.size(); ++i)
-    registers[instruction.outputs[i]] = {{std::move(made[i])}};
+    if (Register &target = registers[instruction.outputs[i]]; !target.isReserved)
+      target = {{std::move(made[i])}};
 }
 
 void Machine::read(const Instruction &instruction) {
   bool isSigned = instruction.op == FlowOp::ReadSigned;
   const Slot &slot = tensorIn(instruction.inputs[0]);
-  std::vector<int64_t> elements(instruction.variables.size() / (isSigned ? 2 : 1)), values;
-  if (slot.bytes != std::span(elements).size_bytes() || slot.bytes == 0)
+  size_t count = instruction.variables.size() / (isSigned ? 2 : 1);
+  if (slot.bytes != count * sizeof(int64_t) || count == 0 || mode != Mode::Run)
     fail(ONNXC_INVALID_ARGUMENT, "node {:?} needs {} sizes, but got a tensor of shape {}",
-         instruction.node, elements.size(), slot.shape);
-  backend.enqueueCopy(elements.data(), 0, slot.data.get(), slot.bytes, 1, stream);
-  backend.synchronize(stream);
-  reportFaults(runners);
+         instruction.node, count, slot.shape);
+  std::vector<int64_t> elements = fetch(slot, stream), values;
   for (int64_t element : elements) {
     if (element < 0 && !isSigned)
       fail(ONNXC_INVALID_ARGUMENT, "node {:?} got the sizes {}, which must not be negative",
@@ -284,11 +437,10 @@ Machine::Slot Machine::join(const Instruction &instruction) {
                                 std::multiplies());
   std::byte *next = whole.data.get();
   for (const Slot &part : parts) {
-    if (part.bytes == 0 || rows == 0)
-      continue;
-    backend.enqueueCopy(next, whole.bytes / rows, part.data.get(), part.bytes / rows, rows, stream);
+    if (rows == 0)
+      break;
+    copy(next, whole.bytes / rows, part, rows);
     next += part.bytes / rows;
-    ++launches;
   }
   return whole;
 }

@@ -54,6 +54,21 @@ std::vector<const ModelT *> partsOf(const ModelT &model) {
   return model.flow.empty() ? std::vector{&model} : parts;
 }
 
+std::vector<size_t> findWaits(std::span<const FlowOp> operations, bool isCapturable) {
+  std::vector<size_t> positions;
+  size_t position = 0;
+  bool hasWaited = false;
+  for (FlowOp op : operations) {
+    bool waits = op == FlowOp::Read || op == FlowOp::ReadSigned ||
+                 (!isCapturable && (op == FlowOp::If || op == FlowOp::While));
+    if (waits && !hasWaited)
+      positions.push_back(position);
+    hasWaited = waits || (hasWaited && op == FlowOp::Move);
+    ++position;
+  }
+  return positions;
+}
+
 const char *nameOf(ElementType type) { return kTypes[static_cast<size_t>(type)].name; }
 
 const char *kindOf(const CallUnion &call) {

@@ -21,6 +21,9 @@ int64_t bytesOf(ElementType type, std::span<const int64_t> shape = {});
 /// Those that have the steps: its segments, or else the model itself.
 std::vector<const ModelT *> partsOf(const ModelT &model);
 
+/// The instructions of a flow at which the CPU waits, its end aside. Reads in a row count once.
+std::vector<size_t> findWaits(std::span<const FlowOp> operations, bool isCapturable);
+
 /// As NumPy spells it, such as "float32".
 const char *nameOf(ElementType type);
 

@@ -71,6 +71,7 @@ private:
     require(!isList || tensor.dims.empty(), "a sequence has dimensions");
     require(model.flow.empty() || !tensor.sharing, "a flow shares a buffer");
     checkSizes(tensor.dims);
+    require(!isList || !model.is_capturable, "a flow with a sequence is said to need no wait");
     require(tensor.dim_names.size() == tensor.dims.size(), "a tensor lacks its dimensions' names");
   }
 
@@ -93,6 +94,8 @@ private:
       check(*instruction);
       mentions += instruction->outputs.size() + instruction->variables.size();
     }
+    for (int64_t position = 0; position < std::ssize(model.flow); ++position)
+      checkPlace(*model.flow[position], position);
     require(model.num_registers <= mentions && model.num_variables <= mentions,
             "it has more registers than it uses");
     require(model.flow.empty()
@@ -108,6 +111,17 @@ private:
               "a segment does not fit the model");
       Validator(*segment, codeBytes).run();
     }
+  }
+
+  void checkPlace(const InstructionT &x, int64_t position) {
+    require(x.op != FlowOp::Return || position + 1 == std::ssize(model.flow),
+            "its flow returns early");
+    if (x.op != FlowOp::If && x.op != FlowOp::While)
+      return;
+    const InstructionT &last = *model.flow[x.number - 1];
+    require(x.number > position + 1 && last.op == FlowOp::JumpUnless &&
+                (x.op == FlowOp::If ? last.number >= x.number : last.number == position),
+            "a branch or loop has no end");
   }
 
   bool hasItsOperands(const InstructionT &x) const {
@@ -136,7 +150,15 @@ private:
     case FlowOp::JumpUnless:
       return x.sizes.size() == 1 && x.number >= 0 && x.number < std::ssize(model.flow);
     case FlowOp::Return:
-      return takes(model.outputs.size(), 0);
+      return takes(model.outputs.size() + 1, 0) ||
+             (takes(model.outputs.size(), 0) && x.number == 0);
+    case FlowOp::Reserve:
+      return takes(0, 1) && x.number > 0;
+    case FlowOp::State:
+      return takes(0, 1) && x.variables.size() == 1;
+    case FlowOp::If:
+    case FlowOp::While:
+      return (takes(1, 0) || takes(2, 0)) && x.number > 0 && x.number < std::ssize(model.flow);
     case FlowOp::Fail:
       return takes(0, 0);
     default:

@@ -5,6 +5,7 @@
 #include "runtime/format/Temporary.h"
 #include "runtime/host/Grid.h"
 #include "runtime/host/LibraryCalls.h"
+#include "runtime/host/Tape.h"
 
 #include <algorithm>
 #include <chrono>
@@ -84,9 +85,11 @@ public:
   void synchronize(onnxc_stream) const override {}
   void enqueueCopy(void *to, size_t pitch, const void *from, size_t rowBytes, size_t rows,
                    onnxc_stream) const override {
-    for (size_t row = 0; row < rows; ++row)
-      std::memcpy(static_cast<std::byte *>(to) + row * pitch,
-                  static_cast<const std::byte *>(from) + row * rowBytes, rowBytes);
+    enqueue([=] {
+      for (size_t row = 0; row < rows; ++row)
+        std::memcpy(static_cast<std::byte *>(to) + row * pitch,
+                    static_cast<const std::byte *>(from) + row * rowBytes, rowBytes);
+    });
   }
   bool isCapturing(onnxc_stream) const override { return false; }
   void readWeights(uint64_t offset, std::span<std::byte> to) const override {
@@ -96,6 +99,7 @@ public:
     file.overwriteWeights(offset, from);
   }
   std::unique_ptr<Executor> createExecutor() const override;
+  std::unique_ptr<Recorder> createRecorder() const override { return host::createRecorder(); }
   std::unique_ptr<Backend> load(const format::ModelT &segment) const override {
     return std::make_unique<HostBackend>(file, segment, programIndex);
   }
@@ -119,12 +123,16 @@ public:
 
   void configure(const Options &) override {}
   void finish() const override {}
+  void noteRun(onnxc_stream) override {}
 
   void warm(const std::shared_ptr<const Binding> &binding) override {
     arena.reserve(binding->sizes[program.arena_bytes]);
   }
 
-  void run(const Request &request, onnxc_stream) override { profile(request); }
+  void run(const Request &request, onnxc_stream) override {
+    launches = program.steps.size();
+    enqueue([this, request] { profile(request); });
+  }
 
   std::vector<double> time(const Request &request, size_t runs, size_t samples) override {
     run(request, nullptr);

@@ -1,5 +1,6 @@
 #include "schedules/tiles/Boxes.h"
 
+#include "ir/graph/DeviceSizes.h"
 #include "ir/loop/LoopOps.h"
 
 using namespace mlir;
@@ -63,6 +64,26 @@ static std::optional<StridedView> viewOf(Schedule &s, const Boxes &boxes, const 
   return StridedView::of(s, load.source, boxed, others);
 }
 
+/// The CPU describes a view, so a size on the device is its bound there. The engine then loads what
+/// lies past the real end, in place of zeros, which is harmless only in rows that do not exist.
+static bool bearsBounds(const Schedule &s, const Boxes &boxes, const StridedView &view) {
+  sym::SymbolSet onDevice = graph::sizesOnDevice(s.kernel().def());
+  auto isKnown = [&](const sym::Expr &size) { return !sym::intersect(size.symbols(), onDevice); };
+  sym::Expr elements = kernel::LoadOp(view.load).getBuffer().getType().getNumElements();
+  return isKnown(view.offset) &&
+         llvm::all_of(view.dimensions, [&](const StridedView::Dimension &dimension) {
+           auto isAlong = [&](const Run &run) {
+             return dimension.factors.size() == 1 && dimension.factors.contains(run.last()) &&
+                    dimension.factors.at(run.last()) == 1 && run.extent == dimension.extent;
+           };
+           return isKnown(dimension.stride) &&
+                  (isKnown(dimension.extent) ||
+                   ((llvm::any_of(boxes.rows, isAlong) || llvm::any_of(boxes.batch, isAlong)) &&
+                    dimension.start.is(0) && dimension.extent * dimension.stride == elements &&
+                    s.facts().canProve(view.offset < dimension.stride)));
+         });
+}
+
 std::optional<Boxes> Boxes::of(Schedule &s, const TileProgram &program) {
   auto refuse = [&](std::string_view reason) {
     s.fail("{}", reason);
@@ -97,6 +118,8 @@ std::optional<Boxes> Boxes::of(Schedule &s, const TileProgram &program) {
     std::optional<StridedView> view = viewOf(s, boxes, load);
     if (!view)
       return std::nullopt;
+    if (!bearsBounds(s, boxes, *view))
+      return refuse("a factor's layout depends on a size that only the device knows");
     for (size_t run = 0; run < boxes.rows.size() && load.hasRows(); ++run)
       boxes.rowSteps[run] = std::max(boxes.rowSteps[run],
                                      view->dimensions[1 + run].factors.at(boxes.rows[run].last()));

@@ -189,6 +189,20 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *nodes,
   return CUDA_SUCCESS;
 }
 
+// It has no conditional nodes, so a flow runs in parts.
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle *, CUgraph, CUcontext, unsigned,
+                                        unsigned) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+CUresult cuGraphAddNode(CUgraphNode *, CUgraph, const CUgraphNode *, const CUgraphEdgeData *,
+                        size_t, CUgraphNodeParams *) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+CUresult cuStreamBeginCaptureToGraph(CUstream, CUgraph, const CUgraphNode *,
+                                     const CUgraphEdgeData *, size_t, CUstreamCaptureMode) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuGraphDestroy(CUgraph graph) { return destroy(graph); }
 CUresult cuGraphExecDestroy(CUgraphExec executable) { return destroy(executable); }
 

@@ -188,6 +188,18 @@ class Context:
     def run_described(self, tensors: tuple[Any, ...], stream: int = 0) -> None:
         call("run", self.handle, *tensors, c.c_void_p(stream))
 
+    def bounds(self, inputs: Sequence[Buffer], ranks: Sequence[int]) -> list[tuple[int, ...]]:
+        shapes = [(c.c_int64 * rank)() for rank in ranks]
+        rooms = (Sizes * len(ranks))(*shapes)
+        call("output_bounds", self.handle, *describe(inputs), rooms, c.c_size_t(len(ranks)))
+        return list(map(tuple, shapes))
+
+    def run_bounded(
+        self, inputs: Sequence[Buffer], outputs: Sequence[Buffer], shapes: Buffer, stream: int = 0
+    ) -> None:
+        tensors = (*describe(inputs), *describe(outputs))
+        call("run_bounded", self.handle, *tensors, c.c_void_p(shapes.address), c.c_void_p(stream))
+
     def profile(self, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> list[StepProfile]:
         steps = (StepProfile * self.model.description.num_steps)()
         tensors = (*describe(inputs), *describe(outputs))

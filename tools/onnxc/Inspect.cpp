@@ -34,6 +34,11 @@ int64_t arenaBytes(const format::ModelT &model, size_t program) {
   return bytes;
 }
 
+size_t countWaits(const format::ModelT &model) {
+  auto operations = llvm::map_to_vector(model.flow, [](const auto &each) { return each->op; });
+  return format::findWaits(operations, model.is_capturable).size();
+}
+
 std::string countCalls(const format::ModelT &model, size_t program) {
   std::map<std::string, int> counts;
   std::vector<Call> calls = callsOf(model, program);
@@ -42,7 +47,8 @@ std::string countCalls(const format::ModelT &model, size_t program) {
   std::string text =
       fmt::format("{} has {}", model.programs[program]->target, countOf(calls.size(), "call"));
   if (!model.flow.empty())
-    text += " in " + countOf(model.segments.size(), "segment");
+    text += fmt::format(" in {} with {}", countOf(model.segments.size(), "segment"),
+                        countOf(countWaits(model), "wait"));
   for (auto [index, count] : llvm::enumerate(counts))
     text += fmt::format("{} {} {}", index == 0 ? ":" : ",", count.second, count.first);
   return text;
@@ -94,6 +100,7 @@ public:
     object["inputs"] = toJson(model.inputs);
     object["outputs"] = toJson(model.outputs);
     object["typical_sizes"] = std::move(symbols);
+    object["waits"] = countWaits(model);
     object["file_bytes"] = file.fileBytes();
     object["weight_bytes"] = file.weights().size();
     object["code_bytes"] = file.codeBytes();

@@ -151,7 +151,8 @@ std::vector<onnxc_tensor> describe(const Arrays &arrays) {
   return tensors;
 }
 
-std::vector<Shape> outputShapes(const Model &model, const Arrays &inputs) {
+/// `ask` is onnxc_output_shapes or onnxc_output_bounds.
+std::vector<Shape> askShapes(auto ask, auto *handle, const Model &model, const Arrays &inputs) {
   std::vector<onnxc_tensor> given = describe(inputs);
   std::vector<Shape> shapes(model.info().num_outputs);
   std::vector<int64_t *> rooms;
@@ -159,9 +160,12 @@ std::vector<Shape> outputShapes(const Model &model, const Arrays &inputs) {
     shape.resize(model.info().outputs[rooms.size()].ndim);
     rooms.push_back(shape.data());
   }
-  check(onnxc_output_shapes(model.handle.get(), given.data(), given.size(), rooms.data(),
-                            rooms.size()));
+  check(ask(handle, given.data(), given.size(), rooms.data(), rooms.size()));
   return shapes;
+}
+
+std::vector<Shape> outputShapes(const Model &model, const Arrays &inputs) {
+  return askShapes(onnxc_output_shapes, model.handle.get(), model, inputs);
 }
 
 void refit(const Model &model, const std::vector<std::filesystem::path> &files) {
@@ -201,9 +205,23 @@ struct Context {
     check(onnxc_run(handle.get(), in.data(), in.size(), out.data(), out.size(), toStream(stream)));
   }
 
-  void warm(const Arrays &inputs) const {
-    std::vector<onnxc_tensor> in = describe(inputs);
-    check(onnxc_warm(handle.get(), in.data(), in.size()));
+  void runBounded(const Arrays &inputs, const Arrays &outputs, const Array &shapes,
+                  uintptr_t stream) const {
+    size_t count = 0;
+    for (const onnxc_tensor_info &output :
+         std::span(model.info().outputs, model.info().num_outputs))
+      count += output.ndim;
+    if (shapes.type != Type(kDLInt, 64) || shapes.shape != Shape{static_cast<int64_t>(count)} ||
+        !isDense(shapes.describe()) || shapes.device.device_type != model.info().device.device_type)
+      throw Error("`shapes` must be a dense int64 tensor on the model's device, of length " +
+                  std::to_string(count));
+    std::vector<onnxc_tensor> in = describe(inputs), out = describe(outputs);
+    check(onnxc_run_bounded(handle.get(), in.data(), in.size(), out.data(), out.size(),
+                            static_cast<int64_t *>(shapes.data), toStream(stream)));
+  }
+
+  std::vector<Shape> warm(const Arrays &inputs) const {
+    return askShapes(onnxc_output_bounds, handle.get(), model, inputs);
   }
 
   /// The results are copies, since the context's own last only until its next run.
@@ -354,6 +372,7 @@ void defineRuntime(nb::module_ &module) {
              return exchange.run(context.model.handle.get(), context.handle.get(), inputs,
                                  toStream(stream));
            })
+      .def("run_bounded", &Context::runBounded, Released())
       .def("warm", &Context::warm, Released())
       .def("run_values", &Context::runValues, Released())
       .def("check",

@@ -44,10 +44,7 @@ Form FlowBuilder::unite(Form a, const Form &other, const sym::SymbolSet &visible
 
 void FlowBuilder::enter(const sym::Cond &condition) {
   scope = numScopes++;
-  bool wasChecked = checked == graph::Sizes::of(function).requirements.size();
-  b.require(condition, [] { return "its condition must hold"; });
-  if (wasChecked)
-    checked = graph::Sizes::of(function).requirements.size();
+  assume(condition);
 }
 
 bool FlowBuilder::chooseRank(const sym::Cond &condition, bool isUsual) {
@@ -94,25 +91,22 @@ std::optional<Tensors> FlowBuilder::tryBranch(const sym::Cond &condition, Branch
   auto undo = llvm::make_scope_exit([&] { abandon(before); });
   cut();
   Knowledge outside = save();
-  std::array<size_t, 2> jumps = {}, moves = {};
+  std::vector<Region> sides;
   std::array<SmallVector<Form>, 2> results;
+  std::array<sym::Analyzer, 2> atEnd;
   SmallVector<int64_t> ranks;
   for (size_t side : {0, 1}) {
-    jumps[side] = recorded.size();
-    record(FlowOp::JumpUnless, {}, {}, side == 0 ? sym::select(condition, 1, 0) : 0);
     enter(side == 0 ? condition : !condition);
     Tensors values = side == 0 ? ifTrue() : ifFalse();
     cut();
-    record(FlowOp::Move, values);
-    moves[side] = recorded.size() - 1;
+    sides.push_back(takeRegion(outside.numRecorded, values));
     results[side] = llvm::map_to_vector(values, [&](Tensor value) { return formOf(value); });
     ranks.resize(values.size());
     for (auto [rank, value] : llvm::zip(ranks, values))
       rank = std::max(rank, value.rank());
+    atEnd[side] = facts;
     restore(outside);
   }
-  recorded[jumps[0]].number = static_cast<int64_t>(jumps[1]) + 1;
-  recorded[jumps[1]].number = std::ssize(recorded);
   if (results[0].size() != results[1].size())
     fail("its branches give {} and {} results", results[0].size(), results[1].size());
   undo.release();
@@ -123,6 +117,21 @@ std::optional<Tensors> FlowBuilder::tryBranch(const sym::Cond &condition, Branch
 
   std::array known = {facts.assuming(condition), facts.assuming(!condition)};
   Tensors merged;
+  // Dimensions that are equal on both sides share a variable.
+  SmallVector<std::pair<Expr, Expr>> pairs;
+  Shape lengths;
+  auto lengthFor = [&](const Expr &x, const Expr &y, int64_t typical) {
+    size_t number = llvm::find(pairs, std::pair(x, y)) - pairs.begin();
+    if (number == pairs.size()) {
+      pairs.emplace_back(x, y);
+      lengths.push_back(addVariable("length", typical));
+      bounds.emplace(lengths.back().name(), max(x, y));
+      std::array most = {atEnd[0].range(x).max, atEnd[1].range(y).max};
+      if (most[0] && most[1])
+        assume(lengths.back() <= std::max(*most[0], *most[1]));
+    }
+    return lengths[number];
+  };
   for (auto [first, second, rank] : llvm::zip(results[0], results[1], ranks)) {
     // A side may have put in a size what its condition says.
     for (auto [x, y] : llvm::zip(first.shape, second.shape)) {
@@ -136,15 +145,20 @@ std::optional<Tensors> FlowBuilder::tryBranch(const sym::Cond &condition, Branch
         y = x;
     }
     Form form = unite(first, second, outside.symbols);
-    if (form.isList() || form.rank == Form::Rank::Known) {
-      measure(merged.emplace_back(addRegister(form)), form);
-    } else {
+    if (!form.isList() && form.rank != Form::Rank::Known) {
       merged.push_back(addRegister({form.type, decltype(form.shape)(rank)}));
       declare(merged.back(), form);
+      continue;
     }
-    for (size_t move : moves)
-      recorded[move].writes.push_back(merged.back());
+    int64_t typical = graph::typicalLength(llvm::count(form.shape, std::nullopt));
+    for (auto [axis, size] : llvm::enumerate(form.shape))
+      if (!size && !form.isList())
+        size = lengthFor(*first.shape[axis], *second.shape[axis], axis == 0 ? 1 : typical);
+    merged.push_back(addRegister(form));
   }
+  Recorded &branch = record(FlowOp::If, {}, merged, {}, lengths);
+  branch.condition = condition;
+  branch.regions = std::move(sides);
   return merged;
 }
 
@@ -260,23 +274,19 @@ std::optional<Tensors> FlowBuilder::repeat(const std::optional<Expr> &count,
                        : ownHint;
   for (auto [form, earlier] : llvm::zip(forms, hint.carried))
     widen(form, earlier);
-  for (size_t &numStacked = hint.numStacked;; rewind(before)) {
-    Expr round = addVariable("round", 1), goesOn = addVariable("more", 1);
-    Tensors carried, stacks;
-    for (const Form &form : forms)
-      carried.push_back(addRegister(form));
-    while (stacks.size() < numStacked)
-      stacks.push_back(nothing({.type = DataType::UInt8, .isSequence = true}));
+  for (;; rewind(before)) {
+    Recorded loop{{.op = FlowOp::While, .node = node}, {initial.begin(), initial.end()}, {}, scope};
+    loop.condition = starts;
+    loop.count = count;
+    Expr round = loop.round = addVariable("round", 1);
+    loop.more = addVariable("more", 1);
+    Tensors carried;
+    for (const Form &form : forms) {
+      loop.writes.push_back(carried.emplace_back(addRegister(form)));
+      loop.variables.append(variablesOf(carried.back(), form));
+    }
     cut();
-    record(FlowOp::Move, initial, carried);
-    record(FlowOp::Set, {}, {}, {0, sym::select(starts, 1, 0)}, {round, goesOn});
-    size_t head = recorded.size();
-    for (auto [value, form] : llvm::zip(carried, forms))
-      measure(value, form);
-    size_t exit = recorded.size();
     sym::Cond isBelowCount = count ? round < *count : sym::Cond();
-    record(FlowOp::JumpUnless, {}, {}, sym::select(isBelowCount && ne(goesOn, 0), 1, 0));
-
     Knowledge outside = save();
     enter(facts.canProve(!isBelowCount) ? sym::Cond() : isBelowCount);
     Nest inner{.hints = &hint.inner, .importsAround = nest.importsAround};
@@ -289,17 +299,18 @@ std::optional<Tensors> FlowBuilder::repeat(const std::optional<Expr> &count,
     // One segment computes all that the round gives.
     Tensors given = result.carried;
     given.append(result.stacked);
-    Tensors kept =
-        llvm::map_to_vector<4>(given, [&](Tensor) { return addRegister({DataType::UInt8}); });
+    Tensors kept = llvm::map_to_vector<4>(given, [&](Tensor value) {
+      Form form = formOf(value);
+      Tensor copy = addRegister(
+          form.isList() ? form : Form{form.type, {value.shape().begin(), value.shape().end()}});
+      declare(copy, form);
+      return copy;
+    });
     cut();
     record(FlowOp::Move, given, kept);
-    sym::Cond next = result.goesOn ? conditionOf(result.goesOn) : sym::Cond();
-    for (auto [stack, value] : llvm::zip(stacks, ArrayRef(kept).drop_front(carried.size())))
-      record(FlowOp::Insert, {stack, value}, stack);
-    record(FlowOp::Move, ArrayRef(kept).take_front(carried.size()), carried);
-    record(FlowOp::Set, {}, {}, {round + 1, sym::select(next, 1, 0)}, {round, goesOn});
-    record(FlowOp::JumpUnless, {}, {}, Expr(0)).number = static_cast<int64_t>(head);
-    recorded[exit].number = std::ssize(recorded);
+    sym::Cond next = loop.goesOn = result.goesOn ? conditionOf(result.goesOn) : sym::Cond();
+    cut();
+    loop.regions.push_back(takeRegion(outside.numRecorded, kept));
 
     bool isCounted = count && next.isTrue() && starts.isTrue();
     if (int64_t rounds = isCounted ? count->constant().value_or(0) : 0;
@@ -315,7 +326,7 @@ std::optional<Tensors> FlowBuilder::repeat(const std::optional<Expr> &count,
       rewind(before);
       return std::nullopt;
     }
-    bool isSettled = std::exchange(numStacked, result.stacked.size()) == result.stacked.size();
+    bool isSettled = true;
     for (auto [form, value] : llvm::zip(forms, result.carried)) {
       Form united = unite(form, formOf(value), before.symbols);
       isSettled &= std::exchange(form, united) == united;
@@ -324,17 +335,57 @@ std::optional<Tensors> FlowBuilder::repeat(const std::optional<Expr> &count,
       continue;
 
     hint.carried = forms;
+    boundCarried(loop);
     restore(outside);
-    for (auto [stack, value] : llvm::zip(stacks, result.stacked)) {
+    for (Tensor value : result.stacked) {
       Form form = unite(formOf(value), formOf(value), before.symbols);
       if (form.isList())
         fail("a scan output must be a tensor");
       form.shape.insert(form.shape.begin(), isCounted ? *count : round);
-      auto ifEmpty = llvm::map_to_vector(
-          form.shape, [](const std::optional<Expr> &size) { return size.value_or(0); });
-      carried.push_back(produce(FlowOp::Stack, stack, form, ifEmpty));
+      loop.writes.push_back(carried.emplace_back(addRegister(form)));
+      loop.variables.append(variablesOf(carried.back(), form));
     }
+    recorded.push_back(std::move(loop));
     return carried;
+  }
+}
+
+/// A length that grows by a bounded step in each round is bounded by the count. It needs the facts
+/// of the body's end.
+void FlowBuilder::boundCarried(const Recorded &loop) {
+  if (loop.count)
+    bounds.emplace(loop.round.name(), *loop.count);
+  struct Length {
+    Expr variable, first, next, step;
+  };
+  SmallVector<Length> lengths;
+  for (auto [first, carried, next] : llvm::zip(loop.reads, loop.writes, loop.regions[0].yields))
+    for (auto [axis, size] : llvm::enumerate(graph::typeOf(carried).getShape()))
+      if (llvm::is_contained(loop.variables, size))
+        lengths.push_back(
+            {size, graph::typeOf(first).getDim(axis), graph::typeOf(next).getDim(axis)});
+  // Where lengths must be equal, as those of keys and values, one may follow from another.
+  bool areLinked = false;
+  for (Length &length : lengths) {
+    length.step = length.next - length.variable;
+    if (std::optional<int64_t> most = facts.range(length.step).max) {
+      length.step = *most;
+      continue;
+    }
+    for (const Length &other : lengths) {
+      if (std::optional<int64_t> most = facts.range(length.next - other.variable).max) {
+        length.step = *most;
+        areLinked = true;
+        break;
+      }
+    }
+  }
+  for (const Length &length : lengths) {
+    Expr first = length.first, step = max(length.step, 0);
+    for (const Length &other : areLinked ? ArrayRef(lengths) : ArrayRef<Length>())
+      first = max(first, other.first), step = max(step, other.step);
+    if (step.is(0) || loop.count)
+      bounds.emplace(length.variable.name(), first + step * loop.count.value_or(0));
   }
 }
 

@@ -1,4 +1,4 @@
-// What the CPU does between a model's segments. runtime/format/model.fbs defines the instructions.
+// What happens between a model's segments. runtime/format/model.fbs defines the instructions.
 #pragma once
 
 #include "compiler/onnx/model/Model.h"
@@ -32,6 +32,12 @@ struct Flow {
   graph::Shape variables;
   /// Its requirements are those that the inputs' shapes decide.
   graph::Sizes sizes;
+  /// The variables and definitions that the CPU knows only bounds of.
+  sym::SymbolSet onDevice;
+  /// Of those variables, in terms of other sizes. One without a bound is in no shape.
+  std::map<std::string, sym::Expr, std::less<>> bounds;
+  /// The CPU need not wait before the end, so one CUDA graph can hold it all.
+  bool isCapturable = false;
 };
 
 } // namespace onnxc

@@ -50,9 +50,8 @@ Tensor FlowBuilder::reinterpret(Tensor bytes, ArrayRef<Expr> shape) {
   return produce(FlowOp::Reshape, bytes, {DataType::UInt8, {shape.begin(), shape.end()}}, shape);
 }
 
-FlowBuilder::Recorded &FlowBuilder::record(FlowOp op, ArrayRef<Tensor> reads,
-                                           ArrayRef<Tensor> writes, ArrayRef<Expr> sizes,
-                                           ArrayRef<Expr> assigned) {
+Recorded &FlowBuilder::record(FlowOp op, ArrayRef<Tensor> reads, ArrayRef<Tensor> writes,
+                              ArrayRef<Expr> sizes, ArrayRef<Expr> assigned) {
   if (llvm::any_of(reads, [](Value value) { return value.getDefiningOp(); }))
     cut();
   return recorded.emplace_back(
@@ -105,32 +104,52 @@ Tensor FlowBuilder::addRegister(const Form &form) {
   return b.tensor(value);
 }
 
-void FlowBuilder::measure(Tensor value, const Form &form) {
-  Shape axes, assigned;
-  for (auto [axis, size, known] :
-       llvm::enumerate(value.shape(), ArrayRef(form.shape).take_front(value.rank()))) {
-    if (!known) {
-      axes.push_back(static_cast<int64_t>(axis));
-      assigned.push_back(size);
-    }
-  }
-  if (!axes.empty())
-    record(FlowOp::Measure, value, {}, axes, assigned);
+Shape FlowBuilder::variablesOf(Tensor value, const Form &form) {
+  Shape own;
+  for (auto [size, known] : llvm::zip(value.shape(), form.shape))
+    if (!known)
+      own.push_back(size);
+  return own;
 }
 
 Tensor FlowBuilder::produce(FlowOp op, ArrayRef<Tensor> reads, const Form &form,
                             ArrayRef<Expr> sizes, int64_t number) {
   Tensor result = addRegister(form);
   record(op, reads, result, sizes).number = number;
-  measure(result, form);
+  if (Shape own = variablesOf(result, form); !own.empty())
+    record(FlowOp::Measure, result, {}, {}, own);
   return result;
 }
 
-std::pair<Expr, Expr> FlowBuilder::draw() {
-  Expr draws = addVariable("draw", 1);
-  record(FlowOp::Set, {}, {}, draws + 1, draws);
+FlowBuilder::Draw FlowBuilder::draw(StringRef name) {
+  auto counter = llvm::find_if(recorded, [&](const Recorded &each) {
+    return each.op == FlowOp::Set && each.scope == scope;
+  });
+  Expr draws = counter != recorded.end() ? counter->variables.front() : addVariable("draw", 1);
+  if (counter == recorded.end())
+    record(FlowOp::Set, {}, {}, draws + 1, draws);
   facts.assume(variables.front() >= 0);
-  return {variables.front(), draws};
+  return {variables.front(), draws, numDraws[name]++};
+}
+
+Region FlowBuilder::takeRegion(size_t start, ArrayRef<Tensor> yields) {
+  Region region{.yields = {yields.begin(), yields.end()}};
+  std::ranges::move(llvm::drop_begin(recorded, start), std::back_inserter(region.steps));
+  recorded.resize(start);
+  return region;
+}
+
+void FlowBuilder::assume(const sym::Cond &fact) {
+  bool wasChecked = checked == graph::Sizes::of(function).requirements.size();
+  b.require(fact, [&] { return fmt::format("it needs {}", fact); });
+  if (wasChecked)
+    checked = graph::Sizes::of(function).requirements.size();
+}
+
+void FlowBuilder::bound(const Expr &variable, const Expr &most) {
+  bounds.emplace(variable.name(), most);
+  if (std::optional<int64_t> number = facts.range(most).max)
+    assume(variable <= *number);
 }
 
 FlowBuilder::Knowledge FlowBuilder::save() const {
@@ -180,15 +199,23 @@ bool FlowBuilder::precedes(const sym::Cond &condition, size_t numVariables) cons
                        [&](const Expr &variable) { return symbols.contains(variable.name()); });
 }
 
-void FlowBuilder::replace(Value input, Value value) {
-  input.replaceAllUsesExcept(value, value.getDefiningOp());
-  for (size_t position = 0; position < recorded.size(); ++position) {
-    if (!llvm::is_contained(recorded[position].reads, input))
+static void replaceIn(std::vector<Recorded> &steps, Value input, Value value) {
+  for (auto [position, step] : llvm::enumerate(steps)) {
+    for (Region &region : step.regions) {
+      replaceIn(region.steps, input, value);
+      llvm::replace(region.yields, input, value);
+    }
+    if (!llvm::is_contained(step.reads, input))
       continue;
-    llvm::replace(recorded[position].reads, input, value);
-    if (position == 0 || recorded[position - 1].op != FlowOp::Call)
+    llvm::replace(step.reads, input, value);
+    if (position == 0 || steps[position - 1].op != FlowOp::Call)
       fail("--io cannot narrow an input that goes straight into a sequence or an optional");
   }
+}
+
+void FlowBuilder::replace(Value input, Value value) {
+  input.replaceAllUsesExcept(value, value.getDefiningOp());
+  replaceIn(recorded, input, value);
 }
 
 void FlowBuilder::finishAlone() {
@@ -202,39 +229,6 @@ void FlowBuilder::finishAlone() {
   function.front().eraseArguments(numInputs, function.front().getNumArguments() - numInputs);
   function.setType(FunctionType::get(function.getContext(), function.front().getArgumentTypes(),
                                      function.getResultTypes()));
-}
-
-void addSources(sym::SymbolSet &symbols, ArrayRef<graph::Definition> definitions) {
-  for (const graph::Definition &definition : llvm::reverse(definitions))
-    if (symbols.contains(definition.symbol))
-      symbols.merge(definition.value.symbols());
-}
-
-void tidy(func::FuncOp function, const sym::Analyzer &facts) {
-  // Each was possible when it was made, but later ones may have ruled it out.
-  for (const graph::Requirement &requirement : graph::Sizes::of(function).requirements)
-    if (facts.canProve(!requirement.condition))
-      fail("{}\n  note: no input shapes allow both this and what the rest of the model needs",
-           requirement.message);
-  std::unordered_map<Expr, Expr> simplest;
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front()))) {
-    if (op.use_empty()) {
-      if (!isa<func::ReturnOp>(op))
-        op.erase();
-      continue;
-    }
-    graph::TensorType type = graph::typeOf(op.getResult(0));
-    Shape shape(type.getShape());
-    for (Expr &size : shape) {
-      auto [entry, isNew] = simplest.try_emplace(size);
-      if (isNew)
-        entry->second = facts.simplify(size);
-      size = entry->second;
-    }
-    op.getResult(0).setType(graph::TensorType::get(shape, type.getElementType()));
-  }
-  function.setType(FunctionType::get(function.getContext(), function.front().getArgumentTypes(),
-                                     function.front().getTerminator()->getOperandTypes()));
 }
 
 } // namespace onnxc::importer

@@ -1,11 +1,11 @@
-// Records what a model needs the CPU for: sizes that depend on data, branches, loops and sequences.
+// Records what lies between segments: sizes that depend on data, branches, loops and sequences.
 //
 // All ops go into one block, and what an instruction gives is a further argument of that block.
 // `outline` then moves each op into a segment, as late as its users and its scope allow.
 #pragma once
 
 #include "compiler/onnx/Folder.h"
-#include "compiler/onnx/flow/Flow.h"
+#include "compiler/onnx/flow/Draft.h"
 
 #include <list>
 
@@ -73,8 +73,14 @@ public:
   /// from the device, and with Sign::NotNegative the run is refused if that is negative.
   Shape sizesOf(Tensor values, Sign sign);
   sym::Cond conditionOf(Tensor flag);
-  /// The caller's seed, and how often the model has come by here.
-  std::pair<Expr, Expr> draw();
+  struct Draw {
+    Expr seed;
+    /// How often the model has come by here.
+    Expr count;
+    /// Tells the copies of a node apart, as in a loop that is written out.
+    int64_t copy;
+  };
+  Draw draw(llvm::StringRef name);
 
   // Control
 
@@ -96,7 +102,7 @@ public:
   /// Whether the condition could be tested when there were only this many variables.
   bool precedes(const sym::Cond &condition, size_t numVariables) const;
 
-  /// False within a branch or a loop that the CPU decides on.
+  /// False within a branch or a loop that is decided at run time.
   bool surelyRuns() const { return scope == 0; }
   /// A run that comes here fails.
   void refuse(const std::string &message);
@@ -127,15 +133,6 @@ public:
   std::vector<mlir::OwningOpRef<mlir::ModuleOp>> outline(llvm::ArrayRef<Tensor> outputs,
                                                          Flow &flow);
 
-  /// An instruction over values. A Call only marks where a segment may end.
-  struct Recorded : Flow::Instruction {
-    llvm::SmallVector<mlir::Value> reads, writes;
-    unsigned scope = 0;
-    /// Of a Call: all that hold there, of which the first `checked` are checked already.
-    std::vector<graph::Requirement> requirements;
-    size_t checked = 0;
-  };
-
 private:
   /// What is learned within a branch or a round is forgotten after it.
   struct Knowledge {
@@ -151,7 +148,6 @@ private:
   /// What importing a loop's body has shown. A loop within another is imported again with each
   /// import of that one's body, and starts from here. Otherwise each level would double the work.
   struct LoopHint {
-    size_t numStacked = 0;
     llvm::SmallVector<Form> carried;
     /// For the loops in its body, in order.
     std::list<LoopHint> inner;
@@ -172,10 +168,17 @@ private:
                    llvm::ArrayRef<Tensor> writes = {}, llvm::ArrayRef<Expr> sizes = {},
                    llvm::ArrayRef<Expr> variables = {});
   void cut();
+  /// Takes the instructions from that position on.
+  Region takeRegion(size_t start, llvm::ArrayRef<Tensor> yields);
+  /// States what holds by construction, and so needs no check.
+  void assume(const sym::Cond &fact);
+  void bound(const Expr &variable, const Expr &most);
+  void boundCarried(const Recorded &loop);
   Expr addVariable(llvm::StringRef stem, int64_t typical);
-  /// Each dimension that varies gets a variable, which `measure` sets.
+  /// Each dimension that varies gets a variable.
   Tensor addRegister(const Form &form);
-  void measure(Tensor value, const Form &form);
+  /// Of a register that was made for this form.
+  static Shape variablesOf(Tensor value, const Form &form);
   Tensor produce(format::FlowOp op, llvm::ArrayRef<Tensor> reads, const Form &form,
                  llvm::ArrayRef<Expr> sizes = {}, int64_t number = 0);
   std::pair<Expr, Expr> count(Tensor list);
@@ -207,6 +210,8 @@ private:
   Folder &folder;
   std::vector<Recorded> recorded;
   Shape variables;
+  std::map<std::string, Expr, std::less<>> bounds;
+  llvm::StringMap<int64_t> numDraws;
   /// Of the values that are no plain tensors.
   llvm::DenseMap<mlir::Value, Form> forms;
   llvm::DenseMap<mlir::Operation *, unsigned> scopes;
@@ -214,12 +219,5 @@ private:
   size_t checked = 0;
   Nest nest;
 };
-
-/// Adds the symbols that these are defined from.
-void addSources(sym::SymbolSet &symbols, llvm::ArrayRef<graph::Definition> definitions);
-
-/// States each size in terms of all that the function knows, and drops the ops that nothing uses.
-/// Fails if its requirements contradict each other.
-void tidy(mlir::func::FuncOp function, const sym::Analyzer &facts);
 
 } // namespace onnxc::importer

@@ -2,7 +2,9 @@
 #include "compiler/onnx/flow/FlowBuilder.h"
 
 #include "compiler/onnx/Types.h"
+#include "compiler/onnx/flow/Linearize.h"
 #include "compiler/onnx/model/Error.h"
+#include "ir/graph/DeviceSizes.h"
 #include "ir/graph/Interpreter.h"
 #include "ir/plugin/PluginOps.h"
 #include "ir/routine/RoutineOps.h"
@@ -14,27 +16,11 @@ namespace onnxc::importer {
 using format::FlowOp;
 
 namespace {
-using Recorded = FlowBuilder::Recorded;
-
-sym::SymbolSet symbolsIn(Operation *op) {
-  sym::SymbolSet symbols;
-  auto add = [&](ArrayRef<Expr> exprs) {
-    for (const Expr &expr : exprs)
-      symbols.merge(expr.symbols());
-  };
-  for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
-    add(graph::typeOf(value).getShape());
-  op->getAttrDictionary().walk([&](graph::ExprsAttr exprs) { add(exprs.getValue()); });
-  op->getAttrDictionary().walk([&](graph::ExprAttr expr) { add(expr.getValue()); });
-  return symbols;
-}
-
 class Outliner {
 public:
-  Outliner(func::FuncOp function, ArrayRef<Recorded> recorded,
-           const DenseMap<Operation *, unsigned> &scopes, Folder &folder, Flow &flow)
-      : function(function), recorded(recorded), scopes(scopes), flow(flow),
-        known(graph::Sizes::of(function)), typical(graph::typicalSizes(function)),
+  Outliner(const Draft &draft, const LinearFlow &linear, Folder &folder, Flow &flow)
+      : function(draft.function), linear(linear), recorded(linear.steps), scopes(draft.scopes),
+        flow(flow), known(graph::Sizes::of(function)), typical(graph::typicalSizes(function)),
         segments(recorded.size()) {
     for (Value input : function.getArguments().take_front(flow.inputs.size()))
       registerOf(input, 0);
@@ -58,29 +44,32 @@ public:
       for (Value value : instruction.reads)
         if (value.getDefiningOp())
           segments[place(value, cutBefore.back())].results.insert(value);
+      if (instruction.op == FlowOp::Call)
+        for (auto [value, target] : llvm::zip_equal(instruction.reads, instruction.writes))
+          targets[value] = target;
     }
 
     std::vector<OwningOpRef<ModuleOp>> modules;
     SmallVector<int64_t> newPositions;
     for (auto [position, instruction] : llvm::enumerate(recorded)) {
       newPositions.push_back(std::ssize(flow.instructions));
-      const Segment &segment = segments[position];
+      Segment &segment = segments[position];
       bool isCall = instruction.op == FlowOp::Call;
-      if (isCall && segment.results.empty() &&
-          instruction.checked == instruction.requirements.size())
+      if (isCall ? segment.results.empty() && instruction.unchecked().empty()
+                 : instruction.op == FlowOp::Move && instruction.reads.empty())
         continue;
       Flow::Instruction &made = flow.instructions.emplace_back(instruction);
+      if (isCall) {
+        made.number = std::ssize(modules);
+        modules.push_back(build(segment, position, made.sizes));
+      }
       for (Value value : isCall ? segment.arguments.getArrayRef() : instruction.reads)
         made.inputs.push_back(registerOf(value, cutBefore[position]));
       for (Value value : isCall ? segment.results.getArrayRef() : instruction.writes)
         made.outputs.push_back(registerOf(value, position));
-      if (isCall) {
-        made.number = std::ssize(modules);
-        modules.push_back(build(segment, instruction, made.sizes));
-      }
     }
     for (Flow::Instruction &instruction : flow.instructions)
-      if (instruction.op == FlowOp::JumpUnless)
+      if (llvm::is_contained({FlowOp::JumpUnless, FlowOp::If, FlowOp::While}, instruction.op))
         instruction.number = newPositions[instruction.number];
     flow.numRegisters = registers.size();
     markDeadRegisters();
@@ -134,6 +123,7 @@ private:
   }
 
   uint32_t registerOf(Value value, size_t cut) {
+    value = targets.lookup_or(value, value);
     Operation *op = value.getDefiningOp();
     return registers.try_emplace({value, op && isRepeated(op) ? cut : 0}, registers.size())
         .first->second;
@@ -184,7 +174,27 @@ private:
     return sizes;
   }
 
-  OwningOpRef<ModuleOp> build(const Segment &segment, const Recorded &cut, Shape &passed) {
+  /// Adds the arguments that hold them.
+  graph::DeviceSizes deviceSizesFor(Segment &segment, size_t position,
+                                    ArrayRef<Expr> passed) const {
+    auto argumentFor = [&](Value vector) {
+      segment.arguments.insert(vector);
+      return llvm::find(segment.arguments, vector) - segment.arguments.begin() + 1;
+    };
+    graph::DeviceSizes sizes;
+    for (const Expr &symbol : passed.drop_front())
+      if (auto home = linear.homes.find(symbol.name()); home != linear.homes.end())
+        sizes.sources.push_back(
+            {symbol.name(), argumentFor(home->second.vector), home->second.element});
+    if (linear.gate && position >= linear.firstGated && position < linear.endOfGated)
+      sizes.gate = argumentFor(linear.gate);
+    for (Value result : segment.results)
+      sizes.results.emplace_back(graph::typeOf(result).getShape());
+    return sizes;
+  }
+
+  OwningOpRef<ModuleOp> build(Segment &segment, size_t position, Shape &passed) {
+    const Recorded &cut = recorded[position];
     OpBuilder ops(function.getContext());
     Location nowhere = ops.getUnknownLoc();
     OwningOpRef<ModuleOp> module = ModuleOp::create(nowhere);
@@ -192,6 +202,7 @@ private:
     ops.setInsertionPointToEnd(module->getBody());
     auto part = ops.create<func::FuncOp>(nowhere, "main", ops.getFunctionType({}, {}));
     sizesFor(segment, cut, passed).store(part);
+    deviceSizesFor(segment, position, passed).store(part);
 
     Block *body = part.addEntryBlock();
     body->addArgument(graph::TensorType::get(passed, ops.getI8Type()), nowhere);
@@ -241,6 +252,7 @@ private:
   }
 
   func::FuncOp function;
+  const LinearFlow &linear;
   ArrayRef<Recorded> recorded;
   const DenseMap<Operation *, unsigned> &scopes;
   Flow &flow;
@@ -253,6 +265,8 @@ private:
   DenseSet<Operation *> dataFree;
   DenseMap<Operation *, size_t> owners;
   DenseMap<std::pair<Value, size_t>, uint32_t> registers;
+  /// The reserved registers that results go into.
+  DenseMap<Value, Value> targets;
 };
 
 } // namespace
@@ -267,15 +281,34 @@ std::vector<OwningOpRef<ModuleOp>> FlowBuilder::outline(ArrayRef<Tensor> outputs
     return llvm::none_of(variables,
                          [&](const Expr &variable) { return symbols.contains(variable.name()); });
   };
-  for (auto [port, output] : llvm::zip_equal(flow.outputs, outputs))
+  Draft draft{function, std::move(recorded), std::move(scopes), std::move(bounds)};
+  for (const auto &[value, form] : forms)
+    if (form.isList() || form.rank != Form::Rank::Known)
+      draft.irregular.insert(value);
+  for (auto [port, output] : llvm::zip_equal(flow.outputs, outputs)) {
     for (const Expr &size : output.shape())
       port.shape.push_back(followsFromInputs(size.symbols()) ? size : unknown);
+    draft.hasOpenShapes |= llvm::is_contained(port.shape, unknown);
+  }
+
+  Residence residence = Residence::choose(draft, variables.front());
+  for (const auto &[symbol, most] : residence.most) {
+    if (!draft.bounds.contains(symbol))
+      continue;
+    flow.bounds.emplace(symbol, draft.bounds.at(symbol));
+    // A short list is usually full, and of many candidates few pass.
+    known.typical[symbol] = std::min(most, std::max<int64_t>(most / 8, 1024));
+  }
+  known.store(function);
+  flow.onDevice = residence.symbols;
+  flow.isCapturable = residence.isCapturable;
   flow.variables = variables;
   flow.sizes = {.definitions = known.definitions, .typical = graph::typicalSizes(function)};
   llvm::copy_if(
       known.requirements, std::back_inserter(flow.sizes.requirements),
       [&](const graph::Requirement &each) { return followsFromInputs(each.condition.symbols()); });
-  return Outliner(function, recorded, scopes, folder, flow).run();
+  LinearFlow linear = linearize(draft, residence, variables.front());
+  return Outliner(draft, linear, folder, flow).run();
 }
 
 } // namespace onnxc::importer

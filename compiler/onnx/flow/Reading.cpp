@@ -2,6 +2,7 @@
 // value stay provably related, and those that follow from shapes stay known.
 #include "compiler/onnx/flow/FlowBuilder.h"
 
+#include "compiler/onnx/Bounds.h"
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/model/Error.h"
 #include "runtime/format/Model.h"
@@ -89,16 +90,29 @@ struct Frontier {
 void FlowBuilder::read(Tensor values, Sign sign) {
   int64_t count = *values.type().getNumElements().constant();
   int64_t typical = values.elementType().isInteger(1) ? 1 : graph::typicalLength(count);
-  bool isSigned = sign == Sign::Any && !looksNonNegative(values, folder, facts);
+  auto [least, greatest] = boundsOf(values, facts);
+  bool mayBeNegative = !least || !facts.canProve(*least >= 0);
+  bool isSigned = mayBeNegative && sign == Sign::Any && !looksNonNegative(values, folder, facts);
   Shape assigned, elements;
   for (; count > 0; --count) {
     elements.push_back(assigned.emplace_back(addVariable("data", typical)));
     if (isSigned)
       elements.back() = elements.back() - assigned.emplace_back(addVariable("minus", 0));
   }
-  if (!elements.empty())
-    record(isSigned ? FlowOp::ReadSigned : FlowOp::Read, b.cast(values, b.ops().getI64Type()), {},
-           {}, assigned);
+  if (!elements.empty()) {
+    Tensor wide = b.cast(values, b.ops().getI64Type());
+    cut();
+    record(isSigned ? FlowOp::ReadSigned : FlowOp::Read, wide, {}, {}, assigned).mayBeNegative =
+        mayBeNegative;
+  }
+  for (auto [number, variable] : llvm::enumerate(assigned)) {
+    bool isMinus = isSigned && number % 2 == 1;
+    if (const std::optional<Expr> &end = isMinus ? least : greatest) {
+      Expr most = facts.simplify(max(isMinus ? -*end : *end, 0));
+      assume(variable <= most);
+      bound(variable, most);
+    }
+  }
   folder.learn(values, elements);
 }
 

@@ -28,10 +28,12 @@ Tensor uniform(Node &node, Builder &b, llvm::ArrayRef<Expr> shape, std::optional
   mlir::Type i64 = b.ops().getI64Type();
   auto own = std::bit_cast<int64_t>(seed ? std::bit_cast<uint64_t>(*seed)
                                          : llvm::xxh3_64bits(node.name()));
-  auto [callers, draw] = node.flow.draw();
+  auto [callers, draw, copy] = node.flow.draw(node.name());
   Tensor key =
       b.constant(graph::Constant::ofInts(b.ops().getIntegerType(64, /*isSigned=*/false), {}, own));
   key = mix(mix(key, b.sizes(callers, {}, i64)), b.sizes(draw, {}, i64));
+  if (copy > 0)
+    key = mix(key, b.sizes(Expr(copy), {}, i64));
   Tensor bits = mix(key, b.reshape(b.iota(sym::product(shape)), shape));
   return (asFloat64(b.binary(ScalarFn::Shr, bits, 12)) + 0.5) * 0x1p-52;
 }

@@ -82,7 +82,8 @@ typedef struct onnxc_tensor_info {
   int32_t shared_with, shared_axis;
   /// Either has an `ndim` of 0, and `dtype` is that of its tensors.
   int32_t is_sequence, is_optional;
-  /// It is one of those, or its shape is known only after a run. Use onnxc_run_values.
+  /// It is one of those, or its shape is known only after a run. Use onnxc_run_values,
+  /// or onnxc_run_bounded.
   int32_t depends_on_data;
 } onnxc_tensor_info;
 
@@ -181,11 +182,26 @@ typedef struct onnxc_value {
 /// values. They and their memory belong to the context. They last until its next run, whose inputs
 /// they may be.
 ///
-/// A model with branches, loops, random numbers or sizes that depend on data needs the CPU between
-/// its calls, here and in onnxc_run. It may then wait for the stream, cannot be captured, and may
-/// be refused for its data after some of it has been enqueued.
+/// It waits at its end if only the device knows an output's shape. A model for which `onnxc
+/// inspect` counts waits needs the CPU between its calls too, here and in onnxc_run. It cannot be
+/// captured, and may be refused for its data after some of it has been enqueued.
 onnxc_status onnxc_run_values(onnxc_context *context, const onnxc_value *inputs, size_t num_inputs,
                               const onnxc_value **outputs, onnxc_stream stream);
+
+/// Like onnxc_output_shapes, but a dimension that depends on data gets the most that it can be. It
+/// also warms the context. Returns ONNXC_INVALID_ARGUMENT for a model that waits.
+onnxc_status onnxc_output_bounds(onnxc_context *context, const onnxc_tensor *inputs,
+                                 size_t num_inputs, int64_t *const *output_shapes,
+                                 size_t num_outputs);
+
+/// Like onnxc_run, and it can be captured likewise, for outputs that have those bounds as their
+/// shapes. Each result lies at the start of its output, dense and row-major at its real shape.
+///
+/// `shapes` is memory on the model's device, and gets the real dimensions of all the outputs, one
+/// after another. If none of them depends on data it is left alone, and may be null.
+onnxc_status onnxc_run_bounded(onnxc_context *context, const onnxc_tensor *inputs,
+                               size_t num_inputs, const onnxc_tensor *outputs, size_t num_outputs,
+                               int64_t *shapes, onnxc_stream stream);
 
 /// Builds the plans, memory and graph for inputs of these shapes. Their data and device are
 /// ignored.
@@ -249,8 +265,8 @@ typedef struct onnxc_statistics {
 onnxc_status onnxc_context_statistics(const onnxc_context *context, onnxc_statistics *statistics);
 
 /// Warms up, then runs `num_samples * runs_per_sample` times back to back, and waits. Each of
-/// `sample_ms` is the mean time of a run in that sample, by the device's clock. A model that
-/// needs the CPU between its calls is timed by the CPU's, and `outputs` is ignored. ONNXC_FAULT
+/// `sample_ms` is the mean time of a run in that sample, by the device's clock. A model with
+/// several segments is timed by the CPU's, and `outputs` is ignored. ONNXC_FAULT
 /// comes after the samples have been written, unless the CPU needed the faulty value.
 onnxc_status onnxc_time(onnxc_context *context, const onnxc_tensor *inputs, size_t num_inputs,
                         const onnxc_tensor *outputs, size_t num_outputs, size_t runs_per_sample,

@@ -11,6 +11,7 @@ from random_graphs import (  # noqa: F401  Each adds its patterns to the table.
     layers,
     masks,
     movement,
+    selection,
 )
 from random_graphs.builder import RandomGraph
 

@@ -81,7 +81,8 @@ class RandomGraph:
         self.outputs: list[str] = []
         self.seed, self.prefix, self.count = seed, "start", 0
         self.is_dynamic, self.has_nonfinite = self.chance(0.3), self.chance(0.12)
-        self.may_be_empty = True
+        self.may_be_empty, self.varies_by_data = True, False
+        self.data_set, self.depth = 0, 0
         self.values = [self.new_input(self.random_shape())]
         for _ in range(self.rng.integers(2, 8)):
             self.grow()
@@ -117,15 +118,18 @@ class RandomGraph:
         return list(dict.fromkeys(size for size in sizes if isinstance(size, Dynamic)))
 
     def data_sets(self) -> list[list[np.ndarray]]:
-        count = 3 + self.may_be_empty if self.dimensions() else 1
+        count = 3 + self.may_be_empty if self.dimensions() or self.varies_by_data else 1
+        sets = []
         with np.errstate(over="ignore"):
-            return [
-                [
-                    np.asarray(fill(sizes_at(shape, number))).astype(dtype)
-                    for dtype, shape, fill in self.inputs.values()
-                ]
-                for number in range(count)
-            ]
+            for number in range(count):
+                self.data_set = number
+                sets.append(
+                    [
+                        np.asarray(fill(sizes_at(shape, number))).astype(dtype)
+                        for dtype, shape, fill in self.inputs.values()
+                    ]
+                )
+        return sets
 
     # Choices
 

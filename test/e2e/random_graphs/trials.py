@@ -33,7 +33,7 @@ VARIANTS = [
     (np.float16, LIBRARIES, False),
     (np.float32, TF32, False),
 ]
-NEED_THE_CPU = {"If", "Loop", "NonMaxSuppression", "Unique"}
+CUT_SEGMENTS = {"If", "Loop", "NonMaxSuppression", "Unique", "NonZero", "Compress"}
 
 
 def dimension_names(case: Case) -> set[str]:
@@ -52,7 +52,7 @@ class Trial:
         graph = RandomGraph(seed, dtype)
         whole = Case(graph.model, graph.data_sets())
         case = whole.part(whole.outputs)
-        if not dimension_names(case):
+        if not dimension_names(case) and not graph.varies_by_data:
             del case.data_sets[1:]
         options = options | {"target": target} | ({"tuning": seed} if is_tuned else {})
         # Bounds and typical sizes choose other kernels, and spare those with 64-bit indices.
@@ -71,9 +71,9 @@ class Trial:
 
     @property
     def company(self) -> Hashable:
-        """Within a variant. A graph that needs the CPU stays alone, or it would cut the others."""
-        needs_cpu = any(node.op_type in NEED_THE_CPU for node in self.case.model.graph.node)
-        return id(self) if needs_cpu else (len(self.case.data_sets), "dims" in self.options)
+        """Within a variant. A graph with segments stays alone, or it would cut the others."""
+        is_cut = any(node.op_type in CUT_SEGMENTS for node in self.case.model.graph.node)
+        return id(self) if is_cut else (len(self.case.data_sets), "dims" in self.options)
 
     def options_for(self, case: Case) -> dict[str, Any]:
         """A part of the graph may lack some of the dimensions."""

@@ -1,5 +1,6 @@
 // Holds every simplification and proof against plain arithmetic, at all points of a small box.
 #include "ir/symbolic/Analyzer.h"
+#include "ir/symbolic/Interval.h"
 
 #include <algorithm>
 #include <array>
@@ -178,4 +179,19 @@ TEST_CASE("what is proved holds everywhere") {
     }));
   }
   CHECK(proofs > 1000);
+}
+
+TEST_CASE("an upper bound holds wherever the bounded symbols are below their bounds") {
+  for (unsigned seed = 0; seed < 3000; ++seed) {
+    Generator generator(seed);
+    Term term = generator.term(3);
+    Point most = {generator.between(0, 5), generator.between(0, 5), generator.between(0, 5)};
+    std::optional<int64_t> bound = upperBound(term.expr, {"a", "b"})
+                                       .evaluate({{"a", most[0]}, {"b", most[1]}, {"c", most[2]}});
+    INFO(term.expr.str());
+    REQUIRE(bound);
+    for (int64_t a = 0; a <= most[0]; ++a)
+      for (int64_t b = 0; b <= most[1]; ++b)
+        REQUIRE(term.at({a, b, most[2]}) <= *bound);
+  }
 }

@@ -64,20 +64,27 @@ class Model:
         results = self._run(self._in_order(inputs, named), None)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def run(self, inputs: Mapping[str, Any], out: Sequence[Any] | None = None) -> dict[str, Any]:
+    def run(
+        self, inputs: Mapping[str, Any], out: Sequence[Any] | None = None, shapes: Any = None
+    ) -> dict[str, Any]:
         """Gives the outputs by name. With `out`, they are written into those tensors.
 
         `out` has an entry for each output, in order. One that is None is allocated.
+
+        With `shapes`, a tensor of int64, the call does not wait for shapes that depend on data.
+        The outputs then have the shapes that `warm` gives, with the results at their start, and
+        `shapes` gets the real dimensions of them all.
         """
         if isinstance(out, Mapping):
             raise Error("`out` is a list, in the order of the outputs")
-        results = self._run(self._in_order((), inputs), out)
+        results = self._run(self._in_order((), inputs), out, shapes=shapes)
         return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
 
-    def warm(self, /, *inputs: Any, **named: Any) -> None:
+    def warm(self, /, *inputs: Any, **named: Any) -> list[tuple[int, ...]]:
         """Prepares this thread's calls with such inputs, and runs nothing. Each may be a shape.
 
-        The first call is then as quick as the others, and may be captured in a CUDA graph.
+        The first call is then as quick as the others, and may be captured in a CUDA graph. Gives
+        the outputs' shapes, in which a dimension that depends on data has its bound.
         """
         values = self._in_order(inputs, named)
         library = self._library_for([x for x in values if is_tensor(x)])
@@ -87,7 +94,7 @@ class Model:
             else _core.Array.without_data(getattr(x, "shape", x), TYPES[port.dtype])
             for x, port in zip(values, self.inputs, strict=True)
         ]
-        self._context(library.stream()).warm(arrays)
+        return list(map(tuple, self._context(library.stream()).warm(arrays)))
 
     def empty(self, shape: Sequence[int], dtype: Any) -> DeviceArray:
         return DeviceArray(self._model, self._model.empty(shape, TYPES[np.dtype(dtype)]))
@@ -177,16 +184,20 @@ class Model:
         return results
 
     def _run(
-        self, inputs: Sequence[Any], out: Sequence[Any] | None, library: Library | None = None
+        self,
+        inputs: Sequence[Any],
+        out: Sequence[Any] | None,
+        library: Library | None = None,
+        shapes: Any = None,
     ) -> Sequence[Any]:
         """A small model takes a hundred microseconds, so each one here counts."""
         library = library or self._library_for([*inputs, *out] if out else inputs)
         stream = library.stream()
         context = self._context(stream)
         try:
-            results = self._run_in(context, library, stream, inputs, out)
+            results = self._run_in(context, library, stream, inputs, out, shapes)
         except _core.ColdShape:
-            results = self._join_capture(library, stream, inputs, out)
+            results = self._join_capture(library, stream, inputs, out, shapes)
         while warning := context.next_warning():
             warnings.warn(warning, stacklevel=3)
         return results
@@ -198,8 +209,9 @@ class Model:
         stream: int,
         inputs: Sequence[Any],
         out: Sequence[Any] | None,
+        shapes: Any,
     ) -> Sequence[Any]:
-        if out is None:
+        if out is None and shapes is None:
             if self._depends_on_data:
                 return self._run_values(context, library, stream, inputs)
             if self._shares_buffers:
@@ -209,18 +221,28 @@ class Model:
         arrays = list(map(self._take, repeat(library), inputs, self.inputs))
         made = list(out or [None] * len(self.outputs))
         missing = [number for number, x in enumerate(made[: len(self.outputs)]) if x is None]
-        shapes = self._model.output_shapes(arrays) if missing else []
+        ask = self._model.output_shapes if shapes is None else context.warm
+        sizes = ask(arrays) if missing else []
         for number in missing:
-            made[number] = library.empty(shapes[number], self._dtypes[number])
-        context.run(arrays, list(map(library.borrow, made, repeat(True))), stream)
+            made[number] = library.empty(sizes[number], self._dtypes[number])
+        outputs = list(map(library.borrow, made, repeat(True)))
+        if shapes is None:
+            context.run(arrays, outputs, stream)
+        else:
+            context.run_bounded(arrays, outputs, library.borrow(shapes, True), stream)
         if stream:
-            library.note_run(stream, inputs, made)
+            library.note_run(stream, inputs, made if shapes is None else [*made, shapes])
         for number in missing:
             made[number] = library.adopt(made[number])
         return made
 
     def _join_capture(
-        self, library: Library, stream: int, inputs: Sequence[Any], out: Sequence[Any] | None
+        self,
+        library: Library,
+        stream: int,
+        inputs: Sequence[Any],
+        out: Sequence[Any] | None,
+        shapes: Any,
     ) -> Sequence[Any]:
         """A graph is often captured on a stream of its own, after a call on another one.
 
@@ -230,7 +252,7 @@ class Model:
         contexts: dict[Any, _core.Context] = self._local.__dict__
         for key, context in [*contexts.items(), *zip(repeat(None), self._captured_here())]:
             with suppress(_core.ColdShape):
-                results = self._run_in(context, library, stream, inputs, out)
+                results = self._run_in(context, library, stream, inputs, out, shapes)
                 if key is not None:
                     self._captured.append((threading.get_ident(), contexts.pop(key)))
                 return results

@@ -186,3 +186,13 @@ def suppress(
         return next(filter(None, faults), None)
 
     return replace(exact(np.array(picks, INDEX).reshape(-1, 3)), law=law, has_free_length=True)
+
+
+@operator("NonZero")
+def nonzero(_: Context, flags: Bounded) -> Bounded:
+    return exact(np.argwhere(flags.value).T)
+
+
+@operator("Compress")
+def compress(_: Context, x: Bounded, flags: Bounded, *, axis: int) -> Bounded:
+    return x.moved(lambda array: array.compress(flags.value, axis))
