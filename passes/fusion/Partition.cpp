@@ -10,6 +10,7 @@
 #include "passes/fusion/Compose.h"
 #include "passes/fusion/Lineage.h"
 #include "passes/fusion/Rows.h"
+#include "passes/graph/Gathered.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/InPlaceScatters.h"
 #include "passes/layout/Strides.h"
@@ -285,12 +286,13 @@ private:
            lineage.bytesOf(op->getResult(0)) > lineage.bytesOf(op->getOperand(0));
   }
 
-  /// Whether both weights are plain constants, or both quantized ones.
+  /// Whether both weights are plain constants, or both quantized or gathered ones.
   static bool isAlikeLayer(Operation *a, Operation *b) {
     if (!isa_and_nonnull<MatmulOp>(b))
       return false;
     Value first = a->getOperand(1), second = b->getOperand(1);
     return (constantOf(first) && constantOf(second)) ||
+           (GatheredOperand::of(a->getOpOperand(1)) && GatheredOperand::of(b->getOpOperand(1))) ||
            (!unpackingOps(first).empty() &&
             unpackingOps(first).size() == unpackingOps(second).size());
   }

@@ -7,6 +7,7 @@
 #include "ir/library/LibraryOps.h"
 #include "ir/plugin/PluginOps.h"
 #include "ir/routine/RoutineOps.h"
+#include "passes/graph/Gathered.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/InPlaceConcats.h"
 #include "passes/layout/InPlaceScatters.h"
@@ -221,6 +222,8 @@ private:
   void satisfy(OpOperand &operand, const Need &need) {
     if (isa<MatmulOp>(operand.getOwner()) && markUnpacking(operand.get()))
       return;
+    if (markGathered(operand, need))
+      return;
     ViewChain chain(operand.get());
     if (need.kind == Need::Kind::IfConstant && !constantOf(chain.base))
       return;
@@ -239,6 +242,31 @@ private:
     for (Operation *op : ops)
       op->setAttr(kPrologueAttr, builder.getUnitAttr());
     return !ops.empty();
+  }
+
+  bool markGathered(OpOperand &operand, const Need &need) {
+    std::optional<GatheredOperand> found = GatheredOperand::of(operand);
+    if (!found || llvm::any_of(found->ops, [](Operation *op) { return op->hasAttr(kStoredAttr); }))
+      return false;
+    for (Operation *op : found->ops)
+      op->setAttr(kPrologueAttr, builder.getUnitAttr());
+    ViewChain chain(operand.get());
+    for (GatherOp gather : found->gathers) {
+      Value source = ViewChain(gather.getInput()).base;
+      if (found->ops.contains(source.getDefiningOp()))
+        continue;
+      Order order = orderOf(source);
+      if (chain.base == gather && source == gather.getInput() && constantOf(source) &&
+          !settled.contains(source) && order.size() > 2) {
+        order = rowMajor(std::ssize(order));
+        std::optional<Strided> view = chain.follow(
+            dense(gather.getType().getShape(), rowMajor(gather.getType().getRank())), facts);
+        if (view && !need.accepts(*view))
+          std::swap(order.back(), order[order.size() - 2]);
+      }
+      store(source, order);
+    }
+    return true;
   }
 
   /// A scale for each channel, as in squeeze-and-excite, would otherwise be a pass of its own over

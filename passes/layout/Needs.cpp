@@ -4,6 +4,7 @@
 #include "ir/plugin/PluginOps.h"
 #include "ir/routine/RoutineOps.h"
 #include "ir/target/Target.h"
+#include "passes/graph/Gathered.h"
 
 using namespace mlir;
 
@@ -131,8 +132,8 @@ std::optional<Need> needOf(OpOperand &operand, const sym::Analyzer &facts,
     Kind kind = hasFewRows ? Kind::IfConstant : isWide ? Kind::Strict : Kind::Stored;
     return contiguousAlong(value, channelsLast(rank), kind);
   }
-  if (isa<graph::AttentionOp>(op) && position < 3 && !hasFewRows)
-    return contiguousAlong(value, attentionOrder(), Kind::Strict);
+  if (isa<graph::AttentionOp>(op) && position < 3 && (!hasFewRows || GatheredOperand::of(operand)))
+    return contiguousAlong(value, attentionOrder(), hasFewRows ? Kind::IfConstant : Kind::Strict);
   if (auto attention = dyn_cast<graph::AttentionOp>(op);
       attention && value == attention.getLengths())
     return contiguousAlong(value, rowMajor(rank), Kind::Stored);

@@ -4,6 +4,7 @@
 // This pass knows no library's limits: it builds each candidate and asks the rules.
 #include "ir/graph/DeviceSizes.h"
 #include "ir/graph/Weights.h"
+#include "passes/graph/Gathered.h"
 #include "passes/graph/Match.h"
 #include "passes/library/Epilogue.h"
 #include "passes/library/Passes.h"
@@ -87,6 +88,8 @@ static Refusal lacksCall(Operation *op) {
   for (Value operand : op->getOperands())
     if (sym::intersect(typeOf(operand).getNumElements().symbols(), onDevice))
       return "the libraries declined: only the device knows one of its sizes";
+  if (GatheredOperand::of(op->getOpOperand(1)))
+    return "the libraries were passed over: a generated kernel gathers its operand as it reads it";
   if (codesOf(op))
     return "the libraries were passed over: a generated kernel also quantizes its results";
   auto attention = dyn_cast<AttentionOp>(op);

@@ -174,8 +174,9 @@ void Evaluator::pin(kernel::SubscriptOp subscript) {
 
 Element Evaluator::locate(kernel::LoadOp load) {
   Dims none;
-  return spread({load.getOffset(), load.getMask()}, validity(axes().of(load.getResult())), {},
-                none)[0];
+  evaluateAll(load.getSubscripts());
+  return spread({load.getOffset(), load.getMask()}, validity(axes().of(load.getResult())),
+                load.getSubscripts(), none)[0];
 }
 
 std::vector<Element> Evaluator::spread(const Element &element, const sym::Cond &guard,

@@ -54,7 +54,7 @@ public:
   /// All the loads come before the arithmetic, so that they are in flight together.
   void evaluateAll(mlir::ValueRange values);
   Tile evaluate(mlir::Value value);
-  /// Where a load reads, when its subscripts are pinned and no position uses a dim.
+  /// Where a load reads, when no position uses a dim.
   Element locate(kernel::LoadOp load);
   /// A formula of the axes, at their positions.
   sym::Expr here(const sym::Expr &formula) const { return formula.substitute(positions); }

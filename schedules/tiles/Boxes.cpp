@@ -94,8 +94,12 @@ std::optional<Boxes> Boxes::of(Schedule &s, const TileProgram &program) {
     return refuse("the copy engine needs sm_90");
   if (llvm::any_of(program.loads, [](auto &load) { return load.view != tile::View::Copied; }))
     return refuse("a factor is computed, or is not contiguous along the terms");
-  if (!program.pinned.empty())
+  if (program.band && !program.band->subscripts(s.kernel()).empty())
     return refuse("a box cannot end at a length that is data");
+  for (const TileLoad &load : program.loads)
+    for (Value subscript : kernel::LoadOp(load.source).getSubscripts())
+      if (!llvm::is_contained(program.pinned, subscript))
+        return refuse("the rows of a factor are gathered");
   if (dimensions.rows.empty() || dimensions.columns.empty() || !program.sideStores.empty())
     return refuse("the kernel has only one row or column, or copies something on the side");
 

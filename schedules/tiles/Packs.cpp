@@ -4,9 +4,9 @@ using namespace mlir;
 
 namespace onnxc::schedules {
 
-bool loadsPacks(Schedule &s, kernel::LoadOp load, AxisSet axes, ValueRange pinned) {
-  auto isPinned = [&](Value subscript) { return llvm::is_contained(pinned, subscript); };
-  if (!load || !llvm::all_of(load.getSubscripts(), isPinned) || axes.empty())
+bool loadsPacks(Schedule &s, kernel::LoadOp load, AxisSet axes) {
+  auto movesInPack = [&](Value subscript) { return s.axes().of(subscript).intersects(axes); };
+  if (!load || llvm::any_of(load.getSubscripts(), movesInPack) || axes.empty())
     return false;
   int64_t width = kPackBytes / graph::byteWidth(load.getBuffer().getType().getElementType());
   // Blocks of quantized weights split an axis into parts that still follow each other.

@@ -8,8 +8,8 @@ namespace onnxc::schedules {
 constexpr int kPackBytes = 16;
 
 /// Whether the load reads whole, aligned packs along the last of `axes`. It may cost a guard.
-/// Of subscripts, it may use only the `pinned` ones, which are the same for a whole block.
-bool loadsPacks(Schedule &s, kernel::LoadOp load, AxisSet axes, mlir::ValueRange pinned = {});
+/// Its subscripts must be the same throughout a pack.
+bool loadsPacks(Schedule &s, kernel::LoadOp load, AxisSet axes);
 bool readsOnlyWeights(const Kernel &kernel, mlir::Value value);
 
 /// How much the formula grows with a step along the axis.

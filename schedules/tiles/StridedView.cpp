@@ -73,7 +73,7 @@ public:
       }
     while (foldOneLine()) {
     }
-    if (std::ssize(lines) > loop::kMaxTensorMapRank)
+    if (rank() > loop::kMaxTensorMapRank)
       return refuse("has too many dimensions");
     return describe();
   }
@@ -83,6 +83,7 @@ private:
     s.fail("the copy engine cannot load a factor that {}", reason);
     return std::nullopt;
   }
+  int64_t rank() { return std::ssize(lines) + std::ssize(load.getSubscripts()); }
   bool holds(const Cond &cond) { return facts.canProve(cond) || s.facts().expect(cond); }
   bool isBoxed(unsigned run) const {
     return llvm::any_of(boxed, [&](const Run &each) { return each.last() == run; });
@@ -164,7 +165,7 @@ private:
       Line *from = nullptr, *into = nullptr;
       int64_t fromUnits = INT32_MAX, intoUnits = INT32_MAX;
     } best;
-    bool isNeeded = std::ssize(lines) > loop::kMaxTensorMapRank;
+    bool isNeeded = rank() > loop::kMaxTensorMapRank;
     for (Line &from : lines) {
       for (Line &into : lines) {
         int64_t fromStride = s.typical(from.stride), intoStride = s.typical(into.stride);
@@ -217,6 +218,13 @@ private:
     for (const Line &line : lines)
       if (boxedRunsOf(line) == 0)
         view.dimensions.push_back(dimensionOf(line));
+    for (Value each : load.getSubscripts()) {
+      auto subscript = each.getDefiningOp<kernel::SubscriptOp>();
+      Expr symbol = subscript.getSymbol(), stride = slopeOf(load.getOffset(), symbol);
+      if (!stride.constant() || load.getMask().uses(symbol.name()))
+        return refuse("has no fixed strides");
+      view.dimensions.push_back({{}, symbol, subscript.getExtent(), stride});
+    }
 
     const StridedView::Dimension &first = view.dimensions.front();
     if (!first.stride.is(1) || first.factors != Coefficients{{boxed.front().last(), 1}})

@@ -17,6 +17,7 @@ struct Run {
 struct StridedView {
   struct Dimension {
     /// The coordinate is `start`, plus each run's position times its factor. By `Run::last`.
+    /// Where data picks the coordinate, `start` is that subscript.
     std::map<unsigned, int64_t> factors;
     sym::Expr start;
     sym::Expr extent, stride;

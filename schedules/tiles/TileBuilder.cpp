@@ -21,8 +21,6 @@ TileBuilder::TileBuilder(Schedule &s, Math math, const Dimensions &dimensions,
     : s(s), math(math), dimensions(dimensions), builder(s.kernel().def().getContext()) {
   MLIRContext *context = builder.getContext();
   context->getOrLoadDialect<tile::TileDialect>();
-  if (band)
-    pinned = band->subscripts(s.kernel());
   auto symbolsOf = [&](AxisSet axes) {
     return llvm::map_to_vector(axes.members(), [&](unsigned a) { return s.axes().symbol(a); });
   };
@@ -72,8 +70,8 @@ Value TileBuilder::load(Value value, Dimension first, Dimension second) {
   }
   Type element = floatType();
   return load(element.isF32() || dimensions.features.empty()
-                  ? findView(s, value, element, contiguous, pinned)
-                  : findAppendedView(s, value, element, dimensions[first], contiguous, pinned),
+                  ? findView(s, value, element, contiguous)
+                  : findAppendedView(s, value, element, dimensions[first], contiguous),
               element, first, second);
 }
 

@@ -68,7 +68,6 @@ private:
   Schedule &s;
   tile::Math math;
   Dimensions dimensions;
-  llvm::SmallVector<mlir::Value> pinned;
   mlir::OpBuilder builder;
   mlir::OwningOpRef<tile::ProgramOp> program;
 };

@@ -30,7 +30,7 @@ static std::optional<TileProgram::Window> findWindow(Schedule &s, const TileProg
   SmallVector<unsigned> terms = program.dimensions.terms.members();
   const TileLoad &left = program.loads.front();
   if (!program.isProduct || program.widens || terms.size() < 2 || !left.hasRows() ||
-      left.view != tile::View::Copied ||
+      left.view != tile::View::Copied || !kernel::LoadOp(left.source).getSubscripts().empty() ||
       llvm::count_if(program.loads, std::mem_fn(&TileLoad::hasRows)) > 1)
     return std::nullopt;
   unsigned tap = terms[terms.size() - 2], row = program.dimensions.rows.members().back();
@@ -99,6 +99,11 @@ std::shared_ptr<const TileProgram> TileProgram::analyze(Schedule &s,
   program->pipeline = *op->getOps<tile::PipelineOp>().begin();
   program->store = *op->getOps<tile::StoreOp>().begin();
   op->walk([&](tile::LoadOp load) { program->loads.push_back(describe(s, dimensions, load)); });
+  for (TileLoad &load : program->loads)
+    for (Value subscript : load.source ? ValueRange(load.source.getSubscripts()) : ValueRange())
+      if (program->batch.contains(s.axes().of(subscript)) &&
+          !llvm::is_contained(program->pinned, subscript))
+        program->pinned.push_back(subscript);
   for (int64_t number : program->store.getValues())
     program->results.push_back(s.kernel().valueNumbered(number));
   program->op = std::move(op);

@@ -7,19 +7,18 @@ using namespace mlir;
 namespace onnxc::schedules {
 using tile::View;
 
-static bool canCopy(Schedule &s, kernel::LoadOp load, Type element, AxisSet contiguous,
-                    ValueRange pinned) {
+static bool canCopy(Schedule &s, kernel::LoadOp load, Type element, AxisSet contiguous) {
   return load && load.getBuffer().getType().getElementType() == element &&
-         loadsPacks(s, load, contiguous, pinned);
+         loadsPacks(s, load, contiguous);
 }
 
-Viewed findView(Schedule &s, Value value, Type element, AxisSet contiguous, ValueRange pinned) {
+Viewed findView(Schedule &s, Value value, Type element, AxisSet contiguous) {
   View view = View::Gathered;
   for (const MemoryAccess &access : s.kernel().loadsBehind(value)) {
     auto load = cast<kernel::LoadOp>(access.op);
     if (access.axes != s.axes().of(value))
       continue;
-    if (canCopy(s, load, element, contiguous, pinned))
+    if (canCopy(s, load, element, contiguous))
       return {load == Kernel::loadOf(value) ? View::Copied : View::Rewritten, value, load};
     if (s.kernel().contiguousAxis(access) == contiguous.members().back())
       view = View::Computed;
@@ -27,12 +26,10 @@ Viewed findView(Schedule &s, Value value, Type element, AxisSet contiguous, Valu
   return {view, value};
 }
 
-Viewed findAppendedView(Schedule &s, Value value, Type element, AxisSet rows, AxisSet contiguous,
-                        ValueRange pinned) {
+Viewed findAppendedView(Schedule &s, Value value, Type element, AxisSet rows, AxisSet contiguous) {
   Viewed computed = {View::Appended, value, nullptr, 0};
   if (kernel::LoadOp load = Kernel::loadOf(value))
-    return canCopy(s, load, element, contiguous, pinned) ? Viewed{View::Copied, value, load}
-                                                         : computed;
+    return canCopy(s, load, element, contiguous) ? Viewed{View::Copied, value, load} : computed;
 
   // A cache with new rows after it is `row < count ? cache : new`.
   kernel::ApplyOp select = Kernel::applied(value, ScalarFn::Select);
@@ -44,7 +41,7 @@ Viewed findAppendedView(Schedule &s, Value value, Type element, AxisSet rows, Ax
   if (!s.axes().in(count).empty() || !test.getSubscripts().empty() ||
       load.getMask() != test.getCond() ||
       !s.facts().canProve(count >= 0 && count <= s.axes().extent(rows)) ||
-      !canCopy(s, load, element, contiguous, pinned))
+      !canCopy(s, load, element, contiguous))
     return computed;
   return {View::Appended, select.getOperand(2), load, count};
 }

@@ -16,13 +16,12 @@ struct Viewed {
 };
 
 /// For a tile of elements that a buffer would store as `element`. It may cost a guard.
-Viewed findView(Schedule &s, mlir::Value value, mlir::Type element, AxisSet contiguous,
-                mlir::ValueRange pinned = {});
+Viewed findView(Schedule &s, mlir::Value value, mlir::Type element, AxisSet contiguous);
 
 /// The same for a tile that may have only a few rows to compute, as the queries and the cache of a
 /// decoding step do. Those rows are spread over many threads.
 Viewed findAppendedView(Schedule &s, mlir::Value value, mlir::Type element, AxisSet rows,
-                        AxisSet contiguous, mlir::ValueRange pinned);
+                        AxisSet contiguous);
 
 /// A weight that is (code - zero) * scale, with codes of 4 or 8 bits in whole packs.
 struct Widening {

@@ -22,6 +22,10 @@ def grouped(attributes, more="", cache="float", width=16, **weights):
     return parse(text, **TABLES, **weights)
 
 
+def rules(binary):
+    return [call["rule"] for call in json.loads(onnxc("inspect", binary, "--json").stdout)["calls"]]
+
+
 def step(fresh, past, batch=1):
     new = [normal(batch, fresh, width, seed=seed) for seed, width in enumerate([64, 32, 32])]
     caches = [normal(batch, 2, past, 16, seed=seed) for seed in (3, 4)]
@@ -100,6 +104,15 @@ def test_paged_attention_with_mixed_prompts_and_steps(options, target, tmp_path)
     check(
         paged(", " + options, ", , sinks", sinks=normal(4)), [pages()], tmp_path, target, like=like
     )
+
+
+@pytest.mark.parametrize("options", ["scale = 0.3", "local_window_size = 3"])
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_flash_attention_reads_the_pages_in_place(options, precision, target, tmp_path):
+    flags, like = [*target, "--precision", precision], one_by_one(grouped(options))
+    tolerance = 1e-2 if precision == "f16" else None
+    check(paged(", " + options), [pages()], tmp_path, flags, like=like, tolerance=tolerance)
+    assert {"attention", "tensor-attention"} & set(rules(tmp_path / "model.bin"))
 
 
 def test_a_block_outside_the_cache_is_an_error(target, tmp_path):
@@ -187,12 +200,32 @@ def test_quantized_experts(bits, blocks, target, tmp_path):
     check(model, ROUTED, tmp_path, target)
 
 
-def test_experts_weights_are_neither_copied_nor_widened(tmp_path):
-    weights = {"up": codes(32, 512, 128), "s": normal(32, 512, 8)}
-    weights |= {"down": codes(32, 256, 128), "t": normal(32, 256, 8)}
-    model = experts("QMoE", SWIGLU + ", block_size = 32", "up, s, , down, t", 256, 32, **weights)
+@pytest.mark.parametrize("op", ["MoE", "QMoE"])
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_tokens_are_sorted_into_tiles_of_one_expert(op, precision, target, tmp_path):
+    if op == "MoE":
+        weights = {"up": normal(6, 128, 64, scale=0.1), "down": normal(6, 64, 64, scale=0.1)}
+        model = experts(op, SWIGLU, "up, , down", 64, **weights)
+    else:
+        weights = {"up": codes(6, 128, 32), "s": normal(6, 128, 2, scale=0.02)}
+        weights |= {"down": codes(6, 64, 32), "t": normal(6, 64, 2, scale=0.02)}
+        model = experts(op, SWIGLU + ", block_size = 32", "up, s, , down, t", 64, **weights)
+    # Scores are far apart, so that f16 routes as f32 does. In the last, two experts get all.
+    ranks = np.random.default_rng(0).permuted(np.tile(np.arange(6, dtype="f4"), (150, 1)), axis=1)
+    scores = [ranks[:1], ranks[:20], ranks, ranks[[0] * 150]]
+    flags = [*target, "--precision", precision]
+    inputs = [[normal(len(each), 64), each] for each in scores]
+    check(model, inputs, tmp_path, flags, tolerance=2e-2 if precision == "f16" else None)
+    assert rules(tmp_path / "model.bin").count("tensor-matmul") == 4
+
+
+@pytest.mark.parametrize("tokens", [1, 32])
+def test_experts_weights_are_neither_copied_nor_widened(tokens, tmp_path):
+    weights = {"up": codes(8, 2048, 1024), "s": normal(8, 2048, 64)}
+    weights |= {"down": codes(8, 2048, 512), "t": normal(8, 2048, 32)}
+    model = experts("QMoE", SWIGLU + ", block_size = 32", "up, s, , down, t", 2048, 8, **weights)
     onnx.save(model, tmp_path / "m.onnx")
-    binary = compile_model(tmp_path / "m.onnx", tmp_path / "m.bin", *HOST, "--dim", "t=32")
+    binary = compile_model(tmp_path / "m.onnx", tmp_path / "m.bin", *HOST, "--dim", f"t={tokens}")
     facts = json.loads(onnxc("inspect", binary, "--json").stdout)
     given = sum(x.nbytes for x in weights.values())
     assert facts["weight_bytes"] < 1.1 * given

@@ -293,9 +293,11 @@ struct Pages {
     keys = b.positions(room, 1, 2);
     ownSlots = slotsOf(positions);
     slots = slotsOf(keys);
+    Tensor blocks = b.take(table, flatten(sequence), 0);
     Tensor isInCache = node.checks.that(
-        (keys >= lengths) | ((slots >= 0) & (slots < numBlocks * blockSize)), slots / blockSize,
-        "the block {value} must be one of the {size} in its cache", numBlocks);
+        (b.positions(table.dim(1), 1, 2) * blockSize >= lengths) |
+            ((blocks >= 0) & (blocks < numBlocks)),
+        blocks, "the block {value} must be one of the {size} in its cache", numBlocks);
     valid = both(valid, isInCache ? b.reduce(Combiner::Min, isInCache, {1}) : isInCache);
   }
 
@@ -305,7 +307,7 @@ struct Pages {
   Tensor keys, slots;
 };
 
-/// Products are sums over gathered keys, so that no token's keys are ever copied.
+/// Kernels gather the keys as they read them, so that no token's keys are ever copied.
 Tensor lowerPagedAttention(Node &node, Builder &b) {
   // Input 16 has bounds that only size a launch.
   node.refuseInputsFrom(17);
@@ -326,7 +328,9 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
       node.hasInput(10) ? b.reshape(asInt64(node.input(10)), {tokens, 1}) : pages.ownSlots;
   Tensor writers = lastWriters({numBlocks * blockSize, 1, 1}, orElse(pages.valid, written, -1),
                                b.positions(tokens, 0, 2));
-  // Gives [token, key head, query head, key, width].
+  // Flash attention has neither a sink nor a cap.
+  bool isPlain = !node.hasInput(11) && node.floatAttr("softcap", 0) == 0;
+  // Gives [token, key head, key, width], or else with the query heads of each as a third axis.
   auto append = [&](size_t number, Tensor x, llvm::StringRef granularity) {
     CacheFormat format(node, granularity, x, 3 + number, 14 + number);
     Tensor cache = node.inputOfRank(3 + number, 4, 4);
@@ -346,6 +350,8 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
                      takeAlong(b.padWithZeros(rows, Shape(3, 0), {1, 0, 0}), writers, 0));
     }
     node.setOutput(1 + number, format.typed(b.reshape(all, cache.shape())));
+    if (isPlain)
+      return format.load(b.swapAxes(b.take(all, pages.slots, 0), 1, 2));
     // Fusion may store what is broadcast after a gather, which would be for each token.
     Tensor values = asFloat32(format.load(b.unsqueeze(all, {2})));
     values = b.broadcast(values, {values.dim(0), keyHeads, heads / keyHeads, values.dim(3)});
@@ -353,10 +359,24 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
   };
   Tensor k = append(0, in.k, "k_quant_type"), v = append(1, in.v, "v_quant_type");
 
-  Tensor behind = pages.positions - pages.keys;
-  Tensor isOpen = node.boolAttr("is_causal", true) ? behind >= 0 : pages.keys < pages.lengths;
+  Tensor ends = node.boolAttr("is_causal", true) ? pages.positions + 1 : pages.lengths, isNear;
   if (int64_t window = node.intAttr("local_window_size", -1); window >= 0)
-    isOpen = isOpen & (behind < window);
+    isNear = pages.positions - pages.keys < window;
+  auto finish = [&](Tensor y) {
+    return b.convert(orPoison(pages.valid, b.reshape(y, {tokens, heads * v.dim(-1)})),
+                     in.q.elementType());
+  };
+  if (isPlain) {
+    graph::Scoring scoring = {static_cast<float>(scaleOf(node, in.q.dim(3)))};
+    if (isNear) {
+      scoring.mask = isNear = b.unsqueeze(isNear, {1, 2});
+      scoring.bias = keepOnly(b.scalar(0, in.q.elementType()), isNear);
+    }
+    scoring.lengths = b.unsqueeze(b.clamp(ends, 0, k.dim(2)), {2, 3});
+    requireHeadGroups(heads, k);
+    return finish(b.attention(in.q, k, v, scoring));
+  }
+  Tensor isOpen = both(isNear, pages.keys < ends);
   isOpen = b.unsqueeze(isOpen, {1, 2});
   Shape groups = {keyHeads, heads / keyHeads};
   Tensor q = asFloat32(b.regroup(in.q, 1, 2, groups));
@@ -365,9 +385,7 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
       node.hasInput(11) ? b.unsqueeze(b.reshape(asFloat32(node.input(11)), groups), {2}) : Tensor();
   Tensor weights = b.unsqueeze(weightsOf(keepOnly(scores, isOpen), sink), {4});
   // The slots that are not in use may hold anything.
-  Tensor y = b.sum(b.select(b.unsqueeze(isOpen, {4}), weights * v, 0), {3});
-  return b.convert(orPoison(pages.valid, b.reshape(y, {tokens, heads * v.dim(4)})),
-                   in.q.elementType());
+  return finish(b.sum(b.select(b.unsqueeze(isOpen, {4}), weights * v, 0), {3}));
 }
 
 } // namespace

@@ -1,5 +1,6 @@
-// Mixtures of experts. Each token is multiplied with the rows of its own experts, which the kernel
-// gathers and widens as it reads them, so no weights are copied.
+// Mixtures of experts. Kernels gather and widen the weights as they read them, so none are copied.
+// Few tokens each meet the rows of their own experts. More are sorted by expert into tiles, for a
+// grouped product on tensor cores.
 #include "compiler/onnx/Codes.h"
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
@@ -44,11 +45,13 @@ Routes route(Node &node, const Expr &tokens, const Expr &count, Tensor given) {
                                                                      : weights};
 }
 
+std::string activationOf(Node &node) {
+  return node.choiceAttr("activation_type", {"relu", "gelu", "silu", "swiglu", "identity"});
+}
+
 Tensor activate(Node &node, Tensor x, Tensor linear) {
   Builder &b = x.builder();
-  std::string type =
-      node.choiceAttr("activation_type", {"relu", "gelu", "silu", "swiglu", "identity"});
-  int64_t fusion = node.intAttr("swiglu_fusion", 0);
+  std::string type = activationOf(node);
   float alpha = node.floatAttr("activation_alpha", 1), beta = node.floatAttr("activation_beta", 0),
         limit = node.floatAttr("swiglu_limit", INFINITY);
   if (type != "swiglu") {
@@ -58,13 +61,6 @@ Tensor activate(Node &node, Tensor x, Tensor linear) {
                          : x;
     return linear ? x * linear : x;
   }
-  if (!linear) {
-    Expr half = x.dim(2) / 2;
-    int64_t axis = fusion == 2 ? 2 : 3;
-    Tensor pairs = b.regroup(x, 2, 3, fusion == 2 ? Shape{2, half} : Shape{half, 2});
-    x = pick(pairs, axis, 0);
-    linear = pick(pairs, axis, 1);
-  }
   if (!std::isinf(limit)) {
     x = b.min(x, limit);
     linear = b.clamp(linear, -limit, limit);
@@ -72,41 +68,137 @@ Tensor activate(Node &node, Tensor x, Tensor linear) {
   return x * b.sigmoid(x * alpha) * (linear + beta);
 }
 
-/// Gives one of the three layers' weights as [token, choice, output, input], or null.
+/// Gives one of the three layers' weights as [experts' axes..., output, input].
 using Weights = llvm::function_ref<Tensor(size_t layer, Tensor experts, const Expr &inputs)>;
 
-/// Each layer has `stride` inputs from the third on, of which its bias is the last.
-Tensor mix(Node &node, Builder &b, size_t stride, Tensor givenWeights, Weights weightsOf) {
-  Tensor input = node.inputOfRank(0, 2, 3);
-  if (!input.isFloat())
-    fail("its input cannot be of type {}", graph::toString(input.elementType()));
-  Expr tokens = sym::product(input.shape().drop_back());
-  Routes routes = route(node, tokens, node.inputOfRank(2, 3, 3).dim(0), givenWeights);
-  auto project = [&](size_t layer, Tensor x) {
-    size_t first = 2 + layer * stride, bias = first + stride - 1;
-    b.require(eq(node.inputOfRank(first, 3, 3).dim(0), node.input(2).dim(0)),
-              [] { return "its layers must have one number of experts"; });
-    Tensor weights = asFloat32(weightsOf(layer, routes.experts, x.dim(2)));
-    Tensor y = b.squeeze(b.sum(b.unsqueeze(x, {2}) * weights, {3}), {3});
-    return node.hasInput(bias)
-               ? y + asFloat32(b.take(b.reshape(node.input(bias), {node.input(2).dim(0), y.dim(2)}),
-                                      routes.experts, 0))
-               : y;
-  };
-  Tensor x = asFloat32(b.reshape(input, {tokens, 1, input.dim(-1)}));
-  Tensor hidden =
-      activate(node, project(0, x), node.hasInput(2 + 2 * stride) ? project(2, x) : Tensor());
-  Tensor y = b.sum(project(1, hidden) * b.unsqueeze(routes.weights, {2}), {1});
-  return b.convert(b.reshape(y, input.shape()), input.elementType());
-}
+/// The routes of some tokens, sorted by expert. An expert's last tile is filled up with the first
+/// token, and tiles that are left over go to the last expert that has any.
+struct Tiles {
+  Tiles(Tensor chosen, const Expr &numExperts, int64_t rows) {
+    Builder &b = chosen.builder();
+    mlir::Type i32 = b.ops().getI32Type();
+    Expr routes = chosen.type().getNumElements();
+    Expr count = b.facts().simplify(min(routes, (routes + numExperts * (rows - 1)) / rows));
+    count = count.constant() ? count : b.define(count);
+    // The axes are [expert, route].
+    Tensor isOwn = b.cast(b.equal(b.positions(numExperts, 0, 2), flatten(chosen)), i32);
+    Tensor through = scan(Combiner::Add, isOwn, 1);
+    Tensor own = (asInt64(b.sum(isOwn, {1})) + (rows - 1)) / rows;
+    Tensor ends =
+        b.sum(b.select(b.iota(numExperts) <= b.positions(numExperts, 0, 2), flatten(own), 0), {1});
+    Tensor place = b.gather(through, {flatten(chosen)}, {-1, 0}, routes);
+    places = b.reshape(b.take(flatten(ends - own), flatten(chosen), 0) * rows + asInt64(place) - 1,
+                       chosen.shape());
+    sources = b.scatter(b.broadcast(b.scalar(0, places.elementType()), {count, rows}), places,
+                        b.positions(chosen.dim(0), 0, 2));
+    experts = flatten(b.reduce(
+        Combiner::Max,
+        b.select((ends - own <= b.iota(count)) & (own > 0), b.positions(numExperts, 0, 2), 0),
+        {0}));
+  }
+
+  /// [tile], [tile, row] and [token, choice]
+  Tensor experts, sources, places;
+};
+
+class Mixture {
+public:
+  /// Each layer has `stride` inputs from the third on, of which its bias is the last.
+  Mixture(Node &node, size_t stride, Weights weightsOf)
+      : node(node), b(node.input(0).builder()), stride(stride), weightsOf(weightsOf),
+        numExperts(node.inputOfRank(2, 3, 3).dim(0)) {}
+
+  /// Each way takes all the tokens or none, and kernels without any are not launched.
+  Tensor mix(Tensor givenWeights) {
+    constexpr int64_t kShortTile = 32, kLongTile = 128;
+    Tensor input = node.inputOfRank(0, 2, 3);
+    if (!input.isFloat())
+      fail("its input cannot be of type {}", graph::toString(input.elementType()));
+    Expr tokens = sym::product(input.shape().drop_back());
+    Routes routes = route(node, tokens, numExperts, givenWeights);
+    Tensor x = b.reshape(input, {tokens, input.dim(-1)});
+    Expr numRoutes = tokens * routes.experts.dim(1);
+    sym::Cond isFew = 2 * numRoutes <= numExperts || tokens <= 1;
+    sym::Cond isMany = !isFew && numRoutes > numExperts * kShortTile;
+    Tensors results;
+    for (auto [rows, applies] :
+         {std::pair(int64_t{1}, isFew), {kShortTile, !isFew && !isMany}, {kLongTile, isMany}}) {
+      Expr count = b.facts().simplify(sym::select(applies, tokens, 0));
+      if (count.is(0) && (rows > 1 || !tokens.is(0)))
+        continue;
+      count = count.constant() || count == tokens ? count : b.define(count);
+      auto own = [&](Tensor all) { return b.slice(all, 0, 0, count); };
+      Tensor each = rows == 1 ? byTokens(own(x), own(routes.experts))
+                              : byTiles(own(x), own(routes.experts), rows);
+      each = b.sum(asFloat32(each) * b.unsqueeze(own(routes.weights), {2}), {1});
+      results.push_back(b.convert(each, input.elementType()));
+    }
+    return b.reshape(b.concat(results, 0), input.shape());
+  }
+
+private:
+  /// These two give [token, choice, output].
+  Tensor byTokens(Tensor x, Tensor experts) {
+    return throughLayers(b.unsqueeze(asFloat32(x), {1}), experts, [&](Tensor rows, Tensor weights) {
+      return b.squeeze(b.sum(b.unsqueeze(rows, {2}) * asFloat32(weights), {3}), {3});
+    });
+  }
+
+  Tensor byTiles(Tensor x, Tensor experts, int64_t rows) {
+    Tiles tiles(experts, numExperts, rows);
+    Tensor y =
+        throughLayers(b.take(x, tiles.sources, 0), tiles.experts, [&](Tensor left, Tensor weights) {
+          return b.matmul(b.convert(left, x.elementType()),
+                          b.swapAxes(b.convert(weights, x.elementType()), 1, 2));
+        });
+    return b.take(b.regroup(b.convert(y, x.elementType()), 0, 2, y.dim(0) * y.dim(1)), tiles.places,
+                  0);
+  }
+
+  Tensor throughLayers(Tensor x, Tensor experts,
+                       llvm::function_ref<Tensor(Tensor, Tensor)> multiply) {
+    bool hasThird = node.hasInput(2 + 2 * stride), inTurns = node.intAttr("swiglu_fusion", 0) != 2;
+    // A product for each half of a fused layer lets one kernel end with the activation.
+    auto part = [&](Tensor all, int64_t axis, std::optional<int64_t> half) {
+      if (!half)
+        return all;
+      Expr length = all.dim(axis) / 2;
+      return pick(b.regroup(all, axis, axis + 1, inTurns ? Shape{length, 2} : Shape{2, length}),
+                  axis + inTurns, *half);
+    };
+    auto project = [&](size_t layer, Tensor rows, std::optional<int64_t> half = {}) {
+      size_t first = 2 + layer * stride, bias = first + stride - 1;
+      b.require(eq(node.inputOfRank(first, 3, 3).dim(0), numExperts),
+                [] { return "its layers must have one number of experts"; });
+      Tensor weights = weightsOf(layer, experts, rows.dim(2));
+      Tensor y = asFloat32(multiply(rows, part(weights, experts.rank(), half)));
+      if (!node.hasInput(bias))
+        return y;
+      Tensor all = b.reshape(node.input(bias), {numExperts, weights.dim(-2)});
+      Tensor own = b.take(part(all, 1, half), experts, 0);
+      return y + asFloat32(own.rank() == 2 ? b.unsqueeze(own, {1}) : own);
+    };
+    bool isFused = !hasThird && activationOf(node) == "swiglu";
+    Tensor gate = isFused ? project(0, x, 0) : project(0, x);
+    Tensor linear = isFused ? project(0, x, 1) : hasThird ? project(2, x) : Tensor();
+    return project(1, activate(node, gate, linear));
+  }
+
+  Node &node;
+  Builder &b;
+  size_t stride;
+  Weights weightsOf;
+  Expr numExperts;
+};
 
 Tensor lowerMoe(Node &node, Builder &b) {
   node.refuseInputsFrom(8);
-  return mix(node, b, 2, {}, [&](size_t layer, Tensor experts, const Expr &inputs) {
+  auto weightsOf = [&](size_t layer, Tensor experts, const Expr &inputs) {
     // Older files declare the same bytes as [expert, input, output].
     Tensor all = node.input(2 + 2 * layer);
     return b.take(b.regroup(all, 1, 3, {all.dim(1) * all.dim(2) / inputs, inputs}), experts, 0);
-  });
+  };
+  return Mixture(node, 2, weightsOf).mix({});
 }
 
 Tensor lowerQuantizedMoe(Node &node, Builder &b) {
@@ -143,18 +235,15 @@ Tensor lowerQuantizedMoe(Node &node, Builder &b) {
     return (asFloat32(b.take(unpackBits(bytes, bits), experts, 0)) - zero) *
            asFloat32(chosen(scales));
   };
-  return mix(node, b, 3, node.optionalInput(14), weightsOf);
+  return Mixture(node, 3, weightsOf).mix(node.optionalInput(14));
 }
 
 } // namespace
 
 llvm::ArrayRef<OpLowering> expertOps() {
   static const OpLowering rows[] = {
-      {"com.microsoft.MoE", {1}, lowerMoe, "without tensor cores"},
-      {"com.microsoft.QMoE",
-       {1},
-       lowerQuantizedMoe,
-       "integer weights that are not prepacked; without tensor cores"},
+      {"com.microsoft.MoE", {1}, lowerMoe},
+      {"com.microsoft.QMoE", {1}, lowerQuantizedMoe, "integer weights that are not prepacked"},
   };
   return rows;
 }

@@ -160,11 +160,21 @@ private:
       positions[boxes.features.last()] = 0;
     for (auto [number, slot] : llvm::enumerate(layout.slots))
       if (slot.group == group)
-        copyBoxes(number, positions, tile.place.rank, given.take_back(2));
+        copyBoxes(number, positions, tile.place, given.take_back(2));
+  }
+
+  sym::Substitution subscriptsOf(const TileLoad &load, Evaluator values) const {
+    sym::Substitution all;
+    for (Value each : kernel::LoadOp(load.source).getSubscripts()) {
+      auto subscript = each.getDefiningOp<kernel::SubscriptOp>();
+      all[subscript.getSymbol().name()] =
+          b.indices.name(values.evaluate(each).values.front(), subscript.getExtent());
+    }
+    return all;
   }
 
   /// `to` has the group's address, and the barrier.
-  void copyBoxes(size_t number, std::map<unsigned, Expr> positions, const Expr &rank,
+  void copyBoxes(size_t number, std::map<unsigned, Expr> positions, const Place &place,
                  ValueRange to) {
     const TileLoad &load = e.program.loads[number];
     const Slot &slot = layout.slots[number];
@@ -172,7 +182,8 @@ private:
     if (load.bits < CHAR_BIT)
       positions[contiguous] = positions.at(boxes.terms.front().last()) * load.bits / CHAR_BIT;
     int sharers = sharersOf(load);
-    Expr skipped = rank % sharers * (slot.rows / sharers);
+    sym::Substitution subscripts = subscriptsOf(load, place.inBatch);
+    Expr skipped = place.rank % sharers * (slot.rows / sharers);
     Expr &firstRow = positions.at(boxes.runsOf(load.type.getFirst()).front().last());
     firstRow = firstRow + skipped;
     for (int panel = 0; panel < slot.panels; ++panel) {
@@ -180,7 +191,7 @@ private:
           maps[number],
           e.plus(to[0], skipped * slot.rowBytes + slot.offset + panel * slot.panelBytes), to[1]};
       for (const StridedView::Dimension &dimension : boxes.views[number].dimensions)
-        inputs.push_back(e.number(dimension.coordinate(positions)));
+        inputs.push_back(e.number(dimension.coordinate(positions).substitute(subscripts)));
       e.call({kHeader, fmt::format("copyBox<{}>", sharers)}, inputs);
       positions.at(contiguous) = positions.at(contiguous) + elementsOfPanel(load, slot);
     }

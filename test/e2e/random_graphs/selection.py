@@ -38,7 +38,7 @@ def some_rows(g: RandomGraph, x: Value) -> Value | None:
         return None
     g.forbid_empty(x.shape)
     mask, kept = mask_for(g, x, 0)
-    at = g.node("Transpose", g.node("NonZero", mask))
+    at = g.node("Transpose", g.node("NonZero", mask), perm=[1, 0])
     rows = g.pick(arithmetic.unary, arithmetic.binary)(
         g, g.add([kept, *x.shape[1:]], "GatherND", x, at)
     )
