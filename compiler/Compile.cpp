@@ -196,8 +196,7 @@ private:
       protect(file, "part of a plugin");
     if (imported->flow && !options.aliases.empty())
       throw std::runtime_error("--alias needs a model without branches, loops, random numbers or "
-                               "sizes that depend on data; `onnxc explain` without it says at "
-                               "which nodes the CPU steps in");
+                               "sizes that depend on data");
     listNodes(*imported);
     heartbeat.doing(fmt::format("simplifying {} nodes", result.nodes.size()));
     if (imported->flow) {

@@ -43,6 +43,8 @@ std::string listLargest(std::vector<Amount> amounts, size_t limit) {
 }
 
 struct Totals {
+  static constexpr int64_t kFewBytes = 4096;
+
   struct Kind {
     size_t calls = 0;
     int64_t flops = 0, bytes = 0;
@@ -64,7 +66,9 @@ struct Totals {
       SmallVector<StringRef> nodes = graph::nodeNames(step.getLoc());
       std::string call = fmt::format("call {}, {}", all.calls - 1,
                                      nodes.empty() ? "a copy" : shortName(nodes.back()));
-      if (kind == kernel.rule && (kind == "fallback" || isHeavyScalarWork(step, kernel)))
+      // One thread is as good as any for a few sizes.
+      bool isFallback = kind == "fallback" && valueOf(step.getBytes()) > kFewBytes;
+      if (kind == kernel.rule && (isFallback || isHeavyScalarWork(step, kernel)))
         scalar.push_back(
             {work, fmt::format("{} in {}: {}", scaled(work, "FLOP"), kernel.math, call)});
       for (Value buffer : step.getLaunch().getWrites())
@@ -136,6 +140,10 @@ std::string Report::summary(const CompileOptions &options) const {
       isFloat32 |= graph::typeOf(weight.getValue()).getElementType().isF32() &&
                    graph::typeOf(weight.getValue()).getRank() > 1;
   }
+  // No flag names a size that comes from data.
+  if (flow)
+    for (const sym::Expr &variable : flow->variables)
+      totals.sizes.erase(std::string(variable.name()));
   std::vector<StringRef> waits;
   if (flow)
     for (size_t position : format::findWaits(

@@ -297,8 +297,12 @@ Schedule &Schedule::bind(Loop loop, LaunchUnit unit) {
 }
 
 std::optional<std::string> Schedule::obstacleToBlocks(AxisSet inner) const {
-  SmallVector<Operation *> users = llvm::filter_to_vector(
-      source->ops(), [&](Operation *op) { return axes().loopedBy(op).intersects(inner); });
+  // Each block stores its own part of what waits for no reduction.
+  SmallVector<Operation *> users = llvm::filter_to_vector(source->ops(), [&](Operation *op) {
+    return axes().loopedBy(op).intersects(inner) &&
+           !(isa<kernel::StoreOp>(op) &&
+             llvm::none_of(Kernel::cone(op->getOperands()), kernel::isReduction));
+  });
   std::string names = namesOf(loopsOf(inner));
   if (users.empty() || !llvm::all_of(users, llvm::IsaPred<kernel::ReduceOp, kernel::DotOp>))
     return fmt::format("only kernel.reduce and kernel.dot can loop over{} across blocks", names);

@@ -121,6 +121,8 @@ std::unique_ptr<format::RefittingT> Recipes::finish(const graph::WeightLedger &l
     named.type = formatTypeOf(static_cast<importer::DataType>(weight.type));
     named.shape = weight.shape;
     named.layer = outline.layers[weight.name];
+    named.tied_to = outline.ties[weight.name];
+    named.is_folded = outline.folded.contains(weight.name);
     named.is_bound = weight.isBound;
   }
   for (const auto &[subject, assumption] : ledger.assumptions) {

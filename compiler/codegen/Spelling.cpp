@@ -144,6 +144,9 @@ std::string spellApply(kernel::ApplyOp op, ArrayRef<std::string> inputs, ApplySt
     return fmt::format("cast<{}>({})", spellType(op.getType()), inputs[0]);
   if (fn == ScalarFn::Saturate)
     return fmt::format("fn::saturate<{}>({})", spellType(op.getType()), inputs[0]);
+  if (auto angle = op.getInputs().front().getDefiningOp<kernel::ApplyOp>();
+      (fn == ScalarFn::Sin || fn == ScalarFn::Cos) && angle && angle.getFn() == ScalarFn::RoundF16)
+    return fmt::format("fn::waveOfF16<{}>({})", fn == ScalarFn::Cos, inputs[0]);
   if (style.approximate && type.isF32() && graph::hasApproximateForm(fn)) {
     if (fn == ScalarFn::Div && hasReciprocal(op.getInputs()[1]))
       return fmt::format("{} * (1 / {})", inputs[0], inputs[1]);

@@ -32,7 +32,9 @@ bool isState(graph::Tensor x) {
   auto transpose = Value(x).getDefiningOp<graph::TransposeOp>();
   auto argument = dyn_cast<BlockArgument>(transpose ? Value(transpose.getInput()) : Value(x));
   auto function = argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
-  return function && function.getArgAttr(argument.getArgNumber(), kStateAttr);
+  // A flow adds arguments to the block for what its regions give.
+  return function && argument.getArgNumber() < function.getArgumentTypes().size() &&
+         function.getArgAttr(argument.getArgNumber(), kStateAttr);
 }
 
 } // namespace onnxc::importer

@@ -176,10 +176,11 @@ void Definition::teach(sym::Analyzer &facts) const {
     facts.assume(sym::eq(name, value));
 }
 
-sym::Valuation typicalSizes(func::FuncOp function) {
+sym::Valuation typicalSizes(func::FuncOp function, sym::Valuation instead) {
   Sizes sizes = Sizes::of(function);
   sym::Analyzer facts = analyzerFor(function);
-  sym::Valuation values = sizes.typical;
+  sym::Valuation values = std::move(instead);
+  values.insert(sizes.typical.begin(), sizes.typical.end());
   forEachArgumentSymbol(function, [&](const std::string &symbol, int64_t guess) {
     sym::Range range = facts.range(sym::Expr::symbol(symbol));
     guess = std::max(guess, range.min.value_or(0));

@@ -71,6 +71,7 @@ sym::Analyzer analyzerFor(mlir::func::FuncOp function);
 int64_t typicalLength(size_t count);
 
 /// A typical value of every symbol of the function: the user's where given, else a guess.
-sym::Valuation typicalSizes(mlir::func::FuncOp function);
+/// `instead` has other values for some of the arguments' symbols.
+sym::Valuation typicalSizes(mlir::func::FuncOp function, sym::Valuation instead = {});
 
 } // namespace onnxc::graph

@@ -65,7 +65,7 @@ public:
     if (target.hasWarpgroupMma())
       time = std::max(time + c.ringFence, c.ringLargeSlope * time - c.ringLargeOffset);
     // Tilings that the memory limits alike keep their order.
-    return std::max(time, memory + time * 1e-3);
+    return std::max(time, memory / c.ringMemoryShare + time * 1e-3);
   }
 
   double onTma() const {
@@ -102,7 +102,9 @@ public:
     double cacheBytes = w.copiedBytes - w.rightBytes * (1 - 1 / w.multicast);
     double power = w.tiles * w.steps *
                    (w.instructions * w.width / c.tmaInstructionRate + cacheBytes / c.tmaCacheRate);
-    return c.tmaStart + slowestOf({time, power, memory});
+    // The L2 cache serves the readers of one line in turn.
+    double turns = w.sharers / w.multicast * c.tmaSharedLine;
+    return c.tmaStart + slowestOf({time, power, memory, turns});
   }
 
 private:

@@ -39,6 +39,8 @@ struct Work {
   double operations, resultBytes;
   /// The bytes that the whole kernel touches.
   double traffic;
+  /// The tiles that read the same weights.
+  double sharers;
 };
 
 /// Fitted, so each stands for more than its name says. Times are in microseconds, and rates for

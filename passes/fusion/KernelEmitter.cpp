@@ -309,6 +309,10 @@ private:
     auto inputs = llvm::map_to_vector(element.operands, [&](Element *e) { return emit(*e); });
     if (llvm::is_contained({ScalarFn::Saturate, ScalarFn::ToE4M3, ScalarFn::FromE4M3}, op.getFn()))
       return b.create<kernel::ApplyOp>(location, scalarTypeOf(element), op.getFn(), inputs);
+    // An angle in the range of f16 needs no branch to reduce it.
+    if ((op.getFn() == ScalarFn::Sin || op.getFn() == ScalarFn::Cos) &&
+        op.getType().getElementType().isF16())
+      inputs.front() = apply(ScalarFn::RoundF16, inputs.front());
     if (op.getFn() != ScalarFn::Cast && op.getFn() != ScalarFn::Convert)
       return apply(op.getFn(), inputs);
     Value value = cast(inputs.front(), scalarTypeOf(element));

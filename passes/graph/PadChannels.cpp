@@ -3,7 +3,11 @@
 // stays through elementwise work, so that it is not cut off and added again between two
 // convolutions.
 //
+// A large matmul's terms are padded too, so that its tiles are copied in whole packs.
+//
 // Grouped convolutions and weights given at run time stay, as do channels too few to be worth it.
+#include "ir/target/Target.h"
+#include "passes/graph/Gathered.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 
@@ -46,6 +50,34 @@ static bool padChannels(ConvOp conv, Rewriter &r) {
     padded = padded + b.reshape(b.padWithZeros(bias, {0}, {moreOutputs}), perChannel);
   }
   return r.replace(last, b.slice(padded, 1, 0, filter[outputAxis]));
+}
+
+static bool padTerms(MatmulOp op, Rewriter &r) {
+  // Below these, gathering the factors takes less time than a padded copy's launch, or its bytes.
+  constexpr int64_t kLeastProducts = 1 << 26, kLeastSide = 128;
+  Value left = op.getLhs(), right = op.getRhs();
+  int64_t terms = typeOf(left).getDim(-1).constant().value_or(0);
+  if (!suitsTensorCores(op) || terms < kChannelMultiple ||
+      terms * byteWidth(typeOf(left).getElementType()) % Target::kMaxAccessBytes == 0)
+    return false;
+  auto reaches = [](const sym::Expr &size, int64_t least) {
+    return size.constant().value_or(least) >= least;
+  };
+  TensorType type = op.getType();
+  bool isWeight = isConstant(right);
+  if (!reaches(type.getNumElements() * terms, kLeastProducts) ||
+      !reaches(type.getDim(-2), isWeight ? kMaxGemvRows + 1 : kLeastSide) ||
+      !reaches(type.getDim(-1), isWeight ? kChannelMultiple : kLeastSide) ||
+      !unpackingOps(right).empty() || GatheredOperand::of(op->getOpOperand(1)) ||
+      beforeBroadcast(left) != left || beforeBroadcast(right) != right)
+    return false;
+  graph::Builder &b = r.at(op);
+  auto padded = [&](Value factor, int64_t fromEnd) {
+    Shape none(type.getRank(), 0), after = none;
+    after[type.getRank() - fromEnd] = missingChannels(terms);
+    return b.padWithZeros(b.tensor(factor), none, after);
+  };
+  return r.replace(op, b.matmul(padded(left, 1), padded(right, 2)));
 }
 
 /// The padded convolution, or work on it, whose real channels `value` is; or null.
@@ -93,8 +125,8 @@ static bool keepPadding(PadOp op, Rewriter &r) {
 }
 
 std::unique_ptr<Pass> createPadChannelsPass() {
-  return createRulesPass<padChannels, cutLater, keepPadding>(
-      "pad-channels", "Pad narrow convolutions' channels to multiples of 8");
+  return createRulesPass<padChannels, padTerms, cutLater, keepPadding>(
+      "pad-channels", "Pad channels, and the terms of sums, to multiples of 8");
 }
 
 } // namespace onnxc

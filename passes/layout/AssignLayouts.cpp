@@ -163,11 +163,27 @@ private:
                : order;
   }
 
+  /// A product writes its rows whole. Else a transposed input would set the order of all the
+  /// residual sums that follow it.
+  static bool followsMatmul(Value value, int depth = 0) {
+    constexpr int kMaxDepth = 5;
+    Operation *op = value.getDefiningOp();
+    bool keepsRows =
+        isa_and_present<ElementwiseOp>(op) ||
+        (isa_and_present<ReshapeOp>(op) &&
+         typeOf(value).getShape().take_back() == typeOf(op->getOperand(0)).getShape().take_back());
+    return isa_and_present<MatmulOp, library::Matmul>(op) ||
+           (keepsRows && depth < kMaxDepth &&
+            llvm::any_of(
+                op->getOperands(), [&](Value each) { return followsMatmul(each, depth + 1); }));
+  }
+
   /// The one that reads the most memory; among equals, one that is not merely row-major.
   Value leadingOperand(Operation *op) {
     auto rankOf = [&](Value operand) {
       Value compact = beforeBroadcast(operand);
       return std::tuple(!constantOf(compact), estimates.elements(compact),
+                        isa<ElementwiseOp>(op) && followsMatmul(operand),
                         !llvm::is_sorted(orderOf(operand)));
     };
     return *llvm::max_element(op->getOperands(),

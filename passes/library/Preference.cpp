@@ -75,6 +75,11 @@ struct Chooser {
       return {"a matrix-vector product only waits for memory, and fuses with its neighbours"};
     if (!unpackingOps(op.getRhs()).empty())
       return {"a generated kernel unpacks the weights as it reads them"};
+    if (isNarrowFloat(typeOf(op).getElementType()) &&
+        facts.canProve(eq(typeOf(op.getLhs()).getDim(-1) % kChannelMultiple, 0) &&
+                       ne(typeOf(op).getDim(-1) % 2, 0)))
+      return {
+          "for rows of an odd length, cuBLASLt has only kernels that load one element at a time"};
     return byCost(cost::Layer::Matmul, typeOf(op.getLhs()).getDim(-1),
                   isConstant(beforeBroadcast(op.getRhs())));
   }

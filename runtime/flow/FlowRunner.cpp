@@ -23,8 +23,8 @@ static bool isWorthRecording(const format::ModelT &model) {
 void FlowRunner::requireCapturable(const char *consequence) const {
   if (!model.is_capturable)
     fail(ONNXC_INVALID_ARGUMENT,
-         "this run needs the CPU between its calls, or memory for its outputs, so {}; `onnxc "
-         "explain` says at which nodes the CPU waits",
+         "this model waits for the GPU between its calls, or has a sequence, an optional or an "
+         "output of several ranks, so {}; `onnxc explain` lists any waits",
          consequence);
 }
 

@@ -9,6 +9,7 @@
 
 #include <cstring>
 #include <fmt/ranges.h>
+#include <ranges>
 #include <set>
 #include <sys/mman.h>
 
@@ -29,10 +30,10 @@ Refit::Refit(const format::Reader &file, ReadWeights read)
     : refitting(refittingOf(file)), read(std::move(read)), given(refitting.weights.size()),
       stored(given.size()) {
   for (size_t i = 0; i < given.size(); ++i)
-    names[refitting.weights[i]->name] = {i, false};
+    names[refitting.weights[i]->name] = {{i, false}};
   for (size_t i = 0; i < given.size(); ++i)
     if (const std::string &layer = refitting.weights[i]->layer; !layer.empty())
-      names.try_emplace(layer + ".weight", Match{i, true});
+      names[layer + ".weight"].push_back({i, true});
 }
 
 size_t Refit::countGiven() const {
@@ -44,7 +45,7 @@ static bool endAlike(const std::string &a, const std::string &b) {
   return a.ends_with("." + b) || b.ends_with("." + a);
 }
 
-Refit::Match Refit::find(const std::string &name) const {
+const Refit::Matches &Refit::find(const std::string &name) const {
   if (auto found = names.find(name); found != names.end())
     return found->second;
   auto like = std::ranges::find_if(names, [&](auto &each) { return endAlike(each.first, name); });
@@ -53,7 +54,7 @@ Refit::Match Refit::find(const std::string &name) const {
                            : "`onnxc refit MODEL.bin --list` names them");
 }
 
-Refit::Match Refit::findByEnding(const std::string &name) const {
+const Refit::Matches &Refit::findByEnding(const std::string &name) const {
   std::vector<std::string> found;
   for (const auto &[own, match] : names)
     if (endAlike(own, name) && own.find('.') != std::string::npos)
@@ -80,25 +81,53 @@ void Refit::add(std::vector<Tensor> tensors) {
   std::erase_if(tensors, [&](const Tensor &tensor) {
     return tensor.name.ends_with(".num_batches_tracked") && !names.contains(tensor.name);
   });
-  std::vector<Match> matches;
-  std::set<size_t> seen;
+  std::map<size_t, std::pair<const Tensor *, Match>> sources;
   for (const Tensor &tensor : tensors)
-    if (!seen.insert(matches.emplace_back(find(tensor.name)).weight).second)
+    if (Match own = find(tensor.name).front();
+        !sources.try_emplace(own.weight, &tensor, own).second)
       fail(ONNXC_INVALID_ARGUMENT, "weight {:?} is given twice", tensor.name);
-  inParallel(tensors.size(),
-             [&](size_t i) { given[matches[i].weight] = fitted(tensors[i], matches[i]); });
+  // Copies that are not given follow their originals, and those their copies.
+  for (const Tensor &tensor : tensors)
+    for (Match copy : find(tensor.name))
+      sources.try_emplace(copy.weight, &tensor, copy);
+  for (size_t copy = 0; copy < given.size(); ++copy) {
+    auto tied = names.find(refitting.weights[copy]->tied_to);
+    if (tied == names.end())
+      continue;
+    size_t original = tied->second.front().weight;
+    for (auto [from, to] : {std::pair(original, copy), {copy, original}})
+      if (auto found = sources.find(from); found != sources.end())
+        sources.try_emplace(to, found->second.first, Match{to, !found->second.second.isTransposed});
+  }
+  std::vector<std::pair<const Tensor *, Match>> all;
+  std::ranges::copy(sources | std::views::values, std::back_inserter(all));
+  inParallel(all.size(),
+             [&](size_t i) { given[all[i].second.weight] = fitted(*all[i].first, all[i].second); });
 }
 
 void Refit::addAdapter(const Adapter &adapter) {
-  for (const Tensor &tensor : adapter.replacements) {
-    Match match = findByEnding(tensor.name);
-    given[match.weight] = fitted(tensor, match);
-  }
-  std::vector<Match> matches;
+  auto matchesOf = [&](const std::string &name) -> const Matches & {
+    const Matches &matches = findByEnding(name);
+    if (refitting.weights[matches.front().weight]->is_folded)
+      fail(ONNXC_INVALID_ARGUMENT,
+           "the exporter folded a BatchNorm into {:?}, so an adapter no longer fits it; merge the "
+           "adapter and export again, or export with optimize=False",
+           name);
+    return matches;
+  };
+  for (const Tensor &tensor : adapter.replacements)
+    for (Match match : matchesOf(tensor.name))
+      given[match.weight] = fitted(tensor, match);
+  Matches matches;
+  std::vector<const Adapter::Layer *> layers;
   std::set<size_t> seen;
-  for (const Adapter::Layer &layer : adapter.layers)
-    if (!seen.insert(matches.emplace_back(findByEnding(layer.name + ".weight")).weight).second)
-      fail(ONNXC_INVALID_ARGUMENT, "layer {:?} shares its weight with another", layer.name);
+  for (const Adapter::Layer &layer : adapter.layers) {
+    for (Match match : matchesOf(layer.name + ".weight")) {
+      if (!seen.insert(matches.emplace_back(match).weight).second)
+        fail(ONNXC_INVALID_ARGUMENT, "layer {:?} shares its weight with another", layer.name);
+      layers.push_back(&layer);
+    }
+  }
   Cookbook old = cookbook(/*withGiven=*/false);
   inParallel(matches.size(), [&](size_t i) {
     auto [weight, isTransposed] = matches[i];
@@ -112,7 +141,7 @@ void Refit::addAdapter(const Adapter &adapter) {
            "the model.bin does not hold weight {:?} in a form that an adapter can be added to; "
            "give the base model's weights before the adapter",
            named.name);
-    given[weight] = merge(adapter.layers[i], *base, isTransposed);
+    given[weight] = merge(*layers[i], *base, isTransposed);
   });
 }
 
@@ -129,7 +158,7 @@ void Refit::addFile(const std::filesystem::path &path) {
            ".npz");
     // The file knows nothing of the values that --bind put in the place of its own.
     std::erase_if(file.tensors, [&](const Tensor &tensor) {
-      return file.graphDigest && refitting.weights[find(tensor.name).weight]->is_bound;
+      return file.graphDigest && refitting.weights[find(tensor.name).front().weight]->is_bound;
     });
     if (isAdapter(file))
       addAdapter(readAdapter(file));

@@ -41,8 +41,11 @@ private:
     bool isTransposed;
   };
 
-  Match find(const std::string &name) const;
-  Match findByEnding(const std::string &name) const;
+  /// An exporter may have made a transposed copy beside the weight itself, which comes first.
+  using Matches = std::vector<Match>;
+
+  const Matches &find(const std::string &name) const;
+  const Matches &findByEnding(const std::string &name) const;
   Tensor fitted(const Tensor &tensor, Match match) const;
   void addAdapter(const Adapter &adapter);
   Cookbook cookbook(bool withGiven) const;
@@ -51,7 +54,7 @@ private:
 
   const format::RefittingT &refitting;
   ReadWeights read;
-  std::map<std::string, Match> names;
+  std::map<std::string, Matches> names;
   /// For each weight. The stored ones are those that model.bin holds as they were given.
   std::vector<std::optional<Tensor>> given;
   mutable std::vector<std::optional<Tensor>> stored;

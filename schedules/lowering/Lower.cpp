@@ -73,9 +73,8 @@ sym::Cond isFirstOfItsKind(Scope &scope, AxisSet looped) {
   return first;
 }
 
-void lowerStores(Scope &scope) {
+void lowerStores(Scope &scope, SmallVector<kernel::StoreOp> pending) {
   const kernel::Axes &axes = scope.schedule.axes();
-  SmallVector<kernel::StoreOp> pending(scope.schedule.kernel().stores());
   while (!pending.empty()) {
     AxisSet looped = axes.loopedBy(pending.front());
     auto sharesLoops = [&](kernel::StoreOp store) { return axes.loopedBy(store) == looped; };
@@ -106,10 +105,15 @@ void lowerNest(KernelBuilder &builder) {
     const Loop *acrossBlocks = llvm::find_if(schedule.leaves(), [&](Loop leaf) {
       return !schedule[leaf].isParallel && schedule[leaf].isOnBlocks();
     });
+    SmallVector<kernel::StoreOp> stores(schedule.kernel().stores());
     if (acrossBlocks == schedule.leaves().end())
-      lowerStores(scope);
-    else
-      combineAcrossBlocks(scope, *acrossBlocks, lowerStores);
+      return lowerStores(scope, stores);
+    auto isPart = [&](kernel::StoreOp store) {
+      return schedule.axes().loopedBy(store).intersects(schedule[*acrossBlocks].axes);
+    };
+    lowerStores(scope, llvm::filter_to_vector(stores, isPart));
+    llvm::erase_if(stores, isPart);
+    combineAcrossBlocks(scope, *acrossBlocks, [&](Scope &last) { lowerStores(last, stores); });
   });
 }
 

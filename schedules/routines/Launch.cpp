@@ -74,7 +74,7 @@ static RoutineLaunch launchOfOp(MergeOp op, const Schedule &) {
 }
 
 static RoutineLaunch launchOfOp(SuppressOp op, const Schedule &) {
-  constexpr int64_t kThreads = 256, kWordsOfBox = 5;
+  constexpr int64_t kThreads = 512, kWordsOfBox = 4;
   ArrayRef<Expr> shape = op.getCandidates().getType().getShape();
   Type real = kernel::scalarTypeOf(op.getBoxes().getType().getElementType());
   return {.header = "Suppress.cuh",

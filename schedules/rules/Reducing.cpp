@@ -21,6 +21,17 @@ std::optional<Stream> Stream::of(const Schedule &s) {
                 s.kernel().contiguousAxis(*load)};
 }
 
+bool Stream::runsAcrossResults(const Schedule &s) const {
+  if (!contiguousAxis || !s.axes().parallel().contains(*contiguousAxis))
+    return false;
+  // A few interleaved rows, as after DepthToSpace, share their sectors. Then the stores decide.
+  bool storesRows = llvm::any_of(s.kernel().accesses(), [&](const MemoryAccess &access) {
+    return access.isStore() && s.kernel().contiguousAxis(access) == group.members().back();
+  });
+  return !storesRows ||
+         s.typical(s.axes().extent(*contiguousAxis)) * load.elementBytes() >= kSectorBytes / 2;
+}
+
 Loop packGroup(Schedule &s, AxisSet group) {
   unsigned last = group.members().back();
   int64_t width = packWidth(s, s.axes().extent(last), fullPack(s, last));
@@ -139,9 +150,14 @@ bool reduceDownColumns(Schedule &s, const Stream &stream, AxisSet parallel, Spli
   int64_t multiprocessors = s.target().multiprocessors;
   bool isLarge = s.typical(s.extent(packs) * s.extent(down)) * packBytes >
                  multiprocessors * kBytesWorthSplitting;
+  int64_t leastColumns = std::max<int64_t>((isLarge ? kLineBytes : kSectorBytes) / packBytes, 1);
+  // A column that is read twice, as for a variance, stays in registers if a block can hold it.
+  int64_t heldSteps = width > kSteps ? kMaxSteps : 2 * kMaxSteps;
+  int64_t holders = powerOfTwoWithin(ceilDiv(height, heldSteps), 1, Target::kMaxThreadsPerBlock);
+  bool isHeld = isReadAgain(s, stream) && holders * leastColumns <= kMostThreads;
   int64_t columns =
-      powerOfTwoWithin(s.typical(packs) / (4 * multiprocessors),
-                       (isLarge ? kLineBytes : kSectorBytes) / packBytes, kUsualThreads);
+      powerOfTwoWithin(s.typical(packs) / (4 * multiprocessors), leastColumns,
+                       std::max(kUsualThreads / (isHeld ? holders : 1), leastColumns));
   columns = std::min(s.choose(columns, {2, 4, 8, 32}),
                      powerOfTwoWithin(s.typical(packs), 1, kUsualThreads));
   int64_t blocks = ceilDiv(s.typical(packs), columns);
@@ -152,7 +168,15 @@ bool reduceDownColumns(Schedule &s, const Stream &stream, AxisSet parallel, Spli
   int64_t threads = isSplit || blocks >= 2 * multiprocessors ? kUsualThreads : kMostThreads;
   int64_t rows = powerOfTwoWithin(s.typical(down) / s.choose(kSteps, {1, 16}), 1,
                                   s.choose(threads, {128, 1024}) / columns);
-  Team team = {rows, LaunchUnit::ThreadY, kMaxSteps, kMaxSteps};
+  if (isHeld && holders * columns <= Target::kMaxThreadsPerBlock)
+    rows = std::max(rows, holders);
+  // Each part of a concat is a load, and all that are in flight take registers.
+  int64_t loads = llvm::count_if(s.kernel().accesses(), [&](const MemoryAccess &access) {
+    return !access.isStore() && access.axes == stream.load.axes;
+  });
+  int64_t inFlight = std::clamp<int64_t>(2 * kMaxSteps / loads, 1, kMaxSteps);
+  Team team = {rows, LaunchUnit::ThreadY, isHeld && loads <= kSteps ? heldSteps : inFlight,
+               inFlight};
   shareAmong(s, down, team);
   shareOtherGroups(s, stream.group, team);
   spreadOverGrid(s, packs, std::max(columns, Target::kWarpSize / rows), LaunchUnit::ThreadX);

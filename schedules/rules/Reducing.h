@@ -16,9 +16,7 @@ struct Stream {
   std::optional<unsigned> contiguousAxis;
 
   /// Neighbours in memory belong to different results.
-  bool runsAcrossResults(const Schedule &s) const {
-    return contiguousAxis && s.axes().parallel().contains(*contiguousAxis);
-  }
+  bool runsAcrossResults(const Schedule &s) const;
 };
 
 /// Fuses a group of inner axes, vectorizes it where memory allows, and returns the loop over the

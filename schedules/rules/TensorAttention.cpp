@@ -42,6 +42,11 @@ public:
       addForSplitFactors();
     // Merging wide results costs more than splitting their keys gains.
     bool mayUnderfill = blocksOf(kGroupRows) < 2 * multiprocessors && keys >= 2 * kFewKeys;
+    // One block for nearly each multiprocessor hides its latency best in long steps.
+    if (blocksOf(kGroupRows) <= multiprocessors &&
+        3 * blocksOf(kGroupRows) >= 2 * multiprocessors && fillsLines() && !readsBias() &&
+        keys >= kShortCache && columns <= kLineElements)
+      addCopied(Pipeline::Light, 1, 128);
     if (mayUnderfill && columns <= kLineElements)
       addSplitKeys();
     if (fillsLines() && !readsBias() &&
@@ -169,6 +174,10 @@ private:
     if (keys > kShortCache && blocksOf(2 * kGroupRows) >= multiprocessors * 3 / 2 &&
         !s.axes().extent(d.features).is(128))
       add(8, 1, 64, 2);
+    // One step has no sums to rescale. With more keys its scores leave no room for a third block.
+    if (whole <= 224 && columns <= kLineElements && allKeys.constant() && !readsBias() &&
+        !tiled.program->band)
+      add(4, 1, whole, 1);
     for (int rowWarps : {4, 8}) {
       add(rowWarps, 1, keys <= 128 ? whole : 64, 2);
       add(rowWarps, 1, 64, 3);

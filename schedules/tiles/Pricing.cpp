@@ -107,7 +107,8 @@ cost::Work Pricing::workOf(const Layout &layout, const Counts &counts) const {
       .chunkWidth = real(t.swapped ? Tiling::kWarpRows : layout.chunkWidth),
       .operations = operations,
       .resultBytes = resultBytes,
-      .traffic = traffic};
+      .traffic = traffic,
+      .sharers = real(counts.rowTiles)};
   describeLoads(layout, work);
   describeInstructions(layout, work);
   return work;

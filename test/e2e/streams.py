@@ -36,6 +36,8 @@ class Stream:
         self.call("GraphInstantiateWithFlags", c.byref(executable), graph, c.c_uint64(0))
         self.call("GraphLaunch", executable, self.handle)
         self.call("StreamSynchronize", self.handle)
+        # A graph with conditional nodes has one instance at a time.
+        self.call("GraphExecDestroy", executable)
 
     def last_nodes(self):
         """During a capture."""

@@ -129,7 +129,8 @@ def test_verify_needs_onnx_runtime_only_without_expected_outputs(model, tmp_path
 
 def test_explain_starts_with_one_screen(tmp_path):
     layers = " ".join(f"[layer{i}] v{i + 1} = MatMul (v{i}, w)" for i in range(30))
-    text = f"g (double[n, 2048, 512] v0) => (y) {{ {layers} [find] y = NonZero (v30) }}"
+    text = f"""g (double[n, 2048, 512] v0, int64[1] size) => (v30, y) {{
+        {layers} [find] y = ConstantOfShape (size) }}"""
     onnx.save(parse(text, w=np.eye(512)), tmp_path / "m.onnx")
     explanation = onnxc("explain", tmp_path / "m.onnx", *HOST, "--disable", "all").stdout
     summary = explanation.split("\n\n")[0]

@@ -72,6 +72,26 @@ PAIRS = """g (float[n] x) => (y) {
   column = Unsqueeze (some, second)
   y = Mul (column, some)
 }"""
+CUT = """g (float[n, 3] x, int64[1] start, int64[1] end, int64[1] step) => (y) {
+  rows = Slice (x, start, end, first, step)
+  y = Softmax <axis = 0> (rows)
+}"""
+LIMITS = [(1, 7, 1), (5, 2, 1), (-1, -99, -2), (0, 99, 3)]
+WIDE = """g (float[n, 8] x, bool[n] flags, float[8, 32000] w) => (y) {
+  rows = Compress <axis = 0> (x, flags)
+  y = MatMul (rows, w)
+}"""
+FILLED = """g (float[9] x, int64 rounds) => (y) {
+  y = Loop (rounds, , x) <body = b (int64 i, bool go, float[9] old) => (again, new) {
+    again = Identity (go)
+    at = Unsqueeze (i, first)
+    mark = Unsqueeze (half, first)
+    new = ScatterElements (old, at, mark)
+  }>
+}"""
+BEST = """g (float[1, 3, 4] boxes, float[1, 2, 3] scores, int64[1] most) => (y) {
+  y = NonMaxSuppression (boxes, scores, most)
+}"""
 COUNTED = "g (float[3] x, int64[1] n) => (y) { y = Tile (x, n) }"
 CONSTANTS = {
     "half": np.float32(0.5),
@@ -97,6 +117,9 @@ CASES = {
     "decoder": (DECODER, [[np.array([token])] for token in (3, 17, 40, 9)]),
     "until": (UNTIL, [[normal(3), normal(3, seed=1), np.array(r)] for r in (3, 0, 2**63 - 1, -5)]),
     "matched": (MATCHED, [[np.float32([1, 0, 2]), normal(m)] for m in (2, 2, 2, 1)]),
+    "cut": (CUT, [[normal(9, 3), *np.array(limits)[:, None]] for limits in LIMITS]),
+    "filled": (FILLED, [[normal(9), np.array(rounds)] for rounds in (3, 0, 9)]),
+    "best": (BEST, [[normal(1, 3, 4), normal(1, 2, 3), np.array([k])] for k in (1, 2**63 - 1, 0)]),
     "top": (TOP, [[normal(8), np.array([k])] for k in (3, 0, 8)]),
 }
 
@@ -128,7 +151,26 @@ def test_the_cpu_does_not_wait(name, tmp_path):
     assert waits(CASES[name][0], tmp_path) == 0
 
 
-@pytest.mark.parametrize("text", [PAIRS, COUNTED], ids=["a bound that is quadratic", "no bound"])
+def test_one_mask_is_counted_once(tmp_path):
+    text = """g (bool[90] mask, float[90] a, float[90] b) => (y) {
+      p = NonZero (mask)  q = NonZero (mask)
+      some = Gather (a, p)  others = Gather (b, q)  y = Add (some, others) }"""
+    check_folder(
+        write(tmp_path, parse(text), [normal(90) > 0, normal(90), -normal(90)]), tmp_path, *HOST
+    )
+    assert onnxc("explain", tmp_path / "model.onnx", *HOST).stdout.count("kernel scan") == 1
+
+
+def test_loops_that_never_run_stack_nothing(target):
+    text = """g (int64 n, float[3] x) => (y) {
+      y = Loop (n, ) <body = b (int64 i, bool go) => (again, rows) {
+        again = Identity (go)
+        rows = Loop (n, ) <body = c (int64 j, bool on) => (more, row) {
+          more = Identity (on)  row = Neg (x) }> }> }"""
+    assert load(text, target)(np.array(-1), normal(3)).size == 0
+
+
+@pytest.mark.parametrize("text", [PAIRS, WIDE, COUNTED], ids=["quadratic", "steep", "none"])
 def test_it_waits_where_no_bound_is_of_use(text, tmp_path):
     assert waits(text, tmp_path) == 1
 

@@ -114,3 +114,31 @@ def test_an_upsampling_folds_into_its_convolution(shape, scales, kernel, pads, t
     check_folder(tmp_path, tmp_path, *target, *F16, tolerance=0.002)
     graph = onnxc(tmp_path / "model.onnx", "--emit", "graph", *HOST, *F16).stdout
     assert "graph.conv transposed" in graph
+
+
+def test_a_pool_that_also_stores_its_input_is_split_among_blocks(target, tmp_path):
+    text = """g (float[1, 8, 160, 160] x) => (y) {
+      a = Conv (x, first)  b = Conv (x, second)  gated = Mul (a, b)
+      [pool] mean = GlobalAveragePool (gated)  scale = Conv (mean, last)
+      scaled = Mul (gated, scale)  y = Conv <pads = [1, 1, 1, 1]> (scaled, wide)
+    }"""
+    weights = {"first": normal(16, 8, 1, 1), "second": normal(16, 8, 1, 1, seed=1)}
+    model = parse(text, **weights, last=normal(16, 16, 1, 1), wide=normal(8, 16, 3, 3))
+    check_folder(
+        folder_with_reference(tmp_path, model, [normal(1, 8, 160, 160)]), tmp_path, *target
+    )
+    made = calls(tmp_path / "model.onnx", tmp_path, *target)
+    assert [call["rule"] for call in made if "pool" in call["nodes"]] == ["split-reduction"]
+
+
+def test_a_transposed_input_does_not_turn_the_residual_sums(tmp_path):
+    blocks = " ".join(
+        f"""n{i} = LayerNormalization (r{i}, gain)  p{i} = MatMul (n{i}, w)
+        r{i + 1} = Add (r{i}, p{i})"""
+        for i in range(4)
+    )
+    text = f"""g (float[4, 256, 300] x) => (r4) {{
+      r0 = Transpose <perm = [0, 2, 1]> (x) {blocks} }}"""
+    onnx.save(parse(text, gain=normal(256), w=normal(256, 256)), tmp_path / "m.onnx")
+    rules = [call["rule"] for call in calls(tmp_path / "m.onnx", tmp_path, *HOST, *F16)]
+    assert rules.count("row-reduction") == 3

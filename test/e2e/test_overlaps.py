@@ -12,7 +12,7 @@ from support import compile_model, normal, parse, reference
 
 INVALID_ARGUMENT = 1
 FLIP = "g (float[8, 8] a, float[8, 8] b) => (y, z) { y = Transpose (a) z = Add (a, b) }"
-# A random number needs the CPU between the calls.
+# A random number makes the model a flow of segments.
 WITH_FLOW = FLIP.replace("z = Add (a, b)", "r = RandomUniformLike (b) z = Add (a, r)")
 
 

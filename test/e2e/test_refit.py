@@ -297,6 +297,43 @@ def test_a_released_file_is_refitted_only_if_it_has_recipes(tmp_path):
     support.onnxc("refit", folder / "portable.bin", folder / "model.onnx", "-o", tmp_path / "m.bin")
 
 
+def twice(table, head="head", **metadata):
+    """An embedding, and a MatMul with its transposed copy, in the module `head`."""
+    text = """g (int64[3] at) => (y) { rows = Gather (table, at)  y = MatMul (rows, copy) }"""
+    model = parse(text, table=table, copy=np.ascontiguousarray(table.T))
+    model.graph.node[1].name = f"/{head}/MatMul"
+    model.graph.node[0].input[0] = model.graph.initializer[0].name = "embed.weight"
+    value = model.graph.value_info.add(name="copy")
+    for key, entry in metadata.items():
+        value.metadata_props.add(key=f"pkg.onnxscript.optimizer.{key}", value=entry)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("head", "name"), [("head", "embed.weight"), ("head", "head.weight"), ("embed", "embed.weight")]
+)
+def test_a_weight_that_the_exporter_copied_changes_in_both_places(head, name, target):
+    at, new = np.array([5, 1, 700]), normal(800, 8, seed=1)
+    model = build(twice(normal(800, 8), head), target)
+    model.refit({name: new})
+    np.testing.assert_array_equal(model(at), build(twice(new, head), target)(at))
+
+
+def test_a_weight_that_the_exporter_scaled_has_no_second_name(target):
+    model = build(twice(normal(800, 8), folded_from="['head.weight', 'mul']"), target)
+    with pytest.raises(onnxc.Error, match=r'no weight "head\.weight"'):
+        model.refit({"head.weight": normal(800, 8)})
+
+
+def test_an_adapter_is_refused_where_the_exporter_folded_a_norm(target, tmp_path):
+    base, _ = projections(1)
+    rule = {"key": "pkg.onnxscript.rewriter.rule_name", "value": "FuseBatchNormIntoGemm"}
+    base.graph.node[0].metadata_props.add(**rule)
+    write_adapter(tmp_path)
+    with pytest.raises(onnxc.Error, match="folded a BatchNorm"):
+        build(base, target).refit(tmp_path)
+
+
 def write_adapter(folder, **config):
     """Gives up * down for each weight, as the model has it."""
     tensors, products = {}, {}

@@ -102,3 +102,12 @@ def test_a_function_is_as_exact_in_each_kernel_that_computes_it(target, tmp_path
     model = parse(text, three=np.float32(3), last=np.int64([1]))
     _, is_top, _ = results(model, [normal(512, 3), normal(512, 3, seed=1)], tmp_path, *target, *F16)
     assert is_top.any(axis=1).all()
+
+
+def test_sine_and_cosine_of_every_f16_are_rounded_well(target, tmp_path):
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    model = parse("g (float16[65536] x) => (s, c) { s = Sin (x)  c = Cos (x) }")
+    for got, wave in zip(results(model, [x], tmp_path, *target), (np.sin, np.cos), strict=True):
+        with np.errstate(invalid="ignore"):
+            exact = wave(x.astype(np.float64))
+        np.testing.assert_allclose(got, exact, rtol=2**-11 * 1.001, atol=2**-25)

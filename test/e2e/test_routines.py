@@ -188,12 +188,12 @@ def test_suppression_over_several_tiles_of_candidates(target, tmp_path):
         z = NonMaxSuppression (boxes, scores, some, overlap, least) }"""
     weights = {"all": np.array([2**40]), "some": np.array([70])}
     model = parse(text, overlap=np.float32([0.3]), least=np.float32([0.5]), **weights)
-    scattered = np.abs(normal(2, 900, 4)) * np.float32([6, 6, 1, 1])
+    scattered = np.abs(normal(2, 1700, 4)) * np.float32([6, 6, 1, 1])
     # Each of these overlaps only its neighbours, so each decision depends on the one before.
-    chain = np.float32([[[0.4 * i, 0, 1, 1] for i in range(300)]] * 2)
-    falling = np.broadcast_to(np.linspace(1, 0, 300, dtype="f4"), (2, 2, 300))
+    chain = np.float32([[[0.4 * i, 0, 1, 1] for i in range(600)]] * 2)
+    falling = np.broadcast_to(np.linspace(1, 0, 600, dtype="f4"), (2, 2, 600))
     folder_with_reference(
-        tmp_path, model, [scattered, normal(2, 2, 900).round(1)], [chain, falling]
+        tmp_path, model, [scattered, normal(2, 2, 1700).round(1)], [chain, falling]
     )
     check_folder(tmp_path, tmp_path, *target)
 

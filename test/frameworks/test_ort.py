@@ -100,9 +100,10 @@ def test_threads_share_a_session_whose_shapes_depend_on_data(target):
 
 def test_a_fault_fails_its_run_alone(target):
     model = parse("g (int64[n] at) => (float[n, 8] y) { [embed] y = Gather (w, at) }", w=WEIGHT)
-    session = session_of(model, options_for(target))
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options_for(target))
     with pytest.raises(Exception, match=r'node "embed#\d+": the index 8 '):
         session.run(None, {"at": np.array([1, 8])})
+    assert session.get_providers()[0] == onnxc.ort.PROVIDER
     np.testing.assert_array_equal(session.run(None, {"at": np.array([7])})[0], WEIGHT[7:])
 
 

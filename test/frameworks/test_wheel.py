@@ -22,6 +22,10 @@ def test_the_command_finds_nvidia_s_wheels():
     assert "cuBLASLt 13" in versions.stdout
 
 
+def test_it_gives_help_with_the_system_s_c_plus_plus_library():
+    assert "--precision" in subprocess.check_output([SCRIPT, "--help"], text=True)
+
+
 def test_it_compiles_for_a_gpu(tmp_path):
     write_example(tmp_path)
     command = [SCRIPT, "model.onnx", "-o", "model.bin", "--target", "sm_90"]

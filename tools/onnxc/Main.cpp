@@ -331,7 +331,10 @@ public:
     try {
       parse(std::move(arguments));
     } catch (const CLI::Success &request) {
-      app.exit(request);
+      // An older libstdc++ than that of the headers leaves std::cout unmade.
+      std::ostringstream text;
+      app.exit(request, text, text);
+      fmt::print("{}", text.str());
       return Success;
     } catch (const CLI::ParseError &error) {
       message("error: {}", explainMistake(error));

@@ -8,8 +8,15 @@ namespace onnxc::ort {
 
 constexpr const char *kName = "OnnxcExecutionProvider";
 
+/// After any other failure of a provider, ONNX Runtime's Python moves the session to the CPU.
+struct BadInput : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
 /// Throws std::runtime_error with the runtime's message.
 inline void check(onnxc_status status) {
+  if (status == ONNXC_INVALID_ARGUMENT || status == ONNXC_FAULT)
+    throw BadInput(onnxc_last_error());
   if (status != ONNXC_OK)
     throw std::runtime_error(onnxc_last_error());
 }
@@ -20,6 +27,8 @@ OrtStatus *guarded(Body body) noexcept {
   try {
     body();
     return nullptr;
+  } catch (const BadInput &error) {
+    return Ort::GetApi().CreateStatus(ORT_INVALID_ARGUMENT, error.what());
   } catch (const std::exception &error) {
     return Ort::GetApi().CreateStatus(ORT_EP_FAIL, error.what());
   }

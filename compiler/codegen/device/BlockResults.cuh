@@ -80,7 +80,7 @@ ONNXC_DEVICE void deliver(tile::Sums<T, Slabs, Width> &sums, Share share) {
 
 /// `Width` neighbouring sums of one of the block's own rows.
 template <Results R, int Tile, typename T, int Width>
-ONNXC_DEVICE Array<T, Width> sumsAt(u32 row, u32 column) {
+ONNXC_DEVICE auto sumsAt(u32 row, u32 column) {
   Array<T, Width> sums = load<Width>(sharedPointer<T>(resultAt<R>(Tile, 0, row, column)));
   ONNXC_UNROLL
   for (int part = 1; part < R.parts(); ++part) {
@@ -89,7 +89,7 @@ ONNXC_DEVICE Array<T, Width> sumsAt(u32 row, u32 column) {
     for (int i = 0; i < Width; ++i)
       sums[i] += more[i];
   }
-  return sums;
+  return asResults(sums);
 }
 
 } // namespace onnxc::ring

@@ -171,4 +171,13 @@ ONNXC_DEVICE T *sharedMemory(int byteOffset = 0) {
   return reinterpret_cast<T *>(blockMemory + byteOffset);
 }
 
+/// Generated code takes several results as an array, and one as itself.
+template <typename T, int Count>
+ONNXC_DEVICE auto asResults(Array<T, Count> values) {
+  if constexpr (Count == 1)
+    return values[0];
+  else
+    return values;
+}
+
 } // namespace onnxc

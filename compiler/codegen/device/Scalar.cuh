@@ -126,6 +126,21 @@ ONNXC_GENERIC f32 roundF16(T x) { return toF32(cast<f16>(x)); }
 ONNXC_GENERIC f32 roundBF16(T x) { return toF32(cast<bf16>(x)); }
 #undef ONNXC_GENERIC
 
+/// The sine or cosine of a value of f16, to a few units of f32's last place. The general functions
+/// branch for huge angles, which keeps a thread's elements from overlapping.
+template <bool Cosine>
+ONNXC_DEVICE f32 waveOfF16(f32 x) {
+  constexpr f32 kRounder = 0x1.8p23f, kInversePi = 0.318309886f;
+  f32 shifted = fma(x, kInversePi, Cosine ? -0.5f : 0.f) + kRounder;
+  f32 halfTurns = shifted - kRounder + (Cosine ? 0.5f : 0.f);
+  // Pi in three parts (Cody and Waite), and then a polynomial that is fitted up to a quarter turn.
+  f32 rest = fma(halfTurns, -1.5099579e-7f, fma(halfTurns, -3.1415925f, x));
+  rest = fma(halfTurns, -1.0780601e-14f, rest);
+  f32 square = rest * rest, p = fma(2.60676052e-6f, square, -1.98101625e-4f);
+  p = fma(fma(fma(p, square, 8.33307579e-3f), square, -0.166666597f), square, 1.f);
+  return bitCast<f32>(bitCast<u32>(rest * p) ^ (bitCast<u32>(shifted) + Cosine) << 31);
+}
+
 } // namespace onnxc::fn
 
 /// Accurate enough for a result that is stored in f16.

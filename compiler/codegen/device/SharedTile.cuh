@@ -30,6 +30,7 @@ ONNXC_DEVICE T *sharedPointer(SharedAddress address) {
   return sharedMemory<T>(address);
 }
 
+template <bool ThroughL1 = false>
 ONNXC_DEVICE void copyAsync(SharedAddress to, const void *from, bool mask = true) {
   host::requireAligned(sharedPointer<u32>(to), kPackBytes);
   Array<u32, 4> pack = load<4>(static_cast<const u32 *>(from), mask);
@@ -53,15 +54,22 @@ ONNXC_DEVICE T *sharedPointer(SharedAddress address) {
 
 /// Starts to copy a pack from global memory; or, unless `mask`, to write zeros with no access.
 /// Before sm_80 the copy is done at once.
+template <bool ThroughL1 = false>
 ONNXC_DEVICE void copyAsync(SharedAddress to, const void *from, bool mask = true) {
 #if ONNXC_SM < 80
   store(sharedPointer<u32>(to), load<4>(static_cast<const u32 *>(from), mask));
 #else
-  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0;"
-               "cp.async.cg.shared.global [%0], [%1], 16, skip; }"
-               :
-               : "r"(to), "l"(from), "r"(u32(mask))
-               : "memory");
+#define ONNXC_COPY(cache)                                                                          \
+  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0;"                                       \
+               "cp.async." cache ".shared.global [%0], [%1], 16, skip; }"                          \
+               :                                                                                   \
+               : "r"(to), "l"(from), "r"(u32(mask))                                                \
+               : "memory")
+  if constexpr (ThroughL1)
+    ONNXC_COPY("ca");
+  else
+    ONNXC_COPY("cg");
+#undef ONNXC_COPY
 #endif
 }
 

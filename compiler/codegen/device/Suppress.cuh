@@ -38,8 +38,10 @@ struct Computed<f64> {
 };
 
 template <typename T>
-struct Corners {
-  T low[2], high[2], area;
+struct alignas(16) Corners {
+  T low[2], high[2];
+
+  ONNXC_METHOD T area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
 
   ONNXC_METHOD bool overlaps(const Corners &other, T limit) const {
     auto common = [&](int side) ONNXC_LAMBDA {
@@ -47,7 +49,24 @@ struct Corners {
                      T(0));
     };
     T shared = common(0) * common(1);
-    return shared > 0 && shared / (area + other.area - shared) > limit;
+    return shared > 0 && shared / (area() + other.area() - shared) > limit;
+  }
+
+  /// Those of the `chosen` among 32 boxes that it overlaps. Most pairs do not even touch, which
+  /// four comparisons show without a branch.
+  ONNXC_METHOD u32 rivalsAmong(const Corners *others, u32 chosen, T limit) const {
+    u32 touching = 0, rivals = 0;
+    ONNXC_UNROLL
+    for (int i = 0; i < kWarpSize; ++i) {
+      Corners other = others[i];
+      if ((low[0] < other.high[0]) & (other.low[0] < high[0]) & (low[1] < other.high[1]) &
+          (other.low[1] < high[1]))
+        touching |= 1u << i;
+    }
+    for (touching &= chosen; touching != 0; touching &= touching - 1)
+      if (u32 bit = touching & -touching; overlaps(others[countBits(bit - 1)], limit))
+        rivals |= bit;
+    return rivals;
   }
 };
 
@@ -65,7 +84,7 @@ ONNXC_DEVICE void suppress(const Stored *boxes, const Stored *storedLimit, i64 *
   out += row * most;
   auto boxOf = [&](i64 number) ONNXC_LAMBDA {
     auto at = castEach<T>(load<4>(boxes + (row / classes * count + number) * 4));
-    return Corners<T>{{at[0], at[1]}, {at[2], at[3]}, (at[2] - at[0]) * (at[3] - at[1])};
+    return Corners<T>{{at[0], at[1]}, {at[2], at[3]}};
   };
 
   for (Index first = 0; first < count && kept < most; first += Threads) {
@@ -76,11 +95,10 @@ ONNXC_DEVICE void suppress(const Stored *boxes, const Stored *storedLimit, i64 *
     Corners<T> own = boxOf(isOpen ? number : 0);
     for (Index earlier = 0; earlier < kept; earlier += Threads) {
       int size = int(fn::min<Index>(kept - earlier, Threads));
-      if (thread < size)
-        tile[thread] = boxOf(out[earlier + thread]);
+      tile[thread] = thread < size ? boxOf(out[earlier + thread]) : Corners<T>{};
       barrier();
-      for (int other = 0; other < size && isOpen; ++other)
-        isOpen = !own.overlaps(tile[other], limit);
+      for (int other = 0; other < size && isOpen; other += kWarpSize)
+        isOpen = own.rivalsAmong(tile + other, ~0u, limit) == 0;
       barrier();
     }
 
@@ -93,11 +111,8 @@ ONNXC_DEVICE void suppress(const Stored *boxes, const Stored *storedLimit, i64 *
     for (int word = 0; word < kWarps; ++word) {
       u32 open =
           isOpen && word <= warp ? keptBits[word] & (word < warp ? ~0u : (1u << lane) - 1) : 0;
-      for (; open != 0; open &= open - 1) {
-        u32 bit = open & -open;
-        if (own.overlaps(tile[word * kWarpSize + countBits(bit - 1)], limit))
-          rivals[word] |= bit;
-      }
+      if (open != 0)
+        rivals[word] = own.rivalsAmong(tile + word * kWarpSize, open, limit);
     }
     // Each round settles at least the first candidate that is still wrong, and usually most.
     bool isKept = isOpen;

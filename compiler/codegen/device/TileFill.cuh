@@ -103,10 +103,10 @@ enum Action {
   kLocate,
 };
 
-template <typename T, typename Index>
+template <bool ThroughL1, typename T, typename Index>
 ONNXC_DEVICE void copyPack(int action, SharedAddress to, const T *buffer, Index offset, bool mask) {
   if (action == kCopy)
-    copyAsync(to, buffer + offset, mask);
+    copyAsync<ThroughL1>(to, buffer + offset, mask);
   else if (action == kPrefetch)
     prefetch(buffer + offset, mask);
 #ifndef ONNXC_HOST

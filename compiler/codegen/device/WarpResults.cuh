@@ -49,10 +49,10 @@ ONNXC_DEVICE void spill(tile::Sums<T, Slabs, Width> &sums) {
   }
 }
 
-/// Four neighbouring sums of the warp's chunk.
-template <Chunks C, int Tile, typename T>
-ONNXC_DEVICE Array<T, 4> sumsAt(u32 row, u32 column) {
-  return load<4>(chunkAt<C, Tile, T>(row, column));
+/// Up to four neighbouring sums of the warp's chunk.
+template <Chunks C, int Tile, typename T, int Width>
+ONNXC_DEVICE auto sumsAt(u32 row, u32 column) {
+  return asResults(load<Width>(chunkAt<C, Tile, T>(row, column)));
 }
 
 // The blocks of a split-K sum divide its second dimension. Each thread sends to the same thread of

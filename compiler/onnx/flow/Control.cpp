@@ -341,6 +341,10 @@ std::optional<Tensors> FlowBuilder::repeat(const std::optional<Expr> &count,
       Form form = unite(formOf(value), formOf(value), before.symbols);
       if (form.isList())
         fail("a scan output must be a tensor");
+      // What held in the body need not hold if it never ran.
+      for (std::optional<Expr> &size : form.shape)
+        if (size && !facts.canProve(*size >= 0))
+          size = max(*size, 0);
       form.shape.insert(form.shape.begin(), isCounted ? *count : round);
       loop.writes.push_back(carried.emplace_back(addRegister(form)));
       loop.variables.append(variablesOf(carried.back(), form));

@@ -3,6 +3,8 @@
 #include "ir/plugin/PluginOps.h"
 #include "runtime/format/Model.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 using namespace mlir;
 
 namespace onnxc::importer {
@@ -19,6 +21,9 @@ namespace {
 constexpr int64_t kMostElements = 1 << 26;
 /// A loop on the device copies what it has stacked in each round.
 constexpr int64_t kMostStacked = 1 << 21;
+/// An input's size may be this many times its typical one. A bound may then outgrow the model's
+/// other tensors only so much, since the size itself may not grow at all.
+constexpr int64_t kStretch = 1 << 12, kMostExcess = 8;
 /// A kernel takes an address for each.
 constexpr size_t kMostVariables = 256;
 
@@ -43,6 +48,7 @@ public:
       values.emplace(definition.symbol, definition.value);
     }
     counters.insert(seed.name());
+    stretchInputs();
     survey(draft.steps, {});
     surveyOps();
     for (const auto &[symbol, from] : sources)
@@ -53,7 +59,8 @@ public:
   Residence run() && {
     do
       spread();
-    while (demote(neededByCpu()) || demote(unbounded()) || demote(tooLarge()));
+    while (demote(neededByCpu()) || demote(unbounded()) || demote(tooLarge(1)) ||
+           demote(outgrowing()));
     result.isCapturable = !hasListPorts && llvm::all_of(reads, [&](const Read &read) {
       return result.symbols.contains(read.variable);
     });
@@ -84,6 +91,24 @@ private:
   };
 
   //===- What the model asks -===//
+
+  void stretchInputs() {
+    constexpr size_t kMostTried = 16;
+    sym::Analyzer facts = graph::analyzerFor(draft.function);
+    SymbolSet dimensions;
+    for (Type input : draft.function.getArgumentTypes())
+      dimensions.merge(symbolsIn(cast<graph::TensorType>(input).getShape()));
+    // Dimensions of one name grow together.
+    std::map<StringRef, sym::Valuation> byName;
+    for (const std::string &symbol : dimensions) {
+      int64_t far = std::clamp<int64_t>(typical.at(symbol), 1, INT32_MAX) * kStretch;
+      byName[StringRef(symbol).split('@').first][symbol] =
+          std::min(far, facts.range(Expr::symbol(symbol)).max.value_or(far));
+    }
+    for (const auto &[name, sizes] : byName)
+      if (stretched.size() < kMostTried)
+        stretched.push_back(graph::typicalSizes(draft.function, sizes));
+  }
 
   /// Gives the variables that the steps set.
   SymbolSet survey(ArrayRef<Recorded> steps, const SymbolSet &deciders) {
@@ -288,7 +313,17 @@ private:
     return symbols;
   }
 
-  SymbolSet tooLarge() {
+  SymbolSet outgrowing() {
+    SymbolSet symbols;
+    for (const sym::Valuation &sizes : stretched) {
+      llvm::SaveAndRestore atOtherSizes(typical, sizes);
+      llvm::SaveAndRestore anew(reaches, {});
+      symbols.merge(tooLarge(kMostExcess));
+    }
+    return symbols;
+  }
+
+  SymbolSet tooLarge(int64_t excess) {
     int64_t largest = 0;
     for (const Limit &limit : limits)
       if (!result.holds(symbolsIn(limit.shape)))
@@ -297,7 +332,9 @@ private:
     for (const Limit &limit : limits) {
       SymbolSet used = symbolsIn(limit.shape);
       int64_t allowed =
-          limit.elements == kMostElements ? std::max(largest, kMostElements) : limit.elements;
+          limit.elements == kMostElements || excess > 1
+              ? std::max(std::min(largest, INT64_MAX / excess) * excess, kMostElements)
+              : limit.elements;
       if (result.holds(used) && !fits(limit.shape, allowed))
         symbols.merge(used);
       if (result.symbols.size() > kMostVariables && countVariables(used) > kMostVariables)
@@ -361,6 +398,8 @@ private:
   std::vector<graph::Definition> definitions;
   std::map<std::string, Expr> values;
   sym::Valuation typical;
+  /// The typical sizes, each time with one of the inputs' far larger.
+  std::vector<sym::Valuation> stretched;
 
   std::map<std::string, SymbolSet> sources, followers;
   /// For a dimension of a region's result, the variables that the region sets.

@@ -139,6 +139,10 @@ std::vector<std::string_view> readsOf(const NodeDef &node);
 /// Throws ImportError for a cycle, or a value that two nodes define.
 std::vector<const NodeDef *> orderNodes(const GraphDef &graph);
 
+/// Makes each later NonZero of a value the Identity of the first. Exporters write one for each
+/// tensor that a mask selects from, and each would count a size of its own.
+void shareSelections(GraphDef &graph);
+
 /// Throws ImportError unless `tensor.bytes` has the size that its type and shape call for.
 void checkByteCount(const TensorDef &tensor);
 

@@ -176,6 +176,7 @@ public:
       graph.initializers.push_back(convert(tensor));
     for (onnx::NodeProto &node : *proto.mutable_node())
       graph.nodes.push_back(convert(node));
+    shareSelections(graph);
     return graph;
   }
 

@@ -399,7 +399,7 @@ llvm::ArrayRef<OpLowering> cachedAttentionOps() {
       {"com.microsoft.PagedAttention",
        {1},
        lowerPagedAttention,
-       "no latent or 4-bit cache; the scores are stored, without tensor cores"},
+       "no latent or 4-bit cache; with a head sink or a softcap, the scores are stored"},
   };
   return rows;
 }

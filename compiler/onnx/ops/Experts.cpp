@@ -137,26 +137,29 @@ public:
   }
 
 private:
+  Tensor multiply(Tensor rows, Tensor weights) {
+    mlir::Type element = node.input(0).elementType();
+    int64_t last = weights.rank() - 1;
+    return b.matmul(b.convert(rows, element),
+                    b.swapAxes(b.convert(weights, element), last - 1, last));
+  }
+
   /// These two give [token, choice, output].
   Tensor byTokens(Tensor x, Tensor experts) {
-    return throughLayers(b.unsqueeze(asFloat32(x), {1}), experts, [&](Tensor rows, Tensor weights) {
-      return b.squeeze(b.sum(b.unsqueeze(rows, {2}) * asFloat32(weights), {3}), {3});
+    return throughLayers(b.unsqueeze(x, {1}), experts, [&](Tensor rows, Tensor weights) {
+      return b.squeeze(multiply(b.unsqueeze(rows, {2}), weights), {2});
     });
   }
 
   Tensor byTiles(Tensor x, Tensor experts, int64_t rows) {
     Tiles tiles(experts, numExperts, rows);
-    Tensor y =
-        throughLayers(b.take(x, tiles.sources, 0), tiles.experts, [&](Tensor left, Tensor weights) {
-          return b.matmul(b.convert(left, x.elementType()),
-                          b.swapAxes(b.convert(weights, x.elementType()), 1, 2));
-        });
+    Tensor y = throughLayers(b.take(x, tiles.sources, 0), tiles.experts,
+                             std::bind_front(&Mixture::multiply, this));
     return b.take(b.regroup(b.convert(y, x.elementType()), 0, 2, y.dim(0) * y.dim(1)), tiles.places,
                   0);
   }
 
-  Tensor throughLayers(Tensor x, Tensor experts,
-                       llvm::function_ref<Tensor(Tensor, Tensor)> multiply) {
+  Tensor throughLayers(Tensor x, Tensor experts, llvm::function_ref<Tensor(Tensor, Tensor)> apply) {
     bool hasThird = node.hasInput(2 + 2 * stride), inTurns = node.intAttr("swiglu_fusion", 0) != 2;
     // A product for each half of a fused layer lets one kernel end with the activation.
     auto part = [&](Tensor all, int64_t axis, std::optional<int64_t> half) {
@@ -171,7 +174,7 @@ private:
       b.require(eq(node.inputOfRank(first, 3, 3).dim(0), numExperts),
                 [] { return "its layers must have one number of experts"; });
       Tensor weights = weightsOf(layer, experts, rows.dim(2));
-      Tensor y = asFloat32(multiply(rows, part(weights, experts.rank(), half)));
+      Tensor y = asFloat32(apply(rows, part(weights, experts.rank(), half)));
       if (!node.hasInput(bias))
         return y;
       Tensor all = b.reshape(node.input(bias), {numExperts, weights.dim(-2)});

@@ -111,7 +111,15 @@ Tensor lowerNonMaxSuppression(Node &node, Builder &b) {
   Tensor open = node.hasInput(4) ? scores > b.reshape(node.input(4), {}) : b.equal(scores, scores);
   open = both(open, node.checks.that((limit >= 0) & (limit <= 1), limit,
                                      "the IoU threshold {value} must be from 0 to 1"));
-  Expr most = max(min(node.hasInput(2) ? node.sizeInput(2, Sign::Any) : 0, scores.dim(2)), 0);
+  Expr most = 0;
+  if (node.hasInput(2) && node.knownSizes(2))
+    most = max(min(node.sizeInput(2, Sign::Any), scores.dim(2)), 0);
+  else if (node.hasInput(2)) // Callers pass the largest integer for "all".
+    most = node.flow
+               .sizesOf(b.clamp(b.reshape(node.input(2), {}), 0,
+                                b.materialize(scores.dim(2), node.input(2).elementType())),
+                        Sign::NotNegative)
+               .front();
   Tensor order = sortedPositions(scores, /*descending=*/true, scores.dim(2));
   Tensor picks = makeRoutine<routine::SuppressOp>(
       b, {scores.dim(0), scores.dim(1), most}, order.elementType(),

@@ -69,8 +69,9 @@ static Tensor sliceByData(Node &node, Builder &b) {
     return b.clamp(b.select(position < 0, position + sizes, position), least, sizes - backwards);
   };
   Tensor first = clamp(starts, 0), span = clamp(ends, -backwards) - first;
-  Shape lengths =
-      node.flow.sizesOf(b.max(-b.binary(ScalarFn::FloorDiv, -span, steps), 0), Sign::NotNegative);
+  // The clamp changes nothing, but shows the bound that keeps a length on the device.
+  Shape lengths = node.flow.sizesOf(b.clamp(-b.binary(ScalarFn::FloorDiv, -span, steps), 0, sizes),
+                                    Sign::NotNegative);
   // The rank of what takes the result as its shape follows from this.
   if (std::optional<int64_t> most = distanceOf(node.input(1), node.input(2)); most && !given)
     for (const Expr &length : lengths)

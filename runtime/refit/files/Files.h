@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 #include <map>
+#include <set>
 
 namespace onnxc::refit {
 
@@ -25,8 +26,9 @@ WeightsFile readWeights(const std::filesystem::path &path);
 /// What the compiler records of an ONNX file.
 struct OnnxOutline {
   uint64_t digest = 0;
-  /// NamedWeight's `layer`, by the initializer's name.
-  std::map<std::string, std::string> layers;
+  /// NamedWeight's `layer`, `tied_to` and `is_folded`, by the initializer's name.
+  std::map<std::string, std::string> layers, ties;
+  std::set<std::string> folded;
 };
 OnnxOutline outlineOnnx(Bytes bytes, const std::filesystem::path &path);
 

@@ -96,7 +96,8 @@ public:
 // clang-format off
 struct ModelField { enum : uint8_t { Graph = 7, Opsets = 8, Functions = 25 }; };
 struct FunctionField { enum : uint8_t { Name = 1, Inputs = 4, Outputs = 5, Nodes = 7, Defaults = 11 }; };
-struct GraphField { enum : uint8_t { Nodes = 1, Initializers = 5, Outputs = 12 }; };
+struct GraphField { enum : uint8_t { Nodes = 1, Initializers = 5, Outputs = 12, Values }; };
+struct ValueField { enum : uint8_t { Name = 1, Metadata = 4 }; };
 struct NodeField { enum : uint8_t { Inputs = 1, Outputs, Name, Op, Attributes, Doc, Domain, Overload, Metadata }; };
 struct AttributeField { enum : uint8_t { Tensor = 5, Graph = 6, Doc = 13 }; };
 struct TensorField {
@@ -140,6 +141,22 @@ std::string layerOf(const Message &node) {
   return layer;
 }
 
+/// Two that are uniform are equal by chance.
+bool isCopyTransposed(const Tensor &a, const Tensor &b) {
+  size_t width = format::bytesOf(a.type), rows = a.shape[0], columns = a.shape[1];
+  if (a.type != b.type || a.bytes.size() != rows * columns * width)
+    return false;
+  bool varies = false;
+  for (size_t i = 0; i < rows * columns; ++i) {
+    Bytes own = a.bytes.subspan(i * width, width);
+    if (!std::ranges::equal(own,
+                            b.bytes.subspan((i % columns * rows + i / columns) * width, width)))
+      return false;
+    varies = varies || !std::ranges::equal(own, a.bytes.first(width));
+  }
+  return varies;
+}
+
 class Scan {
 public:
   Scan(Bytes bytes, const fs::path &path) : path(path) {
@@ -181,14 +198,34 @@ public:
     std::map<std::string, std::string> found;
     for (const auto &[weight, layer] : products)
       if (auto own = initializers.find(weight);
-          own != initializers.end() && own->second[0].integers(TensorField::Dims).size() == 2 &&
+          own != initializers.end() && !computed.contains(weight) &&
+          own->second[0].integers(TensorField::Dims).size() == 2 &&
           found.emplace(weight, layer).second)
         ++counts[layer];
     std::erase_if(found, [&](const auto &entry) { return counts[entry.second] > 1; });
     return found;
   }
 
+  /// For each of those weights, another initializer that is its transpose.
+  std::map<std::string, std::string> ties() {
+    std::multimap<std::vector<int64_t>, const Message *> byShape;
+    for (const auto &[name, protos] : initializers)
+      if (name.find('.') != std::string::npos)
+        byShape.emplace(protos.front().integers(TensorField::Dims), &protos.front());
+    std::map<std::string, std::string> found;
+    for (const auto &[name, layer] : layers()) {
+      const Message &proto = initializers.at(name).front();
+      std::vector<int64_t> shape = proto.integers(TensorField::Dims);
+      for (auto [at, end] = byShape.equal_range({shape[1], shape[0]}); at != end; ++at)
+        if (std::optional<Tensor> own = read(proto), other = read(*at->second);
+            own && other && isCopyTransposed(*own, *other))
+          found.emplace(name, other->name);
+    }
+    return found;
+  }
+
   Digest digest;
+  std::set<std::string> folded;
   bool hasNodes = false;
   std::map<std::string, std::vector<Message>> initializers;
   std::map<fs::path, format::MappedFile> externalFiles;
@@ -237,6 +274,11 @@ private:
     if (node.text(NodeField::Op) == "MatMul" && inputs.size() == 2 &&
         textOf(inputs[1]).find('.') == std::string_view::npos)
       products.emplace_back(textOf(inputs[1]), layerOf(node));
+    if (inputs.size() > 1 &&
+        node.entries(NodeField::Metadata)["pkg.onnxscript.rewriter.rule_name"].find("BatchNorm") !=
+            std::string::npos)
+      std::ranges::for_each(inputs | std::views::drop(1),
+                            [&](Bytes name) { folded.emplace(textOf(name)); });
   }
 
   void addGraph(Bytes bytes, int depth, bool hasWeights) {
@@ -246,6 +288,11 @@ private:
     Message graph(bytes);
     for (Bytes node : graph.all(GraphField::Nodes))
       addNode(Message(node), depth, hasWeights);
+    // "['fc.weight']" is only transposed, and "['fc.weight', 'mul', 'val_0']" is more.
+    for (Bytes value : graph.all(GraphField::Values))
+      if (Message(value).entries(ValueField::Metadata)["pkg.onnxscript.optimizer.folded_from"].find(
+              ',') != std::string::npos)
+        computed.insert(Message(value).text(ValueField::Name));
     for (Bytes output : graph.all(GraphField::Outputs))
       addText(Message(output).last(1));
     for (Bytes initializer : graph.all(GraphField::Initializers)) {
@@ -308,13 +355,15 @@ private:
   const fs::path &path;
   /// The right operand of a MatMul, and its layer.
   std::vector<std::pair<std::string, std::string>> products;
+  /// What the exporter worked out from several values.
+  std::set<std::string> computed;
 };
 
 } // namespace
 
 OnnxOutline outlineOnnx(Bytes bytes, const fs::path &path) {
   Scan scan(bytes, path);
-  return {scan.digest.value(), scan.layers()};
+  return {scan.digest.value(), scan.layers(), scan.ties(), scan.folded};
 }
 
 WeightsFile readOnnx(const format::MappedFile &file, const fs::path &path) {

@@ -81,6 +81,22 @@ int64_t Emitter::loadAhead(Evaluator &values, ValueRange roots, int64_t room,
   return room;
 }
 
+int64_t Emitter::alignedRun() const {
+  int64_t width = 8;
+  if (program.dimensions.columns.empty())
+    return width;
+  unsigned last = program.dimensions.columns.members().back();
+  for (const MemoryAccess &access : b.kernel.accesses()) {
+    if (!access.isStore() || access.isIndirect() || b.kernel.contiguousAxis(access) != last)
+      continue;
+    sym::Expr start = access.offset.substitute({{axes.symbol(last).name(), 0}});
+    while (width > 1 &&
+           !b.schedule.facts().canProve(eq(start % width, 0) && eq(axes.extent(last) % width, 0)))
+      width /= 2;
+  }
+  return width;
+}
+
 Values Emitter::storedValues() const { return Kernel::valuesOf(program.epilogue); }
 
 void Emitter::finish(Evaluator &values, const sym::Cond &guard) const {

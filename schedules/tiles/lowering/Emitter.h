@@ -44,6 +44,9 @@ public:
   /// each thread. It looks behind no reduction. Returns the room that is left.
   int64_t loadAhead(Evaluator &values, mlir::ValueRange roots, int64_t room,
                     bool onlyWeights = false) const;
+  /// How many neighbouring columns a thread should finish, up to 8. Where rows are not aligned for
+  /// so many, a warp's narrower stores still lie side by side.
+  int64_t alignedRun() const;
   /// Those of the epilogue.
   Values storedValues() const;
   /// Does the epilogue's stores, once the program's results are set.

@@ -18,7 +18,8 @@ RingEpilogue::RingEpilogue(const Emitter &e, const Place &place)
   if (e.program.hasSoftmax())
     return;
   int64_t width = 8, threads = e.layout.threads;
-  while (width > 2 && int64_t{e.layout.ownRows} * e.tiling.columns / width < threads &&
+  auto leavesIdle = [&] { return int64_t{e.layout.ownRows} * e.tiling.columns / width < threads; };
+  while ((width > e.alignedRun() || (width > 2 && leavesIdle())) &&
          e.tiling.columns / (width / 2) <= threads)
     width /= 2;
   int64_t runs = e.tiling.columns / width;

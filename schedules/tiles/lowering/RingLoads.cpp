@@ -146,6 +146,15 @@ void RingLoads::start(const Tile &tile, Value action) const {
   });
 }
 
+/// All blocks read small weights from the same few lines of the L2 cache, which serves them in
+/// turn.
+static bool staysInL1(const TileLoad &load) {
+  constexpr int64_t kMostBytes = 24 << 10;
+  kernel::BufferType buffer = kernel::LoadOp(load.source).getBuffer().getType();
+  return load.isEarly && buffer.getNumElements().constant().value_or(INT32_MAX) <=
+                             kMostBytes / graph::byteWidth(buffer.getElementType());
+}
+
 void RingLoads::copyPack(const Tile &tile, Value action, ValueRange pack) const {
   Evaluator values = place.inBatch;
   sym::Cond exists = bindPack(values, tile, pack, 0), isLeftToAppend = sym::Cond::constant(false);
@@ -156,7 +165,7 @@ void RingLoads::copyPack(const Tile &tile, Value action, ValueRange pack) const 
     if (!source)
       return (void)e.call({kHeader, "tile::clearPack"}, pack[0]);
     Element first = values.locate(source);
-    e.call({kHeader, "tile::copyPack"},
+    e.call({kHeader, fmt::format("tile::copyPack<{}>", staysInL1(tile.load))},
            {action, pack[0], e.b.bufferFor(source.getBuffer()),
             e.b.indices.offset(first.offset, source.getBuffer().getType()),
             e.b.indices.test(e.b.indices.simplify(first.mask && exists))});

@@ -9,7 +9,7 @@ static constexpr std::string_view kHeader = "WarpResults.cuh";
 
 TmaEpilogue::TmaEpilogue(const Emitter &e, const Place &place, const Warp &warp)
     : e(e), place(place), warp(warp), inColumns(place.inBatch), next(place.inBatch) {
-  constexpr int64_t kBytesAhead = 128, kRegistersForThat = 104, kLongestRun = 8;
+  constexpr int64_t kBytesAhead = 128, kRegistersForThat = 104;
   const Layout &layout = e.layout;
   chunks = fmt::format("tma::Chunks{{.start = {}, .warps = {}, .width = {}, .transposed = {}}}",
                        layout.resultsStart, layout.consumers() * Tiling::kTeamWarps,
@@ -20,8 +20,9 @@ TmaEpilogue::TmaEpilogue(const Emitter &e, const Place &place, const Warp &warp)
                       layout.registerLimit - layout.tileRegisters >= kRegistersForThat;
   room = hasRegisters ? kBytesAhead : kBytesAhead / 2;
 
-  int64_t width = std::min<int64_t>(layout.chunkWidth / 2, kLongestRun);
   int64_t columns = e.tiling.swapped ? Tiling::kWarpRows : layout.chunkWidth;
+  int64_t width = std::max(std::min<int64_t>(layout.chunkWidth / 2, e.alignedRun()),
+                           columns / Target::kWarpSize);
   int64_t runs = columns / width, rowsPerPass = Target::kWarpSize / runs;
   inRun = e.b.addDim(width);
   pass = e.b.addDim(Tiling::kWarpRows * layout.chunkWidth / columns / rowsPerPass);
@@ -124,16 +125,16 @@ void TmaEpilogue::finish(const Finished &finished, Value consumer) {
 }
 
 Tile TmaEpilogue::sumsOf(size_t tile) const {
-  constexpr int64_t kAtOnce = 4;
+  int64_t atOnce = std::min<int64_t>(inRun.extent, 4);
   std::string callee =
-      fmt::format("tma::sumsAt<{}, {}, {}>", chunks, tile, spellElement(e.sumType));
+      fmt::format("tma::sumsAt<{}, {}, {}, {}>", chunks, tile, spellElement(e.sumType), atOnce);
   std::vector<Values> rows(pass.extent);
   for (int64_t each = 0; each < pass.extent; ++each)
-    for (int64_t first = 0; first < inRun.extent; first += kAtOnce)
+    for (int64_t first = 0; first < inRun.extent; first += atOnce)
       rows[each].append(e.call({kHeader, callee},
                                {e.number(ownRow.substitute({{pass.symbol.name(), each}})),
                                 e.number(ownRun * inRun.extent + first)},
-                               {}, SmallVector<Type>(kAtOnce, e.sumType)));
+                               {}, SmallVector<Type>(atOnce, e.sumType)));
   Tile sums = {{inRun, pass}};
   for (const Point &point : pointsOf(sums.dims))
     sums.values.push_back(rows[point[pass]][point[inRun]]);

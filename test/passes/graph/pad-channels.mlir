@@ -40,3 +40,18 @@ func.func @keeps_the_padding_between_two(%x: !x) -> !y {
   %y = graph.conv %t, %w strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 1 : (!x, !w) -> !y
   return %y : !y
 }
+
+!rows = !graph.tensor<[4096, 415], f16>
+!few = !graph.tensor<[4, 415], f16>
+!layer = !graph.tensor<[415, 1024], f16>
+
+// CHECK-LABEL: @pads_the_terms_of_a_large_matmul
+// CHECK: graph.matmul {{.*}}<[4096, 416], f16>, !graph.tensor<[416, 1024], f16>
+// CHECK: graph.matmul {{.*}}<[4, 415], f16>
+func.func @pads_the_terms_of_a_large_matmul(%x: !rows, %v: !few)
+    -> (!graph.tensor<[4096, 1024], f16>, !graph.tensor<[4, 1024], f16>) {
+  %w = graph.constant elided : !layer
+  %y = graph.matmul %x, %w : (!rows, !layer) -> !graph.tensor<[4096, 1024], f16>
+  %z = graph.matmul %v, %w : (!few, !layer) -> !graph.tensor<[4, 1024], f16>
+  return %y, %z : !graph.tensor<[4096, 1024], f16>, !graph.tensor<[4, 1024], f16>
+}

@@ -25,8 +25,9 @@ def reshape(_: Context, x: Bounded, sizes: Bounded, *, allowzero: int = 0) -> Bo
 
 
 @operator("Squeeze")
-def squeeze(_: Context, x: Bounded) -> Bounded:
-    return x.moved(np.squeeze)
+def squeeze(_: Context, x: Bounded, axes: Bounded | None = None) -> Bounded:
+    chosen = None if axes is None else tuple(axes.certain())
+    return x.moved(lambda values: np.squeeze(values, chosen))
 
 
 @operator("Unsqueeze")
