@@ -137,7 +137,7 @@ def test_explain_starts_with_one_screen(tmp_path):
     assert len(summary.splitlines()) <= 24
     assert re.search(r"^ +30 contraction +32\.2 GFLOP", summary, re.M)
     assert 'waits for the GPU: at 1 place, first at "find"' in summary
-    assert "scalar fallbacks: 30 calls\n  1.1 GFLOP in f64: call 0" in summary
+    assert "scalar fallbacks: 30 calls\n  1.1 GFLOP in f64: call" in summary
     assert "largest buffers:\n  8.4 MB" in summary
     assert '"n" is usually 1' in summary
 

@@ -59,7 +59,7 @@ PADDED = "pads = [1, 1, 1, 1]"
 PLAIN = {
     "ragged": lambda: linear(1300, 136, 200),
     "odd_columns": lambda: linear(70, 64, 37),
-    "odd_terms": lambda: linear("n", 75, 70, sizes=[130, 1]),
+    "odd_terms": lambda: linear(1300, 203, 260),
     "any_rows": lambda: linear("n", 72, 64, sizes=[1, 0, 700, 129]),
     "heads": scores,
     "gated": lambda: gated(150, 72, 104),

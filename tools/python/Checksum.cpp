@@ -19,8 +19,8 @@ namespace {
 /// An address and a number of bytes.
 using Ranges = std::vector<std::pair<uintptr_t, uint64_t>>;
 
-constexpr uint64_t kBytesPerPiece = 32 << 10;
-constexpr unsigned kThreads = 256;
+constexpr unsigned kThreads = 256, kLoads = 8;
+constexpr uint64_t kBytesPerPiece = uint64_t{16} * kLoads * kThreads;
 
 /// A sum, so that blocks may end in any order. Each term is one-to-one in its word and depends on
 /// the word's place, so a change of one word always shows, and a swap of two as well as any other.
@@ -37,17 +37,24 @@ __device__ Word term(Word word, Word place) {
 
 extern "C" __global__ void checksum(const Piece *pieces, Word count, Word *totals) {
   Word sum = 0;
+  // A block is alone on its multiprocessor, so all of a piece's loads must be in flight at once.
+  Piece coming = blockIdx.x < count ? pieces[blockIdx.x] : Piece{};
   for (Word next = blockIdx.x; next < count; next += gridDim.x) {
-    Piece piece = pieces[next];
+    Piece piece = coming;
+    if (next + gridDim.x < count)
+      coming = pieces[next + gridDim.x];
     Word start = (Word)piece.data;
     unsigned bytes = piece.bytes, head = -start % 16 < bytes ? -start % 16 : bytes;
     unsigned pairs = (bytes - head) / 16;
-#pragma unroll 4
-    for (unsigned i = threadIdx.x; i < pairs; i += blockDim.x) {
+    ulonglong2 own[kLoads];
+#pragma unroll
+    for (unsigned k = 0, i = threadIdx.x; k < kLoads; ++k, i += blockDim.x)
       // A streaming load leaves the model's own weights in the L2 cache.
-      ulonglong2 pair = __ldcs((const ulonglong2 *)(piece.data + head) + i);
+      own[k] = i < pairs ? __ldcs((const ulonglong2 *)(piece.data + head) + i) : ulonglong2{};
+#pragma unroll
+    for (unsigned k = 0, i = threadIdx.x; k < kLoads; ++k, i += blockDim.x) {
       Word place = start + head + 16 * i;
-      sum += term(pair.x, place) + term(pair.y, place + 8);
+      sum += i < pairs ? term(own[k].x, place) + term(own[k].y, place + 8) : 0;
     }
     // At most 15 bytes on either side of the aligned part.
     if (unsigned at = threadIdx.x + (threadIdx.x < head ? 0 : 16 * pairs); at < bytes)
@@ -92,8 +99,9 @@ CUfunction kernelFor(const Gpu &gpu) {
   std::scoped_lock lock(mutex);
   if (kernels.contains(gpu.ordinal))
     return kernels.at(gpu.ordinal);
-  llvm::Expected<std::string> code =
-      onnxc::codegen::compileWithNvrtc(kKernel, fmt::format("sm_{}", gpu.info.sm));
+  llvm::Expected<std::string> code = onnxc::codegen::compileWithNvrtc(
+      fmt::format("constexpr unsigned kLoads = {};{}", kLoads, kKernel),
+      fmt::format("sm_{}", gpu.info.sm));
   if (!code)
     throw std::runtime_error(llvm::toString(code.takeError()));
   const Driver &cu = driver();
