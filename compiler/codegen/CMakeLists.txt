@@ -1,6 +1,6 @@
 # The headers that generated kernels include travel inside the compiler.
 file(GLOB headers CONFIGURE_DEPENDS device/*)
-set(abi runtime/host/KernelAbi.h)
+set(abi runtime/format/KernelAbi.h)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/DeviceHeaders.inc)
 add_custom_command(
   OUTPUT ${embedded}

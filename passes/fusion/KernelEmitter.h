@@ -1,7 +1,7 @@
 // Writes a group as a kernel.def.
 #pragma once
 
-#include "passes/Passes.h"
+#include "passes/Options.h"
 #include "passes/fusion/Group.h"
 #include "passes/fusion/Placements.h"
 

@@ -1,7 +1,7 @@
 // Which constants a narrow float type can hold without harm.
 #pragma once
 
-#include "passes/Passes.h"
+#include "passes/Options.h"
 
 #include "ir/graph/GraphOps.h"
 

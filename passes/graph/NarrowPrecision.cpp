@@ -6,7 +6,7 @@
 // changed.
 #include "ir/plugin/PluginOps.h"
 #include "ir/routine/RoutineOps.h"
-#include "passes/Passes.h"
+#include "passes/Options.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"

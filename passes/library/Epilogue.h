@@ -1,7 +1,7 @@
 // Finds the work after a convolution or matmul that a library call could take with it.
 #pragma once
 
-#include "passes/Passes.h"
+#include "passes/Options.h"
 #include "passes/graph/Rewriter.h"
 
 namespace onnxc {

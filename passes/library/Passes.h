@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/Passes.h"
+#include "passes/Options.h"
 
 namespace onnxc {
 

@@ -1,7 +1,7 @@
 // The passes from a graph with library calls to a plan. Each file's header says what it does.
 #pragma once
 
-#include "passes/Passes.h"
+#include "passes/Options.h"
 #include "passes/graph/Rewriter.h"
 
 namespace onnxc {

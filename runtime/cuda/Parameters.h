@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/cuda/Gpu.h"
+#include "runtime/format/KernelAbi.h"
 #include "runtime/format/Model.h"
-#include "runtime/host/KernelAbi.h"
 
 #include <cstdint>
 #include <cuda.h>

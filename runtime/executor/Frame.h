@@ -3,7 +3,7 @@
 
 #include "runtime/executor/Binding.h"
 #include "runtime/format/Container.h"
-#include "runtime/host/KernelAbi.h"
+#include "runtime/format/KernelAbi.h"
 
 #include <array>
 

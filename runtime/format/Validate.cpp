@@ -1,7 +1,7 @@
 #include "runtime/format/Model.h"
 
+#include "runtime/format/KernelAbi.h"
 #include "runtime/format/Sizes.h"
-#include "runtime/host/KernelAbi.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Runs a kernel that was built for the CPU as a GPU would: in blocks, warps and clusters.
 #pragma once
 
-#include "runtime/host/KernelAbi.h"
+#include "runtime/format/KernelAbi.h"
 
 #include <cstddef>
 #include <optional>

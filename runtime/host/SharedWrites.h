@@ -2,7 +2,7 @@
 // asynchronous copy arrives with the wait for it, and wgmma sees a write after its thread's fence.
 #pragma once
 
-#include "runtime/host/KernelAbi.h"
+#include "runtime/format/KernelAbi.h"
 
 #include <array>
 #include <cstddef>

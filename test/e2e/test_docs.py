@@ -28,6 +28,15 @@ def test_the_command_line_examples_run(tmp_path):
         subprocess.run(command, shell=True, check=True, cwd=tmp_path)
 
 
+def test_the_readme_shows_what_is_printed(tmp_path):
+    write_example(tmp_path)
+    for exchange in blocks("../README.md", "console")[0].split("$ onnxc ")[1:]:
+        command, shown = exchange.split("\n", 1)
+        result = onnxc(*shlex.split(command), cwd=tmp_path)
+        pattern = ".*".join(re.escape(piece.strip()) for piece in shown.split("..."))
+        assert re.search(pattern, result.stdout + result.stderr, re.DOTALL)
+
+
 def test_the_python_examples_run(tmp_path, monkeypatch):
     write_example(tmp_path)
     monkeypatch.chdir(tmp_path)

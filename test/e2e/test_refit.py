@@ -418,3 +418,16 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
     write_example(tmp_path)
     monkeypatch.chdir(tmp_path)
     exec("".join(blocks("refit.md", "python")), {})
+
+
+def test_the_manual_s_commands_run(tmp_path):
+    base, tuned = projections(1)[0], projections(2)[0]
+    build(base, output=tmp_path / "model.bin")
+    onnx.save(tuned, tmp_path / "finetuned.onnx")
+    np.savez(tmp_path / "head.npz", v=weights_of(tuned)["v"])
+    save_safetensors(tmp_path / "base.safetensors", weights_of(base))
+    (tmp_path / "my-adapter").mkdir()
+    write_adapter(tmp_path / "my-adapter")
+    for line in blocks("refit.md", "sh")[0].splitlines():
+        support.onnxc(*line.split()[1:], cwd=tmp_path)
+    assert (tmp_path / "new.bin").read_bytes() != (tmp_path / "model.bin").read_bytes()

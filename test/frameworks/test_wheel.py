@@ -34,15 +34,10 @@ def test_it_compiles_for_a_gpu(tmp_path):
 
 
 def run_the_readme_s_example(command, folder):
-    """With the installed command, and for the host target where there is no GPU."""
     write_example(folder)
-    example = re.search("```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    lines = re.findall(r"^(?:build/bin/)?onnxc (.*?)(?:#.*)?$", example, re.MULTILINE)
-    for arguments in map(str.split, lines):
-        is_compiling = "model.onnx" in arguments and not onnxc._core.local_sm()
-        target = ["--target", "host"] if is_compiling else []
+    for line in re.findall(r"^\$ onnxc (.*)", blocks("../README.md", "console")[0], re.MULTILINE):
         environment = {"PATH": os.environ["PATH"]}
-        subprocess.run([command, *arguments, *target], check=True, cwd=folder, env=environment)
+        subprocess.run([command, *line.split()], check=True, cwd=folder, env=environment)
     assert (folder / "results/output_0.npy").exists()
 
 

@@ -1,2 +1,3 @@
 onnxc_add_unit_test(passes_tests onnxc_passes)
 onnxc_use_mlir(passes_tests)
+onnxc_include_manual(passes_tests passes)

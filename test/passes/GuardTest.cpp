@@ -77,6 +77,11 @@ TEST_CASE("a guard on convolution holds for each of its rewritten forms") {
   CHECK(StringRef(guarded).contains("three taps"));
 }
 
+TEST_CASE("the manual's guard leaves other convolutions to the library") {
+#include <passes.inc>
+  CHECK(StringRef(optimize(kPadded, rules)).contains("= library.conv"));
+}
+
 TEST_CASE("an op without a validator is never called") {
   CHECK_FALSE(StringRef(optimize(kPadded, LibraryRules())).contains("= library.conv"));
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 NAME = "onnxc-bundle"
-SOURCES = ["LICENSE", "pyproject.toml", "docs", "examples", "tools/benchmark"]
+SOURCES = ["LICENSE", "README.md", "pyproject.toml", "docs", "examples", "tools/benchmark"]
 SOURCES += ["test/e2e", "test/frameworks", "test/conftest.py"]
 NVIDIA_LIBRARY = re.compile(r"lib(cublas|cuda|cudnn|nv)")
 MAX_BYTES = 40_000_000

@@ -1,7 +1,7 @@
 // CUDA's built-in names, for a kernel that runs on the CPU.
 #pragma once
 
-#include "runtime/host/KernelAbi.h"
+#include "runtime/format/KernelAbi.h"
 
 #define __launch_bounds__(...)
 
