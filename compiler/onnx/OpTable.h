@@ -10,7 +10,8 @@ struct OpLowering {
   llvm::StringLiteral op;
   /// The schema versions that `lower` was written for. An operator that ONNX lacks has version 1.
   std::initializer_list<int> versions;
-  /// Gives the first output, and sets any others. ONNX's schema has vetted the inputs' types.
+  /// Gives the first output, and sets any others. Only an operator of ONNX's own has a schema
+  /// that has vetted its inputs.
   Tensor (*lower)(Node &, Builder &);
   /// For the manual: what `lower` refuses.
   llvm::StringLiteral limits = "";

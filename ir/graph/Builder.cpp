@@ -199,6 +199,9 @@ Tensor Builder::apply(ScalarFn fn, ArrayRef<Tensor> operands) {
     if (operand.elementType() != element)
       throw InvalidOperands(fmt::format("the operands must have one type, but are {} and {}",
                                         toString(operand.elementType()), toString(element)));
+  if (fn >= ScalarFn::Sqrt && fn <= ScalarFn::Sigmoid && !isa<FloatType>(element))
+    throw InvalidOperands(
+        fmt::format("{} needs floats, not {}", stringifyScalarFn(fn).str(), toString(element)));
   Shape shape;
   for (Tensor operand : operands)
     shape = broadcastShapes(shape, operand.shape());

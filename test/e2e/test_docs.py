@@ -6,7 +6,7 @@ import subprocess
 
 import onnx
 import pytest
-from support import ONNXC, ROOT, blocks, normal, onnxc, parse, write_example
+from support import ONNXC, ROOT, blocks, onnxc, parse, write_example
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 
@@ -52,19 +52,20 @@ def test_the_tile_program_is_the_one_that_is_printed(tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["graph", "kernels", "schedule", "cuda", "calls"])
-def test_the_walkthrough_lists_what_is_printed(stage, tmp_path):
-    model = parse(blocks("walkthrough.md", "onnx")[0])
-    while len(model.graph.input) > 1:
-        weight = model.graph.input.pop()
-        shape = [dim.dim_value for dim in weight.type.tensor_type.shape.dim]
-        values = 0.5 + abs(normal(*shape, seed=len(model.graph.input)))
-        model.graph.initializer.append(onnx.numpy_helper.from_array(values, weight.name))
-    onnx.save(model, tmp_path / "block.onnx")
+def test_the_walkthrough_lists_what_is_printed(stage, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "block.txt").write_text(blocks("walkthrough.md", "onnx")[0])
+    exec(blocks("walkthrough.md", "python")[0], {})
     command = blocks("walkthrough.md", "text")[0].replace("STAGE", stage).split()[1:]
     rest = onnxc(*command, cwd=tmp_path).stdout
     for piece in re.split(r"\n|\.\.\.", blocks("walkthrough.md", stage)[0]):
         assert piece.strip() in rest
         rest = rest[rest.index(piece.strip()) + len(piece.strip()) :]
+
+
+def test_the_walkthrough_s_operator_is_in_the_source():
+    source = (ROOT / "compiler/onnx/ops/Activations.cpp").read_text()
+    assert all(piece.strip() in source for piece in blocks("walkthrough.md", "cpp")[0].split("..."))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -123,9 +123,12 @@ def hopper(target):
 
 def forced(folder, target, tiling):
     text = onnxc(folder / "model.onnx", "--emit", "schedule", *target, *FLAGS).stdout
-    kernels = re.findall(r"^(kernel \w+).*by tensor-", text, re.MULTILINE)
-    assert kernels
-    entries = (f"{kernel}\ntensorize {tiling}\n" for kernel in set(kernels))
+    tiled = re.findall(r"^(kernel \w+).*\n.*\n  tensorize (?:tma-)?(\S+) \w", text, re.MULTILINE)
+    assert tiled, "no kernel is a tile program"
+    entries = (
+        f"{kernel}\ntensorize {tiling.replace('matmul', program)}\n"
+        for kernel, program in set(tiled)
+    )
     (folder / "forced.txt").write_text("".join(entries))
     return ["--schedule", folder / "forced.txt"]
 
