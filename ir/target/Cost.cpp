@@ -64,8 +64,10 @@ public:
     // Before warpgroup instructions, a fence waits for all the copies in flight.
     if (target.hasWarpgroupMma())
       time = std::max(time + c.ringFence, c.ringLargeSlope * time - c.ringLargeOffset);
+    // Between its steps, a block has too few copies in flight to keep the memory busy.
+    double streaming = w.steps > 1 ? memory / c.ringMemoryShare : memory;
     // Tilings that the memory limits alike keep their order.
-    return std::max(time, memory / c.ringMemoryShare + time * 1e-3);
+    return std::max(time, streaming + time * 1e-3);
   }
 
   double onTma() const {

@@ -46,8 +46,8 @@ def addresses_of(tensors: Sequence[torch.Tensor]) -> list[int]:
 class Frozen:
     """A graph that was compiled with these weights as its constants.
 
-    Its run is enqueued first and the weights are checked beside it, so that the GPU waits for
-    neither the check nor the CPU. If they have changed, the results are thrown away.
+    The weights are checked beside its run, and if they have changed, the results are thrown away.
+    The check starts first, since behind the run it would get its turn only at the run's end.
     """
 
     def __init__(self, runner: Runner, weights: Sequence[torch.Tensor]) -> None:
@@ -80,9 +80,8 @@ class Frozen:
         """The results count only if `had` then says so."""
         checksum = self.checksum()
         checksum.follow(self.stream())
-        results = self.runner(tensors)
         checksum.start()
-        return results
+        return self.runner(tensors)
 
     def had(self, weights: Sequence[torch.Tensor]) -> bool:
         """Whether this thread's last start was with these weights, as they are now."""
