@@ -190,7 +190,7 @@ class Context:
 
     def bounds(self, inputs: Sequence[Buffer], ranks: Sequence[int]) -> list[tuple[int, ...]]:
         shapes = [(c.c_int64 * rank)() for rank in ranks]
-        rooms = (Sizes * len(ranks))(*shapes)
+        rooms = (Sizes * len(ranks))(*(c.cast(shape, Sizes) for shape in shapes))
         call("output_bounds", self.handle, *describe(inputs), rooms, c.c_size_t(len(ranks)))
         return list(map(tuple, shapes))
 
