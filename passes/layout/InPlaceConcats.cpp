@@ -42,10 +42,6 @@ public:
 
   void visit(ConcatOp concat) {
     SmallVector<Value> parts = withEarlierConcat(concat);
-    // Its readers would choose among all the parts for each element, where a few are new.
-    bool grows = parts.size() < concat.getNumOperands();
-    if (!concat->hasAttr(kStoredAttr) && !grows)
-      return;
     Strided whole = dense(concat.getType().getShape(), orderOf(concat));
     auto axis = static_cast<int64_t>(concat.getAxis());
     SmallVector<size_t> copied;
@@ -79,7 +75,6 @@ public:
                                                       ScalarFn::Cast, parts[position]);
     concat->setOperands(parts);
     concat->setAttr(kInPlaceAttr, builder.getUnitAttr());
-    markStored(concat, orderOf(concat));
     for (Value part : parts)
       markStored(part, orderOf(concat));
   }
@@ -134,7 +129,7 @@ void writeConcatsInPlace(func::FuncOp function, const sym::Analyzer &facts,
                          const Estimates &estimates) {
   Placer placer(facts, estimates);
   for (ConcatOp concat : function.getOps<ConcatOp>())
-    if (!concat->hasAttr(kNewFromAttr) && !concat->hasAttr(kPrologueAttr))
+    if (concat->hasAttr(kStoredAttr) && !concat->hasAttr(kNewFromAttr))
       placer.visit(concat);
 }
 

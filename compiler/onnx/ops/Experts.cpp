@@ -121,7 +121,7 @@ public:
     sym::Cond isFew = 2 * numRoutes <= numExperts || tokens <= 1;
     sym::Cond isMany = !isFew && numRoutes > numExperts * kShortTile;
     Tensors results;
-    for (auto [rows, applies] :
+    for (const auto &[rows, applies] :
          {std::pair(int64_t{1}, isFew), {kShortTile, !isFew && !isMany}, {kLongTile, isMany}}) {
       Expr count = b.facts().simplify(sym::select(applies, tokens, 0));
       if (count.is(0) && (rows > 1 || !tokens.is(0)))
