@@ -80,8 +80,9 @@ std::optional<GatheredOperand> GatheredOperand::of(OpOperand &operand) {
   }
   for (GatherOp gather : found.gathers) {
     addWeightOps(gather.getInput(), found.ops);
-    for (Value indices : isPaged ? gather.getIndices() : gather.getIndices().take_front(0))
-      addIndexOps(indices, found.ops);
+    if (isPaged)
+      for (Value indices : gather.getIndices())
+        addIndexOps(indices, found.ops);
   }
   return found.gathers.empty() ? std::nullopt : std::optional(std::move(found));
 }

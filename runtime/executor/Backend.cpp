@@ -2,8 +2,6 @@
 
 #include "runtime/executor/Failure.h"
 
-#include "runtime/executor/Failure.h"
-
 #include <fmt/ranges.h>
 
 namespace onnxc::runtime {

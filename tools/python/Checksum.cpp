@@ -120,14 +120,11 @@ CUfunction kernelFor(const Gpu &gpu) {
 /// Lets this thread allocate, and wait for a stream, while another stream is being captured.
 class BesideCaptures {
 public:
-  explicit BesideCaptures(const Gpu &gpu) : scope(gpu) {
-    driver().cuThreadExchangeStreamCaptureMode(&mode);
-  }
-  ~BesideCaptures() { driver().cuThreadExchangeStreamCaptureMode(&mode); }
+  explicit BesideCaptures(const Gpu &gpu) : scope(gpu) {}
 
 private:
   Gpu::Scope scope;
-  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  RelaxedCaptures relaxed;
 };
 
 /// For one thread at a time.

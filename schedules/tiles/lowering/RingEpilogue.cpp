@@ -17,9 +17,9 @@ RingEpilogue::RingEpilogue(const Emitter &e, const Place &place)
     : e(e), place(place), output(place.inBatch) {
   if (e.program.hasSoftmax())
     return;
-  int64_t width = 8, threads = e.layout.threads;
+  int64_t width = 8, threads = e.layout.threads, aligned = e.alignedRun();
   auto leavesIdle = [&] { return int64_t{e.layout.ownRows} * e.tiling.columns / width < threads; };
-  while ((width > e.alignedRun() || (width > 2 && leavesIdle())) &&
+  while ((width > aligned || (width > 2 && leavesIdle())) &&
          e.tiling.columns / (width / 2) <= threads)
     width /= 2;
   int64_t runs = e.tiling.columns / width;
