@@ -17,13 +17,14 @@ ONNXC_DEVICE f32 larger(f32 a, f32 b) {
 /// What to subtract from a row's scores. While they are all -inf, that must not give NaN.
 ONNXC_DEVICE f32 shiftFor(f32 peak) { return peak == -kInfinity ? 0 : peak; }
 
-/// A score's weight is 2^(rate * (score - peak)). Each field has both of the lane's rows.
+/// A score's weight is 2^(rate * (score - peak)). Each array has both of the lane's rows.
 struct Softmax {
   f32 peak[2] = {-kInfinity, -kInfinity};
   /// Of this lane's weights alone.
   f32 total[2] = {};
-  /// They take earlier sums to the latest peaks.
+  /// They take earlier sums to the latest peaks, if the last step has moved those.
   f32 factors[2] = {};
+  bool moved = false;
 
   ONNXC_METHOD f32 totalOfRow(int half) const {
     f32 pair = total[half] + shuffleXor(total[half], 1);
@@ -57,24 +58,37 @@ ONNXC_DEVICE void hideOutside(Sums<f32, 1, Width> &scores, const Band &band, int
   }
 }
 
-/// Turns scores into weights.
+/// Turns scores into weights. As in FlashAttention-4, the peaks lag behind until a weight would
+/// grow too large, so most steps exchange nothing between lanes, and rescale nothing.
 template <bool IsFirst, int Width>
 ONNXC_DEVICE void weigh(Sums<f32, 1, Width> &scores, Softmax &softmax, f32 rate) {
-  constexpr f32 kLargestOffset = 1024;
-  f32 shifts[2], offsets[2];
+  constexpr f32 kLargestOffset = 1024, kLargestExponent = 8;
+  f32 highest[2], shifts[2], offsets[2];
+  bool isPast = false;
   ONNXC_UNROLL
   for (int half = 0; half < 2; ++half) {
-    f32 highest[2] = {softmax.peak[half], scores.at(0, half, 0)};
+    f32 two[2] = {softmax.peak[half], scores.at(0, half, 0)};
     ONNXC_UNROLL
     for (int i = 1; i < Width / 4; ++i)
-      highest[i % 2] = larger(highest[i % 2], scores.at(0, half, i));
-    f32 peak = larger(highest[0], highest[1]);
-    peak = larger(peak, shuffleXor(peak, 1));
-    peak = larger(peak, shuffleXor(peak, 2));
-    shifts[half] = shiftFor(peak), offsets[half] = -shifts[half] * rate;
-    softmax.factors[half] = IsFirst ? 0 : fast::exp2((softmax.peak[half] - shifts[half]) * rate);
-    softmax.peak[half] = peak;
+      two[i % 2] = larger(two[i % 2], scores.at(0, half, i));
+    highest[half] = larger(two[0], two[1]);
+    isPast |= highest[half] - softmax.peak[half] > kLargestExponent / rate;
   }
+  softmax.moved = IsFirst || warpAny(isPast);
+  if (softmax.moved) {
+    ONNXC_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      f32 peak = larger(highest[half], shuffleXor(highest[half], 1));
+      peak = larger(peak, shuffleXor(peak, 2));
+      softmax.factors[half] =
+          IsFirst ? 0 : fast::exp2((softmax.peak[half] - shiftFor(peak)) * rate);
+      softmax.total[half] *= softmax.factors[half];
+      softmax.peak[half] = peak;
+    }
+  }
+  ONNXC_UNROLL
+  for (int half = 0; half < 2; ++half)
+    shifts[half] = shiftFor(softmax.peak[half]), offsets[half] = -shifts[half] * rate;
   // One FMA for each score is enough, unless rounding the offset would lose the scores.
   if (larger(fn::abs(offsets[0]), fn::abs(offsets[1])) > kLargestOffset) {
     offsets[0] = offsets[1] = 0;
@@ -91,12 +105,14 @@ ONNXC_DEVICE void weigh(Sums<f32, 1, Width> &scores, Softmax &softmax, f32 rate)
       score = fast::exp2(fn::fma(score, rate, offsets[half]));
       added[i % 2] = i < 2 ? score : added[i % 2] + score;
     }
-    softmax.total[half] = fn::fma(softmax.total[half], softmax.factors[half], added[0] + added[1]);
+    softmax.total[half] += added[0] + added[1];
   }
 }
 
 template <int Width>
 ONNXC_DEVICE void rescale(Sums<f32, 1, Width> &sums, const Softmax &softmax) {
+  if (!softmax.moved)
+    return;
   ONNXC_UNROLL
   for (int i = 0; i < Width / 2; ++i)
     sums.slabs[0][i] *= softmax.factors[i / 2 % 2];

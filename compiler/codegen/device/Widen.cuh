@@ -13,27 +13,33 @@ ONNXC_DEVICE u32 permuteBytes(u32 low, u32 high, u32 picks) {
     word |= u32((u64(high) << 32 | low) >> 8 * (picks >> 4 * i & 7) & 0xff) << 8 * i;
   return word;
 }
+ONNXC_DEVICE u32 maskAndSet(u32 word, u32 mask, u32 bits) { return (word & mask) | bits; }
 #else
 ONNXC_DEVICE u32 permuteBytes(u32 low, u32 high, u32 picks) {
   return __byte_perm(low, high, picks);
 }
+/// The compiler would take two instructions for two constants.
+ONNXC_DEVICE u32 maskAndSet(u32 word, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+  return word;
+}
 #endif
 
-/// (codes - zeros) * scale, on pairs of f16. The scale is a pair of f16, or else an f32.
-template <typename T, typename Scale>
+/// (codes - zeros) * scale, on pairs of f16. The scale is a pair of f16 if T is, or else an f32.
+template <typename T>
 ONNXC_DEVICE u32 scalePair(u32 codes, u32 zeros, u32 scale) {
 #ifdef ONNXC_HOST
   auto code = bitCast<Array<f16, 2>>(codes), zero = bitCast<Array<f16, 2>>(zeros);
   codes = packPair<f16>(toF32(code[0]) - toF32(zero[0]), toF32(code[1]) - toF32(zero[1]));
 #else
   asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(codes) : "r"(zeros));
-  if constexpr (kIsSame<Scale, f16>) {
+  if constexpr (kIsSame<T, f16>) {
     asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(codes) : "r"(scale));
     return codes;
   }
 #endif
   auto centred = bitCast<Array<f16, 2>>(codes);
-  f32 factor = kIsSame<Scale, f16> ? toF32(f16{u16(scale)}) : bitCast<f32>(scale);
+  f32 factor = kIsSame<T, f16> ? toF32(f16{u16(scale)}) : bitCast<f32>(scale);
   return packPair<T>(toF32(centred[0]) * factor, toF32(centred[1]) * factor);
 }
 
@@ -42,10 +48,14 @@ ONNXC_DEVICE u32 scalePair(u32 codes, u32 zeros, u32 scale) {
 template <typename T, typename Scale, int Bits, int Slabs, int Steps, typename Codes>
 struct Widened {
   using Element = T;
-  using ScaleType = Scale;
   static constexpr int kBits = Bits;
   static constexpr bool kIsMadeOnDemand = true;
   static constexpr bool kIsSigned = kIsSame<typename Codes::Element, i8>;
+  /// Where a scale is rounded to f16, the codes are made smaller by this power of two and the scale
+  /// larger. It is then as large as its weights, and underflows no sooner than they do.
+  static constexpr int kShift = kIsSame<T, f16> && !kIsSame<Scale, f16> ? Bits - 1 : 0;
+  /// The two f16 that a pair of codes is added to.
+  static constexpr u32 kBase = (Bits == 4 ? 0x54006400 : 0x64006400) - kShift * 0x04000400;
 
   Codes codes;
   /// For each of the lane's two rows.
@@ -61,10 +71,12 @@ ONNXC_DEVICE Factor widen(auto codes) {
 template <int Slab, int Step, int Half, typename Factor>
 ONNXC_DEVICE void setScale(Factor &factor, f32 scale, f32 zero) {
   zero += factor.kIsSigned ? 128 : 0;
+  constexpr f32 kGain = 1 << Factor::kShift;
   factor.zeros[Slab][Step][Half] =
-      packPair<f16>(zero + 1024, zero + (factor.kBits == 4 ? 64 : 1024));
-  factor.scales[Slab][Step][Half] =
-      kIsSame<typename Factor::ScaleType, f16> ? packPair<f16>(scale, scale) : bitCast<u32>(scale);
+      packPair<f16>((zero + 1024) / kGain, (zero + (factor.kBits == 4 ? 64 : 1024)) / kGain);
+  factor.scales[Slab][Step][Half] = kIsSame<typename Factor::Element, f16>
+                                        ? packPair<f16>(scale * kGain, scale * kGain)
+                                        : bitCast<u32>(scale);
 }
 
 template <int Team, typename T, typename Scale, int Bits, int Slabs, int Steps, typename Codes>
@@ -82,13 +94,12 @@ ONNXC_DEVICE Array<u32, 4> fragmentOf(const Widened<T, Scale, Bits, Slabs, Steps
     u32 codes;
     if constexpr (Bits == 4) {
       u32 word = load<4>(sharedPointer<u32>(pack))[step % 2 * 2 + eight];
-      codes = (permuteBytes(word, 0, quarter * 0x1111) & 0x00f0000f) | 0x54006400;
+      codes = maskAndSet(permuteBytes(word, 0, quarter * 0x1111), 0x00f0000f, factor.kBase);
     } else {
       u32 two = *sharedPointer<u16>(pack + 8 * eight + 2 * quarter);
-      codes = permuteBytes(factor.kIsSigned ? two ^ 0x8080 : two, 0x64, 0x4140);
+      codes = permuteBytes(factor.kIsSigned ? two ^ 0x8080 : two, factor.kBase >> 24, 0x4140);
     }
-    pairs[i] =
-        scalePair<T, Scale>(codes, factor.zeros[slab][step][half], factor.scales[slab][step][half]);
+    pairs[i] = scalePair<T>(codes, factor.zeros[slab][step][half], factor.scales[slab][step][half]);
   }
   return pairs;
 }
