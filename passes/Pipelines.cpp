@@ -44,6 +44,7 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
   functions.addPass(createNarrowPrecisionPass(options));
   functions.addPass(createFindKeyLengthsPass());
   functions.addPass(createFoldUpsamplingPass());
+  functions.addPass(createOrderSubpixelsPass());
   functions.addPass(createFoldStridesPass());
   functions.addPass(createPadChannelsPass());
   addCleanup(functions);
@@ -56,6 +57,7 @@ void buildLibraryPipeline(OpPassManager &functions, const LibraryOptions &option
 }
 
 void buildPlanPipeline(OpPassManager &module, const FusionOptions &options) {
+  module.addNestedPass<func::FuncOp>(createAlignBiasesPass());
   module.addNestedPass<func::FuncOp>(createAssignLayoutsPass());
   module.addPass(createFusePass(options));
   module.addNestedPass<func::FuncOp>(createAssignStreamsPass());

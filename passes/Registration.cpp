@@ -96,7 +96,8 @@ void registerPasses() {
         createSplitStatisticsPass, createSimplifyAttentionPass, createNormalizeMatmulsPass,
         createMergeSiblingsPass,   createPadChannelsPass,       createStoreCodesPass,
         createPackWeightsPass,     createMultiplyCodesPass,     createAssignLayoutsPass,
-        createAssignStreamsPass,   createPlanMemoryPass})
+        createAssignStreamsPass,   createPlanMemoryPass,        createOrderSubpixelsPass,
+        createAlignBiasesPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });
   PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",

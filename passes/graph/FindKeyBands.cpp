@@ -23,8 +23,8 @@ constexpr int64_t kFewKeys = 128;
 
 class BandFinder {
 public:
-  BandFinder(AttentionOp op, MaskValues &values, const sym::Analyzer &sizes)
-      : op(op), values(values), facts(sizes) {
+  BandFinder(AttentionOp op, MaskValues &values, Rewriter &r)
+      : op(op), values(values), r(r), facts(r.facts()) {
     for (auto [axis, size] : llvm::enumerate(typeOf(op.getBias()).getShape())) {
       index.push_back(size.is(1) ? 0 : sym::Expr::symbol(fmt::format("$score{}", axis)));
       facts.assumeIndex(index.back(), size);
@@ -60,10 +60,37 @@ public:
     if (saysNoMore) {
       op.getMaskMutable().clear();
       op.getBiasMutable().clear();
+      return;
     }
+    for (OpOperand &operand : op->getOpOperands().drop_front(3))
+      if (operand.get() == op.getBias() || operand.get() == op.getMask())
+        operand.set(within(operand.get(), inside));
   }
 
 private:
+  /// The value without the tests that the band decides. What is left of a padded causal mask is
+  /// then the same for all queries.
+  Value within(Value value, const sym::Cond &inside, int depth = 0) {
+    constexpr int kMaxDepth = 8;
+    TensorType type = typeOf(value);
+    Operation *old = value.getDefiningOp();
+    if (!old || depth > kMaxDepth || type.getDim(2).is(1) || type.getDim(3).is(1))
+      return value;
+    if (std::optional<double> only = splatValue(value) ? std::nullopt : valueWhere(value, inside)) {
+      graph::Builder &b = r.at(op);
+      return b.broadcast(b.scalar(*only, type.getElementType()), type.getShape());
+    }
+    if (!isa<ElementwiseOp, BroadcastOp>(old))
+      return value;
+    auto inputs = llvm::map_to_vector(
+        old->getOperands(), [&](Value input) { return within(input, inside, depth + 1); });
+    if (llvm::equal(inputs, old->getOperands()))
+      return value;
+    Operation *made = r.at(op).ops().clone(*old);
+    made->setOperands(inputs);
+    return made->getResult(0);
+  }
+
   /// The bias may change between each of these distances and the next.
   Shape findCuts() {
     values.evaluate(op.getBias(), index, facts);
@@ -80,7 +107,10 @@ private:
   }
 
   std::optional<double> valueWhere(Value value, const sym::Cond &where) {
-    MaskValues::Scalar scalar = values.evaluate(value, index, facts.assuming(where));
+    Shape own = index;
+    for (auto [position, size] : llvm::zip_equal(own, typeOf(value).getShape()))
+      position = size.is(1) ? 0 : position;
+    MaskValues::Scalar scalar = values.evaluate(value, own, facts.assuming(where));
     const auto *number = std::get_if<double>(&scalar);
     return number ? std::optional(*number) : std::nullopt;
   }
@@ -96,6 +126,7 @@ private:
 
   AttentionOp op;
   MaskValues &values;
+  Rewriter &r;
   sym::Analyzer facts;
   Shape index;
   sym::Expr distance;
@@ -111,7 +142,7 @@ std::unique_ptr<Pass> createFindKeyBandsPass() {
                                if (op.getBias() && !op.getEarliest() && !op.getLatest() &&
                                    !r.facts().canProve(typeOf(op.getKey()).getDim(2) <= kFewKeys) &&
                                    !r.facts().canProve(op.getType().getDim(2) <= kMaxGemvRows))
-                                 BandFinder(op, values, r.facts()).run();
+                                 BandFinder(op, values, r).run();
                            });
 }
 

@@ -6,6 +6,7 @@
 // their multiples, which a kernel has for free, a scalar that a convert would round, and whatever
 // takes too long to evaluate.
 #include "ir/graph/KnownValues.h"
+#include "ir/graph/Weights.h"
 #include "ir/routine/RoutineOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/Match.h"
@@ -35,6 +36,17 @@ bool isRoundedScalar(Operation *op, const Constant &value) {
   std::optional<Constant> exact = splatOf(op->getResult(0));
   return exact && value.size() > 0 && exact->elementType() != value.elementType() &&
          std::abs(exact->floatAt(0) - value.floatAt(0)) > 0;
+}
+
+/// Exporters compare positions in ways that always hold, and spread the result over a whole mask.
+Constant withoutEqualFlags(const Constant &flags) {
+  constexpr int64_t kMostFlags = 1 << 17;
+  std::optional<double> only =
+      flags.elementType().isInteger(1) && flags.size() > 1 && flags.size() <= kMostFlags
+          ? knownOnlyValue(flags)
+          : std::nullopt;
+  SmallVector<int64_t> ones(flags.shape().size(), 1);
+  return only ? Constant::ofFloats(flags.elementType(), ones, *only) : flags;
 }
 
 /// By how much the op may outgrow its operands, and still count as the same weight.
@@ -78,6 +90,7 @@ private:
     std::optional<Constant> value = known.compactOf(op->getResult(0));
     if (!value)
       return;
+    value = withoutEqualFlags(*value);
     double sources = op->getNumOperands() == 0 ? bytesOf(*value) : 0;
     for (Value operand : op->getOperands())
       sources += budgets.lookup(operand.getDefiningOp());

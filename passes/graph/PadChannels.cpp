@@ -25,8 +25,16 @@ static bool padChannels(ConvOp conv, Rewriter &r) {
     return false;
   SmallVector<int64_t> filter = *typeOf(conv.getWeight()).getStaticShape();
   int64_t inputAxis = conv.getTransposed() ? 0 : 1, outputAxis = 1 - inputAxis;
-  // A single channel would grow eightfold, and is better off without tensor cores.
-  if (filter[inputAxis] <= 1 || filter[outputAxis] <= 1)
+  // A single channel grows eightfold. That pays only in the result, and only where a window would
+  // otherwise load a large input again for each tap.
+  constexpr int64_t kLeastProducts = 1 << 24;
+  int64_t terms = *typeOf(conv.getWeight()).getNumElements().constant();
+  if (filter[inputAxis] <= 1 ||
+      (filter[outputAxis] <= 1 &&
+       (conv.getTransposed() || terms <= filter[inputAxis] ||
+        !isNarrowFloat(conv.getType().getElementType()) ||
+        (conv.getType().getNumElements() * terms).constant().value_or(kLeastProducts) <
+            kLeastProducts)))
     return false;
   int64_t moreInputs = missingChannels(filter[inputAxis]);
   int64_t moreOutputs = missingChannels(filter[outputAxis]);

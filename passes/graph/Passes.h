@@ -23,6 +23,7 @@ std::unique_ptr<mlir::Pass> createMergeSiblingsPass();
 std::unique_ptr<mlir::Pass> createNarrowPrecisionPass(const GraphOptions &options);
 std::unique_ptr<mlir::Pass> createFoldStridesPass();
 std::unique_ptr<mlir::Pass> createFoldUpsamplingPass();
+std::unique_ptr<mlir::Pass> createOrderSubpixelsPass();
 std::unique_ptr<mlir::Pass> createPadChannelsPass();
 
 } // namespace onnxc

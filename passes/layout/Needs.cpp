@@ -93,7 +93,7 @@ static Need needOfLibrary(OpOperand &operand, const sym::Analyzer &facts) {
   return matrices(value, position == 1 ? rank - 2 : rank - 1, position < 2, facts);
 }
 
-static Need needOfFilter(graph::ConvOp conv, const sym::Analyzer &facts) {
+static Need needOfFilter(graph::ConvOp conv, Kind kind, const sym::Analyzer &facts) {
   Value weight = conv.getWeight();
   int64_t rank = typeOf(weight).getRank();
   Order order = channelsLast(rank);
@@ -105,7 +105,20 @@ static Need needOfFilter(graph::ConvOp conv, const sym::Analyzer &facts) {
   } else if (conv.getTransposed()) {
     std::swap(order.front(), order.back());
   }
-  return denseIn(weight, order, Kind::Stored, facts);
+  return denseIn(weight, order, kind, facts);
+}
+
+static bool feedsConvolution(Value value, int depth = 0) {
+  constexpr int kMaxDepth = 6;
+  return llvm::any_of(value.getUsers(), [&](Operation *user) {
+    return isa<graph::ConvOp, library::Convolution>(user) ||
+           (isa<graph::ElementwiseOp>(user) && depth < kMaxDepth &&
+            feedsConvolution(user->getResult(0), depth + 1));
+  });
+}
+
+static bool windowsOverlap(graph::PoolOp pool) {
+  return !std::ranges::equal(pool.getWindow(), pool.getStrides(), std::less_equal());
 }
 
 std::optional<Need> needOf(OpOperand &operand, const sym::Analyzer &facts,
@@ -125,13 +138,20 @@ std::optional<Need> needOf(OpOperand &operand, const sym::Analyzer &facts,
     return contiguousAlong(value, order, hasFewRows ? Kind::IfConstant : Kind::Stored);
   }
   if (auto conv = dyn_cast<graph::ConvOp>(op)) {
+    // Every tile reads the filter, so a copy of one that is computed costs little.
     if (position == 1)
-      return needOfFilter(conv, facts);
-    bool isWide = estimates.of(typeOf(value).getDim(1)) >=
-                  kFewChannels * static_cast<int64_t>(conv.getGroups());
+      return needOfFilter(conv, hasFewRows ? Kind::Stored : Kind::Strict, facts);
+    int64_t channels = estimates.of(typeOf(value).getDim(1));
+    // A depthwise convolution's threads take neighbouring channels, unless it writes planes too.
+    bool isWide = channels >= kFewChannels * static_cast<int64_t>(conv.getGroups()) ||
+                  (channels >= 2 * kFewChannels && feedsConvolution(conv));
     Kind kind = hasFewRows ? Kind::IfConstant : isWide ? Kind::Strict : Kind::Stored;
     return contiguousAlong(value, channelsLast(rank), kind);
   }
+  // Each tap would else choose among the parts again.
+  if (auto pool = dyn_cast<graph::PoolOp>(op);
+      pool && value.getDefiningOp<graph::ConcatOp>() && windowsOverlap(pool))
+    return contiguousAlong(value, orderOf(value), Kind::Stored);
   if (isa<graph::AttentionOp>(op) && position < 3 && (!hasFewRows || GatheredOperand::of(operand)))
     return contiguousAlong(value, attentionOrder(), hasFewRows ? Kind::IfConstant : Kind::Strict);
   if (auto attention = dyn_cast<graph::AttentionOp>(op);

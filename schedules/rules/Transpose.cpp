@@ -5,7 +5,7 @@
 
 namespace onnxc::schedules {
 
-static constexpr int64_t kBankBytes = 4, kThreads = 256;
+static constexpr int64_t kBankBytes = 4, kThreads = 256, kManyReaders = 16;
 /// An axis this short fits in a thread's registers.
 static constexpr int64_t kMaxShortAxis = 8;
 
@@ -34,6 +34,9 @@ Decision scheduleTranspose(Schedule &s) {
   std::optional<MemoryAccess> source = largestLoad(s, crosses);
   if (!source)
     return decline("no input is contiguous along another axis than the result");
+  // Such an input stays in the L1 cache for all its readers.
+  if (s.typical(s.axes().extent(s.axes().parallel() - source->axes)) >= kManyReaders)
+    return decline("the input that is contiguous along another axis is broadcast");
   unsigned read = *s.kernel().contiguousAxis(*source);
   for (auto [one, other] : {std::pair(read, written), std::pair(written, read)}) {
     if (s.facts().canProve(s.axes().extent(one) <= kMaxShortAxis)) {

@@ -13,6 +13,8 @@ constexpr int64_t kEnoughThreads = 512;
 constexpr int64_t kMaxResultsPerThread = 16, kMaxPositions = 8;
 /// Results times unrolled taps.
 constexpr int64_t kMaxUnrolledTerms = 400;
+/// Positions share their loads only among unrolled taps, so a long filter's row gets more.
+constexpr int64_t kMaxTermsOfRow = 2048;
 
 /// Whether the load moves by `distance` along `axis`, at or next to the middle of `other`. A piece
 /// of a concatenation, or a row that repeats, spans less than its loop suggests.
@@ -69,19 +71,20 @@ int64_t positionsPerThread(Schedule &s, Loop loop, int64_t most) {
 }
 
 /// Unrolls inner loops from the innermost on, while the code stays small.
-void unrollTaps(Schedule &s, int64_t results) {
+void unrollTaps(Schedule &s, int64_t results, bool sharesLoads) {
   for (AxisSet group : s.kernel().innerGroups()) {
     int64_t room = kMaxUnrolledTerms / results;
     SmallVector<unsigned> taps = group.members();
     for (unsigned axis : llvm::reverse(taps)) {
       int64_t extent = s.extent(Loop(axis)).constant().value_or(INT64_MAX);
-      if (extent > room) {
+      bool isLongRow = sharesLoads && axis == taps.back() && extent <= kMaxTermsOfRow / results;
+      if (extent > room && !isLongRow) {
         int64_t most = std::min(fullPack(s, axis), powerOfTwoWithin(room / 2, 1, room));
         splitOffVector(s, Loop(axis), packWidth(s, s.extent(Loop(axis)), most));
         break;
       }
       s.unroll(Loop(axis));
-      room /= std::max<int64_t>(extent, 1);
+      room = std::max<int64_t>(room / std::max<int64_t>(extent, 1), 1);
     }
   }
 }
@@ -113,7 +116,7 @@ Decision scheduleWindow(Schedule &s) {
     positions = positionsPerThread(s, points[*sliding],
                                    std::clamp<int64_t>(results / width, 1, kMaxPositions));
   points[*sliding] = splitOffUnrolled(s, points[*sliding], positions, "position");
-  unrollTaps(s, width * positions);
+  unrollTaps(s, width * positions, /*sharesLoads=*/positions > 1);
 
   Loop threads = s.fuse(points, "points");
   spreadOverGrid(s, threads, std::min<int64_t>(threadsPerBlockFor(s, s.typical(threads)), 128),

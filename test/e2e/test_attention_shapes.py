@@ -115,3 +115,31 @@ def test_no_scores_are_stored_at_a_great_length(precision, tmp_path):
     onnx.save(attention("triangle", 32768, 32768, 64, groups=4), tmp_path / "m.onnx")
     binary = compile_model(tmp_path / "m.onnx", tmp_path / "m.bin", "--target", "sm_90", *precision)
     assert json.loads(onnxc("inspect", binary, "--json").stdout)["arena_bytes"] < 400e6
+
+
+def test_padding_beside_a_band_is_one_row_for_all_queries(tmp_path):
+    text = """g (float[2, 2, 1100, 16] q, bool[2, 1, 1, 1100] real) => (y) {
+      open = And (near, real) b = Where (open, zero, fill)
+      t = Transpose <perm = [0, 1, 3, 2]> (q) s = MatMul (q, t) z = Add (s, b)
+      p = Softmax (z) y = MatMul (p, q) }"""
+    near = abs(np.arange(1100)[:, None] - np.arange(1100)) <= 64
+    model = parse(text, near=near, zero=np.float32(0), fill=np.float32(-np.inf))
+    real = np.arange(1100) < np.array([1100, 1070]).reshape(2, 1, 1, 1)
+    folder_with_reference(tmp_path, model, [normal(2, 2, 1100, 16), real])
+    check_folder(tmp_path, tmp_path, *HOST, *F16)
+    made = json.loads(onnxc("inspect", tmp_path / "model.bin", "--json").stdout)
+    assert made["arena_bytes"] + made["weight_bytes"] < near.size
+
+
+@pytest.mark.parametrize("keys", [49, 197])
+def test_a_table_of_biases_whose_rows_are_odd(keys, target, tmp_path):
+    model = attention("constant", 70, keys, table=normal(1, 2, 70, keys, seed=3, scale=3))
+    folder_with_reference(tmp_path, model, inputs(70, keys))
+    check_folder(tmp_path, tmp_path, *target, *F16, "--disable", "all")
+
+
+@pytest.mark.parametrize("slope", [1 / 128, 1 / 16, 1 / 4, -1 / 4])
+def test_scores_that_keep_growing_are_rescaled_in_time(slope, target, tmp_path):
+    model = attention("constant", 200, 640, size=64, table=np.arange(640) * slope)
+    folder_with_reference(tmp_path, model, inputs(200, 640, 64))
+    check_folder(tmp_path, tmp_path, *target, *F16, "--disable", "all")

@@ -142,3 +142,53 @@ def test_a_transposed_input_does_not_turn_the_residual_sums(tmp_path):
     onnx.save(parse(text, gain=normal(256), w=normal(256, 256)), tmp_path / "m.onnx")
     rules = [call["rule"] for call in calls(tmp_path / "m.onnx", tmp_path, *HOST, *F16)]
     assert rules.count("row-reduction") == 3
+
+
+@pytest.mark.parametrize("mode", ["CRD", "DCR"])
+@pytest.mark.parametrize(("channels", "block"), [(8, 2), (16, 3), (3, 2)])
+def test_a_pixel_shuffle_between_convolutions(channels, block, mode, target, tmp_path):
+    text = f"""g (float[n, 8, h, w] x) => (y) {{
+      a = Conv <pads = [1, 1, 1, 1]> (x, up, bias) p = PRelu (a, slope)
+      s = DepthToSpace <blocksize = {block}, mode = "{mode}"> (p) y = Conv (s, last) }}"""
+    wide = channels * block**2
+    weights = {"up": normal(wide, 8, 3, 3), "bias": normal(wide), "slope": normal(wide, 1, 1)}
+    model = parse(text, **weights, last=normal(8, channels, 3, 3))
+    folder_with_reference(tmp_path, model, [normal(2, 8, 9, 7)])
+    check_folder(tmp_path, tmp_path, *target, *F16)
+
+
+def test_a_pool_reads_a_concat_that_is_written_in_place(target, tmp_path):
+    text = """g (float[1, 8, 20, 20] x) => (y) {
+      a = Conv (x, first) b = Conv <pads = [1, 1, 1, 1]> (x, second) c = Concat <axis = 1> (a, b)
+      [pool] y = MaxPool <kernel_shape = [3, 3], strides = [2, 2]> (c) }"""
+    model = parse(text, first=normal(16, 8, 1, 1), second=normal(8, 8, 3, 3))
+    folder_with_reference(tmp_path, model, [normal(1, 8, 20, 20)])
+    check_folder(tmp_path, tmp_path, *target, *F16)
+    kernels = onnxc(tmp_path / "model.onnx", "--emit", "kernels", *HOST, *F16).stdout
+    [pool] = [each for each in kernels.split("kernel.def") if "kernel.reduce max" in each]
+    assert pool.count("kernel.load") == 1
+
+
+@pytest.mark.parametrize("taps", [33, 87, 301])
+def test_a_depthwise_convolution_of_many_taps(taps, target, tmp_path):
+    text = f"""g (float[4, 64, 1000] x) => (y) {{
+      a = Conv <group = 64, pads = [{taps // 2}, {taps // 2}]> (x, each) y = Conv (a, last) }}"""
+    model = parse(text, each=normal(64, 1, taps, scale=0.1), last=normal(8, 64, 1))
+    check_folder(
+        folder_with_reference(tmp_path, model, [normal(4, 64, 1000)]), tmp_path, *target, *F16
+    )
+    assert "window" in [
+        call["rule"] for call in calls(tmp_path / "model.onnx", tmp_path, *HOST, *F16)
+    ]
+
+
+def test_a_computed_filter_is_stored_as_tiles_need_it(tmp_path):
+    text = """g (float[1, 64, 24, 24] x, float[2, 1, 32, 1, 1] style) => (y) {
+      m = Mul (w, style) norm = ReduceL2 (m, inner) unit = Div (m, norm) f = Reshape (unit, flat)
+      y = Conv <group = 2, pads = [1, 1, 1, 1]> (x, f) }"""
+    sizes = {"inner": np.array([2, 3, 4]), "flat": np.array([32, 32, 3, 3])}
+    model = parse(text, w=normal(1, 16, 32, 3, 3), **sizes)
+    folder_with_reference(tmp_path, model, [normal(1, 64, 24, 24), normal(2, 1, 32, 1, 1)])
+    check_folder(tmp_path, tmp_path, *HOST, *F16)
+    schedule = onnxc(tmp_path / "model.onnx", "--emit", "schedule", *HOST, *F16).stdout
+    assert schedule.count("tile.load copied") == 2

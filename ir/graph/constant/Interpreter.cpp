@@ -62,8 +62,17 @@ static Constant pick(const Constant &source, Constant::Dims shape,
   forEachIndex(shape, [&](Constant::Dims index) { positions.push_back(where(index)); });
   std::vector<std::byte> bytes(positions.size() * width);
   ConstantReader reader;
+  // One element of a pending constant costs more than this many in a row.
+  constexpr int64_t kElementsForOne = 16;
+  std::vector<std::byte> scratch;
+  const std::byte *all = source.size() <= kElementsForOne * std::ssize(positions)
+                             ? reader.view(source, 0, source.size(), scratch)
+                             : nullptr;
   for (auto [index, position] : llvm::enumerate(positions))
-    reader.fill(Constant::Storage::of(source), position, 1, &bytes[index * width]);
+    if (all)
+      std::copy_n(all + position * width, width, &bytes[index * width]);
+    else
+      reader.fill(Constant::Storage::of(source), position, 1, &bytes[index * width]);
   Constant picked = Constant::ofBytes(source.elementType(), shape, std::move(bytes));
   if (positions.empty() || !Constant::Storage::of(source).trace)
     return picked;

@@ -180,15 +180,36 @@ void Operations::widen(tile::WidenOp op) {
   }
 }
 
+/// Whether the last run of terms is in memory to its end, for each load that the value needs.
+static bool hasWholeRuns(const Emitter &e, Value value, int64_t width) {
+  AxisSet terms = e.program.dimensions.terms;
+  if (terms.size() != 1)
+    return false;
+  const Expr &term = e.axes.symbol(terms.members().back());
+  return llvm::all_of(Kernel::cone(value, kernel::isReduction), [&](Operation *op) {
+    auto load = dyn_cast<kernel::LoadOp>(op);
+    if (!load || !e.axes.of(op).intersects(terms))
+      return !isa<kernel::CheckOp>(op);
+    Expr start = load.getOffset() - term, size = load.getBuffer().getType().getNumElements();
+    return load.getSubscripts().empty() && load.getMask().isTrue() && !start.uses(term.name()) &&
+           e.b.schedule.facts().canProve(eq(start % width, 0) && eq(size % width, 0));
+  });
+}
+
 /// Where registers allow, a bias arrives together with the keys.
 void Operations::loadForMap(tile::MapOp op, const Expr &step) {
   constexpr int64_t kBytesAhead = 128;
   Value value = e.b.kernel.valueNumbered(op.getValueAttr().getInt());
   Evaluator inTerms = place.inBatch;
   Expr first = (step * e.tiling.terms + warp.startAlong(e.tiling, Terms)) / runOfTerms();
-  bindRun(inTerms, e.program.dimensions.terms,
-          first + laneTerms[0].symbol * kQuadLanes + e.lane() % kQuadLanes, runOfTerms(),
-          laneTerms[1].symbol);
+  Expr run = first + laneTerms[0].symbol * kQuadLanes + e.lane() % kQuadLanes;
+  AxisSet terms = e.program.dimensions.terms;
+  // The band hides the scores past the end, whatever they load.
+  if (band && hasWholeRuns(e, value, runOfTerms()))
+    inTerms.bind(terms.members().back(), run * runOfTerms() + laneTerms[1].symbol,
+                 run * runOfTerms() < e.axes.extent(terms));
+  else
+    bindRun(inTerms, terms, run, runOfTerms(), laneTerms[1].symbol);
   int64_t room = e.loadAhead(inTerms, value, kBytesAhead);
   prepared[op].assign(2, inTerms);
   for (auto [half, values] : llvm::enumerate(prepared[op])) {

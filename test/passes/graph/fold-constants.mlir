@@ -20,3 +20,13 @@ func.func @keeps_a_quantized_weight_small() -> !floats {
   %y = graph.elementwise cast %w : (!bytes) -> !floats
   return %y : !floats
 }
+
+// CHECK-LABEL: @flags_that_all_hold_are_one
+// CHECK-NEXT: graph.constant {{.*}} : <[1], i1>
+// CHECK-NEXT: graph.broadcast
+func.func @flags_that_all_hold_are_one() -> !graph.tensor<[2000], i1> {
+  %at = graph.iota : !graph.tensor<[2000], i64>
+  %zero = graph.constant [0] : <[2000], i64>
+  %y = graph.elementwise le %zero, %at : (!graph.tensor<[2000], i64>, !graph.tensor<[2000], i64>) -> !graph.tensor<[2000], i1>
+  return %y : !graph.tensor<[2000], i1>
+}

@@ -55,3 +55,19 @@ func.func @pads_the_terms_of_a_large_matmul(%x: !rows, %v: !few)
   %z = graph.matmul %v, %w : (!few, !layer) -> !graph.tensor<[4, 1024], f16>
   return %y, %z : !graph.tensor<[4096, 1024], f16>, !graph.tensor<[4, 1024], f16>
 }
+
+!image = !graph.tensor<[1, 64, 256, 256], f16>
+!taps = !graph.tensor<[1, 64, 3, 3], f16>
+!point = !graph.tensor<[1, 64, 1, 1], f16>
+!plane = !graph.tensor<[1, 1, 256, 256], f16>
+
+// CHECK-LABEL: @one_result_channel_is_padded_only_for_a_window
+// CHECK: graph.conv {{.*}}<[8, 64, 3, 3], f16>
+// CHECK: graph.conv {{.*}}<[1, 64, 1, 1], f16>
+func.func @one_result_channel_is_padded_only_for_a_window(%x: !image) -> (!plane, !plane) {
+  %taps = graph.constant elided : !taps
+  %y = graph.conv %x, %taps strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 1 : (!image, !taps) -> !plane
+  %point = graph.constant elided : !point
+  %z = graph.conv %x, %point strides [1, 1] dilations [1, 1] low [0, 0] high [0, 0] groups 1 : (!image, !point) -> !plane
+  return %y, %z : !plane, !plane
+}
