@@ -66,15 +66,43 @@ public:
       // A window reads each pixel many times, and needs the L1 cache that it starts with.
       hints.keepsShared = (usesTensorCores(step) || usesTensorCores(next)) &&
                           ruleOf(step) != "window" && ruleOf(next) != "window";
-      // Beside another product, two such blocks would not fit, and it could not start early.
-      hints.spreads = isProduct(step) && (i == 0 || !isProduct(steps[i - 1]));
+      // Two such blocks do not fit beside each other, so the second could not start early. Beside
+      // a persistent one it cannot anyway.
+      hints.spreads = isProduct(step) && (i == 0 || !program.hints.lookup(steps[i - 1]).spreads ||
+                                          isPersistent(steps[i - 1]));
+      if (next != step && isProduct(next) && !usesTensorCores(step) &&
+          !ruleOf(step).ends_with("gemv"))
+        for (const schedules::Scheduled &alternative : program.alternativesOf(step))
+          beforeProducts.insert(alternative.kernel);
     }
+  }
+
+  /// A norm is over before the product after it has started and has its weights. So that product
+  /// starts as soon as the norm does.
+  void planEarlyTriggers() {
+    // Attention counts on the kernels that it reads from to have waited when it starts.
+    DenseSet<Value> attended;
+    for (plan::StepOp step : program.steps())
+      if (ruleOf(step).ends_with("attention"))
+        attended.insert_range(step.getLaunch().getReads());
+    for (plan::StepOp step : program.steps())
+      if (llvm::any_of(step.getLaunch().getWrites(),
+                       [&](Value each) { return attended.contains(each); }))
+        for (const schedules::Scheduled &alternative : program.alternativesOf(step))
+          beforeProducts.remove(alternative.kernel);
+    for (loop::KernelOp kernel : beforeProducts)
+      OpBuilder::atBlockBegin(kernel.getBody())
+          .create<loop::IntrinsicOp>(kernel.getLoc(), TypeRange(), "Threads.cuh", "letNextStart",
+                                     ValueRange(), 0);
   }
 
 private:
   StringRef ruleOf(plan::StepOp step) const { return program.alternativesOf(step).front().rule; }
   bool isProduct(plan::StepOp step) const {
     return !program.alternativesOf(step).front().work.empty();
+  }
+  bool isPersistent(plan::StepOp step) const {
+    return loop::KernelOp(program.alternativesOf(step).front().kernel).getPersistent();
   }
   bool usesTensorCores(plan::StepOp step) const {
     return isProduct(step) || ruleOf(step) == "tensor-attention";
@@ -91,6 +119,7 @@ private:
   }
 
   Program &program;
+  llvm::SetVector<loop::KernelOp> beforeProducts;
 };
 
 } // namespace
@@ -110,6 +139,7 @@ void planNeighbours(Program &program) {
     if (weights > kCachedWeights)
       planner.planPrefetches(steps);
   }
+  planner.planEarlyTriggers();
 }
 
 } // namespace onnxc

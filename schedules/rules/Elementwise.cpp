@@ -8,11 +8,33 @@ namespace onnxc::schedules {
 static constexpr int64_t kFewThreads = 128;
 /// With more, they do not all start at once.
 static constexpr int64_t kManyThreads = 4096;
+/// In bytes: what the L1 cache keeps of one plane.
+static constexpr int64_t kCachedPlane = 128 << 10;
+
+/// The bytes of a plane that is gathered from at positions in two dimensions, which may be
+/// anywhere; or 0. With too many such loads in flight, a line leaves the L1 cache before its next
+/// use.
+static int64_t scatteredPlane(const Schedule &s) {
+  int64_t most = 0;
+  for (const MemoryAccess &access : s.kernel().accesses()) {
+    auto load = mlir::dyn_cast<kernel::LoadOp>(access.op);
+    if (!load || llvm::count_if(load.getSubscripts(), [&](mlir::Value each) {
+                   return s.axes().of(each).contains(s.axes().parallel().members().back());
+                 }) < 2)
+      continue;
+    int64_t bytes = access.elementBytes();
+    for (mlir::Value each : load.getSubscripts())
+      bytes *= s.typical(each.getDefiningOp<kernel::SubscriptOp>().getExtent());
+    most = std::max(most, bytes);
+  }
+  return most;
+}
 
 /// In a gather along the innermost axis, the positions cost more than the elements. So a thread
 /// takes several planes that share them, such as the channels of a resized image.
 static void sharePositions(Schedule &s, Loops &loops) {
-  constexpr int64_t kMaxPlanes = 8, kEnoughThreads = 1024;
+  constexpr int64_t kEnoughThreads = 1024;
+  int64_t mostPlanes = scatteredPlane(s) > 0 ? 4 : 8;
   AxisSet gathered;
   for (mlir::Operation *op : s.kernel().ops())
     if (mlir::isa<kernel::SubscriptOp>(op))
@@ -24,7 +46,7 @@ static void sharePositions(Schedule &s, Loops &loops) {
   int64_t spare = s.typical(s.axes().extent(s.axes().parallel())) /
                   (s.target().multiprocessors * kEnoughThreads);
   int64_t extent = std::max<int64_t>(s.typical(Loop(axis)), 1);
-  int64_t count = ceilDiv(extent, ceilDiv(extent, std::clamp<int64_t>(spare, 1, kMaxPlanes)));
+  int64_t count = ceilDiv(extent, ceilDiv(extent, std::clamp<int64_t>(spare, 1, mostPlanes)));
   loops[axis] = splitOffUnrolled(s, loops[axis], count, "plane");
 }
 
@@ -61,6 +83,8 @@ Decision scheduleElementwise(Schedule &s) {
   Loop points = s.fuse(loops, "points");
   int64_t perMultiprocessor = s.typical(points) / s.target().multiprocessors;
   int64_t most = std::min<int64_t>(fullPack(s, last), sharesPositions ? 2 : INT64_MAX);
+  if (sharesPositions && scatteredPlane(s) > kCachedPlane)
+    most = 1;
   // A scatter stores each element by itself, so neighbours belong in neighbouring threads.
   if (llvm::any_of(s.kernel().stores(),
                    [](kernel::StoreOp store) { return !store.getSubscripts().empty(); }))

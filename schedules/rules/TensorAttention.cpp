@@ -42,14 +42,12 @@ public:
       addForSplitFactors();
     // Merging wide results costs more than splitting their keys gains.
     bool mayUnderfill = blocksOf(kGroupRows) < 2 * multiprocessors && keys >= 2 * kFewKeys;
-    // One block for nearly each multiprocessor hides its latency best in long steps.
-    if (blocksOf(kGroupRows) <= multiprocessors &&
-        3 * blocksOf(kGroupRows) >= 2 * multiprocessors && fillsLines() && !readsBias() &&
-        keys >= kShortCache && columns <= kLineElements)
-      addCopied(Pipeline::Light, 1, 128);
+    if (columns <= kLineElements && fillsSectors() && !readsBias() && keys >= kShortCache &&
+        !tiled.program->band)
+      addForNarrowHeads();
     if (mayUnderfill && columns <= kLineElements)
       addSplitKeys();
-    if (fillsLines() && !readsBias() &&
+    if (fillsSectors() && !readsBias() &&
         keys >= (columns > kLineElements ? 2 * kFewKeys : kShortCache))
       addCopied();
     addWalks();
@@ -139,7 +137,9 @@ private:
                 .columns = columns,
                 .terms = terms,
                 .firstWarps = groups * Tiling::kTeamWarps,
-                .stages = pipeline == Pipeline::Persistent ? kMostStages : 2};
+                .stages = pipeline == Pipeline::Persistent          ? kMostStages
+                          : terms <= 64 && columns <= kLineElements ? 3
+                                                                    : 2};
     while (!add(t) && --t.stages >= 2) {
     }
   }
@@ -151,10 +151,18 @@ private:
     });
   }
 
-  /// The copy engine's boxes are whole lines.
-  bool fillsLines() const {
-    int64_t features = s.typical(s.axes().extent(d.features));
-    return 4 * features >= 3 * ceilDiv(features, kLineElements) * kLineElements;
+  /// The copy engine is slow for rows that start inside a sector of 32 bytes.
+  bool fillsSectors() const {
+    return s.typical(s.axes().extent(d.features)) * tiled.program->elementBytes() % 32 == 0;
+  }
+
+  /// Their softmax sets the pace, and separate blocks overlap it best. A multiprocessor holds two
+  /// with long steps, or three with short ones.
+  void addForNarrowHeads() {
+    int64_t blocks = blocksOf(kGroupRows);
+    bool prefersLong =
+        blocks <= 2 * multiprocessors || (blocks > 3 * multiprocessors && keys >= 2 * kShortCache);
+    addCopied(Pipeline::Light, 1, prefersLong ? 128 : 64);
   }
 
   void addCopied() {

@@ -35,3 +35,17 @@ def test_only_weights_that_the_cache_loses_are_prefetched(width, prefetching, tm
 def test_kernels_that_prefetch_are_right(target, tmp_path):
     folder_with_reference(tmp_path, layers(2560), [normal(24, 1024)])
     check_folder(tmp_path, tmp_path, *target, *F16)
+
+
+def test_a_norm_lets_the_product_after_it_start_at_once(tmp_path):
+    onnx.save(layers(512), tmp_path / "m.onnx")
+    code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *F16).stdout
+    assert code.count("letNextStart(") == 1
+
+
+def test_what_attention_reads_from_waits_first(tmp_path):
+    text = """g (float[1, 4, 256, 64] x) => (y) {
+      n = LayerNormalization (x, gain) k = MatMul (n, w) y = Attention (n, k, k) }"""
+    onnx.save(parse(text, opset=23, gain=normal(64), w=normal(64, 64)), tmp_path / "m.onnx")
+    code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *F16).stdout
+    assert "letNextStart(" not in code

@@ -94,6 +94,13 @@ ONNXC_DEVICE void wait() {
 #endif
 }
 
+/// Lets the next kernel start before this one has waited. It still waits for this one to end.
+ONNXC_DEVICE void letNextStart() {
+#if ONNXC_SM >= 90
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 /// The whole block publishes its stores. True in the last of `count` blocks to do so, which also
 /// sets the counter back to zero.
 template <typename Counter>
