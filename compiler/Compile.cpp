@@ -13,6 +13,7 @@
 #include "compiler/program/Aliases.h"
 #include "compiler/program/Neighbours.h"
 #include "compiler/program/Relatives.h"
+#include "compiler/program/Variants.h"
 #include "compiler/tune/Tuner.h"
 #include "runtime/format/OutputFile.h"
 #include "schedules/SizesOnDevice.h"
@@ -212,6 +213,11 @@ private:
       declareAliases(*part.get().getOps<func::FuncOp>().begin(), options.aliases);
       check(passes.run(*part));
     }
+    if (!imported->flow)
+      for (Variant &variant : stepVariantsOf(*imported->parts.front())) {
+        imported->parts.push_back(std::move(variant.graph));
+        variants.push_back(variant.sizes);
+      }
     return std::move(*imported);
   }
 
@@ -283,6 +289,7 @@ private:
 
     tune::TimingCache unused = cache;
     Compiled compiled{std::move(imported.flow)};
+    compiled.variants = variants;
     compiled.weights = imported.weights;
     compiled.parts.resize(imported.parts.size());
     std::vector<std::string> fingerprints;
@@ -321,6 +328,7 @@ private:
   std::filesystem::path output;
   Settings settings;
   std::optional<schedules::ScheduleFile> scheduleFile;
+  std::vector<std::string> variants;
   CompileResult result;
   Heartbeat heartbeat{options.progress};
   tune::Warn warner = [this](const std::string &message) { warn(message); };

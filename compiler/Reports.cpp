@@ -88,7 +88,7 @@ static StringRef describe(const Flow::Instruction &instruction, const Flow &flow
   return instruction.op == FlowOp::Fail ? "a run that comes here fails" : "";
 }
 
-Report::Report(const Compiled &model, size_t target) : flow(model.flow) {
+Report::Report(const Compiled &model, size_t target) : flow(model.flow), variants(model.variants) {
   for (const std::vector<Program> &part : model.parts)
     for (plan::StepOp step : programs.emplace_back(&part[target])->steps())
       steps.emplace_back(step, programs.back());
@@ -131,6 +131,10 @@ std::string Report::calls() const {
   };
   if (!flow) {
     addCalls(*programs.front());
+    for (auto [sizes, program] : llvm::zip_equal(variants, llvm::drop_begin(programs))) {
+      text += fmt::format("instead, in a step{}{}:\n", sizes.empty() ? "" : " with ", sizes);
+      addCalls(*program);
+    }
     return text;
   }
   for (const Flow::Instruction &instruction : flow->instructions) {

@@ -25,6 +25,7 @@ public:
 
 private:
   const std::optional<Flow> &flow;
+  const std::vector<std::string> &variants;
   std::vector<const Program *> programs;
   /// Numbered through all segments.
   std::vector<std::pair<plan::StepOp, const Program *>> steps;

@@ -134,7 +134,7 @@ std::vector<std::string> advise(const Totals &totals, const CompileOptions &opti
 std::string Report::summary(const CompileOptions &options) const {
   Totals totals;
   bool isFloat32 = false;
-  for (const Program *program : programs) {
+  for (const Program *program : ArrayRef(programs).drop_back(variants.size())) {
     totals.add(*program);
     for (plan::WeightOp weight : func::FuncOp(program->plan).getOps<plan::WeightOp>())
       isFloat32 |= graph::typeOf(weight.getValue()).getElementType().isF32() &&

@@ -10,6 +10,9 @@ namespace onnxc {
 /// Runs once for all targets. `functions` is a pass manager on func.func.
 void buildGraphPipeline(mlir::OpPassManager &functions, const GraphOptions &options);
 
+/// Follows the graph pipeline, once some symbols have been given values.
+void buildVariantPipeline(mlir::OpPassManager &functions);
+
 /// Runs for each target. What is still a graph op afterwards is for generated kernels.
 void buildLibraryPipeline(mlir::OpPassManager &functions, const LibraryOptions &options);
 

@@ -49,6 +49,13 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
   addCleanup(functions);
 }
 
+void buildVariantPipeline(OpPassManager &functions) {
+  addCleanup(functions);
+  addCleanup(functions);
+  functions.addPass(createSimplifyAttentionPass());
+  addCleanup(functions);
+}
+
 void buildLibraryPipeline(OpPassManager &functions, const LibraryOptions &options) {
   functions.addPass(createSelectLibrariesPass(options));
   addCleanup(functions);

@@ -1,5 +1,6 @@
 #include "compiler/onnx/Node.h"
 
+#include "compiler/onnx/State.h"
 #include "compiler/onnx/Codes.h"
 #include "compiler/onnx/Types.h"
 
@@ -77,8 +78,7 @@ static std::vector<std::string> sourcesOf(mlir::Value value) {
       continue;
     }
     auto argument = mlir::cast<mlir::BlockArgument>(reached[i]);
-    auto function = mlir::cast<mlir::func::FuncOp>(argument.getOwner()->getParentOp());
-    if (argument.getArgNumber() < function.getArgumentTypes().size())
+    if (mlir::func::FuncOp function = functionOfInput(argument))
       names.push_back(
           function.getArgAttrOfType<mlir::StringAttr>(argument.getArgNumber(), graph::kNameAttr)
               .str());

@@ -1,5 +1,7 @@
 #include "compiler/onnx/State.h"
 
+#include "passes/graph/Caches.h"
+
 using namespace mlir;
 
 namespace onnxc::importer {
@@ -28,13 +30,24 @@ void markState(func::FuncOp function, ArrayRef<std::string> outputs, ArrayRef<st
       function.setArgAttr(number, kStateAttr, UnitAttr::get(function.getContext()));
 }
 
+func::FuncOp functionOfInput(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  auto function = argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
+  return function && argument.getArgNumber() < function.getArgumentTypes().size() ? function
+                                                                                  : nullptr;
+}
+
 bool isState(graph::Tensor x) {
   auto transpose = Value(x).getDefiningOp<graph::TransposeOp>();
-  auto argument = dyn_cast<BlockArgument>(transpose ? Value(transpose.getInput()) : Value(x));
-  auto function = argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
-  // A flow adds arguments to the block for what its regions give.
-  return function && argument.getArgNumber() < function.getArgumentTypes().size() &&
-         function.getArgAttr(argument.getArgNumber(), kStateAttr);
+  Value input = transpose ? Value(transpose.getInput()) : Value(x);
+  func::FuncOp function = functionOfInput(input);
+  return function && function.getArgAttr(cast<BlockArgument>(input).getArgNumber(), kStateAttr);
+}
+
+graph::Tensor markRowUpdates(graph::Tensor scatter, ArrayRef<int64_t> indexed) {
+  if (auto op = Value(scatter).getDefiningOp<graph::ScatterOp>())
+    op->setAttr(kRowUpdatesAttr, DenseI64ArrayAttr::get(op.getContext(), indexed));
+  return scatter;
 }
 
 } // namespace onnxc::importer

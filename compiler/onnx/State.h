@@ -18,7 +18,15 @@ std::optional<std::string> aliasedInput(llvm::StringRef output, llvm::StringRef 
 void markState(mlir::func::FuncOp function, llvm::ArrayRef<std::string> outputs,
                llvm::ArrayRef<std::string> flags);
 
-/// Whether it is such an argument, or a transpose of one.
+/// The function, if the value is one of the model's inputs; else null. A flow adds further arguments
+/// for what its regions give.
+mlir::func::FuncOp functionOfInput(mlir::Value value);
+
+/// Whether it is a marked argument, or a transpose of one.
 bool isState(graph::Tensor x);
+
+/// Says of a scatter into state that it writes whole rows, at places that are data along `indexed`
+/// and their own along the other axes. Gives the scatter.
+graph::Tensor markRowUpdates(graph::Tensor scatter, llvm::ArrayRef<int64_t> indexed);
 
 } // namespace onnxc::importer

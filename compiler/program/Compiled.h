@@ -10,8 +10,11 @@ namespace onnxc {
 struct Compiled {
   std::optional<Flow> flow;
   std::vector<Target> targets;
-  /// The flow's segments, or else the whole model. Each has a program for each target.
+  /// The flow's segments, or else the whole model and its variants. Each has a program for each
+  /// target.
   std::vector<std::vector<Program>> parts;
+  /// What each variant fixes.
+  std::vector<std::string> variants;
   std::shared_ptr<graph::WeightLedger> weights;
 
   /// The programs for one of `targets`.

@@ -4,6 +4,7 @@
 // starts at the arena's beginning until memory is planned.
 #include "ir/graph/DeviceSizes.h"
 #include "ir/kernel/Axes.h"
+#include "passes/fusion/EarlyReads.h"
 #include "passes/fusion/KernelEmitter.h"
 #include "passes/fusion/Normalize.h"
 #include "passes/fusion/Partition.h"
@@ -87,6 +88,7 @@ private:
     FusionOptions own = options;
     own.approximate &= !exact.contains(&group);
     EmittedKernel emitted = emitKernel(group, placements, toRound, own);
+    earlyReads.add(group, emitted);
     normalize(*emitted.def, {facts, sizes.requirements, estimates.valuation()});
     kernel::DefOp def = share(std::move(emitted.def));
     graph::markSizesOnDevice(def, def.getSizes(), onDevice);
@@ -167,6 +169,7 @@ private:
   Block bufferOps, stepOps;
   OpBuilder kernels, buffers, steps;
   Placements placements;
+  EarlyReads earlyReads{facts, estimates};
   DenseSet<Value> toRound;
   DenseSet<const Group *> exact;
 };

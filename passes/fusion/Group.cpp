@@ -102,6 +102,13 @@ sym::Expr Group::addSubscript(Element &position, const sym::Expr &extent) {
   return sym::Expr::symbol(name);
 }
 
+sym::Expr Group::addRowSubscript(Element &offset, const sym::Expr &rows,
+                                 const sym::Expr &rowLength) {
+  sym::Expr row = addSubscript(offset, rows + 1);
+  subscripts.at(row.name()).rowLength = rowLength;
+  return row;
+}
+
 void Group::makeInner(const sym::SymbolSet &names) {
   for (Axis &axis : allAxes)
     axis.isInner |= names.contains(axis.symbol.name());
@@ -258,6 +265,21 @@ bool Group::coversOnce(Exprs index, Exprs shape) const {
     open.erase(next);
   }
   return rest.is(0) && facts.canProveEqual(weight, sym::product(shape));
+}
+
+sym::Cond Group::onceFor(Exprs index) const {
+  sym::Cond once;
+  sym::SymbolSet used = axesIn(index);
+  for (const Axis &axis : allAxes)
+    if (axis.isRoot && !used.contains(axis.symbol.name()))
+      once = once && sym::eq(axis.symbol, 0);
+  return once;
+}
+
+bool Group::runsWherever(const sym::SymbolSet &axes) const {
+  return llvm::all_of(allAxes, [&](const Axis &axis) {
+    return !axis.isRoot || axes.contains(axis.symbol.name()) || facts.canProve(axis.extent >= 1);
+  });
 }
 
 } // namespace onnxc::fusion

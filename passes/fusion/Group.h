@@ -54,6 +54,9 @@ struct Element {
 struct Subscript {
   Element *position;
   sym::Expr extent;
+  /// Unless it is 0, the position is a scatter's offset, and the index counts rows of this length.
+  /// Its last value is for the offsets that are skipped.
+  sym::Expr rowLength;
 };
 
 class Group {
@@ -72,6 +75,8 @@ public:
     sym::Cond once;
     /// Where a scatter's update goes.
     Element *offset = nullptr;
+    /// Or else the subscript for its row.
+    std::optional<sym::Expr> row;
   };
 
   /// The root axes walk `base`, in the order in which it is stored.
@@ -108,6 +113,7 @@ public:
   /// 0 for an extent of 1.
   sym::Expr addInnerAxis(const sym::Expr &extent);
   sym::Expr addSubscript(Element &position, const sym::Expr &extent);
+  sym::Expr addRowSubscript(Element &offset, const sym::Expr &rows, const sym::Expr &rowLength);
   void makeInner(const sym::SymbolSet &names);
   llvm::ArrayRef<Axis> axes() const { return allAxes; }
   sym::SymbolSet rootAxes() const;
@@ -122,6 +128,10 @@ public:
 
   /// Whether the index meets each element of `shape` exactly once as its axes run.
   bool coversOnce(Exprs index, Exprs shape) const;
+  /// Holds at one point of the root axes that the index lacks.
+  sym::Cond onceFor(Exprs index) const;
+  /// Whether each root axis but these has a point.
+  bool runsWherever(const sym::SymbolSet &axes) const;
 
 private:
   sym::Expr addAxis(const sym::Expr &extent, bool isRoot);

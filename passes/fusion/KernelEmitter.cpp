@@ -83,9 +83,16 @@ private:
         axes.push_back(axis.symbol);
     sym::Cond mask =
         group.simplify(element.mask && store.once && layout::isNew(store.target, element.index));
+    sym::Expr offset = place.view.at(element.index);
+    if (store.row) {
+      const Subscript &row = group.subscripts.at(store.row->name());
+      offset = *store.row * row.rowLength + element.index.back();
+      mask = mask && *store.row < row.extent - 1;
+    }
+    SmallVector<Value> rows = store.row ? subscriptsIn(offset.symbols()) : SmallVector<Value>();
     b.create<kernel::StoreOp>(location, value, argumentFor(place.buffer, /*isWritten=*/true),
-                              group.simplify(place.view.at(element.index), element.mask), mask,
-                              loopOver(axes), ValueRange(), CombinerAttr());
+                              group.simplify(offset, element.mask), mask, loopOver(axes), rows,
+                              CombinerAttr());
   }
 
   /// A kernel's first position has no number, since the name is part of its fingerprint.
@@ -194,7 +201,11 @@ private:
     if (Value known = subscripts.lookup(name))
       return known;
     Value position = cast(emit(*subscript.position), b.getI64Type()), first = index(0);
-    Value fromEnd = apply(ScalarFn::Add, {position, index(subscript.extent)});
+    bool isOffset = !subscript.rowLength.is(0);
+    if (isOffset)
+      position = apply(ScalarFn::FloorDiv, {position, index(subscript.rowLength)});
+    Value fromEnd = isOffset ? index(subscript.extent - 1)
+                             : apply(ScalarFn::Add, {position, index(subscript.extent)});
     position = apply(ScalarFn::Select, {apply(ScalarFn::Lt, {position, first}), fromEnd, position});
     position = apply(ScalarFn::Min, {position, index(subscript.extent - 1)});
     position = apply(ScalarFn::Max, {position, first});
@@ -223,7 +234,7 @@ private:
           TypeSwitch<Operation *, Value>(element.value.getDefiningOp())
               .Case<graph::ConstantOp, graph::SizesOp, graph::IotaOp, graph::ElementwiseOp,
                     graph::CheckOp, graph::PadOp, graph::ConcatOp, graph::ReduceOp, graph::PoolOp,
-                    graph::AttentionOp>([&](auto op) { return compute(element, op); })
+                    graph::ScatterOp, graph::AttentionOp>([&](auto op) { return compute(element, op); })
               .Case<graph::MatmulOp, graph::ConvOp>(
                   [&](auto) { return dot(element, element.loops); });
       break;
@@ -268,7 +279,8 @@ private:
   /// With `fill` wherever its mask fails.
   Value emitOr(const Element &element, const sym::Cond &where, Value fill) {
     Value value = emit(element);
-    if (fill == zero(fill.getType()) && value.getDefiningOp<kernel::LoadOp>())
+    if (fill == zero(fill.getType()) &&
+        (value.getDefiningOp<kernel::LoadOp>() || updatedRows.contains(value)))
       return value;
     return select(element.mask, where, value, fill);
   }
@@ -349,6 +361,13 @@ private:
     return value ? value : zero(scalarTypeOf(element));
   }
 
+  Value compute(const Element &element, graph::ScatterOp) {
+    Value update = emit(*element.operands[0]), old = emit(*element.operands[1]);
+    Value value = select(element.mask && element.conditions[0], {}, update, old);
+    updatedRows.insert(value);
+    return value;
+  }
+
   Value reduce(Combiner combiner, Value input, Exprs axes) {
     return axes.empty() ? input
                         : b.create<kernel::ReduceOp>(location, combiner, input, loopOver(axes));
@@ -413,6 +432,8 @@ private:
   sym::SymbolSet looped;
   DenseMap<const Element *, Value> values;
   DenseMap<std::pair<Value, Type>, bool> fitting;
+  /// Like loads, they are 0 where their masks fail.
+  DenseSet<Value> updatedRows;
   DenseMap<Attribute, Value> constants;
   llvm::StringMap<Value> subscripts;
 };

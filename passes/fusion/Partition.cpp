@@ -7,6 +7,7 @@
 #include "ir/library/LibraryOps.h"
 #include "ir/plugin/PluginOps.h"
 #include "ir/routine/RoutineOps.h"
+#include "passes/fusion/CacheUpdates.h"
 #include "passes/fusion/Compose.h"
 #include "passes/fusion/Lineage.h"
 #include "passes/fusion/Rows.h"
@@ -149,19 +150,19 @@ private:
   /// The host's group computes and stores the value, and the others load it.
   void store(Element &host, ArrayRef<Element *> needs) {
     Group &group = *host.group;
-    sym::Cond once;
-    sym::SymbolSet used = Group::axesIn(host.index);
-    if (host.isFactor)
-      for (const Group::Axis &axis : group.axes())
-        if (axis.isRoot && !used.contains(axis.symbol.name()))
-          once = once && sym::eq(axis.symbol, 0);
-    group.stores.push_back({&host, host.value, once});
+    group.stores.push_back(
+        {&host, host.value, host.isFactor ? group.onceFor(host.index) : sym::Cond()});
     for (Element *element : needs)
       element->group == &group ? compute(element) : load(element);
   }
 
   /// One kernel copies the input, unless it is in place, and the next combines the updates into it.
   void addScatter(ScatterOp op, ArrayRef<Element *> needs) {
+    if (needs.size() == 1 && !readWhole.contains(op) &&
+        canUpdateInAttention(op, *needs.front(), estimates))
+      return updateInAttention(*needs.front(), [&](Element &operand) {
+        pending[operand.value].push_back(&operand);
+      });
     load(needs);
     auto addRoot = [&](Group &group, Value value) {
       group.ops.insert(op);
@@ -355,10 +356,7 @@ private:
     if (!isa<AttentionOp>(group.anchor) || !estimates.hasFewRows(group.anchor) ||
         !element.isFactor || !element.value.getDefiningOp()->hasAttr(layout::kStoredAttr))
       return false;
-    sym::SymbolSet used = Group::axesIn(element.index);
-    return llvm::all_of(group.axes(), [&](const Group::Axis &axis) {
-      return !axis.isRoot || used.contains(axis.symbol.name()) || facts.canProve(axis.extent >= 1);
-    });
+    return group.runsWherever(Group::axesIn(element.index));
   }
 
   bool canRecompute(Operation *op, ArrayRef<Element *> needs) const {

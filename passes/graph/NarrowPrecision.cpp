@@ -135,6 +135,7 @@ static void updateNarrowInputs(Rewriter &r) {
     Tensor cache = b.tensor(widened.getOperand(0));
     Tensor updated = b.scatter(cache, b.tensor(op.getOffsets()),
                                b.convert(b.tensor(op.getUpdates()), cache.elementType()));
+    Value(updated).getDefiningOp()->setDiscardableAttrs(op->getDiscardableAttrDictionary());
     r.replace(op, b.convert(updated, elementOf(op)));
   }
 }

@@ -71,6 +71,14 @@ static bool decideSelect(ElementwiseOp op, Rewriter &r) {
   return condition && r.replace(op, op.getOperand(*condition != 0 ? 1 : 2));
 }
 
+static bool decideDisjunction(ElementwiseOp op, Rewriter &r) {
+  if (op.getFn() == ScalarFn::Or && elementOf(op).isInteger(1))
+    for (Value operand : op.getInputs())
+      if (splatValue(operand).value_or(0) != 0)
+        return r.replace(op, operand);
+  return false;
+}
+
 /// The least and greatest elements, if they are positions, a size or one number.
 static std::optional<std::pair<sym::Expr, sym::Expr>> boundsOf(Value value) {
   if (!elementOf(value).isSignlessInteger(64))
@@ -193,7 +201,7 @@ static bool computeBeforeBroadcast(ElementwiseOp op, Rewriter &r) {
 }
 
 std::unique_ptr<Pass> createSimplifyArithmeticPass() {
-  return createRulesPass<dropNeutralOperand, cancelNegations, decideSelect, decideComparison,
+  return createRulesPass<dropNeutralOperand, cancelNegations, decideSelect, decideDisjunction, decideComparison,
                          expandPower, formRsqrt, composeTypeChanges, computeBeforeBroadcast>(
       "simplify-arithmetic", "Apply the elementwise algebra that holds for every input");
 }

@@ -61,14 +61,34 @@ void Context::set(onnxc_option option, int64_t value) {
     runner.executor->configure(options);
 }
 
+static bool hasFixedDimensionsOf(const format::ModelT &variant, Tensors inputs) {
+  return std::ranges::equal(variant.inputs, inputs, [&](const auto &declared, const auto &given) {
+    return std::cmp_equal(given.ndim, declared->dims.size()) && (given.shape || given.ndim == 0) &&
+           std::ranges::equal(declared->dims, std::span(given.shape, given.ndim),
+                              [&](uint32_t size, int64_t dim) {
+                                const format::SizeInstruction &own = variant.sizes[size];
+                                return own.op() != format::SizeOp::Constant ||
+                                       own.immediate() == dim;
+                              });
+  });
+}
+
+Runner &Context::runnerFor(Tensors inputs) {
+  for (chosen = 1; chosen < runners.size(); ++chosen)
+    if (hasFixedDimensionsOf(runners[chosen].backend.model, inputs))
+      return runners[chosen];
+  return runners[chosen = 0];
+}
+
 void Context::warm(Tensors inputs) { outputBounds(inputs); }
 
 std::vector<format::Shape> Context::outputBounds(Tensors inputs) {
   if (hasFlow())
     return flow.warm(inputs);
-  const std::shared_ptr<const Binding> &binding = runners.front().bind(inputs);
-  runners.front().executor->warm(binding);
-  return outputShapesOf(model->metadata(), binding->sizes);
+  Runner &runner = runnerFor(inputs);
+  const std::shared_ptr<const Binding> &binding = runner.bind(inputs);
+  runner.executor->warm(binding);
+  return outputShapesOf(runner.backend.model, binding->sizes);
 }
 
 std::shared_lock<std::shared_mutex> Context::beginRun(onnxc_stream stream) {
@@ -85,10 +105,12 @@ void Context::endRun() const {
 
 void Context::run(Tensors inputs, Tensors outputs, onnxc_stream stream) {
   auto pass = beginRun(stream);
-  if (hasFlow())
+  if (hasFlow()) {
     runFlow(inputs, outputs, stream);
-  else
-    runners.front().executor->run(runners.front().check(inputs, outputs), stream);
+  } else {
+    Runner &runner = runnerFor(inputs);
+    runner.executor->run(runner.check(inputs, outputs), stream);
+  }
   endRun();
 }
 
@@ -170,8 +192,8 @@ void Context::time(Tensors inputs, Tensors outputs, size_t runsPerSample,
     millisecondsOf(2);
     std::ranges::generate(ms, [&] { return millisecondsOf(runsPerSample); });
   } else {
-    ms = runners.front().executor->time(runners.front().check(inputs, outputs), runsPerSample,
-                                        ms.size());
+    Runner &runner = runnerFor(inputs);
+    ms = runner.executor->time(runner.check(inputs, outputs), runsPerSample, ms.size());
   }
   for (size_t i = 0; i < ms.size(); ++i)
     sampleMs[i] = ms[i] / static_cast<double>(runsPerSample);
@@ -189,8 +211,10 @@ void Context::profile(Tensors inputs, Tensors outputs, std::span<onnxc_step_prof
                 .rule = "",
                 .num_nodes = model->nodesOf(i).size(),
                 .nodes = model->nodesOf(i).data()};
-  if (!hasFlow())
-    return profile(0, runners.front().check(inputs, outputs), steps);
+  if (!hasFlow()) {
+    const Request &request = runnerFor(inputs).check(inputs, outputs);
+    return profile(chosen, request, steps);
+  }
   std::vector<bool> isTimed(runners.size());
   flow.run(asValues(inputs), nullptr, [&](size_t part, const Request &request) {
     model->backend().synchronize(nullptr);
@@ -236,7 +260,8 @@ onnxc_statistics Context::statistics() const {
     for (auto sum : {&S::arena_bytes, &S::workspace_bytes, &S::graphs, &S::plans, &S::graphs_built,
                      &S::graphs_updated, &S::plans_built})
       total.*sum += part.*sum;
-    total.launches = hasFlow() ? flow.launches : part.launches;
+    if (&runner == &runners[chosen])
+      total.launches = hasFlow() ? flow.launches : part.launches;
     total.property_queries = part.property_queries;
   }
   return total;

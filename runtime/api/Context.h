@@ -5,7 +5,7 @@
 
 namespace onnxc::runtime {
 
-/// What the C API does with a context. Without a flow, tensors go straight to the one runner.
+/// What the C API does with a context. Without a flow, tensors go straight to one runner.
 class Context {
 public:
   explicit Context(std::shared_ptr<const LoadedModel> model);
@@ -24,6 +24,8 @@ public:
 
 private:
   bool hasFlow() const { return !model->metadata().flow.empty(); }
+  /// Without a flow: the model's own runner, or a variant's.
+  Runner &runnerFor(Tensors inputs);
   /// No refit changes the weights while the result is held.
   [[nodiscard]] std::shared_lock<std::shared_mutex> beginRun(onnxc_stream stream);
   void endRun() const;
@@ -33,6 +35,8 @@ private:
   std::shared_ptr<const LoadedModel> model;
   /// One for each of the model's parts.
   std::deque<Runner> runners;
+  /// What `runnerFor` last gave.
+  size_t chosen = 0;
   FaultWatch::Entry watched;
   Options options;
   FlowRunner flow;

@@ -105,9 +105,11 @@ void LoadedModel::refit(const std::function<void(refit::Refit &)> &give) const {
 
 std::vector<const Backend *> LoadedModel::parts() const {
   std::vector<const Backend *> all;
+  if (metadata().flow.empty())
+    all.push_back(&backend());
   for (const auto &segment : segments)
     all.push_back(segment.get());
-  return metadata().flow.empty() ? std::vector{&backend()} : all;
+  return all;
 }
 
 Binding LoadedModel::bindForKnownOutputs(Tensors inputs) const {

@@ -49,9 +49,11 @@ int64_t bytesOf(ElementType type, std::span<const int64_t> shape) {
 
 std::vector<const ModelT *> partsOf(const ModelT &model) {
   std::vector<const ModelT *> parts;
+  if (model.flow.empty())
+    parts.push_back(&model);
   for (const auto &segment : model.segments)
     parts.push_back(segment.get());
-  return model.flow.empty() ? std::vector{&model} : parts;
+  return parts;
 }
 
 std::vector<size_t> findWaits(std::span<const FlowOp> operations, bool isCapturable) {

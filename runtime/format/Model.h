@@ -18,7 +18,7 @@ int64_t bitsOf(ElementType type);
 /// -1 if a dimension is negative or the size overflows.
 int64_t bytesOf(ElementType type, std::span<const int64_t> shape = {});
 
-/// Those that have the steps: its segments, or else the model itself.
+/// Those that have the steps: a flow's segments, or else the model and its variants.
 std::vector<const ModelT *> partsOf(const ModelT &model);
 
 /// The instructions of a flow at which the CPU waits, its end aside. Reads in a row count once.

@@ -36,6 +36,13 @@ bool readsOnlyWeights(const Kernel &kernel, Value value) {
   return llvm::all_of(kernel.loadsBehind(value), std::mem_fn(&MemoryAccess::isWeight));
 }
 
+AxisSet axesOfPosition(const kernel::Axes &axes, kernel::StoreOp store) {
+  AxisSet used = axes.in(store.getOffset());
+  for (Value subscript : store.getSubscripts())
+    used |= axes.of(subscript);
+  return used;
+}
+
 sym::Expr slopeOf(const sym::Expr &formula, const sym::Expr &axis) {
   return formula.substitute({{axis.name(), axis + 1}}) - formula;
 }

@@ -12,6 +12,9 @@ constexpr int kPackBytes = 16;
 bool loadsPacks(Schedule &s, kernel::LoadOp load, AxisSet axes);
 bool readsOnlyWeights(const Kernel &kernel, mlir::Value value);
 
+/// Those that a store's offset depends on, be it through subscripts.
+AxisSet axesOfPosition(const kernel::Axes &axes, kernel::StoreOp store);
+
 /// How much the formula grows with a step along the axis.
 sym::Expr slopeOf(const sym::Expr &formula, const sym::Expr &axis);
 

@@ -63,7 +63,7 @@ static bool isStoredOnce(const Schedule &s, kernel::StoreOp store) {
   for (unsigned axis : s.axes().parallel().members())
     where.assumeIndex(s.axes().symbol(axis), s.axes().extent(axis));
   where.assume(store.getMask());
-  return llvm::all_of((s.axes().parallel() - s.axes().in(store.getOffset())).members(),
+  return llvm::all_of((s.axes().parallel() - axesOfPosition(s.axes(), store)).members(),
                       [&](unsigned axis) { return where.canProveEqual(s.axes().symbol(axis), 0); });
 }
 

@@ -26,13 +26,25 @@ Viewed findView(Schedule &s, Value value, Type element, AxisSet contiguous) {
   return {view, value};
 }
 
+kernel::TestOp testForNewRow(Value value, kernel::LoadOp cache) {
+  kernel::ApplyOp select = Kernel::applied(value, ScalarFn::Select);
+  auto test = select ? select.getOperand(0).getDefiningOp<kernel::TestOp>() : nullptr;
+  return test && cache && Kernel::loadOf(select.getOperand(2)) == cache ? test : nullptr;
+}
+
 Viewed findAppendedView(Schedule &s, Value value, Type element, AxisSet rows, AxisSet contiguous) {
   Viewed computed = {View::Appended, value, nullptr, 0};
   if (kernel::LoadOp load = Kernel::loadOf(value))
     return canCopy(s, load, element, contiguous) ? Viewed{View::Copied, value, load} : computed;
 
-  // A cache with new rows after it is `row < count ? cache : new`.
   kernel::ApplyOp select = Kernel::applied(value, ScalarFn::Select);
+  kernel::LoadOp old = select ? Kernel::loadOf(select.getOperand(2)) : nullptr;
+  if (kernel::TestOp isNew = testForNewRow(value, old);
+      isNew && !isNew.getSubscripts().empty() && !s.axes().of(isNew.getResult()).intersects(contiguous) &&
+      !s.axes().of(select.getOperand(1)).intersects(rows) && canCopy(s, old, element, contiguous))
+    return {View::Appended, value, old, 0};
+
+  // A cache with new rows after it is `row < count ? cache : new`.
   auto test = select ? select.getOperand(0).getDefiningOp<kernel::TestOp>() : nullptr;
   kernel::LoadOp load = select ? Kernel::loadOf(select.getOperand(1)) : nullptr;
   if (!test || !load || rows.size() != 1 || test.getCond().kind() != sym::Cond::Kind::NonNegative)

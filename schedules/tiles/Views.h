@@ -23,6 +23,9 @@ Viewed findView(Schedule &s, mlir::Value value, mlir::Type element, AxisSet cont
 Viewed findAppendedView(Schedule &s, mlir::Value value, mlir::Type element, AxisSet rows,
                         AxisSet contiguous);
 
+/// Of a cache with a new row among its old ones, which is `test ? new : cache`; or null.
+kernel::TestOp testForNewRow(mlir::Value value, kernel::LoadOp cache);
+
 /// A weight that is (code - zero) * scale, with codes of 4 or 8 bits in whole packs.
 struct Widening {
   Viewed codes;

@@ -10,10 +10,10 @@ namespace onnxc::cli {
 
 std::vector<Call> callsOf(const format::ModelT &model, size_t program) {
   std::vector<Call> calls;
-  for (const format::ModelT *part : format::partsOf(model)) {
+  for (auto [number, part] : llvm::enumerate(format::partsOf(model))) {
     auto sizes = std::make_shared<const std::vector<int64_t>>(format::typicalSizes(*part));
     for (const auto &step : part->programs[program]->steps)
-      calls.push_back({*part->programs[program], *step, sizes});
+      calls.push_back({*part->programs[program], *step, sizes, number});
   }
   return calls;
 }

@@ -12,6 +12,8 @@ struct Call {
   const format::StepT &step;
   /// Its segment's typical sizes.
   std::shared_ptr<const std::vector<int64_t>> sizes;
+  /// Among format::partsOf.
+  size_t part;
 
   const format::CallUnion &first() const { return step.alternatives.front()->call; }
   std::string rule() const { return first().AsKernelCall() ? first().AsKernelCall()->rule : ""; }

@@ -42,6 +42,9 @@ size_t countWaits(const format::ModelT &model) {
 std::string countCalls(const format::ModelT &model, size_t program) {
   std::map<std::string, int> counts;
   std::vector<Call> calls = callsOf(model, program);
+  if (model.flow.empty())
+    while (calls.size() > model.programs[program]->steps.size())
+      calls.pop_back();
   for (const Call &call : calls)
     ++counts[format::kindOf(call.first())];
   std::string text =
@@ -51,6 +54,11 @@ std::string countCalls(const format::ModelT &model, size_t program) {
                         countOf(countWaits(model), "wait"));
   for (auto [index, count] : llvm::enumerate(counts))
     text += fmt::format("{} {} {}", index == 0 ? ":" : ",", count.second, count.first);
+  if (model.flow.empty() && !model.segments.empty())
+    text += fmt::format(", or {} in a step",
+                        fmt::join(llvm::map_to_vector(model.segments, [&](const auto &variant) {
+                                    return variant->programs[program]->steps.size();
+                                  }), " or "));
   return text;
 }
 
@@ -209,6 +217,8 @@ private:
       Object entry = toJson(call.first(), *call.sizes);
       entry["nodes"] = jsonTexts(call.step.nodes);
       entry["fallbacks"] = std::move(fallbacks);
+      if (model.flow.empty() && call.part > 0)
+        entry["variant"] = call.part;
       entry["stream"] = call.step.stream;
       entry["flops"] = (*call.sizes)[call.step.flops];
       entry["bytes"] = (*call.sizes)[call.step.bytes];

@@ -133,37 +133,52 @@ void requireCacheShape(Tensor cache, const Shape &shape) {
     });
 }
 
-Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
-  node.refuseInputsFrom(16);
-  Projections in(node, [&](size_t index) { return node.inputOfRank(index, 3, 3); }, 14);
-  int64_t window = node.intAttr("local_window_size", -1), stage = node.intAttr("qk_output", 0);
+class GroupQueryAttention {
+public:
+  GroupQueryAttention(Node &node, Builder &b)
+      : node(node), b(b),
+        in(node, [&](size_t index) { return node.inputOfRank(index, 3, 3); }, 14),
+        window(node.intAttr("local_window_size", -1)), stage(node.intAttr("qk_output", 0)),
+        slides(node.boolAttr("sliding_window_cache", false)),
+        isInPlace(!slides && node.hasInput(3) && node.hasInput(4) && isState(node.input(3)) &&
+                  isState(node.input(4))),
+        fresh(in.q.dim(2)), held(node.hasInput(3) ? node.inputOfRank(3, 4, 4).dim(2) : 0) {}
 
-  bool slides = node.boolAttr("sliding_window_cache", false);
-  // As in ONNX Runtime, a cache that is updated in place comes at its full length. Then no size
-  // depends on the total, and the CPU need not know it.
-  bool isInPlace = !slides && node.hasInput(3) && node.hasInput(4) && isState(node.input(3)) &&
-                   isState(node.input(4));
-  Expr fresh = in.q.dim(2), held = node.hasInput(3) ? node.inputOfRank(3, 4, 4).dim(2) : 0;
-  if (isInPlace)
-    for (Tensor x : {in.k, in.v})
-      b.require(eq(x.dim(0), in.q.dim(0)) && eq(x.dim(2), fresh),
-                [] { return "it must have a key and a value for each query"; });
-  Expr total = isInPlace && !node.hasInput(9) && stage == 0 ? held : node.sizeInput(6);
-  // Each entry of the batch has a past of its own length. A first prompt is padded at its end.
-  Tensor lengths = b.reshape(asInt64(node.input(5)), {in.q.dim(0), 1}) + 1,
-         past = b.max(lengths - fresh, 0), positions = past + b.iota(fresh);
-  in.rotateTo(
-      node,
-      [&] {
-        return node.hasInput(9) ? givenPositions(node.inputOfRank(9, 2, 2), in.q, total)
-                                : positions;
-      },
-      7);
+  Tensor lower() {
+    locate();
+    if (slides)
+      slide();
+    room = b.facts().simplify(slides ? held + fresh : isInPlace ? held : max(total, held));
+    checkLengths();
+    // The cache's type says how wide its codes are.
+    node.ignoreAttrs({"kv_cache_bit_width"});
+    Tensor k = append(0, in.k, "k_quant_type", {}), v = append(1, in.v, "v_quant_type", valid);
+    Tensor y = attend(k, v);
+    y = mergeHeads(isInPlace ? orPoison(valid, y) : y);
+    // The window of a query in the padding may hold no key.
+    return window < 0 ? y : b.select(b.unsqueeze(positions - window + 1 < lengths, {2}), y, 0);
+  }
 
-  // A sliding cache counts from the first position that it holds. When it is full, it drops all
-  // that the next query cannot see.
-  Tensor shift;
-  if (slides) {
+private:
+  /// Each entry of the batch has a past of its own length. A first prompt is padded at its end.
+  void locate() {
+    if (isInPlace)
+      for (Tensor x : {in.k, in.v})
+        b.require(eq(x.dim(0), in.q.dim(0)) && eq(x.dim(2), fresh),
+                  [] { return "it must have a key and a value for each query"; });
+    total = isInPlace && !node.hasInput(9) && stage == 0 ? held : node.sizeInput(6);
+    lengths = b.reshape(asInt64(node.input(5)), {in.q.dim(0), 1}) + 1;
+    past = b.max(lengths - fresh, 0);
+    positions = past + b.iota(fresh);
+    auto turns = [&] {
+      return node.hasInput(9) ? givenPositions(node.inputOfRank(9, 2, 2), in.q, total) : positions;
+    };
+    in.rotateTo(node, turns, 7);
+  }
+
+  /// A sliding cache counts from the first position that it holds. When it is full, it drops all
+  /// that the next query cannot see.
+  void slide() {
     b.require(sym::Cond::constant(window > 0) && window <= held,
               [] { return "its sliding cache must hold its local_window_size"; });
     Expr stride = held - window + 1;
@@ -175,46 +190,40 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
     for (Tensor *x : {&lengths, &past, &positions})
       *x = *x - dropped;
   }
-  Expr room = b.facts().simplify(slides ? held + fresh : isInPlace ? held : max(total, held));
-  // After a first prompt, an entry is its past, which the cache must hold, and all that is new.
-  llvm::StringLiteral misfit =
-      "the sequence length {value}, which is seqlens_k + 1, does not fit its queries, its past and "
-      "its cache of {size}";
-  Tensor valid;
-  if (isInPlace) {
+
+  /// After a first prompt, an entry is its past, which the cache must hold, and all that is new.
+  void checkLengths() {
+    llvm::StringLiteral misfit = "the sequence length {value}, which is seqlens_k + 1, does not fit "
+                                 "its queries, its past and its cache of {size}";
+    if (!isInPlace) {
+      valid = node.checks.inRange(lengths, sym::select(eq(total, fresh), 1, fresh),
+                                  min(room, held + fresh), room, misfit);
+      return;
+    }
     b.require(fresh <= held,
               [] { return "its cache must come at its full length, to be updated in place"; });
     Tensor longest = b.reshape(asInt64(node.input(6)), {}), isFirst = b.equal(longest, fresh);
     valid = node.checks.that(((isFirst & (lengths >= 1)) | (lengths >= fresh)) &
                                  (lengths <= b.min(longest, held)),
                              lengths, misfit, room);
-  } else {
-    valid = node.checks.inRange(lengths, sym::select(eq(total, fresh), 1, fresh),
-                                min(room, held + fresh), room, misfit);
   }
-  Tensor place = b.positions(room, 2, 4) - b.unsqueeze(past, {2, 3});
-  // The cache's type says how wide its codes are.
-  node.ignoreAttrs({"kv_cache_bit_width"});
-  auto append = [&](size_t number, Tensor x, llvm::StringRef granularity, Tensor isValid) {
+
+  /// Sets the output for the keys or the values, and gives all that the queries may see of them.
+  Tensor append(size_t number, Tensor x, llvm::StringRef granularity, Tensor isValid) {
     CacheFormat format(node, granularity, x, 3 + number, 12 + number);
-    Tensor rows = format.store(x);
+    Tensor rows = format.store(x), cache;
     Shape shape = {rows.dim(0), rows.dim(1), held, rows.dim(3)};
+    if (node.hasInput(3 + number))
+      requireCacheShape(cache = node.inputOfRank(3 + number, 4, 4), shape);
     if (isInPlace) {
-      Tensor cache = node.inputOfRank(3 + number, 4, 4);
-      requireCacheShape(cache, shape);
       cache = overwriteInPlace(cache,
                                {b.positions(shape[0], 0, 4), b.positions(shape[1], 1, 4),
                                 b.unsqueeze(positions, {1, 3}), b.iota(shape[3])},
                                rows, b.unsqueeze(lengths <= held, {2, 3}));
-      node.setOutput(1 + number, format.typed(cache));
+      node.setOutput(1 + number, format.typed(markRowUpdates(cache, 2)));
       return format.load(b.reshape(cache, shape));
     }
-    Tensor all = b.select((place >= 0) & (place < fresh), takeAlong(rows, place, 2), 0);
-    if (node.hasInput(3 + number)) {
-      Tensor cache = node.inputOfRank(3 + number, 4, 4);
-      requireCacheShape(cache, shape);
-      all = b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - held, 0}), all);
-    }
+    Tensor all = copyWith(cache, rows);
     bool holdsFloats = all.isFloat();
     all = holdsFloats ? orPoison(isValid, all) : all;
     Tensor kept = all;
@@ -224,32 +233,52 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
     }
     node.setOutput(1 + number, format.typed(kept));
     return holdsFloats ? all : orPoison(isValid, format.load(all));
-  };
-  Tensor k = append(0, in.k, "k_quant_type", {}), v = append(1, in.v, "v_quant_type", valid);
-
-  Tensor behind = b.unsqueeze(positions, {1, 3}) - b.iota(room), bias;
-  if (node.hasInput(10)) {
-    if (slides)
-      fail("an attention_bias is not supported with a sliding cache");
-    bias = b.padWithZeros(node.inputOfRank(10, 4, 4), Shape(4, 0),
-                          {0, 0, 0, room - node.input(10).dim(3)});
   }
-  // One query comes after all the keys that are held.
-  Tensor isNear = node.boolAttr("causal", true) && !fresh.is(1) ? behind >= 0 : Tensor();
-  isNear = window < 0 ? isNear : both(isNear, behind < window);
-  bool isSmooth = node.intAttr("smooth_softmax", -1) > 0;
-  Tensor sink = node.hasInput(11) ? b.reshape(asFloat32(node.input(11)), {in.q.dim(1), 1, 1})
-                : isSmooth        ? b.scalar(0, b.ops().getF32Type())
-                                  : Tensor();
-  Tensor y;
-  if (isInPlace && !sink && stage == 0 && node.floatAttr("softcap", 0) == 0) {
+
+  /// Each entry's past from `cache`, which may be null, then its new rows, then zeros.
+  Tensor copyWith(Tensor cache, Tensor rows) {
+    Tensor place = b.positions(room, 2, 4) - b.unsqueeze(past, {2, 3});
+    Tensor all = b.select((place >= 0) & (place < fresh), takeAlong(rows, place, 2), 0);
+    return cache
+               ? b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - held, 0}), all)
+               : all;
+  }
+
+  /// Whether a query sees a key that is held; or null if it sees all.
+  Tensor findNear() {
+    Tensor behind = b.unsqueeze(positions, {1, 3}) - b.iota(room), isNear;
+    // One query comes after all the keys that are held, also where only a variant knows of it.
+    if (node.boolAttr("causal", true) && !fresh.is(1)) {
+      isNear = behind >= 0;
+      if (isInPlace && !fresh.constant())
+        isNear = isNear | (b.materialize(fresh, behind.elementType()) <= 1);
+    }
+    return window < 0 ? isNear : both(isNear, behind < window);
+  }
+
+  Tensor attend(Tensor k, Tensor v) {
+    Tensor bias, isNear = findNear();
+    if (node.hasInput(10)) {
+      if (slides)
+        fail("an attention_bias is not supported with a sliding cache");
+      bias = b.padWithZeros(node.inputOfRank(10, 4, 4), Shape(4, 0),
+                            {0, 0, 0, room - node.input(10).dim(3)});
+    }
+    bool isSmooth = node.intAttr("smooth_softmax", -1) > 0;
+    Tensor sink = node.hasInput(11) ? b.reshape(asFloat32(node.input(11)), {in.q.dim(1), 1, 1})
+                  : isSmooth        ? b.scalar(0, b.ops().getF32Type())
+                                    : Tensor();
+    if (!isInPlace || sink || stage != 0 || node.floatAttr("softcap", 0) != 0)
+      return attendByScores(k, v, bias, isNear, sink);
     graph::Scoring scoring = {static_cast<float>(scaleOf(node, in.q.dim(3))), bias, isNear};
     if (isNear)
       scoring.bias = keepOnly(bias ? bias : b.scalar(0, in.q.elementType()), isNear);
     scoring.lengths = b.unsqueeze(b.clamp(lengths, 0, held), {2, 3});
     requireHeadGroups(in.q.dim(1), k);
-    y = b.attention(in.q, k, v, scoring);
-  } else {
+    return b.attention(in.q, k, v, scoring);
+  }
+
+  Tensor attendByScores(Tensor k, Tensor v, Tensor bias, Tensor isNear, Tensor sink) {
     Tensor scores = capped(node, scoresOf(node, in.q, k));
     scores = bias ? scores + bias : scores;
     Tensor isOpen = both(isNear, b.iota(room) < b.unsqueeze(lengths, {2, 3}));
@@ -260,11 +289,28 @@ Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
     // The rest of the caller's buffer may hold anything.
     if (isInPlace)
       v = b.select(b.positions(room, 2, 4) < b.unsqueeze(lengths, {2, 3}), v, 0);
-    y = b.matmul(weights, repeatHeads(v, scores.dim(1)));
+    return b.matmul(weights, repeatHeads(v, scores.dim(1)));
   }
-  y = mergeHeads(isInPlace ? orPoison(valid, y) : y);
-  // The window of a query in the padding may hold no key.
-  return window < 0 ? y : b.select(b.unsqueeze(positions - window + 1 < lengths, {2}), y, 0);
+
+  Node &node;
+  Builder &b;
+  Projections in;
+  const int64_t window, stage;
+  /// As in ONNX Runtime, a cache that is updated in place comes at its full length. Then no size
+  /// depends on the total, and the CPU need not know it.
+  const bool slides, isInPlace;
+  /// The new positions, and those of the cache as it comes.
+  const Expr fresh, held;
+  /// The longest entry, and the keys that the queries meet.
+  Expr total, room;
+  /// [batch, 1], but `positions` is [batch, query].
+  Tensor lengths, past, positions, valid;
+  Tensor shift;
+};
+
+Tensor lowerGroupQueryAttention(Node &node, Builder &b) {
+  node.refuseInputsFrom(16);
+  return GroupQueryAttention(node, b).lower();
 }
 
 /// Where each of the packed tokens stands.
@@ -341,10 +387,16 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
     Tensor all;
     if (isState(cache)) {
       Tensor slot = b.unsqueeze(written, {2});
-      Tensor isLast = b.equal(takeAlong(writers, slot, 0), b.positions(tokens, 0, 3));
+      // A block table gives each token a slot of its own.
+      Tensor isWritten = node.hasInput(10)
+                             ? b.equal(takeAlong(writers, slot, 0), b.positions(tokens, 0, 3))
+                         : pages.valid ? b.unsqueeze(pages.valid, {2})
+                                       : Tensor();
       Tensor offsets =
           (slot * keyHeads + b.positions(keyHeads, 1, 3)) * x.dim(3) + b.iota(x.dim(3));
-      all = b.reshape(b.scatter(cache, b.select(isLast & (slot >= 0), offsets, -1), rows), slots);
+      all = b.scatter(cache, b.select(both(isWritten, slot >= 0), offsets, -1),
+                      b.unsqueeze(rows, {0}));
+      all = b.reshape(markRowUpdates(all, {0, 1}), slots);
     } else {
       all = b.select(writers < 0, b.reshape(cache, slots),
                      takeAlong(b.padWithZeros(rows, Shape(3, 0), {1, 0, 0}), writers, 0));

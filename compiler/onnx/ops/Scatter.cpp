@@ -25,13 +25,20 @@ public:
   }
 
   /// Two updates meet only if their coordinates along the `indexed` axes do.
-  Tensor at(llvm::ArrayRef<Tensor> coordinates, llvm::ArrayRef<int64_t> indexed) const {
+  /// If they are whole rows, `rowAxis` is the one axis whose coordinate is data.
+  Tensor at(llvm::ArrayRef<Tensor> coordinates, llvm::ArrayRef<int64_t> indexed,
+            std::optional<int64_t> rowAxis = {}) const {
     Builder &b = x.builder();
     std::string how = node.choiceAttr("reduction", {"none", "add", "mul", "max", "min"});
     Tensor isNumber = x.isFloat() ? valid : Tensor();
-    if (how == "none" && isState(x) && !indexed.empty())
-      return overwriteInPlace(x, coordinates, orPoison(isNumber, updates),
-                              isLast(coordinates, indexed));
+    if (how == "none" && isState(x) && !indexed.empty()) {
+      bool areApart = rowAxis && updates.dim(*rowAxis).is(1);
+      Tensor y = overwriteInPlace(x, coordinates, orPoison(isNumber, updates),
+                                  !areApart     ? isLast(coordinates, indexed)
+                                  : x.isFloat() ? Tensor()
+                                                : valid);
+      return rowAxis ? markRowUpdates(y, *rowAxis) : y;
+    }
     Tensor offsets = offsetOf(coordinates, x.shape());
     offsets = x.isFloat() ? offsets : orElse(valid, offsets, -1);
     return how == "none"
@@ -91,9 +98,10 @@ Tensor lowerScatterElements(Node &node, Builder &b) {
   Tensors coordinates = ownCoordinates(b, indices.shape());
   indices = isState(x) ? withoutRepeats(indices, along) : indices;
   coordinates[along] = scatterer.checked(indices, along);
-  return scatterer.at(coordinates, llvm::filter_to_vector(llvm::seq(x.rank()), [&](int64_t axis) {
-                        return axis == along || !indices.dim(axis).is(1);
-                      }));
+  auto indexed = llvm::filter_to_vector(
+      llvm::seq(x.rank()), [&](int64_t axis) { return axis == along || !indices.dim(axis).is(1); });
+  return scatterer.at(coordinates, indexed,
+                      indexed.back() + 1 < x.rank() ? std::optional(along) : std::nullopt);
 }
 
 Tensor lowerScatterND(Node &node, Builder &b) {
@@ -137,7 +145,8 @@ Tensor lowerTensorScatter(Node &node, Builder &b) {
     shape[axis] = length;
     Tensors coordinates = ownCoordinates(b, shape);
     coordinates[axis] = wrapped(coordinates[axis] + forEachEntry(orElse(valid, starts, 0)));
-    return overwriteInPlace(cache, coordinates, orPoison(valid, b.broadcast(update, shape)));
+    Tensor y = overwriteInPlace(cache, coordinates, orPoison(valid, b.broadcast(update, shape)));
+    return axis + 1 < cache.rank() ? markRowUpdates(y, axis) : y;
   }
   Tensor source = wrapped(b.positions(room, axis, cache.rank()) - forEachEntry(starts));
   return orPoison(

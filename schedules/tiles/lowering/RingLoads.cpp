@@ -1,6 +1,7 @@
 #include "schedules/tiles/lowering/RingLoads.h"
 
 #include "schedules/tiles/Packs.h"
+#include "schedules/tiles/lowering/NewRow.h"
 
 using namespace mlir;
 
@@ -159,7 +160,9 @@ void RingLoads::copyPack(const Tile &tile, Value action, ValueRange pack) const 
   Evaluator values = place.inBatch;
   sym::Cond exists = bindPack(values, tile, pack, 0), isLeftToAppend = sym::Cond::constant(false);
   kernel::LoadOp source = tile.load.source;
-  if (tile.load.view == View::Appended)
+  if (std::optional<NewRow> fresh = NewRow::of(e, tile.load))
+    isLeftToAppend = exists && fresh->isAt(values);
+  else if (tile.load.view == View::Appended)
     isLeftToAppend = source ? exists && !values.locate(source).mask : exists;
   e.when(!isLeftToAppend, [&] {
     if (!source)
@@ -193,28 +196,45 @@ void RingLoads::computePack(const Tile &tile, ValueRange pack) const {
   e.call({kHeader, fmt::format("tile::writeRun<{}>", spellStored(load))}, inputs);
 }
 
+void RingLoads::appendPack(const Tile &tile, const NewRow &fresh, ValueRange pack) const {
+  Evaluator values = place.inBatch;
+  Dim lane = e.b.addDim(elementsOfPack(tile.load));
+  sym::Cond exists = bindPack(values, tile, pack, lane.symbol);
+  e.when(exists.substitute({{lane.symbol.name(), 0}}) && fresh.isAt(values), [&] {
+    Values inputs = {pack[0]};
+    inputs.append(values.evaluate(fresh.value).over({lane}));
+    e.call({kHeader, fmt::format("tile::writeRun<{}>", spellStored(tile.load))}, inputs);
+  });
+}
+
 void RingLoads::append(const Tile &tile) const {
   const TileLoad &load = tile.load;
   if (load.view != View::Appended)
     return;
   int64_t width = runOfFewRows(e), runs = tile.slot.packs * elementsOfPack(load) / width;
   int64_t place = &load - e.program.loads.begin(), threads = e.layout.threads;
-  Expr all = e.axes.extent(e.program.dimensions[load.type.getFirst()]);
+  Expr first = load.copied, end = e.axes.extent(e.program.dimensions[load.type.getFirst()]);
+  std::optional<NewRow> fresh = NewRow::of(e, load);
+  if (fresh && !fresh->position)
+    return forEachPack(tile, [&](ValueRange pack) { appendPack(tile, *fresh, pack); });
+  if (fresh)
+    first = this->place.inBatch.here(*fresh->position), end = first + 1;
   Lambda compute = e.procedure(3, [&](ValueRange given) {
     Evaluator values = this->place.inBatch;
     Dim lane = e.b.addDim(width);
     Expr row = e.b.indices.name(given[1], tile.slot.rows), run = e.b.indices.name(given[2], runs);
     sym::Cond exists = bind(values, tile, row, run, width, lane.symbol);
-    e.when(exists.substitute({{lane.symbol.name(), 0}}), [&] {
+    exists = exists.substitute({{lane.symbol.name(), 0}});
+    e.when(fresh ? exists && fresh->isAt(values) : exists, [&] {
       Values inputs = {given[0]};
-      inputs.append(values.evaluate(load.value).over({lane}));
+      inputs.append(values.evaluate(fresh ? fresh->value : load.value).over({lane}));
       e.call({kHeader, fmt::format("tile::writeRun<{}>", spellStored(load))}, inputs);
     });
   });
   e.call({kHeader, fmt::format("tile::forEachRunOfRows<{}, {}, {}, {}>", spellFill(tile), runs,
                                width * load.bits / CHAR_BIT,
                                (threads - place * Target::kWarpSize % threads) % threads)},
-         {tile.address, e.number(load.copied - firstRowOf(tile)), e.number(all - firstRowOf(tile))},
+         {tile.address, e.number(first - firstRowOf(tile)), e.number(end - firstRowOf(tile))},
          compute);
 }
 

@@ -5,6 +5,8 @@
 
 namespace onnxc::schedules {
 
+struct NewRow;
+
 class RingLoads {
 public:
   /// `steps` are the block's own.
@@ -47,6 +49,7 @@ private:
   void start(const Tile &tile, mlir::Value action) const;
   void copyPack(const Tile &tile, mlir::Value action, mlir::ValueRange pack) const;
   void computePack(const Tile &tile, mlir::ValueRange pack) const;
+  void appendPack(const Tile &tile, const NewRow &fresh, mlir::ValueRange pack) const;
   void append(const Tile &tile) const;
   void prepare(const Tile &tile) const;
 

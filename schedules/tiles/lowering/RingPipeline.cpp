@@ -1,4 +1,5 @@
 // Writes a tile program's kernel around Ring.cuh.
+#include "schedules/tiles/Packs.h"
 #include "schedules/tiles/lowering/Pipelines.h"
 #include "schedules/tiles/lowering/RingEpilogue.h"
 #include "schedules/tiles/lowering/RingLoads.h"
@@ -93,7 +94,7 @@ private:
   }
 
   void takeTile() {
-    if (!e.program.pinned.empty())
+    if (!llvm::all_of(e.program.pinned, std::bind_front(readsOnlyWeights, std::cref(b.kernel))))
       b.wait();
     for (Value subscript : e.program.pinned)
       place.inBatch.pin(subscript.getDefiningOp<kernel::SubscriptOp>());

@@ -11,7 +11,7 @@ using sym::Expr;
 static constexpr int64_t kRun = 8;
 
 static AxisSet axesOf(const Emitter &e, kernel::StoreOp store) {
-  return e.axes.in(store.getOffset()) | e.axes.loopedBy(store);
+  return axesOfPosition(e.axes, store) | e.axes.loopedBy(store);
 }
 
 /// They are innermost in memory, though the columns are parallel axes.
@@ -46,7 +46,8 @@ void lowerSideStores(const Emitter &e, const Expr &block) {
               bindPoint(values, own - innermost, run / runs, valid));
     };
     bind({});
-    bind(values.maskOf(store));
+    if (kernel::StoreOp(store).getSubscripts().empty())
+      bind(values.maskOf(store));
     for (const MemoryAccess &load : b.kernel.loadsBehind(kernel::StoreOp(store).getValue()))
       if (readsOnlyWeights(b.kernel, load.result()))
         values.evaluate(load.result());

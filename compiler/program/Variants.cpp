@@ -1,0 +1,181 @@
+#include "compiler/program/Variants.h"
+
+#include "ir/graph/GraphOps.h"
+#include "ir/graph/Sizes.h"
+#include "passes/Passes.h"
+
+#include "mlir/IR/Verifier.h"
+
+#include <fmt/ranges.h>
+
+using namespace mlir;
+
+namespace onnxc {
+namespace {
+using namespace graph;
+
+/// The users that a server is taken to have, where it has several.
+constexpr int64_t kTypicalUsers = 32;
+
+func::FuncOp functionOf(ModuleOp module) { return *module.getOps<func::FuncOp>().begin(); }
+
+bool holdsState(Value keys, ArrayRef<Alias> aliases) {
+  llvm::SetVector<Value> sources;
+  sources.insert(keys);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    if (Operation *op = sources[next].getDefiningOp()) {
+      if (!isa<MatmulOp, ConvOp, AttentionOp>(op))
+        sources.insert_range(op->getOperands());
+    } else if (llvm::is_contained(llvm::map_range(aliases, std::mem_fn(&Alias::input)),
+                                  cast<BlockArgument>(sources[next]).getArgNumber())) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/// The inputs' dimensions that a size is made of, and their namesakes, such as "seq@mask.1".
+sym::SymbolSet dimensionsBehind(const sym::Expr &size, func::FuncOp function) {
+  sym::SymbolSet used = size.symbols(), found;
+  for (const Definition &definition : llvm::reverse(Sizes::of(function).definitions))
+    if (used.contains(definition.symbol))
+      used.merge(definition.value.symbols());
+  sym::Analyzer facts = analyzerFor(function);
+  sym::SymbolSet all;
+  for (Value input : function.getArguments())
+    all.merge(typeOf(input).getNumElements().symbols());
+  for (const std::string &name : all)
+    if (llvm::any_of(used, [&](const std::string &other) {
+          return StringRef(name).split('@').first == StringRef(other).split('@').first ||
+                 facts.canProveEqual(sym::Expr::symbol(name), sym::Expr::symbol(other));
+        }))
+      found.insert(name);
+  return found;
+}
+
+/// Gives symbols their values throughout a function.
+class Fixer {
+public:
+  explicit Fixer(const sym::SymbolSet &ones) {
+    for (const std::string &name : ones)
+      values.emplace(name, 1);
+  }
+
+  /// False if a requirement rules those values out.
+  bool run(func::FuncOp function) {
+    Sizes sizes = Sizes::of(function);
+    std::erase_if(sizes.definitions, [&](Definition &definition) {
+      definition.value = definition.value.substitute(values);
+      return definition.value.operands().empty() &&
+             values.emplace(definition.symbol, definition.value).second;
+    });
+    for (Requirement &requirement : sizes.requirements)
+      if (requirement.condition = requirement.condition.substitute(values);
+          requirement.condition.isFalse())
+        return false;
+    std::erase_if(sizes.requirements, [](auto &each) { return each.condition.isTrue(); });
+    std::erase_if(sizes.typical, [&](auto &entry) { return values.contains(entry.first); });
+    sizes.store(function);
+
+    llvm::for_each(function.getArguments(), [&](Value input) { fix(input); });
+    for (Operation &op : function.front()) {
+      llvm::for_each(op.getResults(), [&](Value result) { fix(result); });
+      for (NamedAttribute named : op.getAttrDictionary())
+        op.setAttr(named.getName(), fixed(named.getValue()));
+    }
+    function.setType(FunctionType::get(function.getContext(), function.front().getArgumentTypes(),
+                                       function.front().getTerminator()->getOperandTypes()));
+    return true;
+  }
+
+private:
+  Shape fixed(ArrayRef<sym::Expr> sizes) const {
+    return llvm::map_to_vector<4>(sizes,
+                                  [&](const sym::Expr &size) { return size.substitute(values); });
+  }
+
+  Attribute fixed(Attribute attribute) const {
+    MLIRContext *context = attribute.getContext();
+    if (auto expr = dyn_cast<ExprAttr>(attribute))
+      return ExprAttr::get(context, expr.getValue().substitute(values));
+    if (auto exprs = dyn_cast<ExprsAttr>(attribute))
+      return ExprsAttr::get(context, fixed(exprs.getValue()));
+    if (auto cond = dyn_cast<CondAttr>(attribute))
+      return CondAttr::get(context, cond.getValue().substitute(values));
+    return attribute;
+  }
+
+  void fix(Value value) const {
+    graph::TensorType type = typeOf(value);
+    value.setType(graph::TensorType::get(fixed(type.getShape()), type.getElementType()));
+  }
+
+  sym::Substitution values;
+};
+
+/// In it the `ones` are 1, and the `many` are typically a server's users.
+std::optional<Variant> makeVariant(ModuleOp graph, const sym::SymbolSet &ones,
+                                   const sym::SymbolSet &many) {
+  Variant variant = {graph.clone()};
+  func::FuncOp function = functionOf(*variant.graph);
+  Sizes sizes = Sizes::of(function);
+  sym::Analyzer facts = analyzerFor(function);
+  for (const std::string &name : many) {
+    sym::Range range = facts.range(sym::Expr::symbol(name));
+    sizes.typical[name] =
+        std::max(std::min(kTypicalUsers, range.max.value_or(INT64_MAX)), range.min.value_or(0));
+  }
+  sizes.store(function);
+  if (!Fixer(ones).run(function))
+    return std::nullopt;
+
+  // An op may be valid only by facts about a symbol that is gone. The general program then serves.
+  ScopedDiagnosticHandler quiet(graph.getContext(), [](mlir::Diagnostic &) { return success(); });
+  PassManager passes(graph.getContext());
+  buildVariantPipeline(passes.nest<func::FuncOp>());
+  if (failed(verify(*variant.graph)) || failed(passes.run(*variant.graph)))
+    return std::nullopt;
+  std::set<std::string> named;
+  for (StringRef name : ones)
+    named.insert(name.split('@').first.str() + "=1");
+  variant.sizes = fmt::to_string(fmt::join(named, ", "));
+  return variant;
+}
+
+} // namespace
+
+std::vector<Variant> stepVariantsOf(ModuleOp graph) {
+  func::FuncOp function = functionOf(graph);
+  Sizes sizes = Sizes::of(function);
+  auto all = function.getOps<AttentionOp>();
+  auto found = llvm::find_if(all, [&](AttentionOp op) {
+    return !sizes.aliases.empty() && holdsState(op.getKey(), sizes.aliases);
+  });
+  // A plugin's sizes are its own.
+  if (found == all.end() || llvm::any_of(function.front(), [](Operation &op) {
+        return op.getName().getDialectNamespace() == "plugin";
+      }))
+    return {};
+  graph::TensorType query = typeOf((*found).getQuery());
+  sym::SymbolSet positions = dimensionsBehind(query.getDim(2), function),
+                 users = dimensionsBehind(query.getDim(0), function), both = positions;
+  both.insert(users.begin(), users.end());
+  // The user knows better what is typical.
+  std::set<int64_t> told;
+  for (const std::string &name : users)
+    if (sizes.typical.contains(name))
+      told.insert(sizes.typical.at(name));
+
+  std::vector<Variant> variants;
+  auto add = [&](const sym::SymbolSet &ones, const sym::SymbolSet &many) {
+    if (std::optional<Variant> variant = makeVariant(graph, ones, many))
+      variants.push_back(std::move(*variant));
+  };
+  if (!users.empty())
+    add(both, {});
+  if (!positions.empty() || (!users.empty() && told.empty()))
+    add(positions, told.empty() ? users : sym::SymbolSet());
+  return variants;
+}
+
+} // namespace onnxc

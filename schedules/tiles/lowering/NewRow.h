@@ -1,0 +1,21 @@
+// The row of a cache that a decoding step replaces. A tile copies the others, and computes this one.
+#pragma once
+
+#include "schedules/tiles/lowering/Emitter.h"
+
+namespace onnxc::schedules {
+
+struct NewRow {
+  /// Empty unless the load is of such a cache.
+  static std::optional<NewRow> of(const Emitter &e, const TileLoad &load);
+
+  /// Whether the bound axes are in it.
+  sym::Cond isAt(Evaluator &values) const;
+
+  kernel::TestOp test;
+  mlir::Value value;
+  /// Among the terms, as a formula of the batch. With pages, only the test finds it.
+  std::optional<sym::Expr> position;
+};
+
+} // namespace onnxc::schedules
