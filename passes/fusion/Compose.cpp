@@ -2,6 +2,7 @@
 
 #include "ir/graph/Builder.h"
 #include "passes/graph/Match.h"
+#include "passes/graph/SpareBatches.h"
 #include "passes/layout/Strides.h"
 
 using namespace mlir;
@@ -101,6 +102,13 @@ private:
   }
 
   void visit(ElementwiseOp op) {
+    if (Value count = liveBatchesOf(op)) {
+      Element &live = make(count, Shape(typeOf(count).getRank(), 0), {});
+      live.evaluations = 1;
+      element.conditions = {index[0] < group.addSubscript(live, op.getType().getDim(0) + 1)};
+      forward(op.getOperand(1), index);
+      return;
+    }
     for (Value input : op.getInputs())
       read(input, index);
   }

@@ -89,9 +89,13 @@ private:
       offset = *store.row * row.rowLength + element.index.back();
       mask = mask && *store.row < row.extent - 1;
     }
-    SmallVector<Value> rows = store.row ? subscriptsIn(offset.symbols()) : SmallVector<Value>();
+    // The spare entries of a batch are left out.
+    for (const Element *each = &element; each->source == Source::Same; each = each->operands[0])
+      if (group.anchor && !each->conditions.empty())
+        mask = mask && each->conditions.front();
+    SmallVector<Value> subscripted = subscriptsIn(mask.symbols());
     b.create<kernel::StoreOp>(location, value, argumentFor(place.buffer, /*isWritten=*/true),
-                              group.simplify(offset, element.mask), mask, loopOver(axes), rows,
+                              group.simplify(offset, element.mask), mask, loopOver(axes), subscripted,
                               CombinerAttr());
   }
 

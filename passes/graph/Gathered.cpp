@@ -1,6 +1,7 @@
 #include "passes/graph/Gathered.h"
 
 #include "passes/graph/Match.h"
+#include "passes/graph/WeightOps.h"
 
 using namespace mlir;
 
@@ -9,6 +10,8 @@ using namespace graph;
 
 /// Smaller matrices are as quickly copied.
 static constexpr int64_t kLeastMatrix = 1 << 12;
+/// Their slots take little room, and all layers share them.
+static constexpr int64_t kFewTokens = 64;
 static constexpr size_t kMaxOps = 64;
 
 static bool isCheap(Operation *op) {
@@ -33,21 +36,6 @@ static void addIndexOps(Value indices, llvm::SetVector<Operation *> &ops) {
         typeOf(beforeBroadcast(value)).getNumElements() == size && ops.insert(op))
       llvm::append_range(pending, op->getOperands().drop_front(isa<GatherOp>(op)));
   }
-}
-
-/// What makes `weights` of constants alone, such as codes of packed bytes.
-static void addWeightOps(Value weights, llvm::SetVector<Operation *> &ops) {
-  llvm::SetVector<Operation *> found;
-  for (SmallVector<Value> pending = {weights}; !pending.empty();) {
-    Operation *op = pending.pop_back_val().getDefiningOp();
-    if (isa_and_present<ConstantOp>(op))
-      continue;
-    if (!isCheap(op) || found.size() > kMaxOps)
-      return;
-    if (found.insert(op))
-      llvm::append_range(pending, op->getOperands());
-  }
-  ops.insert_range(found);
 }
 
 std::optional<GatheredOperand> GatheredOperand::of(OpOperand &operand) {
@@ -79,8 +67,8 @@ std::optional<GatheredOperand> GatheredOperand::of(OpOperand &operand) {
       llvm::append_range(pending, op->getOperands());
   }
   for (GatherOp gather : found.gathers) {
-    addWeightOps(gather.getInput(), found.ops);
-    if (isPaged)
+    found.ops.insert_range(WeightOps::of(gather.getInput()).ops);
+    if (isPaged && attention.getType().getDim(0).constant().value_or(INT64_MAX) > kFewTokens)
       for (Value indices : gather.getIndices())
         addIndexOps(indices, found.ops);
   }

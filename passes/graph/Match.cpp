@@ -1,5 +1,6 @@
 #include "passes/graph/Match.h"
 
+#include "passes/graph/WeightOps.h"
 #include "ir/routine/RoutineOps.h"
 
 #include <cmath>
@@ -183,24 +184,9 @@ bool quantizesConstant(Operation *op) {
 }
 
 llvm::SetVector<Operation *> unpackingOps(Value value) {
-  constexpr size_t kMaxOps = 64;
-  llvm::SetVector<Operation *> ops;
-  bool readsBytes = false;
-  for (SmallVector<Value> pending = {value}; !pending.empty();) {
-    Operation *op = pending.pop_back_val().getDefiningOp();
-    if (auto constant = dyn_cast_if_present<ConstantOp>(op))
-      readsBytes |=
-          constant.getType().getElementType().isInteger(8) && !constant.getValue().isSplat();
-    else if (quantizesConstant(op))
-      readsBytes = true;
-    else if (ops.size() > kMaxOps || !isa_and_present<ElementwiseOp, BroadcastOp, ReshapeOp,
-                                                      TransposeOp, SliceOp, GatherOp, IotaOp>(op))
-      return {};
-    else if (ops.insert(op))
-      llvm::append_range(pending, op->getOperands());
-  }
-  return readsBytes && !typeOf(value).getElementType().isInteger(8)
-             ? ops
+  WeightOps found = WeightOps::of(value);
+  return found.readsBytes && !typeOf(value).getElementType().isInteger(8)
+             ? found.ops
              : llvm::SetVector<Operation *>();
 }
 

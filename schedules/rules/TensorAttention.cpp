@@ -100,6 +100,9 @@ private:
     int64_t most = s.target().hasClusters() ? 8 : 1;
     int cluster = static_cast<int>(
         std::clamp<int64_t>(std::min(wanted, multiprocessors / blocksOf(kWarpRows)), 1, most));
+    // Rows of many lengths end with the longest, whose block must have many keys in flight.
+    if (rows <= kWarpRows && batch > multiprocessors && (grows ? wanted > 1 : keys >= kLongCache))
+      add(1, 4, 32, 3);
     // A long cache streams through two stages, in as many blocks as fit on the GPU at once.
     if (!grows && rows <= kWarpRows && keys >= kLongCache) {
       int blocks = static_cast<int>(powerOfTwoWithin(multiprocessors / batch + 1, 1, most));

@@ -104,6 +104,12 @@ std::shared_ptr<const TileProgram> TileProgram::analyze(Schedule &s,
       if (program->batch.contains(s.axes().of(subscript)) &&
           !llvm::is_contained(program->pinned, subscript))
         program->pinned.push_back(subscript);
+  // A step's position, for instance, which leads to its rotary angles.
+  for (Operation *each : program->band ? s.kernel().ops() : ArrayRef<Operation *>())
+    if (isa<kernel::SubscriptOp>(each) && program->batch.contains(s.axes().of(each)) &&
+        readsOnlyWeights(s.kernel(), each->getResult(0)) &&
+        !llvm::is_contained(program->pinned, each->getResult(0)))
+      program->pinned.push_back(each->getResult(0));
   for (int64_t number : program->store.getValues())
     program->results.push_back(s.kernel().valueNumbered(number));
   program->op = std::move(op);

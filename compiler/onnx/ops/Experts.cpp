@@ -5,6 +5,7 @@
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Quantization.h"
+#include "passes/graph/SpareBatches.h"
 
 #include <cmath>
 
@@ -72,7 +73,7 @@ Tensor activate(Node &node, Tensor x, Tensor linear) {
 using Weights = llvm::function_ref<Tensor(size_t layer, Tensor experts, const Expr &inputs)>;
 
 /// The routes of some tokens, sorted by expert. An expert's last tile is filled up with the first
-/// token, and tiles that are left over go to the last expert that has any.
+/// token. Tiles that are left over go to the last expert that has any, and products may skip them.
 struct Tiles {
   Tiles(Tensor chosen, const Expr &numExperts, int64_t rows) {
     Builder &b = chosen.builder();
@@ -95,10 +96,21 @@ struct Tiles {
         Combiner::Max,
         b.select((ends - own <= b.iota(count)) & (own > 0), b.positions(numExperts, 0, 2), 0),
         {0}));
+    isLive = b.positions(count, 0, 3) < b.reshape(b.sum(own, {0}), {});
+  }
+
+  /// `x` is [tile, row, feature].
+  Tensor liveOf(Tensor x) const {
+    Tensor y = x.builder().select(isLive, x, 0);
+    if (mlir::Operation *op = mlir::Value(y).getDefiningOp(); mlir::Value(y) != mlir::Value(x))
+      op->setAttr(kSpareBatchesAttr, mlir::UnitAttr::get(op->getContext()));
+    return y;
   }
 
   /// [tile], [tile, row] and [token, choice]
   Tensor experts, sources, places;
+  /// [tile, 1, 1]
+  Tensor isLive;
 };
 
 class Mixture {
@@ -153,13 +165,14 @@ private:
 
   Tensor byTiles(Tensor x, Tensor experts, int64_t rows) {
     Tiles tiles(experts, numExperts, rows);
-    Tensor y = throughLayers(b.take(x, tiles.sources, 0), tiles.experts,
-                             std::bind_front(&Mixture::multiply, this));
-    return b.take(b.regroup(b.convert(y, x.elementType()), 0, 2, y.dim(0) * y.dim(1)), tiles.places,
-                  0);
+    auto stored = [&](Tensor y) { return tiles.liveOf(b.convert(y, x.elementType())); };
+    Tensor y = stored(throughLayers(b.take(x, tiles.sources, 0), tiles.experts,
+                                    std::bind_front(&Mixture::multiply, this), stored));
+    return b.take(b.regroup(y, 0, 2, y.dim(0) * y.dim(1)), tiles.places, 0);
   }
 
-  Tensor throughLayers(Tensor x, Tensor experts, llvm::function_ref<Tensor(Tensor, Tensor)> apply) {
+  Tensor throughLayers(Tensor x, Tensor experts, llvm::function_ref<Tensor(Tensor, Tensor)> apply,
+ llvm::function_ref<Tensor(Tensor)> between = {}) {
     bool hasThird = node.hasInput(2 + 2 * stride), inTurns = node.intAttr("swiglu_fusion", 0) != 2;
     // A product for each half of a fused layer lets one kernel end with the activation.
     auto part = [&](Tensor all, int64_t axis, std::optional<int64_t> half) {
@@ -184,7 +197,8 @@ private:
     bool isFused = !hasThird && activationOf(node) == "swiglu";
     Tensor gate = isFused ? project(0, x, 0) : project(0, x);
     Tensor linear = isFused ? project(0, x, 1) : hasThird ? project(2, x) : Tensor();
-    return project(1, activate(node, gate, linear));
+    Tensor hidden = activate(node, gate, linear);
+    return project(1, between ? between(hidden) : hidden);
   }
 
   Node &node;

@@ -1,5 +1,6 @@
 // Writes a tile program's kernel around Ring.cuh.
 #include "schedules/tiles/Packs.h"
+#include "schedules/tiles/lowering/LiveBatches.h"
 #include "schedules/tiles/lowering/Pipelines.h"
 #include "schedules/tiles/lowering/RingEpilogue.h"
 #include "schedules/tiles/lowering/RingLoads.h"
@@ -61,7 +62,8 @@ public:
         position = e.named(position, count);
       rowTile = e.program.band ? rowTiles - 1 - at[0] : at[1];
       locate(at[batchAt], at[2], at[3]);
-      takeTile();
+      std::optional<Expr> live = readLiveBatches(e);
+      e.when(live ? at[batchAt] < *live : sym::Cond(), [&] { takeTile(); });
     });
   }
 

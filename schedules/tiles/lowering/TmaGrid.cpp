@@ -1,5 +1,7 @@
 #include "schedules/tiles/lowering/TmaGrid.h"
 
+#include "schedules/tiles/lowering/LiveBatches.h"
+
 namespace onnxc::schedules {
 using sym::Expr;
 
@@ -25,15 +27,26 @@ std::pair<Expr, Expr> TmaGrid::rowAndColumnOf(const Expr &tile) const {
   return {first + inBand % height, inBand / height};
 }
 
+/// The groups of a convolution share the lines of their input, so they are neighbours. The later
+/// rows of a causal band see more keys; they start first, so that all end together.
+bool TmaGrid::isBatchInnermost() const {
+  return e.program.band || (e.program.isProduct && e.program.loads.back().isEarly);
+}
+
+Expr TmaGrid::readLiveTiles() const {
+  // Only persistent blocks ask how many tiles there are.
+  bool canSkip = e.tiling.pipeline == Pipeline::Persistent && !isBatchInnermost() &&
+                 boxes.batch.size() == 1;
+  std::optional<Expr> live = canSkip ? readLiveBatches(e) : std::nullopt;
+  return live ? *live * rowTiles * columnTiles * cluster : all;
+}
+
 TmaTile TmaGrid::tileAt(const Expr &number) const {
   const Expr &batches = e.coverage.batches;
   Expr work = number / cluster, perBatch = rowTiles * columnTiles;
-  // The groups of a convolution share the lines of their input, so they are neighbours. The later
-  // rows of a causal band see more keys; they start first, so that all end together.
-  bool isBatchInnermost = e.program.band || (e.program.isProduct && e.program.loads.back().isEarly);
-  Expr batch = e.named(isBatchInnermost ? work % batches : work / perBatch, batches);
+  Expr batch = e.named(isBatchInnermost() ? work % batches : work / perBatch, batches);
   auto [row, column] =
-      rowAndColumnOf(e.named(isBatchInnermost ? work / batches : work % perBatch, perBatch));
+      rowAndColumnOf(e.named(isBatchInnermost() ? work / batches : work % perBatch, perBatch));
 
   TmaTile tile = {{Evaluator(e.b)}};
   Place &place = tile.place;

@@ -19,9 +19,12 @@ public:
 
   /// Each block of a cluster counts.
   const sym::Expr &tiles() const { return all; }
+  /// The first ones, which are not spare.
+  sym::Expr readLiveTiles() const;
   TmaTile tileAt(const sym::Expr &number) const;
 
 private:
+  bool isBatchInnermost() const;
   std::pair<sym::Expr, sym::Expr> rowAndColumnOf(const sym::Expr &tile) const;
   void locateRows(TmaTile &tile, const sym::Expr &patch) const;
   Place::Steps boxesOf(const Place &place) const;
