@@ -1,4 +1,6 @@
 // Writes a tile program's kernel around Ring.cuh.
+#include "schedules/tiles/Packs.h"
+#include "schedules/tiles/lowering/LiveBatches.h"
 #include "schedules/tiles/lowering/Pipelines.h"
 #include "schedules/tiles/lowering/RingEpilogue.h"
 #include "schedules/tiles/lowering/RingLoads.h"
@@ -60,7 +62,8 @@ public:
         position = e.named(position, count);
       rowTile = e.program.band ? rowTiles - 1 - at[0] : at[1];
       locate(at[batchAt], at[2], at[3]);
-      takeTile();
+      std::optional<Expr> live = readLiveBatches(e);
+      e.when(live ? at[batchAt] < *live : sym::Cond(), [&] { takeTile(); });
     });
   }
 
@@ -93,7 +96,7 @@ private:
   }
 
   void takeTile() {
-    if (!e.program.pinned.empty())
+    if (!llvm::all_of(e.program.pinned, std::bind_front(readsOnlyWeights, std::cref(b.kernel))))
       b.wait();
     for (Value subscript : e.program.pinned)
       place.inBatch.pin(subscript.getDefiningOp<kernel::SubscriptOp>());
