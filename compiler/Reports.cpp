@@ -76,13 +76,14 @@ static std::string explain(plan::StepOp step, const Program &program) {
 }
 
 /// What the instruction means for the user, if anything.
-static StringRef describe(const Flow::Instruction &instruction, const Flow &flow) {
+static std::string describe(const Flow::Instruction &instruction, const Flow &flow) {
   using format::FlowOp;
   if (instruction.op == FlowOp::Read || instruction.op == FlowOp::ReadSigned)
-    return "the CPU waits for the GPU, to read a size or a condition";
+    return "the CPU waits for the GPU, to read a size or a condition, since " + instruction.message;
   if (instruction.op == FlowOp::If || instruction.op == FlowOp::While)
     return flow.isCapturable ? "the GPU decides what runs next"
-                             : "the CPU waits for the GPU, to read a condition";
+                             : "the CPU waits for the GPU, to read a condition, since the model is "
+                               "not one CUDA graph";
   if (instruction.op == FlowOp::JumpUnless && !instruction.sizes.front().is(0))
     return "the CPU decides what runs next";
   return instruction.op == FlowOp::Fail ? "a run that comes here fails" : "";
@@ -136,8 +137,8 @@ std::string Report::calls() const {
   for (const Flow::Instruction &instruction : flow->instructions) {
     if (instruction.op == format::FlowOp::Call)
       addCalls(*programs[instruction.number]);
-    else if (StringRef meaning = describe(instruction, *flow); !meaning.empty())
-      text += fmt::format("{}: [{:?}]\n", meaning.str(), instruction.node);
+    else if (std::string meaning = describe(instruction, *flow); !meaning.empty())
+      text += fmt::format("{}: [{:?}]\n", meaning, instruction.node);
   }
   return text;
 }
@@ -150,8 +151,8 @@ std::string Report::explanation() const {
   llvm::StringMap<std::string> onCpu;
   for (const Flow::Instruction &instruction :
        flow ? ArrayRef(flow->instructions) : ArrayRef<Flow::Instruction>())
-    if (StringRef meaning = describe(instruction, *flow); !meaning.empty())
-      onCpu[instruction.node] += fmt::format("  {}\n", meaning.str());
+    if (std::string meaning = describe(instruction, *flow); !meaning.empty())
+      onCpu[instruction.node] += fmt::format("  {}\n", meaning);
   if (programs.empty())
     return "the model needs no call\n";
 

@@ -107,6 +107,14 @@ std::string listKinds(const Totals &totals) {
   return text;
 }
 
+/// A model that waits anywhere has its conditions read too, so those are not the cause.
+std::string whyItWaits(const Flow &flow) {
+  for (const Flow::Instruction &instruction : flow.instructions)
+    if (instruction.op == format::FlowOp::Read || instruction.op == format::FlowOp::ReadSigned)
+      return instruction.message;
+  return "the model has a sequence, an optional or an output of several ranks";
+}
+
 /// The likeliest gain first.
 std::vector<std::string> advise(const Totals &totals, const CompileOptions &options,
                                 bool isFloat32) {
@@ -140,10 +148,13 @@ std::string Report::summary(const CompileOptions &options) const {
       isFloat32 |= graph::typeOf(weight.getValue()).getElementType().isF32() &&
                    graph::typeOf(weight.getValue()).getRank() > 1;
   }
-  // No flag names a size that comes from data.
-  if (flow)
+  // No flag names a size that comes from data, or that is computed.
+  if (flow) {
     for (const sym::Expr &variable : flow->variables)
       totals.sizes.erase(std::string(variable.name()));
+    for (const graph::Definition &definition : flow->sizes.definitions)
+      totals.sizes.erase(definition.symbol);
+  }
   std::vector<StringRef> waits;
   if (flow)
     for (size_t position : format::findWaits(
@@ -156,8 +167,9 @@ std::string Report::summary(const CompileOptions &options) const {
                   scaled(totals.all.flops, "FLOP"), scaled(totals.all.bytes, "B"),
                   totals.sizes.empty() ? "" : " at the typical sizes", listKinds(totals));
   text += waits.empty() ? "waits for the GPU: none\n"
-                        : fmt::format("waits for the GPU: at {}, first at {}\n",
-                                      counted(waits.size(), "place"), shortName(waits.front()));
+                        : fmt::format("waits for the GPU: at {}, first at {}, since {}\n",
+                                      counted(waits.size(), "place"), shortName(waits.front()),
+                                      whyItWaits(*flow));
   text += fmt::format("scalar fallbacks: {}\n{}",
                       totals.scalar.empty() ? "none" : counted(totals.scalar.size(), "call"),
                       listLargest(totals.scalar, kMaxExamples));

@@ -125,9 +125,15 @@ Tensor Checks::inRange(Tensor values, const Expr &least, const Expr &greatest, c
   DenseMap<Value, Tensor> seen;
   Tensor valid = castsBehind(values, seen), wide = b.cast(values, b.ops().getI64Type()), holds;
   Bounds bounds = boundsOf(values, b.facts());
-  if (!bounds.least || !b.facts().canProve(*bounds.least >= least))
+  auto isProved = [&](const sym::Cond &fits) {
+    // Without values, none is at fault.
+    Expr count = values.type().getNumElements();
+    return b.facts().canProve(fits) ||
+           (!count.constant() && b.facts().assuming(count > 0).canProve(fits));
+  };
+  if (!bounds.least || !isProved(*bounds.least >= least))
     holds = wide >= least;
-  if (!bounds.greatest || !b.facts().canProve(*bounds.greatest <= greatest))
+  if (!bounds.greatest || !isProved(*bounds.greatest <= greatest))
     holds = both(holds, wide <= greatest);
   return both(valid, holds ? that(holds, wide, message, size) : Tensor());
 }

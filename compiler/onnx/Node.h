@@ -109,6 +109,8 @@ public:
   bool wantsOutput(size_t index) const {
     return index < numOutputs() && !def.outputs[index].empty();
   }
+  /// A lowering may leave out the entries of its outputs' first axes from there on.
+  std::optional<int64_t> rowsUsed() const { return def.rowsUsed; }
   /// Does nothing if the node has no such output.
   void setOutput(size_t index, Tensor value);
   /// Sets them all, and gives back the first.

@@ -83,8 +83,7 @@ static bool isFinite(Value value, int depth = 0) {
 }
 
 /// Why no call can say what the op says.
-static Refusal lacksCall(Operation *op) {
-  sym::SymbolSet onDevice = symbolsOnDevice(op->getParentOfType<func::FuncOp>());
+static Refusal lacksCall(Operation *op, const sym::SymbolSet &onDevice) {
   for (Value operand : op->getOperands())
     if (sym::intersect(typeOf(operand).getNumElements().symbols(), onDevice))
       return "the libraries declined: only the device knows one of its sizes";
@@ -108,8 +107,9 @@ static Refusal lacksCall(Operation *op) {
   return std::nullopt;
 }
 
-static void select(Operation *op, const LibraryOptions &options, Rewriter &r) {
-  if (Refusal refusal = lacksCall(op))
+static void select(Operation *op, const LibraryOptions &options, const sym::SymbolSet &onDevice,
+                   Rewriter &r) {
+  if (Refusal refusal = lacksCall(op, onDevice))
     return setNotes(op, *refusal);
   Declared declared{options.target, r.facts()};
   SmallVector<std::string> notes;
@@ -168,8 +168,9 @@ static void selectLibraries(const LibraryOptions &options, Rewriter &r) {
     if (auto call = dyn_cast<library::LibraryCall>(op))
       r.replace(op, call.expand(r.at(op)));
   r.removeDeadOps();
+  sym::SymbolSet onDevice = symbolsOnDevice(r.function());
   for (Operation *op : contractionsDeepestFirst(r))
-    select(op, options, r);
+    select(op, options, onDevice, r);
 }
 
 std::unique_ptr<Pass> createSelectLibrariesPass(const LibraryOptions &options) {

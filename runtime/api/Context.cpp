@@ -125,12 +125,7 @@ void Context::runBounded(Tensors inputs, Tensors outputs, int64_t *shapes, onnxc
   for (const onnxc_tensor &output : outputs)
     targets.push_back(
         checkedElement(*metadata.outputs[targets.size()], output, model->info().device, "output"));
-  std::span<Machine::Register> made = flow.enqueue(asValues(inputs), stream);
-  for (size_t i = 0; i < outputs.size(); ++i)
-    if (const format::Shape &bound = made[i].tensors.at(0).shape;
-        !std::ranges::equal(bound, std::span(outputs[i].shape, outputs[i].ndim)))
-      fail(ONNXC_INVALID_ARGUMENT, "output \"{}\" must have the shape of its bound, {}",
-           metadata.outputs[i]->name, bound);
+  std::span<Machine::Register> made = flow.enqueue(asValues(inputs), outputs, stream);
   targets.push_back(reinterpret_cast<std::byte *>(shapes));
   for (size_t i = 0; i < made.size(); ++i)
     if (const Machine::Slot &slot = made[i].tensors.at(0); slot.bytes > 0)

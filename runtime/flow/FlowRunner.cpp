@@ -111,17 +111,16 @@ void FlowRunner::joinCapture(onnxc_stream stream) {
   launches = machine.launches;
 }
 
-void FlowRunner::start(std::span<const onnxc_value> inputs, onnxc_stream stream,
-                       const Machine::Observer &observer) {
-  machine.bind(inputs);
+void FlowRunner::start(onnxc_stream stream, const Machine::Observer &observer) {
   // An earlier result may be an input now, so it is kept until this run has been enqueued.
   std::vector<Machine::Register> earlier = std::exchange(results, {});
   if (backend.isCapturing(stream))
     return joinCapture(stream);
   if (model.is_capturable && !observer) {
     // Recording costs several runs, so shapes that vary must come a second time.
-    bool mayRecur = model.symbols.empty() || replays.find(machine.inputShapes()) != nullptr;
-    if (Replay &replay = replayForInputs(); mayRecur && isRecorded(replay))
+    Replay &replay = replayForInputs();
+    bool mayRecur = std::exchange(replay.hasRun, true) || model.symbols.empty() || replay.recording;
+    if (mayRecur && isRecorded(replay))
       return launch(replay, stream);
   }
   results = machine.walk(Mode::Run, machine.inputs, stream, observer);
@@ -129,9 +128,20 @@ void FlowRunner::start(std::span<const onnxc_value> inputs, onnxc_stream stream,
 }
 
 std::span<Machine::Register> FlowRunner::enqueue(std::span<const onnxc_value> inputs,
-                                                 onnxc_stream stream) {
+                                                 Tensors outputs, onnxc_stream stream) {
   requireCapturable("its outputs have no bounds");
-  start(inputs, stream, {});
+  machine.bind(inputs);
+  if (!replays.find(machine.inputShapes()) && backend.isCapturing(stream))
+    failAsCold(machine.inputShapes());
+  Replay &replay = replayForInputs();
+  if (!replay.bounds)
+    machine.recorder().besideCapture([&] { prepare(replay); });
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (const format::Shape &bound = replay.bounds->at(i);
+        !std::ranges::equal(bound, std::span(outputs[i].shape, outputs[i].ndim)))
+      fail(ONNXC_INVALID_ARGUMENT, "output \"{}\" must have the shape of its bound, {}",
+           model.outputs[i]->name, bound);
+  start(stream, {});
   return results;
 }
 
@@ -142,7 +152,8 @@ std::span<Machine::Register> FlowRunner::run(std::span<const onnxc_value> inputs
   if (waits && backend.isCapturing(stream))
     fail(ONNXC_INVALID_ARGUMENT, "the stream is being captured, but only the device knows the "
                                  "outputs' shapes; use onnxc_run_bounded");
-  start(inputs, stream, observer);
+  machine.bind(inputs);
+  start(stream, observer);
   if (waits)
     readShapes(stream);
   return std::span(results).first(model.outputs.size());

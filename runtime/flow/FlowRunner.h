@@ -17,9 +17,10 @@ public:
   /// The results last until the next run. It waits if only the device knows their shapes.
   std::span<Machine::Register> run(std::span<const onnxc_value> inputs, onnxc_stream stream,
                                    const Machine::Observer &observer = {});
-  /// Never waits. Each result has the shape of its bound, and the last has the real shapes of the
-  /// others if those depend on data.
-  std::span<Machine::Register> enqueue(std::span<const onnxc_value> inputs, onnxc_stream stream);
+  /// Never waits. Each result has the shape of its bound, as `outputs` must for anything to run.
+  /// The last has the real shapes of the others if those depend on data.
+  std::span<Machine::Register> enqueue(std::span<const onnxc_value> inputs, Tensors outputs,
+                                       onnxc_stream stream);
   /// Prepares for inputs of these shapes, and gives the bounds of the outputs.
   std::vector<format::Shape> warm(Tensors inputs);
   /// Drops the recordings, which were made under other options.
@@ -39,14 +40,15 @@ private:
     std::optional<std::vector<format::Shape>> bounds;
     /// Some side of a branch does not take these shapes, or the graph would be too large.
     bool isRefused = false;
+    bool hasRun = false;
     /// The inputs are copied here, since a graph's addresses are fixed.
     std::vector<Machine::Register> inputs, results;
     std::unique_ptr<Recording> recording;
     uint64_t launches = 0;
   };
 
-  void start(std::span<const onnxc_value> inputs, onnxc_stream stream,
-             const Machine::Observer &observer);
+  /// On the inputs that the machine has bound.
+  void start(onnxc_stream stream, const Machine::Observer &observer);
   void joinCapture(onnxc_stream stream);
   Replay &replayForInputs();
   void prepare(Replay &replay, uint64_t mostLaunches = UINT64_MAX);

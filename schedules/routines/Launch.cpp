@@ -73,16 +73,21 @@ static RoutineLaunch launchOfOp(MergeOp op, const Schedule &) {
           .synchronizes = false};
 }
 
-static RoutineLaunch launchOfOp(SuppressOp op, const Schedule &) {
-  constexpr int64_t kThreads = 512, kWordsOfBox = 4;
+static RoutineLaunch launchOfOp(SuppressOp op, const Schedule &s) {
+  constexpr int64_t kThreads = 256, kWordsOfBox = 4, kCountersOfRow = 4, kOtherBytes = 64;
   ArrayRef<Expr> shape = op.getCandidates().getType().getShape();
   Type real = kernel::scalarTypeOf(op.getBoxes().getType().getElementType());
+  Expr rows = shape[0] * shape[1];
+  // A block that shares its multiprocessor would hold up those that wait for it.
+  int64_t share = s.target().multiprocessors / std::max<int64_t>(s.typical(rows), 1);
+  Expr team = max(min(ceilDiv(shape[2], kThreads), share), 1);
   return {.header = "Suppress.cuh",
           .callee = fmt::format("suppress<{}>", kThreads),
-          .sizes = {shape[1], shape[2], op.getType().getDim(2)},
-          .blocks = shape[0] * shape[1],
+          .sizes = {shape[1], shape[2], op.getType().getDim(2), team},
+          .blocks = rows * team,
+          .counters = rows * kCountersOfRow,
           .threads = kThreads,
-          .sharedBytes = kThreads * kWordsOfBox * graph::byteWidth(real) + kThreads / 8,
+          .sharedBytes = kThreads * kWordsOfBox * graph::byteWidth(real) + kOtherBytes,
           .math = real.isF64() ? "f64" : "f32"};
 }
 

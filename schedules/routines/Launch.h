@@ -6,12 +6,14 @@
 
 namespace onnxc::schedules {
 
-/// The template is called with the routine's buffers, its `sizes`, and a function from a position
-/// to that element of the first operand.
+/// The template is called with the routine's buffers, any counters, its `sizes`, and a function
+/// from a position to that element of the first operand.
 struct RoutineLaunch {
   std::string header, callee;
   graph::Shape sizes;
   sym::Expr blocks;
+  /// Of 32 bits, which are zero before and after.
+  sym::Expr counters = 0;
   int64_t threads, sharedBytes = 0, cluster = 1;
   /// A block takes all of a multiprocessor's registers.
   bool fillsRegisters = false;

@@ -83,6 +83,11 @@ void lowerRoutine(KernelBuilder &b) {
     b.indices.value(kernel::bufferTypeOf(buffer).getNumElements() + kOvershoot);
     inputs.push_back(b.bufferFor(buffer));
   }
+  if (!launch.counters.is(0)) {
+    // A kernel's first scratch buffer is its workspace.
+    b.addScratch(b.builder.getI32Type(), 0);
+    inputs.push_back(b.addScratch(b.builder.getI32Type(), launch.counters));
+  }
   b.indices.value(elements + kOvershoot);
   for (const sym::Expr &size : launch.sizes)
     inputs.push_back(b.indices.value(b.indices.simplify(size)));

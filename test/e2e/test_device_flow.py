@@ -92,6 +92,29 @@ FILLED = """g (float[9] x, int64 rounds) => (y) {
 BEST = """g (float[1, 3, 4] boxes, float[1, 2, 3] scores, int64[1] most) => (y) {
   y = NonMaxSuppression (boxes, scores, most)
 }"""
+# One value grows by the other's old elements, which the same round replaces.
+GROWING = """g (float[3] x, float[2] start, int64 rounds) => (all, last, olds) {
+  few = Min (rounds, twenty)
+  all, last, olds = Loop (few, , start, x) <body = b (int64 i, bool go, float[?] so_far,
+      float[3] old) => (go, longer, new, same) {
+    longer = Concat <axis = 0> (so_far, old)
+    new = Add (old, half)
+    same = Identity (old)
+  }>
+}"""
+INVARIANT = """g (float[n, 64] x, float[64] state, int64 rounds, int64[1] at) => (y) {
+  y = Loop (rounds, , state) <body = b (int64 i, bool go, float[64] old) => (go, new) {
+    keys = MatMul (x, weights)
+    bent = Tanh (keys)
+    scores = MatMul (bent, old)
+    shares = Softmax (scores)
+    mixed = MatMul (shares, x)
+    row = Gather (weights, at)
+    risky = ReduceMean (row)
+    both = Add (mixed, risky)
+    new = Squeeze (both, first)
+  }>
+}"""
 COUNTED = "g (float[3] x, int64[1] n) => (y) { y = Tile (x, n) }"
 CONSTANTS = {
     "half": np.float32(0.5),
@@ -120,6 +143,11 @@ CASES = {
     "cut": (CUT, [[normal(9, 3), *np.array(limits)[:, None]] for limits in LIMITS]),
     "filled": (FILLED, [[normal(9), np.array(rounds)] for rounds in (3, 0, 9)]),
     "best": (BEST, [[normal(1, 3, 4), normal(1, 2, 3), np.array([k])] for k in (1, 2**63 - 1, 0)]),
+    "growing": (GROWING, [[normal(3), normal(2), np.array(r)] for r in (5, 0, 1, 99)]),
+    "invariant": (
+        INVARIANT,
+        [[normal(5, 64), normal(64), np.array(r), np.array([at])] for r, at in [(6, 1), (0, 99)]],
+    ),
     "top": (TOP, [[normal(8), np.array([k])] for k in (3, 0, 8)]),
 }
 
@@ -161,6 +189,20 @@ def test_one_mask_is_counted_once(tmp_path):
     assert onnxc("explain", tmp_path / "model.onnx", *HOST).stdout.count("kernel scan") == 1
 
 
+def test_a_loop_computes_once_what_does_not_change(tmp_path):
+    onnx.save(model_of(INVARIANT), tmp_path / "m.onnx")
+    before, within = onnxc(tmp_path / "m.onnx", *HOST, "--emit", "graph").stdout.split("tanh")
+    assert (before.count("graph.matmul"), before.count("// -----")) == (1, 0)
+    assert "graph.check" in within.split("// -----", 1)[1]
+
+
+def test_a_loop_writes_only_what_it_adds(tmp_path):
+    onnx.save(model_of(GROWING), tmp_path / "m.onnx")
+    graph = onnxc(tmp_path / "m.onnx", *HOST, "--emit", "graph").stdout
+    (segment,) = (part for part in graph.split("// -----") if "graph.aliases = [[" in part)
+    assert segment.count('axis 0 : (!graph.tensor<"') == 2
+
+
 def test_loops_that_never_run_stack_nothing(target):
     text = """g (int64 n, float[3] x) => (y) {
       y = Loop (n, ) <body = b (int64 i, bool go) => (again, rows) {
@@ -170,9 +212,18 @@ def test_loops_that_never_run_stack_nothing(target):
     assert load(text, target)(np.array(-1), normal(3)).size == 0
 
 
-@pytest.mark.parametrize("text", [PAIRS, WIDE, COUNTED], ids=["quadratic", "steep", "none"])
-def test_it_waits_where_no_bound_is_of_use(text, tmp_path):
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (PAIRS, 'a tensor of node "Mul:y" has two sizes whose bounds grow with the inputs'),
+        (WIDE, 'with larger inputs, a tensor of node "MatMul:y" would have over'),
+        (COUNTED, "the size of Tile:y has no bound"),
+    ],
+    ids=["quadratic", "steep", "none"],
+)
+def test_it_waits_where_no_bound_is_of_use(text, reason, tmp_path):
     assert waits(text, tmp_path) == 1
+    assert f"since {reason}" in onnxc("explain", tmp_path / "m.onnx", *HOST).stdout
 
 
 def test_the_copy_engine_takes_rows_that_only_the_device_counts(target, tmp_path):
@@ -188,8 +239,8 @@ def test_the_copy_engine_takes_rows_that_only_the_device_counts(target, tmp_path
 @pytest.mark.parametrize(
     ("text", "bad", "good", "message"),
     [
-        (MATCHED, [normal(9) + 9, normal(4)], [normal(4) + 9, normal(4)], '"sum".*here data1 = 9'),
-        (TOP, [normal(8), np.array([9])], [normal(8), np.array([2])], '"top".*here data1 = 9'),
+        (MATCHED, [normal(9) + 9, normal(4)], [normal(4) + 9, normal(4)], '"sum".*here .size of Compress:some. = 9'),
+        (TOP, [normal(8), np.array([9])], [normal(8), np.array([2])], '"top".*here .size of top. = 9'),
         (TOP, [normal(8), np.array([-1])], [normal(8), np.array([2])], '"top".*-1 must not be'),
     ],
 )

@@ -70,73 +70,165 @@ struct alignas(16) Corners {
   }
 };
 
-/// A block takes one class of one image, and a thread one of its next `Threads` candidates.
+/// How the blocks that work on one class of one image take turns. They claim its tiles of
+/// candidates in order, so the one that they wait for is always running.
+struct Turns {
+  struct alignas(8) Progress {
+    u32 tiles, kept;
+  };
+  Progress settled;
+  u32 claimed, gone;
+
+  ONNXC_METHOD u32 claim() {
+#ifdef ONNXC_HOST
+    return __atomic_fetch_add(&claimed, 1, __ATOMIC_RELAXED);
+#else
+    return atomicAdd(&claimed, 1);
+#endif
+  }
+
+  /// With it come the stores that its block made before a barrier.
+  ONNXC_METHOD void publish(Progress progress) {
+#ifdef ONNXC_HOST
+    __atomic_store(&settled, &progress, __ATOMIC_RELEASE);
+#else
+    asm volatile("st.release.gpu.global.u64 [%0], %1;"
+                 :
+                 : "l"(&settled), "l"(bitCast<u64>(progress))
+                 : "memory");
+#endif
+  }
+
+  /// Waits until that many tiles are settled, or `most` boxes are kept.
+  ONNXC_METHOD Progress await(u32 tiles, i64 most) {
+    Progress now;
+    do {
+#ifdef ONNXC_HOST
+      __atomic_load(&settled, &now, __ATOMIC_ACQUIRE);
+#else
+      u64 bits;
+      asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(bits) : "l"(&settled) : "memory");
+      now = bitCast<Progress>(bits);
+#endif
+    } while (now.tiles < tiles && now.kept < most);
+    return now;
+  }
+};
+
+/// A thread takes one candidate of a tile. While the tiles before it are being settled, it tests
+/// the boxes that they have kept so far, so only those of the last one hold it up.
 template <int Threads, typename Stored, typename Index, typename Candidate>
-ONNXC_DEVICE void suppress(const Stored *boxes, const Stored *storedLimit, i64 *out, Index classes,
-                           Index count, Index most, Candidate candidate) {
+ONNXC_DEVICE void suppress(const Stored *boxes, const Stored *storedLimit, i64 *out, i32 *counters,
+                           Index classes, Index count, Index most, Index team,
+                           Candidate candidate) {
   using T = typename Computed<Stored>::Type;
   constexpr int kWarps = Threads / kWarpSize;
-  Corners<T> *tile = sharedMemory<Corners<T>>();
-  u32 *keptBits = reinterpret_cast<u32 *>(tile + Threads);
-  Index row = blockIdx.x, kept = 0;
+  struct Shared {
+    Corners<T> boxes[Threads];
+    u32 keptBits[kWarps], tile;
+    Turns::Progress progress;
+  } &shared = *sharedMemory<Shared>();
+  Index row = Index(blockIdx.x) / team;
   int thread = threadIdx.x, warp = thread / kWarpSize, lane = thread % kWarpSize;
+  u32 earlierLanes = (1u << lane) - 1;
   T limit = cast<T>(*storedLimit);
+  Turns &turns = reinterpret_cast<Turns *>(counters)[row];
   out += row * most;
   auto boxOf = [&](i64 number) ONNXC_LAMBDA {
     auto at = castEach<T>(load<4>(boxes + (row / classes * count + number) * 4));
     return Corners<T>{{at[0], at[1]}, {at[2], at[3]}};
   };
-
-  for (Index first = 0; first < count && kept < most; first += Threads) {
-    i64 number = candidate(row * count + fn::min(first + thread, count - 1));
-    bool isOpen = first + thread < count && number >= 0;
-    if (!barrierAny(isOpen))
-      continue;
-    Corners<T> own = boxOf(isOpen ? number : 0);
-    for (Index earlier = 0; earlier < kept; earlier += Threads) {
-      int size = int(fn::min<Index>(kept - earlier, Threads));
-      tile[thread] = thread < size ? boxOf(out[earlier + thread]) : Corners<T>{};
-      barrier();
-      for (int other = 0; other < size && isOpen; other += kWarpSize)
-        isOpen = own.rivalsAmong(tile + other, ~0u, limit) == 0;
-      barrier();
-    }
-
-    tile[thread] = own;
-    if (u32 bits = ballot(isOpen); lane == 0)
-      keptBits[warp] = bits;
+  auto share = [&](bool flag) ONNXC_LAMBDA {
+    if (u32 bits = ballot(flag); lane == 0)
+      shared.keptBits[warp] = bits;
     barrier();
+  };
+
+  for (Index kept = 0; kept < most;) {
+    if (thread == 0)
+      shared.tile = turns.claim();
+    barrier();
+    u32 tile = shared.tile;
+    Index position = Index(tile) * Threads + thread;
+    i64 number = position < count ? candidate(row * count + position) : -1;
+    bool isOpen = number >= 0;
+    if (!barrierAny(isOpen))
+      break;
+    Corners<T> own = boxOf(isOpen ? number : 0);
+
+    kept = 0;
+    u32 settled;
+    auto catchUp = [&](u32 tiles) ONNXC_LAMBDA {
+      barrier();
+      if (thread == 0)
+        shared.progress = turns.await(tiles, most);
+      barrier();
+      settled = shared.progress.tiles;
+      Index known = Index(shared.progress.kept);
+      for (; kept < known && known < most; kept += Threads) {
+        int size = int(fn::min<Index>(known - kept, Threads));
+        shared.boxes[thread] =
+            thread < size ? boxOf(load<1, Load::Coherent>(out + kept + thread)[0]) : Corners<T>{};
+        barrier();
+        for (int other = 0; other < size && isOpen; other += kWarpSize)
+          isOpen = own.rivalsAmong(shared.boxes + other, ~0u, limit) == 0;
+        if (!barrierAny(isOpen))
+          break;
+      }
+      kept = known;
+    };
+    catchUp(0);
+    if (kept >= most)
+      break;
+
+    shared.boxes[thread] = own;
+    share(isOpen);
     u32 rivals[kWarps] = {};
     ONNXC_UNROLL
     for (int word = 0; word < kWarps; ++word) {
       u32 open =
-          isOpen && word <= warp ? keptBits[word] & (word < warp ? ~0u : (1u << lane) - 1) : 0;
+          isOpen && word <= warp ? shared.keptBits[word] & (word < warp ? ~0u : earlierLanes) : 0;
       if (open != 0)
-        rivals[word] = own.rivalsAmong(tile + word * kWarpSize, open, limit);
+        rivals[word] = own.rivalsAmong(shared.boxes + word * kWarpSize, open, limit);
     }
+    while (settled < tile && kept < most)
+      catchUp(settled + 1);
+    if (kept >= most)
+      break;
+
     // Each round settles at least the first candidate that is still wrong, and usually most.
     bool isKept = isOpen;
+    barrier();
     for (bool changes = true; changes;) {
+      share(isKept);
       u32 beaten = 0;
       ONNXC_UNROLL
       for (int word = 0; word < kWarps; ++word)
-        beaten |= rivals[word] & keptBits[word];
+        beaten |= rivals[word] & shared.keptBits[word];
       changes = barrierAny(isKept != (isOpen && beaten == 0));
       isKept = isOpen && beaten == 0;
-      if (u32 bits = ballot(isKept); lane == 0)
-        keptBits[warp] = bits;
-      barrier();
     }
-    Index place = kept + countBits(keptBits[warp] & ((1u << lane) - 1));
+    Index place = kept + countBits(shared.keptBits[warp] & earlierLanes);
     ONNXC_UNROLL
     for (int word = 0; word < kWarps; ++word) {
-      place += word < warp ? countBits(keptBits[word]) : 0;
-      kept += countBits(keptBits[word]);
+      place += word < warp ? countBits(shared.keptBits[word]) : 0;
+      kept += countBits(shared.keptBits[word]);
     }
     if (isKept && place < most)
       out[place] = number;
+    barrier();
+    if (thread == 0)
+      turns.publish({tile + 1, u32(fn::min(kept, most))});
   }
-  for (Index place = kept + thread; place < most; place += Threads)
+
+  if (!arrive(&turns.gone, u32(team)))
+    return;
+  if (thread == 0) {
+    shared.progress = turns.await(0, most);
+    turns = {};
+  }
+  barrier();
+  for (Index place = Index(shared.progress.kept) + thread; place < most; place += Threads)
     out[place] = -1;
 }
 

@@ -1,12 +1,20 @@
 #include "compiler/onnx/flow/Draft.h"
 
 #include "compiler/onnx/model/Error.h"
+#include "ir/plugin/PluginOps.h"
+#include "ir/routine/RoutineOps.h"
 
 using namespace mlir;
 
 namespace onnxc::importer {
 using graph::Shape;
 using sym::Expr;
+
+bool isHeavy(Operation *op) {
+  return isa<graph::ReduceOp, graph::PoolOp, graph::MatmulOp, graph::ConvOp, graph::AttentionOp,
+             graph::ScatterOp, plugin::CallOp>(op) ||
+         routine::isRoutine(op);
+}
 
 std::string escaped(StringRef text) {
   std::string result;

@@ -53,6 +53,9 @@ struct Draft {
   bool hasOpenShapes = false;
 };
 
+/// Whether an op costs too much to be computed again wherever it is needed.
+bool isHeavy(mlir::Operation *op);
+
 /// As a format string that gives this text, for the message of a check.
 std::string escaped(llvm::StringRef text);
 

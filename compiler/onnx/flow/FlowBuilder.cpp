@@ -69,10 +69,16 @@ void FlowBuilder::cut() {
 }
 
 Expr FlowBuilder::addVariable(StringRef stem, int64_t typical) {
-  if (variables.empty() && stem != "seed")
-    addVariable("seed", 0);
-  std::string name = fmt::format("{}{}", stem.str(), variables.size());
-  // The number keeps it apart from the other variables, and the stem from defined sizes.
+  std::string plain = fmt::format("{} of {}", stem.str(), node);
+  int64_t number = ++numNamesakes[plain];
+  return addVariableNamed(
+      number == 1 ? plain : fmt::format("{} {} of {}", stem.str(), number, node), typical);
+}
+
+Expr FlowBuilder::addVariableNamed(std::string name, int64_t typical) {
+  constexpr StringLiteral kSeed = "seed0";
+  if (variables.empty() && name != kSeed)
+    addVariableNamed(kSeed.str(), 0);
   auto isTakenBy = [&](Type input) {
     return llvm::is_contained(cast<graph::TensorType>(input).getShape(), Expr::symbol(name));
   };

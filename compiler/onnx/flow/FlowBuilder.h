@@ -6,6 +6,7 @@
 
 #include "compiler/onnx/Folder.h"
 #include "compiler/onnx/flow/Draft.h"
+#include "compiler/onnx/flow/EqualValues.h"
 
 #include <list>
 
@@ -73,6 +74,16 @@ public:
   /// from the device, and with Sign::NotNegative the run is refused if that is negative.
   Shape sizesOf(Tensor values, Sign sign);
   sym::Cond conditionOf(Tensor flag);
+  /// A variable that is an element of an integer tensor.
+  struct Origin {
+    /// Later variables have higher ones.
+    size_t number;
+    mlir::Value values;
+    int64_t element;
+    Expr most;
+  };
+  /// Nothing for any other symbol, or without a bound.
+  std::optional<Origin> originOf(const std::string &symbol) const;
   struct Draw {
     Expr seed;
     /// How often the model has come by here.
@@ -174,7 +185,9 @@ private:
   void assume(const sym::Cond &fact);
   void bound(const Expr &variable, const Expr &most);
   void boundCarried(const Recorded &loop);
+  /// Messages call it after the node, as "size of /head/NonZero".
   Expr addVariable(llvm::StringRef stem, int64_t typical);
+  Expr addVariableNamed(std::string name, int64_t typical);
   /// Each dimension that varies gets a variable.
   Tensor addRegister(const Form &form);
   /// Of a register that was made for this form.
@@ -183,6 +196,8 @@ private:
                  llvm::ArrayRef<Expr> sizes = {}, int64_t number = 0);
   std::pair<Expr, Expr> count(Tensor list);
   void read(Tensor values, Sign sign);
+  /// Gives them the sizes of equal values that have been read, if there are any.
+  bool shareRead(Tensor values);
 
   Knowledge save() const;
   void restore(const Knowledge &knowledge);
@@ -211,7 +226,11 @@ private:
   std::vector<Recorded> recorded;
   Shape variables;
   std::map<std::string, Expr, std::less<>> bounds;
-  llvm::StringMap<int64_t> numDraws;
+  std::map<std::string, Origin, std::less<>> origins;
+  EqualValues equal;
+  /// For each class of equal values, those that were read.
+  llvm::DenseMap<mlir::Value, llvm::SmallVector<mlir::Value, 1>> valuesRead;
+  llvm::StringMap<int64_t> numDraws, numNamesakes;
   /// Of the values that are no plain tensors.
   llvm::DenseMap<mlir::Value, Form> forms;
   llvm::DenseMap<mlir::Operation *, unsigned> scopes;

@@ -135,6 +135,7 @@ private:
     case FlowOp::ReadSigned:
       if (residence.holds(step.variables.front()))
         return lowerRead(step);
+      step.message = residence.reasons.at(step.variables.front().name());
       break;
     case FlowOp::Set:
       if (residence.holds(step.variables.front()))
@@ -413,49 +414,88 @@ private:
     size_t head = steps.size();
     emit(FlowOp::While, vector);
     {
-      SmallVector<Value> given = givenBy(body);
+      Recorded &keeps = keeperOf(body);
+      Values given = keeps.reads, kept = body.yields;
+      // Of a value that only grows, the body keeps what it adds.
+      SmallVector<std::optional<int64_t>> growsAlong(numCarried);
+      for (auto [number, target] : llvm::enumerate(carried)) {
+        if (graph::ConcatOp concat = appendTo(target, given[number])) {
+          growsAlong[number] = concat.getAxis();
+          Value added = given[number] = keeps.reads[number] = concat.getInputs().back();
+          kept[number] = keeps.writes[number] =
+              addRegister(typeOf(added).getShape(), typeOf(added).getElementType());
+        }
+      }
       auto inside = lower(body);
       Shape next = {asNumber(loop.goesOn && isBelowCount(loop, loop.round + 1)), loop.round + 1};
       next.append(lengthsFrom(loop, ArrayRef(body.yields).take_front(numCarried)));
-      Values staged = {vectorOf(next)}, targets = {vector}, copies, copied;
-      for (auto [stack, entry] : llvm::zip(stacks, llvm::drop_begin(body.yields, numCarried))) {
-        Shape shape(typeOf(stack).getShape());
-        shape.front() = 1;
-        staged.push_back(b.concat({b.tensor(stack), b.tensor(copyOf(entry, shape))}, 0));
+      // What the body only passed on may lie in another carried value's memory.
+      Values staged = {vectorOf(next)};
+      SmallVector<size_t> passedOn;
+      for (auto [number, source] : llvm::enumerate(given)) {
+        bool stays = number < numCarried && source == carried[number] && !growsAlong[number];
+        if (stays) {
+          kept[number] = {};
+        } else if (!source.getDefiningOp()) {
+          passedOn.push_back(number);
+          staged.push_back(copyOf(kept[number]));
+        }
+      }
+      Values held = hold(staged), results, targets;
+      for (auto [number, copy] : llvm::zip_equal(passedOn, llvm::drop_begin(held)))
+        kept[number] = copy;
+      for (auto [target, value, axis] : llvm::zip(carried, kept, growsAlong)) {
+        if (!value)
+          continue;
+        results.push_back(axis ? append(target, value, *axis) : conform(loop, target, value));
+        targets.push_back(target);
+      }
+      for (auto [stack, entry] : llvm::zip(stacks, llvm::drop_begin(kept, numCarried))) {
+        results.push_back(append(stack, entry, 0));
         targets.push_back(stack);
       }
-      for (auto [target, kept, source] : llvm::zip(carried, body.yields, given)) {
-        if (source == target)
-          continue;
-        // What the body only passed on may lie in another carried value's memory.
-        (source.getDefiningOp() ? copies : staged).push_back(conform(loop, target, kept));
-        (source.getDefiningOp() ? copied : targets).push_back(target);
-      }
-      overwrite(hold(staged), targets, copies, copied);
+      write(newCut(), results, targets);
+      // The vector changes last if a copy needs its old sizes.
+      bool needsSizes = llvm::any_of(
+          results, [&](Value copy) { return residence.holds(symbolsIn(typeOf(copy).getShape())); });
+      write(needsSizes ? newCut() : steps.back(), copyOf(held.front()), vector);
     }
     steps[jump()].number = static_cast<int64_t>(head);
     land(head);
     emit(FlowOp::Move, stacks, ArrayRef(loop.writes).drop_front(numCarried));
   }
 
-  /// What a loop's body computed, before it was kept.
-  static Values givenBy(const Region &body) {
-    auto keeps = llvm::find_if(body.steps, [&](const Recorded &step) {
+  /// The step that moves what a loop's body computed to its yields.
+  static Recorded &keeperOf(Region &body) {
+    return *llvm::find_if(body.steps, [&](const Recorded &step) {
       return step.op == FlowOp::Move && step.writes == body.yields;
     });
-    return keeps->reads;
   }
 
-  /// The first of `held` is the loop's vector. It changes last if a copy needs its old sizes.
-  void overwrite(ArrayRef<Value> held, ArrayRef<Value> targets, Values copies, Values copied) {
-    for (auto [value, target] : llvm::drop_begin(llvm::zip(held, targets))) {
-      copies.push_back(copyOf(value));
-      copied.push_back(target);
-    }
-    write(newCut(), copies, copied);
-    bool needsSizes = llvm::any_of(
-        copies, [&](Value copy) { return residence.holds(symbolsIn(typeOf(copy).getShape())); });
-    write(needsSizes ? newCut() : steps.back(), copyOf(held.front()), targets.front());
+  /// Null unless `next` is `old` and then one part, and leaves the elements of `old` where they
+  /// are.
+  static graph::ConcatOp appendTo(Value old, Value next) {
+    auto concat = next.getDefiningOp<graph::ConcatOp>();
+    if (!concat || concat.getInputs().size() != 2 || concat.getInputs().front() != old)
+      return nullptr;
+    ArrayRef<Expr> before = typeOf(old).getShape(), after = concat.getType().getShape();
+    size_t axis = concat.getAxis();
+    return sym::product(before.take_front(axis)).is(1) &&
+                   before.drop_front(axis + 1) == after.drop_front(axis + 1)
+               ? concat
+               : nullptr;
+  }
+
+  /// `added` has one axis less than `old` if it is an entry of a stack.
+  Value append(Value old, Value added, int64_t axis) {
+    Shape part(typeOf(old).getShape()), whole = part;
+    part[axis] = typeOf(added).getRank() < std::ssize(part) ? 1 : typeOf(added).getDim(axis);
+    whole[axis] = whole[axis] + part[axis];
+    Value longer = ops.create<graph::ConcatOp>(
+        nameOfNode(), graph::TensorType::get(whole, typeOf(old).getElementType()),
+        ValueRange{old, copyOf(added, part)}, axis);
+    flow.appends.insert(longer);
+    return longer;
   }
 
   Draft &draft;

@@ -16,6 +16,8 @@ struct LinearFlow {
   std::vector<Recorded> steps;
   /// Of the variables on the device.
   std::map<std::string, Home, std::less<>> homes;
+  /// Concats that start with the register that they are written to, and so write only the rest.
+  llvm::DenseSet<mlir::Value> appends;
   /// A register that is 0 once a requirement has failed on the device, and the steps that heed it.
   mlir::Value gate;
   size_t firstGated = 0, endOfGated = 0;

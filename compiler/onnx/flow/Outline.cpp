@@ -2,12 +2,12 @@
 #include "compiler/onnx/flow/FlowBuilder.h"
 
 #include "compiler/onnx/Types.h"
+#include "compiler/onnx/flow/DraftPasses.h"
 #include "compiler/onnx/flow/Linearize.h"
 #include "compiler/onnx/model/Error.h"
 #include "ir/graph/DeviceSizes.h"
 #include "ir/graph/Interpreter.h"
 #include "ir/plugin/PluginOps.h"
-#include "ir/routine/RoutineOps.h"
 #include "runtime/format/Model.h"
 
 using namespace mlir;
@@ -25,12 +25,9 @@ public:
     for (Value input : function.getArguments().take_front(flow.inputs.size()))
       registerOf(input, 0);
     for (Operation &op : function.front()) {
-      bool isHeavy = isa<graph::ReduceOp, graph::PoolOp, graph::MatmulOp, graph::ConvOp,
-                         graph::AttentionOp, graph::ScatterOp, plugin::CallOp>(op) ||
-                     routine::isRoutine(&op);
       if (llvm::all_of(op.getOperands(),
                        [&](Value v) { return dataFree.contains(v.getDefiningOp()); }) &&
-          (!isHeavy || folder.constantOf(op.getResult(0))))
+          (!isHeavy(&op) || folder.constantOf(op.getResult(0))))
         dataFree.insert(&op);
     }
   }
@@ -174,20 +171,22 @@ private:
     return sizes;
   }
 
+  /// Adds it if need be. The first argument holds the sizes.
+  static int64_t argumentFor(Segment &segment, Value value) {
+    segment.arguments.insert(value);
+    return llvm::find(segment.arguments, value) - segment.arguments.begin() + 1;
+  }
+
   /// Adds the arguments that hold them.
   graph::DeviceSizes deviceSizesFor(Segment &segment, size_t position,
                                     ArrayRef<Expr> passed) const {
-    auto argumentFor = [&](Value vector) {
-      segment.arguments.insert(vector);
-      return llvm::find(segment.arguments, vector) - segment.arguments.begin() + 1;
-    };
     graph::DeviceSizes sizes;
     for (const Expr &symbol : passed.drop_front())
       if (auto home = linear.homes.find(symbol.name()); home != linear.homes.end())
         sizes.sources.push_back(
-            {symbol.name(), argumentFor(home->second.vector), home->second.element});
+            {symbol.name(), argumentFor(segment, home->second.vector), home->second.element});
     if (linear.gate && position >= linear.firstGated && position < linear.endOfGated)
-      sizes.gate = argumentFor(linear.gate);
+      sizes.gate = argumentFor(segment, linear.gate);
     for (Value result : segment.results)
       sizes.results.emplace_back(graph::typeOf(result).getShape());
     return sizes;
@@ -201,7 +200,13 @@ private:
     (*module)->setAttrs(function->getParentOp()->getAttrs());
     ops.setInsertionPointToEnd(module->getBody());
     auto part = ops.create<func::FuncOp>(nowhere, "main", ops.getFunctionType({}, {}));
-    sizesFor(segment, cut, passed).store(part);
+    graph::Sizes sizes = sizesFor(segment, cut, passed);
+    for (auto [output, result] : llvm::enumerate(segment.results))
+      if (auto concat = result.getDefiningOp<graph::ConcatOp>(); linear.appends.contains(result))
+        sizes.aliases.push_back({static_cast<int64_t>(output),
+                                 argumentFor(segment, concat.getInputs().front()),
+                                 static_cast<int64_t>(concat.getAxis())});
+    sizes.store(part);
     deviceSizesFor(segment, position, passed).store(part);
 
     Block *body = part.addEntryBlock();
@@ -274,7 +279,8 @@ private:
 std::vector<OwningOpRef<ModuleOp>> FlowBuilder::outline(ArrayRef<Tensor> outputs, Flow &flow) {
   cut();
   record(FlowOp::Return, outputs);
-  Expr unknown = addVariable("unknown", 1);
+  Expr unknown =
+      addVariableNamed(fmt::format("unknown{}", std::max<size_t>(variables.size(), 1)), 1);
   graph::Sizes known = graph::Sizes::of(function);
   auto followsFromInputs = [&](sym::SymbolSet symbols) {
     addSources(symbols, known.definitions);
@@ -291,6 +297,9 @@ std::vector<OwningOpRef<ModuleOp>> FlowBuilder::outline(ArrayRef<Tensor> outputs
     draft.hasOpenShapes |= llvm::is_contained(port.shape, unknown);
   }
 
+  hoistInvariants(draft);
+  mergeEqualWork(draft, equal);
+  dropUnusedReads(draft);
   Residence residence = Residence::choose(draft, variables.front());
   for (const auto &[symbol, most] : residence.most) {
     if (!draft.bounds.contains(symbol))

@@ -3,6 +3,7 @@
 #include "compiler/onnx/flow/FlowBuilder.h"
 
 #include "compiler/onnx/Bounds.h"
+#include "compiler/onnx/Ranges.h"
 #include "compiler/onnx/Types.h"
 #include "compiler/onnx/model/Error.h"
 #include "runtime/format/Model.h"
@@ -46,6 +47,12 @@ bool looksNonNegative(Value value, Folder &folder, const sym::Analyzer &facts, i
           llvm::all_of(op->getOperands(), holds));
 }
 
+/// The limits of a type are not.
+bool isOfUse(const std::optional<Expr> &bound) {
+  int64_t number = bound ? bound->constant().value_or(0) : INT64_MAX;
+  return number > -INT32_MAX && number < INT32_MAX;
+}
+
 /// The values to read, so that the folder can follow the rest.
 struct Frontier {
   Folder &folder;
@@ -87,20 +94,51 @@ struct Frontier {
 
 } // namespace
 
+/// Exporters write a NonZero for each tensor that one mask selects from.
+bool FlowBuilder::shareRead(Tensor values) {
+  SmallVector<Value, 1> &equals = valuesRead[equal.leaderOf(values)];
+  // What was read in a region is forgotten after it.
+  for (Value earlier : equals) {
+    if (Folder::Elements elements = folder.known.lookup(earlier)) {
+      folder.known[values] = elements;
+      return true;
+    }
+  }
+  equals.push_back(values);
+  return false;
+}
+
 void FlowBuilder::read(Tensor values, Sign sign) {
+  if (shareRead(values))
+    return;
   int64_t count = *values.type().getNumElements().constant();
   int64_t typical = values.elementType().isInteger(1) ? 1 : graph::typicalLength(count);
   auto [least, greatest] = boundsOf(values, facts);
+  Tensor wide = b.cast(values, b.ops().getI64Type());
+  if (!isOfUse(least) || !isOfUse(greatest)) {
+    auto limit = [&](std::optional<Expr> &end, std::optional<int64_t> number, ScalarFn toward) {
+      if (isOfUse(end) || !isOfUse(number))
+        return;
+      Tensor holds = b.equal(b.binary(toward, wide, *number), wide);
+      wide =
+          b.select(b.check(holds, wide, 0, "the size {value} comes of casting NaN to an integer"),
+                   wide, *number);
+      end = *number;
+    };
+    auto [low, high] = rangeUnlessNan(values, facts);
+    limit(least, low, ScalarFn::Max);
+    limit(greatest, high, ScalarFn::Min);
+  }
   bool mayBeNegative = !least || !facts.canProve(*least >= 0);
   bool isSigned = mayBeNegative && sign == Sign::Any && !looksNonNegative(values, folder, facts);
+  StringRef stem = values.elementType().isInteger(1) ? "condition" : "size";
   Shape assigned, elements;
   for (; count > 0; --count) {
-    elements.push_back(assigned.emplace_back(addVariable("data", typical)));
+    elements.push_back(assigned.emplace_back(addVariable(stem, typical)));
     if (isSigned)
-      elements.back() = elements.back() - assigned.emplace_back(addVariable("minus", 0));
+      elements.back() = elements.back() - assigned.emplace_back(addVariable("negative size", 0));
   }
   if (!elements.empty()) {
-    Tensor wide = b.cast(values, b.ops().getI64Type());
     cut();
     record(isSigned ? FlowOp::ReadSigned : FlowOp::Read, wide, {}, {}, assigned).mayBeNegative =
         mayBeNegative;
@@ -111,9 +149,16 @@ void FlowBuilder::read(Tensor values, Sign sign) {
       Expr most = facts.simplify(max(isMinus ? -*end : *end, 0));
       assume(variable <= most);
       bound(variable, most);
+      if (!isSigned)
+        origins[variable.name()] = {origins.size(), wide, static_cast<int64_t>(number), most};
     }
   }
   folder.learn(values, elements);
+}
+
+std::optional<FlowBuilder::Origin> FlowBuilder::originOf(const std::string &symbol) const {
+  auto found = origins.find(symbol);
+  return found == origins.end() ? std::nullopt : std::optional(found->second);
 }
 
 Shape FlowBuilder::sizesOf(Tensor values, Sign sign) {

@@ -19,13 +19,13 @@ namespace {
 /// At its bound a tensor costs memory, and blocks that have nothing to do. Past this many elements
 /// a wait is cheaper, unless the model has tensors that large anyway.
 constexpr int64_t kMostElements = 1 << 26;
-/// A loop on the device copies what it has stacked in each round.
-constexpr int64_t kMostStacked = 1 << 21;
 /// An input's size may be this many times its typical one. A bound may then outgrow the model's
 /// other tensors only so much, since the size itself may not grow at all.
 constexpr int64_t kStretch = 1 << 12, kMostExcess = 8;
 /// A kernel takes an address for each.
 constexpr size_t kMostVariables = 256;
+
+constexpr const char *kKeepsList = "has a sequence, an optional or a result of several ranks";
 
 SymbolSet symbolsOf(Value value) { return symbolsIn(typeOf(value).getShape()); }
 
@@ -59,7 +59,7 @@ public:
   Residence run() && {
     do
       spread();
-    while (demote(neededByCpu()) || demote(unbounded()) || demote(tooLarge(1)) ||
+    while (demote(unbounded()) || demote(neededByCpu()) || demote(tooLarge(1)) ||
            demote(outgrowing()));
     result.isCapturable = !hasListPorts && llvm::all_of(reads, [&](const Read &read) {
       return result.symbols.contains(read.variable);
@@ -80,10 +80,17 @@ private:
     /// Of the regions around it.
     SymbolSet deciders;
   };
+  /// A tensor that needs memory for its bound, and the node that makes it.
   struct Limit {
     Shape shape;
-    int64_t elements;
+    std::string node;
   };
+  /// Symbols that the CPU must know, each with a clause that says why.
+  using Demands = std::map<std::string, std::string>;
+  static void add(Demands &demands, const SymbolSet &symbols, const std::string &reason) {
+    for (const std::string &symbol : symbols)
+      demands.try_emplace(symbol, reason);
+  }
   /// A symbol's bound at the typical sizes, and the sizes on the CPU that it depends on.
   struct Reach {
     std::optional<int64_t> most;
@@ -139,9 +146,13 @@ private:
         break;
       default:
         // Only the CPU keeps sequences, and refuses a run.
-        forCpu = joined(std::move(forCpu), joined(symbolsIn(step.sizes), deciders));
+        std::string reason = fmt::format("node {:?} {}", step.node,
+                                         step.op == FlowOp::Fail      ? "may refuse the run"
+                                         : step.op == FlowOp::Reshape ? "packs its elements"
+                                                                      : kKeepsList);
+        add(forCpu, joined(symbolsIn(step.sizes), deciders), reason);
         for (Value value : step.reads)
-          forCpu.merge(symbolsOf(value));
+          add(forCpu, symbolsOf(value), reason);
       }
     }
     return assigned;
@@ -213,12 +224,13 @@ private:
   void surveyMerge(const Recorded &step, Value merged, ArrayRef<Value> given,
                    const SymbolSet &inside) {
     if (draft.irregular.contains(merged)) {
-      forCpu.merge(decidersOf(step));
+      std::string reason = fmt::format("node {:?} {}", step.node, kKeepsList);
+      add(forCpu, decidersOf(step), reason);
       for (Value value : given)
-        forCpu.merge(symbolsOf(value));
+        add(forCpu, symbolsOf(value), reason);
       return;
     }
-    limits.push_back({Shape(typeOf(merged).getShape()), kMostElements});
+    limits.push_back({Shape(typeOf(merged).getShape()), step.node});
     for (auto [axis, size] : llvm::enumerate(typeOf(merged).getShape())) {
       if (!llvm::is_contained(step.variables, size))
         continue;
@@ -233,9 +245,10 @@ private:
     ArrayRef<Expr> shape = typeOf(stack).getShape().drop_front();
     SymbolSet sizes = joined(symbolsIn(shape), symbolsOf(entry));
     if (sym::intersect(symbolsIn(shape), symbolsIn(loop.variables)))
-      forCpu.insert(loop.round.name());
+      add(forCpu, loop.round.symbols(),
+          fmt::format("node {:?} stacks results whose shapes vary", loop.node));
     stacks.emplace_back(loop.round.name(), joined(sizes, outer));
-    limits.push_back({Shape(typeOf(stack).getShape()), kMostStacked});
+    limits.push_back({Shape(typeOf(stack).getShape()), loop.node});
     limits.back().shape.front() = loop.round;
   }
 
@@ -246,7 +259,7 @@ private:
                                     draft.function.getArgumentTypes().size()),
                                 isIrregular);
     for (Value output : hasListPorts ? ArrayRef(end.reads) : ArrayRef<Value>())
-      forCpu.merge(symbolsOf(output));
+      add(forCpu, symbolsOf(output), fmt::format("the model {}", kKeepsList));
   }
 
   /// Those that are needed, since imports that were given up leave others.
@@ -258,12 +271,16 @@ private:
       if (!op || !seen.insert(op).second)
         continue;
       llvm::append_range(needed, op->getOperands());
+      auto node = [&] {
+        SmallVector<StringRef> nodes = graph::nodeNames(op->getLoc());
+        return nodes.empty() ? "" : nodes.front().str();
+      };
       if (isa<plugin::CallOp>(op))
-        forCpu.merge(symbolsIn(op));
+        add(forCpu, symbolsIn(op), fmt::format("node {:?} is a plugin", node()));
       if (!isa<graph::SizesOp>(op))
         computedWith.merge(symbolsIn(op));
       if (graph::TensorType type = typeOf(op->getResult(0)); types.insert(type).second)
-        limits.push_back({Shape(type.getShape()), kMostElements});
+        limits.push_back({Shape(type.getShape()), node()});
     }
     addSources(computedWith, definitions);
   }
@@ -275,7 +292,7 @@ private:
     reaches.clear();
     SmallVector<std::string> pending;
     for (const Read &read : reads)
-      if (!demoted.contains(read.variable))
+      if (!result.reasons.contains(read.variable))
         pending.push_back(read.variable);
     while (!pending.empty())
       if (std::string symbol = pending.pop_back_val(); result.symbols.insert(symbol).second)
@@ -283,64 +300,66 @@ private:
   }
 
   /// Has the CPU read all that these follow from. False if it knows them already.
-  bool demote(const SymbolSet &symbols) {
-    SmallVector<std::string> pending(symbols.begin(), symbols.end());
-    size_t before = demoted.size();
-    while (!pending.empty())
-      if (std::string symbol = pending.pop_back_val();
-          result.symbols.contains(symbol) && demoted.insert(symbol).second)
-        llvm::append_range(pending, sources[symbol]);
-    return demoted.size() > before;
+  bool demote(const Demands &demands) {
+    size_t before = result.reasons.size();
+    for (const auto &[wanted, reason] : demands)
+      for (SmallVector<std::string> pending = {wanted}; !pending.empty();)
+        if (std::string symbol = pending.pop_back_val();
+            result.symbols.contains(symbol) && result.reasons.try_emplace(symbol, reason).second)
+          llvm::append_range(pending, sources[symbol]);
+    return result.reasons.size() > before;
   }
 
-  SymbolSet neededByCpu() const {
-    SymbolSet symbols = forCpu;
+  Demands neededByCpu() const {
+    Demands demands = forCpu;
     for (const Read &read : reads)
       if (!result.symbols.contains(read.variable))
-        symbols.insert(read.deciders.begin(), read.deciders.end());
+        add(demands, read.deciders, result.reasons.at(read.variable));
     for (const auto &[round, sizes] : stacks)
       if (!result.symbols.contains(round))
-        symbols.insert(sizes.begin(), sizes.end());
-    return symbols;
+        add(demands, sizes, "a loop that the CPU runs stacks results of that size");
+    return demands;
   }
 
   /// Arithmetic on data without a bound could overflow, which only the CPU notices.
-  SymbolSet unbounded() {
-    SymbolSet symbols;
+  Demands unbounded() {
+    Demands demands;
     for (const std::string &symbol : data)
       if (computedWith.contains(symbol) && result.symbols.contains(symbol) && !reachOf(symbol).most)
-        symbols.insert(symbol);
-    return symbols;
+        demands[symbol] = fmt::format("the {} has no bound", symbol);
+    return demands;
   }
 
-  SymbolSet outgrowing() {
-    SymbolSet symbols;
+  Demands outgrowing() {
+    Demands demands;
     for (const sym::Valuation &sizes : stretched) {
       llvm::SaveAndRestore atOtherSizes(typical, sizes);
       llvm::SaveAndRestore anew(reaches, {});
-      symbols.merge(tooLarge(kMostExcess));
+      demands.merge(tooLarge(kMostExcess));
     }
-    return symbols;
+    return demands;
   }
 
-  SymbolSet tooLarge(int64_t excess) {
+  Demands tooLarge(int64_t excess) {
     int64_t largest = 0;
     for (const Limit &limit : limits)
       if (!result.holds(symbolsIn(limit.shape)))
         largest = std::max(largest, sym::product(limit.shape).evaluate(typical).value_or(0));
-    SymbolSet symbols;
+    int64_t allowed = std::max(std::min(largest, INT64_MAX / excess) * excess, kMostElements);
+    Demands demands;
     for (const Limit &limit : limits) {
       SymbolSet used = symbolsIn(limit.shape);
-      int64_t allowed =
-          limit.elements == kMostElements || excess > 1
-              ? std::max(std::min(largest, INT64_MAX / excess) * excess, kMostElements)
-              : limit.elements;
-      if (result.holds(used) && !fits(limit.shape, allowed))
-        symbols.merge(used);
+      if (!result.holds(used))
+        continue;
+      std::string flaw = flawOf(limit.shape, allowed);
       if (result.symbols.size() > kMostVariables && countVariables(used) > kMostVariables)
-        symbols.merge(used);
+        flaw = fmt::format("has a shape that follows from over {} sizes", kMostVariables);
+      if (!flaw.empty())
+        add(demands, used,
+            fmt::format("{}a tensor of node {:?} {}", excess > 1 ? "with larger inputs, " : "",
+                        limit.node, flaw));
     }
-    return symbols;
+    return demands;
   }
 
   size_t countVariables(SymbolSet symbols) const {
@@ -350,16 +369,21 @@ private:
     });
   }
 
-  bool fits(ArrayRef<Expr> shape, int64_t allowed) {
+  /// Empty if memory can be reserved for its bound.
+  std::string flawOf(ArrayRef<Expr> shape, int64_t allowed) {
     int64_t elements = 1, numGrowing = 0;
+    bool overflows = false;
     for (const Expr &size : shape) {
       Reach reach = reachOf(size);
-      if (!reach.most || llvm::MulOverflow(elements, *reach.most, elements))
-        return false;
+      if (!reach.most)
+        return "has a size without a bound";
+      overflows |= llvm::MulOverflow(elements, *reach.most, elements) != 0;
       numGrowing += result.holds(size) && !reach.known.empty();
     }
+    if (overflows || elements > allowed)
+      return fmt::format("would have over {} elements at its bound", allowed);
     // With two such sides, the bound would outgrow the inputs.
-    return elements <= allowed && numGrowing <= 1;
+    return numGrowing > 1 ? "has two sizes whose bounds grow with the inputs" : "";
   }
 
   Reach reachOf(const Expr &size) {
@@ -409,10 +433,10 @@ private:
   /// A loop's round, and what the CPU must know to stack its results.
   std::vector<std::pair<std::string, SymbolSet>> stacks;
   SmallVector<Value> needed;
-  SymbolSet data, counters, forCpu, computedWith;
+  SymbolSet data, counters, computedWith;
+  Demands forCpu;
   bool hasListPorts = false;
 
-  SymbolSet demoted;
   std::map<std::string, Reach> reaches;
   Residence result;
 };

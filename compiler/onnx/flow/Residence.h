@@ -22,6 +22,8 @@ struct Residence {
   sym::Valuation most;
   /// For a variable whose bound must be checked as it is read, the requirement's message.
   std::map<std::string, std::string, std::less<>> claims;
+  /// For a variable that the CPU waits for, a clause that says why.
+  std::map<std::string, std::string, std::less<>> reasons;
   bool isCapturable = false;
 };
 

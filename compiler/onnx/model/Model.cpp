@@ -134,18 +134,6 @@ static std::vector<size_t> postOrder(const GraphDef &graph,
   return order;
 }
 
-void shareSelections(GraphDef &graph) {
-  llvm::StringMap<std::string> positions;
-  for (NodeDef &node : graph.nodes) {
-    if (node.qualifiedOp() != "NonZero" || node.inputs.size() != 1 || node.outputs.size() != 1 ||
-        node.outputs.front().empty())
-      continue;
-    auto [first, isNew] = positions.try_emplace(node.inputs.front(), node.outputs.front());
-    if (!isNew)
-      node.op = "Identity", node.inputs = {first->second};
-  }
-}
-
 std::vector<const NodeDef *> orderNodes(const GraphDef &graph) {
   std::vector<std::vector<size_t>> producers = findProducers(graph);
   std::vector<size_t> needed = postOrder(graph, producers, producers.back());

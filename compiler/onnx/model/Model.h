@@ -92,6 +92,8 @@ struct NodeDef {
   /// One that is left out has an empty name.
   std::vector<std::string> inputs, outputs;
   Attributes attributes;
+  /// If it is known that nothing uses more than so many entries of its results' first axes.
+  std::optional<int64_t> rowsUsed;
 
   /// Such as "Conv" or "com.microsoft.Gelu".
   std::string qualifiedOp() const { return domain.empty() ? op : domain + "." + op; }
@@ -139,9 +141,8 @@ std::vector<std::string_view> readsOf(const NodeDef &node);
 /// Throws ImportError for a cycle, or a value that two nodes define.
 std::vector<const NodeDef *> orderNodes(const GraphDef &graph);
 
-/// Makes each later NonZero of a value the Identity of the first. Exporters write one for each
-/// tensor that a mask selects from, and each would count a size of its own.
-void shareSelections(GraphDef &graph);
+/// Sets `rowsUsed` of the nodes that can stop early, also in subgraphs.
+void findRowsUsed(GraphDef &graph);
 
 /// Throws ImportError unless `tensor.bytes` has the size that its type and shape call for.
 void checkByteCount(const TensorDef &tensor);

@@ -176,7 +176,6 @@ public:
       graph.initializers.push_back(convert(tensor));
     for (onnx::NodeProto &node : *proto.mutable_node())
       graph.nodes.push_back(convert(node));
-    shareSelections(graph);
     return graph;
   }
 
@@ -274,6 +273,7 @@ ModelDef readModel(const std::filesystem::path &path,
     NodeDef call{.domain = normalDomain(function.domain()), .op = function.name()};
     model.functions[{call.qualifiedOp(), function.overload()}] = converter.convert(function);
   }
+  findRowsUsed(model.graph);
   model.externalFiles = converter.externalFiles();
   return model;
 }

@@ -26,6 +26,8 @@ Tensor lowerTopK(Node &node, Builder &b) {
     return fmt::format("k, {}, must be from 0 to the axis's size, {}", k, x.dim(axis));
   });
   node.ignoreAttrs({"sorted"});
+  if (axis == 0 && node.rowsUsed())
+    k = b.facts().simplify(min(k, *node.rowsUsed()));
   bool largest = node.boolAttr("largest", true);
   Tensor positions =
       k.is(1) && largest
@@ -120,13 +122,22 @@ Tensor lowerNonMaxSuppression(Node &node, Builder &b) {
                                 b.materialize(scores.dim(2), node.input(2).elementType())),
                         Sign::NotNegative)
                .front();
-  Tensor order = sortedPositions(scores, /*descending=*/true, scores.dim(2));
+  // No class gives more of the first rows than there are.
+  if (node.rowsUsed())
+    most = b.facts().simplify(min(most, *node.rowsUsed()));
+  // NaN puts those that are not open last.
+  Tensor order = sortedPositions(b.select(open, -scores, NAN), /*descending=*/false, scores.dim(2));
   Tensor picks = makeRoutine<routine::SuppressOp>(
       b, {scores.dim(0), scores.dim(1), most}, order.elementType(),
       b.select(takeAlong(open, order, 2), order, -1), boxes, b.cast(limit, boxes.elementType()));
-  Tensor kept = positionsOfTrue(flatten(picks >= 0), node.flow);
+  Tensor isPick = flatten(picks >= 0);
+  Tensor kept = (scores.dim(0) * scores.dim(1)).is(1)
+                    ? b.iota(node.flow.sizesOf(b.sum(asInt64(isPick), {0}), Sign::NotNegative)[0])
+                    : positionsOfTrue(isPick, node.flow);
   Tensor owners = b.slice(coordinatesOf(kept, picks.shape()), 0, 0, 2);
-  return b.swapAxes(b.concat({owners, b.unsqueeze(b.take(flatten(picks), kept, 0), {0})}, 0), 0, 1);
+  // The clamp changes nothing, but tells the checks of indices that they are in range.
+  Tensor numbers = b.clamp(b.take(flatten(picks), kept, 0), 0, max(scores.dim(2) - 1, 0));
+  return b.swapAxes(b.concat({owners, b.unsqueeze(numbers, {0})}, 0), 0, 1);
 }
 
 /// Compares each position with each n-gram of the pool.

@@ -57,13 +57,15 @@ Tensor scan(Combiner combiner, Tensor x, int64_t axis, bool exclusive) {
 
 //===- Sorting -===//
 
+static constexpr int64_t kLongest = (int64_t{1} << kPositionBits) - 1;
+
 // Blocks sort spans, and each further launch merges eight runs into one. What cannot be among the
 // first `count` is dropped on the way.
-Tensor sortedPositions(Tensor x, bool descending, const Expr &count) {
+Tensor sortedEntries(Tensor x, bool descending, const Expr &count) {
   // The last merge takes all the runs that are left, in a time that grows with their square.
-  constexpr int64_t kLongest = (int64_t{1} << kPositionBits) - 1, kLongestPlanned = 1 << 23;
+  constexpr int64_t kLongestPlanned = 1 << 23;
   Builder &b = x.builder();
-  Expr rows = sym::product(x.shape().drop_back()), length = x.dim(-1);
+  Expr rows = x.dim(0), length = x.dim(1);
   b.require(length < kLongest,
             [&] { return fmt::format("it cannot sort as many as {} elements in a row", length); });
   int64_t bound = b.facts().range(length).max.value_or(kLongest);
@@ -79,7 +81,7 @@ Tensor sortedPositions(Tensor x, bool descending, const Expr &count) {
   };
 
   Tensor entries = makeRoutine<SortOp>(b, shapeAfter(length, covered, run, covered >= bound), i64,
-                                       b.reshape(x, {rows, length}), covered, run, descending);
+                                       x, covered, run, descending);
   for (bool isLast = covered >= bound; !isLast;) {
     covered *= kMergeWays;
     isLast = covered >= planned;
@@ -89,10 +91,18 @@ Tensor sortedPositions(Tensor x, bool descending, const Expr &count) {
                                    run, span, keep);
     run = keep;
   }
+  return entries;
+}
+
+Tensor sortedPositions(Tensor x, bool descending, const Expr &count) {
+  Builder &b = x.builder();
+  Expr length = x.dim(-1);
+  Tensor entries =
+      sortedEntries(b.reshape(x, {sym::product(x.shape().drop_back()), length}), descending, count);
   Shape shape(x.shape());
   shape.back() = count;
   // The minimum changes nothing, but tells the checks of indices that they are in range.
-  Tensor word = b.reshape(b.slice(entries, 2, words - 1, 1), shape);
+  Tensor word = b.reshape(b.slice(entries, 2, entries.dim(2) - 1, 1), shape);
   return b.min(b.binary(ScalarFn::Mod, word, kLongest + 1), max(length - 1, 0));
 }
 

@@ -16,6 +16,9 @@ Tensor makeRoutine(Builder &b, Shape shape, mlir::Type element, Arguments &&...a
                                      std::forward<Arguments>(arguments)...));
 }
 
+/// The first `count` entries of each row of a matrix in order, as routine.sort describes them.
+Tensor sortedEntries(Tensor x, bool descending, const Expr &count);
+
 /// `x` is [rows, length, 1 or 2] of f32 or f64, and the result [rows, bins, 2]. It is not scaled.
 Tensor fourierTransform(Tensor x, const Expr &bins, bool isInverse);
 

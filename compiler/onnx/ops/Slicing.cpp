@@ -1,6 +1,7 @@
 // Operators that cut, join or pad along axes.
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
+#include "compiler/onnx/ops/Siblings.h"
 
 namespace onnxc::importer {
 
@@ -145,7 +146,9 @@ static Tensor lowerSplit(Node &node, Builder &b) {
 }
 
 static Tensor lowerConcat(Node &node, Builder &b) {
-  return b.concat(node.inputs(), node.axisAttr("axis", node.input(0).rank()));
+  int64_t axis = node.axisAttr("axis", node.input(0).rank());
+  Tensor batched = concatSiblings(node.inputs(), axis, node.flow);
+  return batched ? batched : b.concat(node.inputs(), axis);
 }
 
 /// Where the amounts are data, only the result's lengths are read.
