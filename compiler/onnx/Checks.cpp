@@ -124,16 +124,15 @@ Tensor Checks::inRange(Tensor values, const Expr &least, const Expr &greatest, c
   }
   DenseMap<Value, Tensor> seen;
   Tensor valid = castsBehind(values, seen), wide = b.cast(values, b.ops().getI64Type()), holds;
-  Bounds bounds = boundsOf(values, b.facts());
-  auto isProved = [&](const sym::Cond &fits) {
-    // Without values, none is at fault.
-    Expr count = values.type().getNumElements();
-    return b.facts().canProve(fits) ||
-           (!count.constant() && b.facts().assuming(count > 0).canProve(fits));
-  };
-  if (!bounds.least || !isProved(*bounds.least >= least))
+  // Without values, none is at fault.
+  Expr count = values.type().getNumElements();
+  sym::Analyzer facts = count.constant() || b.facts().canProve(count <= 0)
+                            ? b.facts()
+                            : b.facts().assuming(count > 0);
+  Bounds bounds = boundsOf(values, facts);
+  if (!bounds.least || !facts.canProve(*bounds.least >= least))
     holds = wide >= least;
-  if (!bounds.greatest || !isProved(*bounds.greatest <= greatest))
+  if (!bounds.greatest || !facts.canProve(*bounds.greatest <= greatest))
     holds = both(holds, wide <= greatest);
   return both(valid, holds ? that(holds, wide, message, size) : Tensor());
 }

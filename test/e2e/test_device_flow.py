@@ -1,6 +1,7 @@
 """Branches, loops and sizes that depend on data, with no wait for the CPU."""
 
 import json
+import re
 
 import capi
 import numpy as np
@@ -186,21 +187,20 @@ def test_one_mask_is_counted_once(tmp_path):
     check_folder(
         write(tmp_path, parse(text), [normal(90) > 0, normal(90), -normal(90)]), tmp_path, *HOST
     )
-    assert onnxc("explain", tmp_path / "model.onnx", *HOST).stdout.count("kernel scan") == 1
+    assert onnxc(tmp_path / "model.onnx", *HOST, "--emit", "calls").stdout.count("kernel scan") == 1
 
 
 def test_a_loop_computes_once_what_does_not_change(tmp_path):
     onnx.save(model_of(INVARIANT), tmp_path / "m.onnx")
-    before, within = onnxc(tmp_path / "m.onnx", *HOST, "--emit", "graph").stdout.split("tanh")
-    assert (before.count("graph.matmul"), before.count("// -----")) == (1, 0)
-    assert "graph.check" in within.split("// -----", 1)[1]
+    calls = onnxc(tmp_path / "m.onnx", *HOST, "--emit", "calls").stdout
+    assert [part.count("kernel matmul") for part in calls.split("the GPU decides")] == [1, 2]
 
 
 def test_a_loop_writes_only_what_it_adds(tmp_path):
     onnx.save(model_of(GROWING), tmp_path / "m.onnx")
     graph = onnxc(tmp_path / "m.onnx", *HOST, "--emit", "graph").stdout
-    (segment,) = (part for part in graph.split("// -----") if "graph.aliases = [[" in part)
-    assert segment.count('axis 0 : (!graph.tensor<"') == 2
+    (aliases,) = re.findall(r"graph.aliases = (.*?\]\])", graph)
+    assert aliases.count("graph.expr") == 2
 
 
 def test_loops_that_never_run_stack_nothing(target):

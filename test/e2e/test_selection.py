@@ -154,7 +154,7 @@ PASTED = """g (float[n, 2] ends, float[4] mask) => (y) {
     start, end = Split <num_outputs = 2> (own)
     span = Sub (end, start)
     length = Max (span, second)
-    resized = Resize <mode = "linear"> (mask, , , length)
+    resized = Resize (mask, , , length)
     before = ConstantOfShape (start)
     after = ConstantOfShape (thirty)
     long = Concat <axis = 0> (before, resized, after)

@@ -88,6 +88,10 @@ private:
   }
 
   int64_t rowsReadBy(const NodeDef &node, const std::string &name, int &steps) const {
+    if (llvm::none_of(node.outputs, [&](const std::string &output) {
+          return readers.contains(output) || llvm::is_contained(graph.outputs, output);
+        }))
+      return 0;
     if (llvm::count(node.inputs, name) != 1)
       return kAll;
     auto axis = [&] { return listIn(node, "axis").value_or(List{0}); };
