@@ -34,10 +34,11 @@ bool holdsState(Value keys, ArrayRef<Alias> aliases) {
   return false;
 }
 
-/// The inputs' dimensions that a size is made of, and their namesakes, such as "seq@mask.1".
+/// The inputs' dimensions that a size is made of, and those that must equal one of them.
 sym::SymbolSet dimensionsBehind(const sym::Expr &size, func::FuncOp function) {
   sym::SymbolSet used = size.symbols(), found;
-  for (const Definition &definition : llvm::reverse(Sizes::of(function).definitions))
+  Sizes sizes = Sizes::of(function);
+  for (const Definition &definition : llvm::reverse(sizes.definitions))
     if (used.contains(definition.symbol))
       used.merge(definition.value.symbols());
   sym::Analyzer facts = analyzerFor(function);
@@ -46,8 +47,7 @@ sym::SymbolSet dimensionsBehind(const sym::Expr &size, func::FuncOp function) {
     all.merge(typeOf(input).getNumElements().symbols());
   for (const std::string &name : all)
     if (llvm::any_of(used, [&](const std::string &other) {
-          return StringRef(name).split('@').first == StringRef(other).split('@').first ||
-                 facts.canProveEqual(sym::Expr::symbol(name), sym::Expr::symbol(other));
+          return facts.canProveEqual(sym::Expr::symbol(name), sym::Expr::symbol(other));
         }))
       found.insert(name);
   return found;
@@ -161,10 +161,7 @@ std::vector<Variant> stepVariantsOf(ModuleOp graph) {
                  users = dimensionsBehind(query.getDim(0), function), both = positions;
   both.insert(users.begin(), users.end());
   // The user knows better what is typical.
-  std::set<int64_t> told;
-  for (const std::string &name : users)
-    if (sizes.typical.contains(name))
-      told.insert(sizes.typical.at(name));
+  bool isTold = llvm::any_of(users, [&](auto &name) { return sizes.typical.contains(name); });
 
   std::vector<Variant> variants;
   auto add = [&](const sym::SymbolSet &ones, const sym::SymbolSet &many) {
@@ -173,8 +170,8 @@ std::vector<Variant> stepVariantsOf(ModuleOp graph) {
   };
   if (!users.empty())
     add(both, {});
-  if (!positions.empty() || (!users.empty() && told.empty()))
-    add(positions, told.empty() ? users : sym::SymbolSet());
+  if (!positions.empty() || (!users.empty() && !isTold))
+    add(positions, isTold ? sym::SymbolSet() : users);
   return variants;
 }
 

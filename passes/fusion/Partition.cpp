@@ -33,6 +33,8 @@ constexpr double kLaunchCost = 2e6, kWorkCost = 0.1, kNegligibleCost = 3e5;
 constexpr double kLatencyCost = 1.2e4;
 /// About as many blocks repeat what comes before a matmul with few rows.
 constexpr double kBlocksOfFewRows = 128;
+/// On tensor cores, only the blocks that split its keys repeat what comes before such an attention.
+constexpr double kBlocksOfFewQueries = 8;
 /// This bounds a kernel's code.
 constexpr size_t kMaxCopiesInGroup = 8;
 
@@ -424,7 +426,10 @@ private:
       Operation *anchor = element->group->anchor;
       bool isShared = anchor && element->isFactor && estimates.hasFewRows(anchor);
       double own = element->evaluations / planesSharing(*element);
-      evaluations += isShared ? std::min(own, elements * kBlocksOfFewRows) : own;
+      bool attends = isa_and_nonnull<AttentionOp>(anchor) &&
+                     isNarrowFloat(typeOf(anchor->getResult(0)).getElementType());
+      double blocks = attends ? kBlocksOfFewQueries : kBlocksOfFewRows;
+      evaluations += isShared ? std::min(own, elements * blocks) : own;
     }
     auto kernels = static_cast<double>(users.size());
     double own = lineage.bytesOf(value);

@@ -1,5 +1,7 @@
 """State in place: --alias on caches that are not a Concat."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxc
@@ -17,14 +19,15 @@ PRECISIONS = pytest.mark.parametrize("options", [{}, HALF, {"precision": "f16"}]
 class Stateful:
     """Runs a model whose state stays in its buffers from one step to the next."""
 
-    def __init__(self, model, target, alias="auto", **options):
-        self.model = onnxc.compile(model, target="host" if target else None, alias=alias, **options)
+    def __init__(self, model, on_host, alias="auto", **options):
+        options = {"target": "host" if on_host else None, **options}
+        self.model = onnxc.compile(model, alias=alias, **options)
         self.pairs = {
             number: port.shared_with
             for number, port in enumerate(self.model.outputs)
             if port.shared_with is not None
         }
-        self.tolerance = 1e-2 if options else 1e-5
+        self.tolerance = 1e-2 if len(options) > 1 else 1e-5
         self.held = {}
 
     def step(self, inputs):
@@ -104,16 +107,73 @@ def test_windows_and_capped_scores(attribute, target):
 
 def test_only_the_rows_own_keys_are_read(tmp_path):
     onnx.save(grouped(room=4096), model := tmp_path / "m.onnx")
-    flags = [*F16, "--io", "f16", "--alias", "auto", "--dim", "s=1", "--target", "sm_90"]
+    flags = [*F16, "--io", "f16", "--alias", "auto", "--dim", "s=1", "n=1", "--target", "sm_90"]
     schedule = support.onnxc(model, "--emit", "schedule", *flags).stdout
     assert "band 0 to" in schedule
-    assert schedule.count("tile.load copied") >= 2
-    update, _ = calls(model, tmp_path, *flags)
-    assert update["bytes"] < 4096 * 64
+    assert len(re.findall(r"tile.load appended \d+ from", schedule)) == 2
+    assert [call["rule"] for call in calls(model, tmp_path, *flags)] == ["tensor-attention"]
 
 
-def test_a_length_past_the_cache_is_a_fault_and_writes_nothing(target):
-    stateful, caches = Stateful(grouped(), target), normal(2, 1, 2, 8, 64)
+@pytest.mark.parametrize("sm", ["host:sm_75", "host:sm_86"])
+def test_attention_updates_its_cache_on_other_gpus(sm):
+    stateful = Stateful(grouped(), True, dims={"s": 1, "n": 2}, target=sm, **HALF)
+    serve(grouped(), stateful, 300, [0, 270], [1, 1])
+
+
+def test_many_rows_stream_their_keys(target):
+    stateful = Stateful(grouped(), target, dims={"s": 1, "n": 67}, **HALF)
+    serve(grouped(), stateful, 600, list(range(0, 600, 9)), [1])
+
+
+def two_layers():
+    """Its lengths come from a mask, as in a model of onnxruntime-genai's builder."""
+    layers = "".join(
+        f"""p{i} = MatMul (x{i}, w{i}) x{i + 1}, all_k{i}, all_v{i} = com.microsoft.GroupQueryAttention
+          <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
+          (p{i}, , , k{i}, v{i}, last, total, cosines, sines) """
+        for i in (0, 1)
+    )
+    caches = ", ".join(f"float[n, 2, p, 64] {name}" for name in ("k0", "v0", "k1", "v1"))
+    text = f"""g (float[n, s, 256] x0, int32[n, t] mask, {caches})
+        => (x2, all_k0, all_v0, all_k1, all_v1) {{
+      count = ReduceSum <keepdims = 0> (mask, axis) last = Sub (count, one)
+      total = ReduceMax <keepdims = 0> (count) {layers} }}"""
+    weights = {f"w{i}": normal(256, 512, seed=i, scale=0.05) for i in (0, 1)}
+    tables = {"cosines": np.cos(normal(64, 32)), "sines": np.sin(normal(64, 32))}
+    return parse(text, axis=np.array([1]), one=np.array(1, "i4"), **weights, **tables)
+
+
+def test_a_step_has_kernels_of_its_own(target):
+    stateful = Stateful(two_layers(), target, **HALF)
+    for users in (1, 3):
+        stateful.held.clear()
+        steps = [
+            [normal(users, fresh, 256, seed=end), np.tile(np.arange(9) < end, (users, 1)).astype("i4")]
+            + [np.zeros((users, 2, 9, 64), "f4")] * 4
+            for fresh, end in [(5, 5), (1, 6), (1, 7)]
+        ]
+        stateful.follow(two_layers(), steps)
+
+
+def test_a_step_folds_its_update_and_reads_its_lengths_early(tmp_path):
+    onnx.save(two_layers(), model := tmp_path / "m.onnx")
+    flags = [model, *F16, "--io", "f16", "--alias", "auto", "--target", "sm_90", "--emit"]
+    _, *steps = support.onnxc(*flags, "calls").stdout.split("instead, in a step with ")
+    assert [step.split(":")[0] for step in steps] == ["n=1, s=1", "s=1"]
+    for step in steps:
+        kinds = re.findall(r"kernel ([a-z]+)_", step)
+        assert kinds[-3:] == ["attention", "matmul", "attention"]
+        assert "scatter" not in kinds
+    kernels = support.onnxc(*flags, "kernels").stdout.split("// -----")[1]
+    first, second = re.findall(r"kernel.def @attention.*", kernels)
+    assert "<read i64" in first
+    assert "<read i64" not in second
+
+
+@pytest.mark.parametrize("options", [{}, HALF], ids=str)
+def test_a_length_past_the_cache_is_a_fault_and_writes_nothing(options, target):
+    stateful = Stateful(grouped(), target, **options)
+    caches = normal(2, 1, 2, 8, 64).astype("f2")
     new = [normal(1, 1, width) for width in WIDTHS]
     with pytest.raises(onnxc.Error, match="sequence length 9"):
         stateful.step([*new, *caches, np.int32([8]), np.int32(9)])
@@ -126,6 +186,17 @@ def test_pages_are_written_in_place(target):
     assert stateful.pairs == {1: 3, 2: 4}
     for got, expected in zip(stateful.step(inputs), wanted, strict=True):
         stateful.close(got, expected)
+
+
+def test_one_token_finds_its_page(target):
+    *new, old_k, old_v, _, past, table = pages()
+    stateful, wanted = Stateful(paged(), target, **HALF), one_by_one(small_grouped("scale = 0.25"))
+    for row, starts in enumerate(np.triu(np.ones((4, 5), "i4"), 1)):
+        inputs = [*(x[row : row + 1] for x in new), old_k, old_v, starts, past, table]
+        expected = wanted(*inputs)
+        for got, each in zip(stateful.step(inputs), expected, strict=True):
+            stateful.close(got, each)
+        old_k, old_v = expected[1:]
 
 
 UPDATES = {
