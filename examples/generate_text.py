@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxc
@@ -29,7 +30,7 @@ class Caches:
     def __init__(self, tensors: tuple[Tensor, ...], positions: Tensor) -> None:
         self.tensors, self.positions = list(tensors), positions[:, None, :, None]
 
-    def update(self, keys: Tensor, values: Tensor, layer: int, *_: object) -> list[Tensor]:
+    def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any, **__: Any) -> list[Tensor]:
         for at, new in enumerate([keys, values], 2 * layer):
             self.tensors[at] = self.tensors[at].scatter(2, self.positions.expand_as(new), new)
         return self.tensors[2 * layer : 2 * layer + 2]

@@ -1,6 +1,7 @@
 """The operators of language models from ONNX Runtime's GenAI builder: caches and experts."""
 
 import json
+import re
 import math
 
 import numpy as np
@@ -217,6 +218,29 @@ def test_tokens_are_sorted_into_tiles_of_one_expert(op, precision, target, tmp_p
     inputs = [[normal(len(each), 64), each] for each in scores]
     check(model, inputs, tmp_path, flags, tolerance=2e-2 if precision == "f16" else None)
     assert rules(tmp_path / "model.bin").count("tensor-matmul") == 4
+
+
+def test_spare_tiles_are_skipped(target, tmp_path):
+    weights = {"up": normal(6, 1024, 256, scale=0.05), "down": normal(6, 256, 512, scale=0.05)}
+    model = experts("MoE", SWIGLU, "up, , down", 256, **weights)
+    ranks = np.random.default_rng(0).permuted(np.tile(np.arange(6, dtype="f4"), (300, 1)), axis=1)
+    flags = ["--precision", "f16", "--dim", "t=300"]
+    onnx.save(model, path := tmp_path / "m.onnx")
+    kernels = onnxc(path, *flags, "--target", "sm_90", "--emit", "kernels").stdout
+    assert len(re.findall(r'store .* if "\$i0 < \$s\d"', kernels)) == 2
+    # The smallest tiles, so that persistent blocks take several each.
+    tiling = "tma-matmul rows=128 columns=64 depth=64 stages=3 groups=1 persistent=1"
+    schedule = onnxc(path, *flags, *target, "--emit", "schedule").stdout
+    (tmp_path / "schedule").write_text(
+        re.sub(
+            r"tensorize (tma-)?matmul .*",
+            f"tensorize {tiling} multicast=1 split=1 window=0 swapped=0",
+            schedule,
+        )
+    )
+    inputs = [[normal(300, 256), each] for each in (ranks, ranks[[0] * 300])]
+    flags += [*target, "--schedule", tmp_path / "schedule"]
+    check(model, inputs, tmp_path, flags, tolerance=2e-2)
 
 
 @pytest.mark.parametrize("tokens", [1, 32])
