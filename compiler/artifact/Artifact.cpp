@@ -279,7 +279,8 @@ void write(const std::filesystem::path &path, const Compiled &model, const Model
   }
   for (const std::vector<Program> &programs : model.parts)
     addPart(file, programs,
-            model.flow || &programs != model.parts.data() ? addTo(file.model.segments) : file.model);
+            model.flow || &programs != model.parts.data() ? addTo(file.model.segments)
+                                                          : file.model);
   file.model.refitting = file.recipes.finish(*model.weights, source, file.writer);
   file.writer.commit(file.model);
 }

@@ -1,7 +1,7 @@
 #include "compiler/onnx/Node.h"
 
-#include "compiler/onnx/State.h"
 #include "compiler/onnx/Codes.h"
+#include "compiler/onnx/State.h"
 #include "compiler/onnx/Types.h"
 
 using llvm::ArrayRef;

@@ -18,8 +18,8 @@ std::optional<std::string> aliasedInput(llvm::StringRef output, llvm::StringRef 
 void markState(mlir::func::FuncOp function, llvm::ArrayRef<std::string> outputs,
                llvm::ArrayRef<std::string> flags);
 
-/// The function, if the value is one of the model's inputs; else null. A flow adds further arguments
-/// for what its regions give.
+/// The function, if the value is one of the model's inputs; else null. A flow adds further
+/// arguments for what its regions give.
 mlir::func::FuncOp functionOfInput(mlir::Value value);
 
 /// Whether it is a marked argument, or a transpose of one.

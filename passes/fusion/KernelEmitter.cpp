@@ -95,8 +95,8 @@ private:
         mask = mask && each->conditions.front();
     SmallVector<Value> subscripted = subscriptsIn(mask.symbols());
     b.create<kernel::StoreOp>(location, value, argumentFor(place.buffer, /*isWritten=*/true),
-                              group.simplify(offset, element.mask), mask, loopOver(axes), subscripted,
-                              CombinerAttr());
+                              group.simplify(offset, element.mask), mask, loopOver(axes),
+                              subscripted, CombinerAttr());
   }
 
   /// A kernel's first position has no number, since the name is part of its fingerprint.
@@ -234,13 +234,13 @@ private:
       value = load(element);
       break;
     case Source::Computed:
-      value =
-          TypeSwitch<Operation *, Value>(element.value.getDefiningOp())
-              .Case<graph::ConstantOp, graph::SizesOp, graph::IotaOp, graph::ElementwiseOp,
-                    graph::CheckOp, graph::PadOp, graph::ConcatOp, graph::ReduceOp, graph::PoolOp,
-                    graph::ScatterOp, graph::AttentionOp>([&](auto op) { return compute(element, op); })
-              .Case<graph::MatmulOp, graph::ConvOp>(
-                  [&](auto) { return dot(element, element.loops); });
+      value = TypeSwitch<Operation *, Value>(element.value.getDefiningOp())
+                  .Case<graph::ConstantOp, graph::SizesOp, graph::IotaOp, graph::ElementwiseOp,
+                        graph::CheckOp, graph::PadOp, graph::ConcatOp, graph::ReduceOp,
+                        graph::PoolOp, graph::ScatterOp, graph::AttentionOp>(
+                      [&](auto op) { return compute(element, op); })
+                  .Case<graph::MatmulOp, graph::ConvOp>(
+                      [&](auto) { return dot(element, element.loops); });
       break;
     case Source::Undecided:
       llvm_unreachable("the partition left an element undecided");

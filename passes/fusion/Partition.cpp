@@ -162,9 +162,8 @@ private:
   void addScatter(ScatterOp op, ArrayRef<Element *> needs) {
     if (needs.size() == 1 && !readWhole.contains(op) &&
         canUpdateInAttention(op, *needs.front(), estimates))
-      return updateInAttention(*needs.front(), [&](Element &operand) {
-        pending[operand.value].push_back(&operand);
-      });
+      return updateInAttention(
+          *needs.front(), [&](Element &operand) { pending[operand.value].push_back(&operand); });
     load(needs);
     auto addRoot = [&](Group &group, Value value) {
       group.ops.insert(op);

@@ -1,7 +1,7 @@
 #include "passes/graph/Match.h"
 
-#include "passes/graph/WeightOps.h"
 #include "ir/routine/RoutineOps.h"
+#include "passes/graph/WeightOps.h"
 
 #include <cmath>
 

@@ -201,8 +201,9 @@ static bool computeBeforeBroadcast(ElementwiseOp op, Rewriter &r) {
 }
 
 std::unique_ptr<Pass> createSimplifyArithmeticPass() {
-  return createRulesPass<dropNeutralOperand, cancelNegations, decideSelect, decideDisjunction, decideComparison,
-                         expandPower, formRsqrt, composeTypeChanges, computeBeforeBroadcast>(
+  return createRulesPass<dropNeutralOperand, cancelNegations, decideSelect, decideDisjunction,
+                         decideComparison, expandPower, formRsqrt, composeTypeChanges,
+                         computeBeforeBroadcast>(
       "simplify-arithmetic", "Apply the elementwise algebra that holds for every input");
 }
 

@@ -64,12 +64,11 @@ void Context::set(onnxc_option option, int64_t value) {
 static bool hasFixedDimensionsOf(const format::ModelT &variant, Tensors inputs) {
   return std::ranges::equal(variant.inputs, inputs, [&](const auto &declared, const auto &given) {
     return std::cmp_equal(given.ndim, declared->dims.size()) && (given.shape || given.ndim == 0) &&
-           std::ranges::equal(declared->dims, std::span(given.shape, given.ndim),
-                              [&](uint32_t size, int64_t dim) {
-                                const format::SizeInstruction &own = variant.sizes[size];
-                                return own.op() != format::SizeOp::Constant ||
-                                       own.immediate() == dim;
-                              });
+           std::ranges::equal(
+               declared->dims, std::span(given.shape, given.ndim), [&](uint32_t size, int64_t dim) {
+                 const format::SizeInstruction &own = variant.sizes[size];
+                 return own.op() != format::SizeOp::Constant || own.immediate() == dim;
+               });
   });
 }
 

@@ -98,9 +98,9 @@ private:
       checkPlace(*model.flow[position], position);
     require(model.num_registers <= mentions && model.num_variables <= mentions,
             "it has more registers than it uses");
-    require(model.flow.empty() || (model.flow.back()->op == FlowOp::Return &&
-                                   model.num_variables > 0 &&
-                                   model.num_registers >= model.inputs.size()),
+    require(model.flow.empty() ||
+                (model.flow.back()->op == FlowOp::Return && model.num_variables > 0 &&
+                 model.num_registers >= model.inputs.size()),
             "its flow is incomplete");
     for (const auto &segment : model.segments) {
       auto isAlike = [](const auto &a, const auto &b) {
@@ -109,10 +109,10 @@ private:
       require(!model.flow.empty() || (std::ranges::equal(segment->inputs, model.inputs, isAlike) &&
                                       std::ranges::equal(segment->outputs, model.outputs, isAlike)),
               "a variant has other tensors than the model");
-      require(segment->flow.empty() && segment->segments.empty() && std::ranges::equal(segment->programs, model.programs,
-                                                          [](const auto &a, const auto &b) {
-                                                            return a->target == b->target;
-                                                          }),
+      require(segment->flow.empty() && segment->segments.empty() &&
+                  std::ranges::equal(
+                      segment->programs, model.programs,
+                      [](const auto &a, const auto &b) { return a->target == b->target; }),
               "a segment does not fit the model");
       Validator(*segment, codeBytes).run();
     }

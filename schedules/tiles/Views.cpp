@@ -40,7 +40,8 @@ Viewed findAppendedView(Schedule &s, Value value, Type element, AxisSet rows, Ax
   kernel::ApplyOp select = Kernel::applied(value, ScalarFn::Select);
   kernel::LoadOp old = select ? Kernel::loadOf(select.getOperand(2)) : nullptr;
   if (kernel::TestOp isNew = testForNewRow(value, old);
-      isNew && !isNew.getSubscripts().empty() && !s.axes().of(isNew.getResult()).intersects(contiguous) &&
+      isNew && !isNew.getSubscripts().empty() &&
+      !s.axes().of(isNew.getResult()).intersects(contiguous) &&
       !s.axes().of(select.getOperand(1)).intersects(rows) && canCopy(s, old, element, contiguous))
     return {View::Appended, value, old, 0};
 

@@ -148,7 +148,10 @@ def test_a_step_has_kernels_of_its_own(target):
     for users in (1, 3):
         stateful.held.clear()
         steps = [
-            [normal(users, fresh, 256, seed=end), np.tile(np.arange(9) < end, (users, 1)).astype("i4")]
+            [
+                normal(users, fresh, 256, seed=end),
+                np.tile(np.arange(9) < end, (users, 1)).astype("i4"),
+            ]
             + [np.zeros((users, 2, 9, 64), "f4")] * 4
             for fresh, end in [(5, 5), (1, 6), (1, 7)]
         ]
@@ -243,6 +246,29 @@ def test_a_static_cache_is_neither_copied_nor_read_whole(update, tmp_path):
     flags = [*HOST, *F16, "--io", "f16", "--alias", "auto", "--dim", "s=1"]
     assert " lengths " in support.onnxc(model, "--emit", "graph", *flags).stdout
     assert max(call["bytes"] for call in calls(model, tmp_path, *flags)[:-1]) < 300 * 64
+
+
+@pytest.mark.parametrize("update", ["TensorScatter", "ScatterElements"])
+@pytest.mark.parametrize(("on", "precision"), [("host", "f16"), ("host:sm_75", "bf16")])
+def test_a_new_row_may_lie_among_the_old(update, on, precision, tmp_path):
+    keys = UPDATES[update].format(all="all_k", old="old_k", new="k")
+    values = keys[keys.index("all_k") :].replace("_k", "_v").replace(" k", " v")
+    model = parse(
+        f"""g (float[2, 4, 1, 64] q, float[2, 2, 1, 64] k, float[2, 2, 1, 64] v, int64[1] places,
+            float[2, 2, 300, 64] old_k, float[2, 2, 300, 64] old_v) => (y, all_k, all_v) {{
+          {keys} {values} y = Attention (q, all_k, all_v) }}""",
+        24,
+        **{name: np.array([x]) for name, x in {"zero": 0, "one": 1, "two": 2}.items()},
+    )
+    onnx.save(model, tmp_path / "m.onnx")
+    flags = ["--target", on, "--precision", precision, "--io", precision, "--alias", "auto"]
+    assert "scatter" not in support.onnxc(tmp_path / "m.onnx", *flags, "--emit", "calls").stdout
+    stateful = Stateful(model, True, target=on, precision=precision, io=precision)
+    stateful.tolerance = 1e-2 if precision == "f16" else 3e-2
+    old = list(normal(2, 2, 2, 300, 64))
+    new = [[normal(2, h, 1, 64, seed=at + i) for i, h in enumerate([4, 2, 2])] for at in range(3)]
+    steps = [[*x, np.array([at]), *old] for x, at in zip(new, [0, 299, 130], strict=True)]
+    stateful.follow(model, steps)
 
 
 def test_heads_are_not_repeated_behind_a_scale_of_the_transposed_keys(tmp_path):

@@ -55,10 +55,13 @@ std::string countCalls(const format::ModelT &model, size_t program) {
   for (auto [index, count] : llvm::enumerate(counts))
     text += fmt::format("{} {} {}", index == 0 ? ":" : ",", count.second, count.first);
   if (model.flow.empty() && !model.segments.empty())
-    text += fmt::format(", or {} in a step",
-                        fmt::join(llvm::map_to_vector(model.segments, [&](const auto &variant) {
-                                    return variant->programs[program]->steps.size();
-                                  }), " or "));
+    text +=
+        fmt::format(", or {} in a step",
+                    fmt::join(llvm::map_to_vector(model.segments,
+                                                  [&](const auto &variant) {
+                                                    return variant->programs[program]->steps.size();
+                                                  }),
+                              " or "));
   return text;
 }
 

@@ -137,7 +137,8 @@ class GroupQueryAttention {
 public:
   GroupQueryAttention(Node &node, Builder &b)
       : node(node), b(b),
-        in(node, [&](size_t index) { return node.inputOfRank(index, 3, 3); }, 14),
+        in(
+            node, [&](size_t index) { return node.inputOfRank(index, 3, 3); }, 14),
         window(node.intAttr("local_window_size", -1)), stage(node.intAttr("qk_output", 0)),
         slides(node.boolAttr("sliding_window_cache", false)),
         isInPlace(!slides && node.hasInput(3) && node.hasInput(4) && isState(node.input(3)) &&
@@ -193,8 +194,9 @@ private:
 
   /// After a first prompt, an entry is its past, which the cache must hold, and all that is new.
   void checkLengths() {
-    llvm::StringLiteral misfit = "the sequence length {value}, which is seqlens_k + 1, does not fit "
-                                 "its queries, its past and its cache of {size}";
+    llvm::StringLiteral misfit =
+        "the sequence length {value}, which is seqlens_k + 1, does not fit "
+        "its queries, its past and its cache of {size}";
     if (!isInPlace) {
       valid = node.checks.inRange(lengths, sym::select(eq(total, fresh), 1, fresh),
                                   min(room, held + fresh), room, misfit);
@@ -239,9 +241,9 @@ private:
   Tensor copyWith(Tensor cache, Tensor rows) {
     Tensor place = b.positions(room, 2, 4) - b.unsqueeze(past, {2, 3});
     Tensor all = b.select((place >= 0) & (place < fresh), takeAlong(rows, place, 2), 0);
-    return cache
-               ? b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - held, 0}), all)
-               : all;
+    return cache ? b.select(place < 0, b.padWithZeros(cache, Shape(4, 0), {0, 0, room - held, 0}),
+                            all)
+                 : all;
   }
 
   /// Whether a query sees a key that is held; or null if it sees all.

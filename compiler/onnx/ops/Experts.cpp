@@ -172,7 +172,7 @@ private:
   }
 
   Tensor throughLayers(Tensor x, Tensor experts, llvm::function_ref<Tensor(Tensor, Tensor)> apply,
- llvm::function_ref<Tensor(Tensor)> between = {}) {
+                       llvm::function_ref<Tensor(Tensor)> between = {}) {
     bool hasThird = node.hasInput(2 + 2 * stride), inTurns = node.intAttr("swiglu_fusion", 0) != 2;
     // A product for each half of a fused layer lets one kernel end with the activation.
     auto part = [&](Tensor all, int64_t axis, std::optional<int64_t> half) {

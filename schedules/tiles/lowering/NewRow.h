@@ -1,4 +1,5 @@
-// The row of a cache that a decoding step replaces. A tile copies the others, and computes this one.
+// The row of a cache that a decoding step replaces. A tile copies the others, and computes this
+// one.
 #pragma once
 
 #include "schedules/tiles/lowering/Emitter.h"

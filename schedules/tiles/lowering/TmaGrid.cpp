@@ -35,8 +35,8 @@ bool TmaGrid::isBatchInnermost() const {
 
 Expr TmaGrid::readLiveTiles() const {
   // Only persistent blocks ask how many tiles there are.
-  bool canSkip = e.tiling.pipeline == Pipeline::Persistent && !isBatchInnermost() &&
-                 boxes.batch.size() == 1;
+  bool canSkip =
+      e.tiling.pipeline == Pipeline::Persistent && !isBatchInnermost() && boxes.batch.size() == 1;
   std::optional<Expr> live = canSkip ? readLiveBatches(e) : std::nullopt;
   return live ? *live * rowTiles * columnTiles * cluster : all;
 }

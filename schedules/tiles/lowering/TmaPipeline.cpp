@@ -66,8 +66,8 @@ public:
     });
     Lambda consuming = e.procedure(2, [&](ValueRange given) { consume(given); });
     consuming.parameters.push_back(e.object);
-    e.call({kHeader, fmt::format("tma::run<{}>", spellShape())}, {e.number(grid.readLiveTiles()), copies},
-           {prefetchMaps, consuming});
+    e.call({kHeader, fmt::format("tma::run<{}>", spellShape())},
+           {e.number(grid.readLiveTiles()), copies}, {prefetchMaps, consuming});
   }
 
 private:
