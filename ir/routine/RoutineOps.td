@@ -52,9 +52,9 @@ def Routine_MergeOp : Routine_Op<"merge"> {
 def Routine_SuppressOp : Routine_Op<"suppress"> {
   let summary = "Non-maximum suppression: keeps each candidate that overlaps none that was kept before";
   let description = [{
-    `candidates` is i64 [batch, classes, count]: numbers of boxes, the best first, or -1. `boxes` is
-    [batch, count, 4]: the low corner and then the high one. Two overlap if their intersection over
-    their union is above the scalar `limit`. The result is [batch, classes, most], filled up with -1.
+    `candidates` is i64 [batch, classes, count]: numbers of boxes, the best first, and after them -1.
+    `boxes` is [batch, count, 4]: the low corner and then the high one. Two overlap if their intersection
+    over their union is above the scalar `limit`. The result is [batch, classes, most], filled up with -1.
   }];
   let arguments = (ins Graph_Tensor:$candidates, Graph_Tensor:$boxes, Graph_Tensor:$limit);
   let assemblyFormat = "$candidates `,` $boxes `,` $limit" # signature;

@@ -143,6 +143,19 @@ def test_more_classes_need_no_more_calls(pick, tmp_path):
     assert int(many) <= int(few) + 2
 
 
+@pytest.mark.parametrize("indices", ["wide", "column"])
+def test_a_scatter_of_rows_finds_each_rows_last_writer_once(indices, target, tmp_path):
+    op = "ScatterElements" if indices == "wide" else "ScatterND"
+    text = f"""g (float[9, 7, 5] x, int64[n] at, float[n, 7, 5] rows) => (y) {{
+      column = Unsqueeze (at, second)  deep = Unsqueeze (column, second)
+      shape = Shape (rows)  wide = Expand (deep, shape)  y = {op} (x, {indices}, rows) }}"""
+    model = parse(text, second=SECOND)
+    inputs = [[normal(9, 7, 5), np.int64(at), normal(len(at), 7, 5)] for at in ([3, -1, 0], [])]
+    check_folder(write(tmp_path, model, *inputs), tmp_path, *target)
+    graph = onnxc(tmp_path / "model.onnx", *HOST, "--emit", "graph").stdout
+    assert "-> !graph.tensor<[9], i64>" in graph.split("graph.scatter")[1].splitlines()[0]
+
+
 # As Mask R-CNN pastes each mask into the image: at a size that its box gives.
 PASTED = """g (float[n, 2] ends, float[4] mask) => (y) {
   clipped = Clip (ends, zero, twenty)

@@ -54,17 +54,28 @@ Tensor lastWriters(ArrayRef<Expr> shape, Tensor offsets, Tensor numbers) {
                    numbers);
 }
 
-Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid) {
+Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid, int64_t rowAxes) {
   Builder &b = x.builder();
-  Expr count = updates.type().getNumElements();
-  if (count.is(0))
+  if (updates.type().getNumElements().is(0))
     return x;
-  Tensor numbers = b.reshape(b.iota(count), updates.shape()), candidates = flatten(updates);
-  Tensor winners = lastWriters(x.shape(), offsets, orElse(valid, numbers, count));
-  if (!b.facts().canProve(count > 0))
-    candidates = b.padWithZeros(candidates, {0}, {1});
+  auto perRow = [&](Tensor y) {
+    Shape shape(y.shape().drop_back(rowAxes));
+    shape.append(rowAxes, 1);
+    return shape;
+  };
+  Expr count = sym::product(perRow(updates));
+  Tensor numbers = b.reshape(b.iota(count), perRow(updates)),
+         candidates = b.regroup(updates, 0, updates.rank() - rowAxes, count);
+  Tensor winners =
+      lastWriters(x.shape().drop_back(rowAxes), offsets, orElse(valid, numbers, count));
+  if (!b.facts().canProve(count > 0)) {
+    Shape none(candidates.rank(), 0), one = none;
+    one[0] = 1;
+    candidates = b.padWithZeros(candidates, none, one);
+  }
   Tensor written = b.take(candidates, winners, 0);
-  return b.select(winners < 0, x, valid ? orPoison(winners < count, written) : written);
+  return b.select(b.reshape(winners, perRow(x)) < 0, x,
+                  valid ? orPoison(winners < count, written) : written);
 }
 
 Tensor overwriteInPlace(Tensor x, ArrayRef<Tensor> coordinates, Tensor updates, Tensor isWritten) {

@@ -30,8 +30,9 @@ Tensor positionsOfTrue(Tensor mask, FlowBuilder &flow);
 /// For each element of `shape`, the largest of the `numbers` whose row-major offset it is, or -1.
 Tensor lastWriters(llvm::ArrayRef<Expr> shape, Tensor offsets, Tensor numbers);
 /// `x` with `updates` at these row-major offsets, of which the last wins. Those out of range are
-/// skipped. One that is not `valid` wins over all, and writes NaN.
-Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid = {});
+/// skipped. One that is not `valid` wins over all, and writes NaN. If the last `rowAxes` of `x` and
+/// `updates` are whole rows, the offsets count rows, and they and `valid` have the size 1 there.
+Tensor overwrite(Tensor x, Tensor offsets, Tensor updates, Tensor valid = {}, int64_t rowAxes = 0);
 /// `x` with `updates` at these coordinates, where `isWritten`, which may be null. If `x` is state,
 /// only they are written. Any one of an element's updates may win.
 Tensor overwriteInPlace(Tensor x, llvm::ArrayRef<Tensor> coordinates, Tensor updates,

@@ -39,14 +39,24 @@ public:
                                                 : valid);
       return rowAxis ? markRowUpdates(y, *rowAxis) : y;
     }
-    Tensor offsets = offsetOf(coordinates, x.shape());
+    int64_t rowAxes = how == "none" ? countRowAxes(indexed) : 0;
+    Tensor offsets = offsetOf(coordinates.drop_back(rowAxes), x.shape().drop_back(rowAxes));
     offsets = x.isFloat() ? offsets : orElse(valid, offsets, -1);
     return how == "none"
-               ? overwrite(x, offsets, updates, isNumber)
+               ? overwrite(x, offsets, updates, isNumber, rowAxes)
                : b.scatter(*symbolizeCombiner(how), x, offsets, orPoison(isNumber, updates));
   }
 
 private:
+  /// The last axes, along which each update replaces all of `x`.
+  int64_t countRowAxes(llvm::ArrayRef<int64_t> indexed) const {
+    int64_t count = 0, most = indexed.empty() ? 0 : x.rank() - 1 - indexed.back();
+    while (count < most &&
+           x.builder().facts().canProveEqual(x.dim(-1 - count), updates.dim(-1 - count)))
+      ++count;
+    return count;
+  }
+
   /// Whether no later update has the same place. The layers of a decoder share this.
   Tensor isLast(llvm::ArrayRef<Tensor> coordinates, llvm::ArrayRef<int64_t> indexed) const {
     Builder &b = x.builder();
@@ -96,7 +106,7 @@ Tensor lowerScatterElements(Node &node, Builder &b) {
       });
   Scatterer scatterer(node, x, b.broadcast(node.input(2), indices.shape()));
   Tensors coordinates = ownCoordinates(b, indices.shape());
-  indices = isState(x) ? withoutRepeats(indices, along) : indices;
+  indices = withoutRepeats(indices, along);
   coordinates[along] = scatterer.checked(indices, along);
   auto indexed = llvm::filter_to_vector(
       llvm::seq(x.rank()), [&](int64_t axis) { return axis == along || !indices.dim(axis).is(1); });
