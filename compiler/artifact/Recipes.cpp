@@ -120,9 +120,12 @@ std::unique_ptr<format::RefittingT> Recipes::finish(const graph::WeightLedger &l
     named.name = weight.name;
     named.type = formatTypeOf(static_cast<importer::DataType>(weight.type));
     named.shape = weight.shape;
-    named.layer = outline.layers[weight.name];
-    named.tied_to = outline.ties[weight.name];
-    named.is_folded = outline.folded.contains(weight.name);
+    const refit::Origin &origin = outline.origins[weight.name];
+    named.layer = origin.layer;
+    named.tied_to = origin.tiedTo;
+    named.is_folded = origin.isFolded;
+    named.unproved_digest = origin.unprovedDigest;
+    named.folded_into = origin.foldedInto;
     named.is_bound = weight.isBound;
   }
   for (const auto &[subject, assumption] : ledger.assumptions) {

@@ -95,8 +95,10 @@ void LoadedModel::describeTensors() {
 void LoadedModel::refit(const std::function<void(refit::Refit &)> &give) const {
   std::scoped_lock lock(refitting);
   refit::Refit plan(file, std::bind_front(&Backend::readWeights, loaded.get()));
+  plan.proved = provedWeights;
   give(plan);
   refit::Patches patches = plan.pack();
+  provedWeights = plan.proved;
   gate.whileIdle([&] {
     for (const auto &[offset, bytes] : patches.byOffset)
       loaded->writeWeights(offset, bytes);

@@ -47,6 +47,8 @@ private:
   mutable FaultWatch watch;
   mutable RunGate gate;
   mutable std::mutex refitting;
+  /// As the last refit left them.
+  mutable std::set<size_t> provedWeights;
 };
 
 } // namespace onnxc::runtime

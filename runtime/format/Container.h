@@ -18,7 +18,8 @@ constexpr uint64_t kAlignment = 256;
 /// Streams to a temporary file beside `path`. Until `commit`, an earlier file there is untouched.
 class Writer {
 public:
-  explicit Writer(const std::filesystem::path &path);
+  /// A direct one is quicker, but leaves nothing in the page cache for the first reader.
+  explicit Writer(const std::filesystem::path &path, bool isDirect = false);
   ~Writer();
 
   /// Starts a weight, and returns its offset in the weights section.

@@ -1,5 +1,6 @@
 #include "runtime/format/OutputFile.h"
 
+#include "runtime/format/DirectWrites.h"
 #include "runtime/format/Model.h"
 
 #include <fcntl.h>
@@ -49,16 +50,33 @@ OutputFile::OutputFile(fs::path path) : destination(std::move(path)) {
   fchmod(descriptor, earlier.st_mode & ACCESSPERMS);
 }
 
+OutputFile::~OutputFile() = default;
+
+void OutputFile::writeDirectly() { direct = std::make_unique<DirectWrites>(fileno(file.get())); }
+
 void OutputFile::write(std::span<const std::byte> bytes) {
+  if (direct)
+    return check(direct->write(bytes));
   check(bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size());
 }
 
-void OutputFile::seek(long offset) { check(std::fseek(file.get(), offset, SEEK_SET) == 0); }
+void OutputFile::flush() {
+  check(direct ? direct->finish() : std::fflush(file.get()) == 0);
+  direct.reset();
+}
 
-void OutputFile::sync() { check(std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0); }
+void OutputFile::seek(long offset) {
+  flush();
+  check(std::fseek(file.get(), offset, SEEK_SET) == 0);
+}
+
+void OutputFile::sync() {
+  flush();
+  check(fsync(fileno(file.get())) == 0);
+}
 
 void OutputFile::commit() {
-  check(std::fflush(file.get()) == 0);
+  flush();
   // A link cannot replace a file, so it gets another name for an instant.
   if (!named)
     named.emplace(Temporary::nameIn(folderOf(destination)), [&](const char *name) {

@@ -11,12 +11,17 @@
 
 namespace onnxc::format {
 
+class DirectWrites;
+
 /// Until `commit`, an earlier file at `path` is untouched, and the new one has no name, so that not
 /// even SIGKILL leaves it behind. A file system without O_TMPFILE gets a Temporary instead.
 class OutputFile {
 public:
   explicit OutputFile(std::filesystem::path path);
+  ~OutputFile();
 
+  /// Before the first write. Until any other call, writes then go past the page cache.
+  void writeDirectly();
   void write(std::span<const std::byte> bytes);
   void seek(long offset);
   /// Waits until what was written is on the disk.
@@ -28,10 +33,12 @@ public:
 
 private:
   void check(bool succeeded) const;
+  void flush();
 
   std::filesystem::path destination;
   std::optional<Temporary> named;
   std::unique_ptr<FILE, int (*)(FILE *)> file{nullptr, std::fclose};
+  std::unique_ptr<DirectWrites> direct;
 };
 
 void writeWhole(const std::filesystem::path &path, std::string_view bytes);

@@ -40,8 +40,10 @@ struct Writer::State {
   }
 };
 
-Writer::Writer(const fs::path &path) : state(std::make_unique<State>(path)) {
-  state->file.seek(sizeof(Header));
+Writer::Writer(const fs::path &path, bool isDirect) : state(std::make_unique<State>(path)) {
+  if (isDirect)
+    state->file.writeDirectly();
+  state->file.write(std::array<std::byte, sizeof(Header)>{});
   XXH3_64bits_reset(state->hash.get());
 }
 

@@ -23,4 +23,8 @@ private:
                                                                  XXH3_freeState};
 };
 
+inline uint64_t digestOf(std::span<const std::byte> bytes) {
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
 } // namespace onnxc::refit

@@ -52,11 +52,18 @@ int64_t Evaluator::widthOf(uint32_t recipe) const {
   return givesFlags ? 1 : numeric::widthOf(book[recipe].type);
 }
 
+bool Evaluator::isTransposed(uint32_t recipe) const {
+  const RecipeT &step = book[recipe];
+  return !givesFlags && step.op == RecipeOp::Source && book.weights[step.numbers[0]].isTransposed;
+}
+
 const std::byte *Evaluator::held(uint32_t recipe) const {
   const RecipeT &step = book[recipe];
   if (!givesFlags && step.op == RecipeOp::Literal)
     return reinterpret_cast<const std::byte *>(step.bytes.data());
-  return !givesFlags && step.op == RecipeOp::Source ? book.weights[step.numbers[0]].data : nullptr;
+  if (givesFlags || step.op != RecipeOp::Source || isTransposed(recipe))
+    return nullptr;
+  return book.weights[step.numbers[0]].data;
 }
 
 const std::byte *Evaluator::whole(uint32_t recipe) {
@@ -71,12 +78,19 @@ const std::byte *Evaluator::whole(uint32_t recipe) {
 const std::byte *Evaluator::view(uint32_t recipe, int64_t first, int64_t count,
                                  std::vector<std::byte> &scratch) {
   RecipeOp op = book[recipe].op;
-  if (held(recipe) || op == RecipeOp::Picked || op == RecipeOp::Summed ||
+  if (held(recipe) || isTransposed(recipe) || op == RecipeOp::Picked || op == RecipeOp::Summed ||
       (book.uses[recipe] > 1 && op != RecipeOp::Strided))
     return whole(recipe) + first * widthOf(recipe);
   scratch.resize(count * widthOf(recipe));
   fill(recipe, first, count, scratch.data());
   return scratch.data();
+}
+
+void Evaluator::fillTransposed(size_t weight, int64_t first, int64_t count, std::byte *to) const {
+  const format::NamedWeightT &named = *book.refitting.weights[weight];
+  std::array<numeric::Stride, 2> axes = {{{named.shape[0], 1}, {named.shape[1], named.shape[0]}}};
+  numeric::copyStrided(book.weights[weight].data, axes, format::bytesOf(named.type), first, count,
+                       to);
 }
 
 void Evaluator::fillComputed(const RecipeT &recipe, int64_t first, int64_t count, std::byte *to) {
@@ -133,6 +147,8 @@ void Evaluator::fill(uint32_t number, int64_t first, int64_t count, std::byte *t
     return;
   if (const std::byte *data = held(number)) {
     std::memcpy(to, data + first * width, count * width);
+  } else if (isTransposed(number)) {
+    fillTransposed(recipe.numbers[0], first, count, to);
   } else if (recipe.operands.empty()) {
     std::memset(to, givesFlags ? book.flagsOf(number) : 0, count * width);
   } else if (recipe.op == RecipeOp::Strided) {

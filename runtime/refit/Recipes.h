@@ -22,6 +22,8 @@ public:
   struct Ingredient {
     const std::byte *data = nullptr;
     uint8_t flags = kMissing;
+    /// Then it is a matrix, and `data` has its columns one after the other.
+    bool isTransposed = false;
   };
 
   Cookbook(const format::RefittingT &refitting, std::vector<Ingredient> weights);
@@ -54,10 +56,12 @@ public:
 
 private:
   int64_t widthOf(uint32_t recipe) const;
+  bool isTransposed(uint32_t recipe) const;
   const std::byte *held(uint32_t recipe) const;
   const std::byte *whole(uint32_t recipe);
   const std::byte *view(uint32_t recipe, int64_t first, int64_t count,
                         std::vector<std::byte> &scratch);
+  void fillTransposed(size_t weight, int64_t first, int64_t count, std::byte *to) const;
   void fillComputed(const format::RecipeT &recipe, int64_t first, int64_t count, std::byte *to);
   void fillPicked(const format::RecipeT &recipe, int64_t first, int64_t count, std::byte *to);
   void fillSummed(const format::RecipeT &recipe, int64_t first, int64_t count, std::byte *to);

@@ -3,6 +3,7 @@
 #include "runtime/executor/Failure.h"
 #include "runtime/executor/Frame.h"
 #include "runtime/refit/Assumptions.h"
+#include "runtime/refit/Digest.h"
 #include "runtime/refit/Lora.h"
 #include "runtime/refit/Parallel.h"
 #include "runtime/refit/files/Files.h"
@@ -10,13 +11,16 @@
 #include <cstring>
 #include <fmt/ranges.h>
 #include <ranges>
-#include <set>
 #include <sys/mman.h>
 
 namespace onnxc::refit {
 
 using format::RecipeOp;
 using runtime::fail;
+
+static constexpr const char *kExportAgain =
+    "refit from a new export, or compile one that was made with optimize=False, or with "
+    "do_constant_folding=False if dynamo=False";
 
 static const format::RefittingT &refittingOf(const format::Reader &file) {
   if (!file.model().refitting)
@@ -49,9 +53,14 @@ const Refit::Matches &Refit::find(const std::string &name) const {
   if (auto found = names.find(name); found != names.end())
     return found->second;
   auto like = std::ranges::find_if(names, [&](auto &each) { return endAlike(each.first, name); });
-  fail(ONNXC_INVALID_ARGUMENT, "the model has no weight {:?}; {}", name,
-       like != names.end() ? fmt::format("did you mean {:?}?", like->first)
-                           : "`onnxc refit MODEL.bin --list` names them");
+  if (like != names.end())
+    fail(ONNXC_INVALID_ARGUMENT, "the model has no weight {:?}; did you mean {:?}?", name,
+         like->first);
+  fail(ONNXC_INVALID_ARGUMENT,
+       "the model has no weight {:?}; `onnxc refit MODEL.bin --list` names them\n"
+       "  note: if the exporter folded it away, as it does a BatchNorm or a weight that is "
+       "computed with, {}",
+       name, kExportAgain);
 }
 
 const Refit::Matches &Refit::findByEnding(const std::string &name) const {
@@ -65,7 +74,7 @@ const Refit::Matches &Refit::findByEnding(const std::string &name) const {
   return find(found.empty() || names.contains(name) ? name : found[0]);
 }
 
-Tensor Refit::fitted(const Tensor &tensor, Match match) const {
+Refit::Given Refit::fitted(const Tensor &tensor, Match match) const {
   const format::NamedWeightT &weight = *refitting.weights[match.weight];
   std::vector<int64_t> shape = weight.shape;
   if (match.isTransposed)
@@ -73,7 +82,52 @@ Tensor Refit::fitted(const Tensor &tensor, Match match) const {
   if (tensor.shape != shape)
     fail(ONNXC_INVALID_ARGUMENT, "weight {:?} has the shape {}, but the model needs {}",
          tensor.name, tensor.shape, shape);
-  return converted(match.isTransposed ? transposed(tensor) : tensor, weight.type);
+  if (match.isTransposed && (format::bitsOf(tensor.type) < 8 || shape.size() != 2))
+    fail(ONNXC_INVALID_ARGUMENT, "weight {:?} is packed or no matrix, and cannot be transposed",
+         tensor.name);
+  return {converted(tensor, weight.type), match.isTransposed};
+}
+
+bool Refit::isUnproved(Match match) const {
+  return match.isTransposed && refitting.weights[match.weight]->unproved_digest != 0 &&
+         !proved.contains(match.weight);
+}
+
+void Refit::refuseUnproved(Match match) const {
+  const format::NamedWeightT &weight = *refitting.weights[match.weight];
+  fail(
+      ONNXC_INVALID_ARGUMENT,
+      "the exporter made {:?} of {:?}, and left no trace of whether it only transposed it or also "
+      "computed with it\n"
+      "  note: to show that, first give the checkpoint that was exported, as an earlier file or in "
+      "an earlier refit\n"
+      "  note: if this is that checkpoint, the exporter did compute with it; {}",
+      weight.name, weight.layer + ".weight", kExportAgain);
+}
+
+/// An exporter's folded weight keeps the checkpoint's name. So it is taken only among tensors that
+/// are plainly an export's, by a name that no checkpoint has.
+void Refit::refuseFolded(const std::vector<Tensor> &tensors) const {
+  std::map<std::string, const format::NamedWeightT *> known;
+  for (const Tensor &tensor : tensors)
+    if (auto found = names.find(tensor.name);
+        found != names.end() && !found->second.front().isTransposed)
+      known[tensor.name] = refitting.weights[found->second.front().weight].get();
+  bool isExport = std::ranges::any_of(known | std::views::values, [](const auto *weight) {
+    return !weight->layer.empty() || (weight->is_folded && weight->name.ends_with(".weight_bias"));
+  });
+  for (const auto &[name, weight] : known) {
+    if (weight->is_folded && !isExport)
+      fail(ONNXC_INVALID_ARGUMENT,
+           "the exporter folded a BatchNorm into {:?}, so a checkpoint's tensor of that name no "
+           "longer fits it\n  note: {}",
+           name, kExportAgain);
+    if (!weight->folded_into.empty() && !known.contains(weight->folded_into))
+      fail(ONNXC_INVALID_ARGUMENT,
+           "the exporter may have worked {:?} out from {:?}, and that would keep its old values\n"
+           "  note: give both; or {}",
+           weight->folded_into, name, kExportAgain);
+  }
 }
 
 void Refit::add(std::vector<Tensor> tensors) {
@@ -81,6 +135,11 @@ void Refit::add(std::vector<Tensor> tensors) {
   std::erase_if(tensors, [&](const Tensor &tensor) {
     return tensor.name.ends_with(".num_batches_tracked") && !names.contains(tensor.name);
   });
+  refuseFolded(tensors);
+  place(tensors);
+}
+
+void Refit::place(const std::vector<Tensor> &tensors) {
   std::map<size_t, std::pair<const Tensor *, Match>> sources;
   for (const Tensor &tensor : tensors)
     if (Match own = find(tensor.name).front();
@@ -101,8 +160,22 @@ void Refit::add(std::vector<Tensor> tensors) {
   }
   std::vector<std::pair<const Tensor *, Match>> all;
   std::ranges::copy(sources | std::views::values, std::back_inserter(all));
-  inParallel(all.size(),
-             [&](size_t i) { given[all[i].second.weight] = fitted(*all[i].first, all[i].second); });
+  std::vector<uint8_t> isProof(all.size());
+  inParallel(all.size(), [&](size_t i) {
+    auto [tensor, match] = all[i];
+    const Given &fit = given[match.weight].emplace(fitted(*tensor, match));
+    if (!isUnproved(match))
+      return;
+    Tensor own = fit.upright();
+    if (digestOf(own.bytes) != refitting.weights[match.weight]->unproved_digest)
+      refuseUnproved(match);
+    // Zeros are the same under any scale.
+    isProof[i] = !numeric::isFloat(own.type) ||
+                 numeric::largestMagnitude({own.type, own.bytes.data()}, own.size()) > 0;
+  });
+  for (size_t i = 0; i < all.size(); ++i)
+    if (isProof[i])
+      proved.insert(all[i].second.weight);
 }
 
 void Refit::addAdapter(const Adapter &adapter) {
@@ -113,6 +186,15 @@ void Refit::addAdapter(const Adapter &adapter) {
            "the exporter folded a BatchNorm into {:?}, so an adapter no longer fits it; merge the "
            "adapter and export again, or export with optimize=False",
            name);
+    for (Match match : matches) {
+      if (isUnproved(match))
+        refuseUnproved(match);
+      if (const std::string &other = refitting.weights[match.weight]->folded_into; !other.empty())
+        fail(ONNXC_INVALID_ARGUMENT,
+             "the exporter may have worked {:?} out from {:?}, which an adapter would not change; "
+             "merge the adapter and export again",
+             other, name);
+    }
     return matches;
   };
   for (const Tensor &tensor : adapter.replacements)
@@ -135,13 +217,14 @@ void Refit::addAdapter(const Adapter &adapter) {
     if (!numeric::isFloat(named.type))
       fail(ONNXC_INVALID_ARGUMENT, "weight {:?} is quantized, so an adapter cannot be added to it",
            named.name);
-    std::optional<Tensor> base = given[weight] ? given[weight] : recover(weight, old, read);
+    std::optional<Tensor> base =
+        given[weight] ? given[weight]->upright() : recover(weight, old, read);
     if (!base)
       fail(ONNXC_INVALID_ARGUMENT,
            "the model.bin does not hold weight {:?} in a form that an adapter can be added to; "
            "give the base model's weights before the adapter",
            named.name);
-    given[weight] = merge(*layers[i], *base, isTransposed);
+    given[weight] = Given{merge(*layers[i], *base, isTransposed)};
   });
 }
 
@@ -162,6 +245,8 @@ void Refit::addFile(const std::filesystem::path &path) {
     });
     if (isAdapter(file))
       addAdapter(readAdapter(file));
+    else if (file.graphDigest)
+      place(file.tensors);
     else
       add(file.tensors);
   } catch (const format::Error &error) {
@@ -175,7 +260,7 @@ Cookbook Refit::cookbook(bool withGiven) const {
   std::vector<Cookbook::Ingredient> weights(given.size());
   for (size_t i = 0; i < given.size() && withGiven; ++i)
     if (given[i])
-      weights[i] = {given[i]->bytes.data(), kChanged};
+      weights[i] = {given[i]->tensor.bytes.data(), kChanged, given[i]->isTransposed};
 
   // Only a weight that meets another can be needed, so most are never read back.
   std::vector<bool> isOperand(refitting.recipes.size());
@@ -235,46 +320,93 @@ static std::shared_ptr<void> allocateLarge(uint64_t bytes) {
   return memory;
 }
 
-Patches Refit::pack() const {
-  Cookbook book = cookbook(/*withGiven=*/true);
-  auto bytesOf = [&](const format::PackedWeight &packed) {
-    return static_cast<size_t>(book[packed.recipe()].size *
-                               numeric::widthOf(book[packed.recipe()].type));
-  };
-  std::vector<format::PackedWeight> changed;
-  uint64_t total = 0;
-  for (const format::PackedWeight &packed : refitting.packed)
-    if (book.flagsOf(packed.recipe()) & kChanged)
-      total += runtime::alignUp(bytesOf(changed.emplace_back(packed)));
+static size_t bytesOf(const Cookbook &book, const format::PackedWeight &packed) {
+  return book[packed.recipe()].size * numeric::widthOf(book[packed.recipe()].type);
+}
 
-  Patches patches{.memory = allocateLarge(total)};
-  auto *next = static_cast<std::byte *>(patches.memory.get());
-  for (const format::PackedWeight &packed : changed) {
-    patches.byOffset[packed.offset()] = {next, bytesOf(packed)};
-    next += runtime::alignUp(bytesOf(packed));
+std::vector<format::PackedWeight> Refit::changedIn(const Cookbook &book) const {
+  std::vector<format::PackedWeight> changed;
+  std::ranges::copy_if(refitting.packed, std::back_inserter(changed), [&](const auto &packed) {
+    return book.flagsOf(packed.recipe()) & kChanged;
+  });
+  return changed;
+}
+
+std::map<uint64_t, std::span<std::byte>> Refit::fill(const Cookbook &book,
+                                                     std::span<const format::PackedWeight> weights,
+                                                     std::byte *to) const {
+  std::map<uint64_t, std::span<std::byte>> byOffset;
+  for (const format::PackedWeight &packed : weights) {
+    byOffset[packed.offset()] = {to, bytesOf(book, packed)};
+    to += runtime::alignUp(bytesOf(book, packed));
   }
-  inParallel(changed.size(), [&](size_t i) {
-    uint32_t recipe = changed[i].recipe();
-    std::span<std::byte> bytes = patches.byOffset.at(changed[i].offset());
+  inParallel(weights.size(), [&](size_t i) {
+    uint32_t recipe = weights[i].recipe();
+    std::span<std::byte> bytes = byOffset.at(weights[i].offset());
     Evaluator(book).fill(recipe, 0, book[recipe].size, bytes.data());
     if (book.flagsOf(recipe) & kMissing)
-      keepUnchanged(book, changed[i], bytes);
+      keepUnchanged(book, weights[i], bytes);
   });
+  return byOffset;
+}
+
+Patches Refit::pack() const {
+  Cookbook book = cookbook(/*withGiven=*/true);
+  std::vector<format::PackedWeight> changed = changedIn(book);
+  uint64_t total = 0;
+  for (const format::PackedWeight &packed : changed)
+    total += runtime::alignUp(bytesOf(book, packed));
+  Patches patches{.memory = allocateLarge(total)};
+  patches.byOffset = fill(book, changed, static_cast<std::byte *>(patches.memory.get()));
   checkAssumptions(book);
   return patches;
 }
 
-void write(const std::filesystem::path &path, const format::Reader &file, const Patches &patches) {
-  format::Writer writer(path);
+void Refit::stream(const Consumer &consume) const {
+  constexpr uint64_t kBatchBytes = 24 << 20;
+  Cookbook book = cookbook(/*withGiven=*/true);
+  std::vector<format::PackedWeight> changed = changedIn(book);
+  std::shared_ptr<void> memory = allocateLarge(kBatchBytes);
+  auto *buffer = static_cast<std::byte *>(memory.get());
+  for (std::span rest(changed); !rest.empty();) {
+    size_t count = 0;
+    for (uint64_t total = 0; count < rest.size(); ++count)
+      if ((total += runtime::alignUp(bytesOf(book, rest[count]))) > kBatchBytes)
+        break;
+    uint32_t recipe = rest.front().recipe();
+    if (count > 0 || (book.flagsOf(recipe) & kMissing)) {
+      std::shared_ptr<void> room = count > 0 ? memory : allocateLarge(bytesOf(book, rest.front()));
+      for (auto [offset, bytes] :
+           fill(book, rest.first(std::max<size_t>(count, 1)), static_cast<std::byte *>(room.get())))
+        consume(offset, bytes);
+    } else {
+      Evaluator evaluator(book);
+      int64_t width = numeric::widthOf(book[recipe].type), most = int64_t{kBatchBytes} / width;
+      for (int64_t done = 0; done < book[recipe].size; done += most) {
+        int64_t piece = std::min(most, book[recipe].size - done);
+        evaluator.fill(recipe, done, piece, buffer);
+        consume(rest.front().offset() + done * width, Bytes(buffer, piece * width));
+      }
+    }
+    rest = rest.subspan(std::max<size_t>(count, 1));
+  }
+  checkAssumptions(book);
+}
+
+void write(const std::filesystem::path &path, const format::Reader &file, const Refit &refit) {
+  format::Writer writer(path, /*isDirect=*/true);
   uint64_t done = 0;
-  for (const auto &[offset, bytes] : patches.byOffset) {
+  refit.stream([&](uint64_t offset, Bytes bytes) {
     writer.appendWeight(file.weights().subspan(done, offset - done));
     writer.appendWeight(bytes);
     done = offset + bytes.size();
-  }
+  });
   writer.appendWeight(file.weights().subspan(done));
   writer.addCode(file.code());
-  writer.commit(file.model());
+  format::ModelT model = file.model();
+  for (size_t weight : refit.proved)
+    model.refitting->weights[weight]->unproved_digest = 0;
+  writer.commit(model);
 }
 
 } // namespace onnxc::refit

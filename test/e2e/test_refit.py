@@ -334,6 +334,50 @@ def test_an_adapter_is_refused_where_the_exporter_folded_a_norm(target, tmp_path
         build(base, target).refit(tmp_path)
 
 
+def from_torchscript(table, scale=1):
+    """What that exporter writes for a Linear that multiplies by `weight * scale`."""
+    model = parse("g (float[2, 8] x) => (y) { y = MatMul (x, w) }", w=table.T * np.float32(scale))
+    model.graph.node[0].name = "/layers.0/q_proj/MatMul"
+    model.graph.node[0].input[1] = model.graph.initializer[0].name = "onnx::MatMul_7"
+    return model
+
+
+def test_a_name_that_the_exporter_does_not_vouch_for_needs_the_checkpoint_first(tmp_path):
+    name, x = "layers.0.q_proj.weight", normal(2, 8)
+    old, new = normal(5, 8, seed=1), normal(5, 8, seed=2)
+    model, expected = build(from_torchscript(old), output=tmp_path / "m.bin"), x @ new.T
+    with pytest.raises(onnxc.Error, match="left no trace(.|\n)*first give the checkpoint"):
+        model.refit({name: new})
+    model.refit({name: old})
+    model.refit({name: new})
+    np.testing.assert_allclose(model(x), expected, atol=1e-5)
+
+    np.savez(tmp_path / "old.npz", **{name: old})
+    np.savez(tmp_path / "new.npz", **{name: new})
+    assert "not proved" in support.onnxc("refit", "m.bin", "--list", cwd=tmp_path).stdout
+    support.onnxc("refit", "m.bin", "new.npz", "-o", "m.bin", status=1, cwd=tmp_path)
+    for files in ["old.npz", "new.npz"], ["new.npz"]:
+        support.onnxc("refit", "m.bin", *files, "-o", "m.bin", cwd=tmp_path)
+        np.testing.assert_allclose(onnxc.load(tmp_path / "m.bin")(x), expected, atol=1e-5)
+
+
+def test_a_weight_that_torchscript_scaled_is_refused(tmp_path):
+    name, old = "layers.0.q_proj.weight", normal(5, 8)
+    model = build(from_torchscript(old, scale=0.25))
+    write_adapter(tmp_path)
+    adapter = {"lora_A": normal(2, 8), "lora_B": normal(5, 2)}
+    adapter = {f"base_model.model.layers.0.q_proj.{k}.weight": x for k, x in adapter.items()}
+    save_safetensors(tmp_path / "adapter_model.safetensors", adapter)
+    for given in {name: old}, tmp_path:
+        with pytest.raises(onnxc.Error, match="left no trace"):
+            model.refit(given)
+    # Zeros are what they were under any scale.
+    model = build(from_torchscript(0 * old), refittable=True)
+    model.refit({name: 0 * old})
+    with pytest.raises(onnxc.Error, match="left no trace"):
+        model.refit({name: old})
+
+
 def write_adapter(folder, **config):
     """Gives up * down for each weight, as the model has it."""
     tensors, products = {}, {}

@@ -18,9 +18,11 @@ static void listWeights(const format::RefittingT &refitting) {
   std::vector<std::vector<std::string>> rows;
   for (auto [number, weight] : llvm::enumerate(refitting.weights))
     rows.push_back({weight->name, fmt::format("{}{}", format::nameOf(weight->type), weight->shape),
-                    isFixed[number]         ? "compiled in"
-                    : weight->layer.empty() ? ""
-                                            : weight->layer + ".weight, transposed"});
+                    isFixed[number] ? "compiled in"
+                    : weight->layer.empty()
+                        ? ""
+                        : weight->layer + ".weight, transposed" +
+                              (weight->unproved_digest ? " (not proved)" : "")});
   printTable(rows);
 }
 
@@ -41,7 +43,7 @@ ExitStatus RefitCommand::execute() const {
     refit.addFile(path);
   for (const std::filesystem::path &path : refit.files)
     format::refuseToReplace(output, path, "a file of weights");
-  refit::write(output, file, refit.pack());
+  refit::write(output, file, refit);
   if (!quiet)
     message("wrote {}, with new values for {} of {}", output.string(), refit.countGiven(),
             countOf(refit.countAll(), "weight"));

@@ -23,12 +23,17 @@ struct WeightsFile {
 /// Goes by the contents, whatever the file is called. A folder stands for the adapter in it.
 WeightsFile readWeights(const std::filesystem::path &path);
 
+/// How an initializer relates to a checkpoint. model.fbs explains these, as NamedWeight's.
+struct Origin {
+  std::string layer, tiedTo, foldedInto;
+  bool isFolded = false;
+  uint64_t unprovedDigest = 0;
+};
+
 /// What the compiler records of an ONNX file.
 struct OnnxOutline {
   uint64_t digest = 0;
-  /// NamedWeight's `layer`, `tied_to` and `is_folded`, by the initializer's name.
-  std::map<std::string, std::string> layers, ties;
-  std::set<std::string> folded;
+  std::map<std::string, Origin> origins;
 };
 OnnxOutline outlineOnnx(Bytes bytes, const std::filesystem::path &path);
 

@@ -1,109 +1,15 @@
-// The initializers of an ONNX file, and a digest of what its nodes compute. Field numbers are those
-// of onnx.proto.
+// The initializers of an ONNX file, and a digest of what its nodes compute.
 #include "runtime/refit/Digest.h"
-#include "runtime/refit/files/Files.h"
+#include "runtime/refit/files/Origins.h"
 
 #include <algorithm>
 #include <charconv>
-#include <ranges>
 
 namespace onnxc::refit {
 namespace {
 
 namespace fs = std::filesystem;
 using format::ElementType;
-
-[[noreturn]] void refuseFile() {
-  refuse("it is no .onnx, .safetensors or .npz file, or it is truncated or damaged");
-}
-
-uint64_t takeVarint(Bytes &rest) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64 && !rest.empty(); shift += 7) {
-    auto byte = std::to_integer<uint64_t>(rest.front());
-    rest = rest.subspan(1);
-    value |= (byte & 0x7f) << shift;
-    if (byte < 0x80)
-      return value;
-  }
-  refuseFile();
-}
-
-/// A field of a protobuf message. A varint is left encoded, as it is in a packed list.
-struct Field {
-  uint64_t number;
-  Bytes bytes;
-};
-
-std::vector<Field> fieldsOf(Bytes message) {
-  enum WireType : uint8_t { Varint = 0, Fixed64 = 1, Delimited = 2, Fixed32 = 5 };
-  std::vector<Field> fields;
-  while (!message.empty()) {
-    uint64_t tag = takeVarint(message), type = tag & 7;
-    uint64_t length = type == Fixed64 ? 8 : type == Fixed32 ? 4 : UINT64_MAX;
-    if (type == Delimited) {
-      length = takeVarint(message);
-    } else if (Bytes rest = message; type == Varint) {
-      takeVarint(rest);
-      length = message.size() - rest.size();
-    }
-    if (length > message.size())
-      refuseFile();
-    fields.push_back({tag >> 3, message.first(length)});
-    message = message.subspan(length);
-  }
-  return fields;
-}
-
-class Message {
-public:
-  explicit Message(Bytes bytes) : fields(fieldsOf(bytes)) {}
-
-  std::vector<Bytes> all(uint64_t number) const {
-    std::vector<Bytes> found;
-    for (const Field &field : fields)
-      if (field.number == number)
-        found.push_back(field.bytes);
-    return found;
-  }
-  Bytes last(uint64_t number) const {
-    std::vector<Bytes> found = all(number);
-    return found.empty() ? Bytes() : found.back();
-  }
-  std::string text(uint64_t number) const { return std::string(textOf(last(number))); }
-  std::vector<int64_t> integers(uint64_t number) const {
-    std::vector<int64_t> values;
-    for (Bytes rest : all(number))
-      while (!rest.empty())
-        values.push_back(static_cast<int64_t>(takeVarint(rest)));
-    return values;
-  }
-  int64_t integer(uint64_t number) const {
-    std::vector<int64_t> values = integers(number);
-    return values.empty() ? 0 : values.back();
-  }
-  /// Of StringStringEntryProtos.
-  std::map<std::string, std::string> entries(uint64_t number) const {
-    std::map<std::string, std::string> found;
-    for (Bytes entry : all(number))
-      found[Message(entry).text(1)] = Message(entry).text(2);
-    return found;
-  }
-
-  std::vector<Field> fields;
-};
-
-// clang-format off
-struct ModelField { enum : uint8_t { Graph = 7, Opsets = 8, Functions = 25 }; };
-struct FunctionField { enum : uint8_t { Name = 1, Inputs = 4, Outputs = 5, Nodes = 7, Defaults = 11 }; };
-struct GraphField { enum : uint8_t { Nodes = 1, Initializers = 5, Outputs = 12, Values }; };
-struct ValueField { enum : uint8_t { Name = 1, Metadata = 4 }; };
-struct NodeField { enum : uint8_t { Inputs = 1, Outputs, Name, Op, Attributes, Doc, Domain, Overload, Metadata }; };
-struct AttributeField { enum : uint8_t { Tensor = 5, Graph = 6, Doc = 13 }; };
-struct TensorField {
-  enum : uint8_t { Dims = 1, Type, Floats = 4, Int32s, Int64s = 7, Name, Raw, Doubles, UInt64s, External = 13, Location };
-};
-// clang-format on
 
 std::optional<ElementType> typeOf(const Message &tensor) {
   using enum ElementType;
@@ -114,47 +20,6 @@ std::optional<ElementType> typeOf(const Message &tensor) {
       {22, I4},   {23, F4E2M1},   {24, F8E8M0},     {25, U2},     {26, I2}};
   auto found = kTypes.find(tensor.integer(TensorField::Type));
   return found == kTypes.end() ? std::nullopt : std::optional(found->second);
-}
-
-/// The module whose forward made the node, as PyTorch's two exporters record it.
-std::string layerOf(const Message &node) {
-  std::vector<std::string> parts;
-  // "['', 'model', 'model.fc', 'linear']"
-  std::string scopes = node.entries(NodeField::Metadata)["pkg.torch.onnx.name_scopes"];
-  for (auto part : std::views::split(scopes, '\''))
-    parts.emplace_back(part.begin(), part.end());
-  if (parts.size() >= 5)
-    return parts.end()[-4];
-
-  // "/model/layers.0/fc/MatMul", in which a Sequential's child repeats its name: "/head/head.0".
-  std::string name = node.text(NodeField::Name), layer, previous;
-  if (!name.starts_with('/'))
-    return {};
-  name.erase(name.rfind('/'));
-  for (auto range : std::views::split(name, '/')) {
-    std::string part(range.begin(), range.end());
-    layer += part.starts_with(previous + ".") ? part.substr(previous.size())
-             : layer.empty()                  ? part
-                                              : "." + part;
-    previous = part;
-  }
-  return layer;
-}
-
-/// Two that are uniform are equal by chance.
-bool isCopyTransposed(const Tensor &a, const Tensor &b) {
-  size_t width = format::bytesOf(a.type), rows = a.shape[0], columns = a.shape[1];
-  if (a.type != b.type || a.bytes.size() != rows * columns * width)
-    return false;
-  bool varies = false;
-  for (size_t i = 0; i < rows * columns; ++i) {
-    Bytes own = a.bytes.subspan(i * width, width);
-    if (!std::ranges::equal(own,
-                            b.bytes.subspan((i % columns * rows + i / columns) * width, width)))
-      return false;
-    varies = varies || !std::ranges::equal(own, a.bytes.first(width));
-  }
-  return varies;
 }
 
 class Scan {
@@ -193,40 +58,9 @@ public:
     return tensor;
   }
 
-  std::map<std::string, std::string> layers() const {
-    std::map<std::string, int> counts;
-    std::map<std::string, std::string> found;
-    for (const auto &[weight, layer] : products)
-      if (auto own = initializers.find(weight);
-          own != initializers.end() && !computed.contains(weight) &&
-          own->second[0].integers(TensorField::Dims).size() == 2 &&
-          found.emplace(weight, layer).second)
-        ++counts[layer];
-    std::erase_if(found, [&](const auto &entry) { return counts[entry.second] > 1; });
-    return found;
-  }
-
-  /// For each of those weights, another initializer that is its transpose.
-  std::map<std::string, std::string> ties() {
-    std::multimap<std::vector<int64_t>, const Message *> byShape;
-    for (const auto &[name, protos] : initializers)
-      if (name.find('.') != std::string::npos)
-        byShape.emplace(protos.front().integers(TensorField::Dims), &protos.front());
-    std::map<std::string, std::string> found;
-    for (const auto &[name, layer] : layers()) {
-      const Message &proto = initializers.at(name).front();
-      std::vector<int64_t> shape = proto.integers(TensorField::Dims);
-      for (auto [at, end] = byShape.equal_range({shape[1], shape[0]}); at != end; ++at)
-        if (std::optional<Tensor> own = read(proto), other = read(*at->second);
-            own && other && isCopyTransposed(*own, *other))
-          found.emplace(name, other->name);
-    }
-    return found;
-  }
-
   Digest digest;
-  std::set<std::string> folded;
-  bool hasNodes = false;
+  /// NodeProtos and ValueInfoProtos, of all graphs.
+  std::vector<Bytes> nodes, values;
   std::map<std::string, std::vector<Message>> initializers;
   std::map<fs::path, format::MappedFile> externalFiles;
 
@@ -258,8 +92,8 @@ private:
     }
   }
 
-  void addNode(const Message &node, int depth, bool hasWeights) {
-    hasNodes = true;
+  void addNode(Bytes bytes, int depth, bool hasWeights) {
+    Message node(nodes.emplace_back(bytes));
     for (uint64_t number : {NodeField::Inputs, NodeField::Outputs}) {
       digest.add(node.all(number).size());
       std::ranges::for_each(node.all(number), [&](Bytes name) { addText(name); });
@@ -268,17 +102,6 @@ private:
       addText(node.last(number));
     for (Bytes attribute : node.all(NodeField::Attributes))
       addAttribute(attribute, depth, hasWeights);
-
-    // A parameter that kept its own name has the dots of its modules, and was not transposed.
-    std::vector<Bytes> inputs = node.all(NodeField::Inputs);
-    if (node.text(NodeField::Op) == "MatMul" && inputs.size() == 2 &&
-        textOf(inputs[1]).find('.') == std::string_view::npos)
-      products.emplace_back(textOf(inputs[1]), layerOf(node));
-    if (inputs.size() > 1 &&
-        node.entries(NodeField::Metadata)["pkg.onnxscript.rewriter.rule_name"].find("BatchNorm") !=
-            std::string::npos)
-      std::ranges::for_each(inputs | std::views::drop(1),
-                            [&](Bytes name) { folded.emplace(textOf(name)); });
   }
 
   void addGraph(Bytes bytes, int depth, bool hasWeights) {
@@ -287,12 +110,8 @@ private:
       refuse("its subgraphs are nested more than {} deep", kMaxDepth);
     Message graph(bytes);
     for (Bytes node : graph.all(GraphField::Nodes))
-      addNode(Message(node), depth, hasWeights);
-    // "['fc.weight']" is only transposed, and "['fc.weight', 'mul', 'val_0']" is more.
-    for (Bytes value : graph.all(GraphField::Values))
-      if (Message(value).entries(ValueField::Metadata)["pkg.onnxscript.optimizer.folded_from"].find(
-              ',') != std::string::npos)
-        computed.insert(Message(value).text(ValueField::Name));
+      addNode(node, depth, hasWeights);
+    std::ranges::copy(graph.all(GraphField::Values), std::back_inserter(values));
     for (Bytes output : graph.all(GraphField::Outputs))
       addText(Message(output).last(1));
     for (Bytes initializer : graph.all(GraphField::Initializers)) {
@@ -308,7 +127,7 @@ private:
     for (uint64_t number : {FunctionField::Name, FunctionField::Inputs, FunctionField::Outputs})
       std::ranges::for_each(function.all(number), [&](Bytes name) { addText(name); });
     for (Bytes node : function.all(FunctionField::Nodes))
-      addNode(Message(node), 0, /*hasWeights=*/false);
+      addNode(node, 0, /*hasWeights=*/false);
     for (Bytes attribute : function.all(FunctionField::Defaults))
       addAttribute(attribute, 0, /*hasWeights=*/false);
   }
@@ -353,17 +172,17 @@ private:
   }
 
   const fs::path &path;
-  /// The right operand of a MatMul, and its layer.
-  std::vector<std::pair<std::string, std::string>> products;
-  /// What the exporter worked out from several values.
-  std::set<std::string> computed;
 };
 
 } // namespace
 
 OnnxOutline outlineOnnx(Bytes bytes, const fs::path &path) {
   Scan scan(bytes, path);
-  return {scan.digest.value(), scan.layers(), scan.ties(), scan.folded};
+  Export exported{Message(bytes).text(ModelField::Producer), scan.nodes, scan.values};
+  for (const auto &[name, protos] : scan.initializers)
+    exported.shapes[name] = protos.front().integers(TensorField::Dims);
+  exported.read = [&](const std::string &name) { return scan.read(scan.initializers.at(name)[0]); };
+  return {scan.digest.value(), findOrigins(exported)};
 }
 
 WeightsFile readOnnx(const format::MappedFile &file, const fs::path &path) {
@@ -376,7 +195,7 @@ WeightsFile readOnnx(const format::MappedFile &file, const fs::path &path) {
     }
   for (const auto &[external, mapped] : scan.externalFiles)
     weights.paths.push_back(external);
-  if (scan.hasNodes)
+  if (!scan.nodes.empty())
     weights.graphDigest = scan.digest.value();
   return weights;
 }
