@@ -219,6 +219,28 @@ def test_empty_tensors(tmp_path):
     assert (y.shape, z.shape) == ((0,), (0, 2))
 
 
+def test_a_grid_without_blocks_must_leave_nothing_unwritten(tmp_path):
+    rounds_down = plugin(tmp_path, DOUBLE.replace("ceildiv(all, 64)", "all / 64"))
+    onnx.save(model_of("g (float[n] x) => (y) { y = my.Double (x) }"), tmp_path / "model.onnx")
+    flags = ["model.onnx", "-o", "model.bin", *HOST, *rounds_down]
+    message = "plugin.yaml:7 must have a block, since y is not empty"
+    assert message in onnxc(*flags, "--dim", "n=5", status=1, cwd=tmp_path).stderr
+    onnxc(*flags, cwd=tmp_path)
+    for length, status in (0, 0), (64, 0), (5, 1):
+        np.save(tmp_path / "x.npy", normal(length))
+        result = onnxc("run", "model.bin", "x.npy", "-o", ".", status=status, cwd=tmp_path)
+        assert (message in result.stderr) == bool(status)
+
+
+def test_only_an_empty_input_may_leave_a_workspace_unwritten(tmp_path):
+    model, flags = model_of("g (float[n] x) => (y, z) { y, z = my.Histogram <bins = 8> (x) }"), HOST
+    _, largest = results(model, [normal(0)], tmp_path, *flags, *histogram(tmp_path))
+    assert largest == 0
+    rounds_down = plugin(tmp_path, HISTOGRAM.replace("ceildiv(all, 128)", "all / 128"))
+    flags = [tmp_path / "model.onnx", "-o", tmp_path / "m.bin", *HOST, *rounds_down, "--dim", "n=5"]
+    assert "since counts is not empty" in onnxc(*flags, status=1).stderr
+
+
 def test_gpu_code_is_in_the_file(tmp_path):
     model = model_of("""g (float16[n, 64] x) => (y) { r = Relu (x)  s = com.example.RmsNorm (r)
       f = Cast <to = 1> (s)  y = my.Histogram <bins = 8> (f) }""")

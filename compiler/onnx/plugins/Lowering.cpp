@@ -5,6 +5,9 @@
 #include "ir/plugin/PluginOps.h"
 #include "ir/target/Target.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
+#include "llvm/Support/Regex.h"
+
 using namespace mlir;
 
 namespace onnxc::importer {
@@ -74,6 +77,7 @@ public:
       types.push_back(addBuffer(port));
     for (const KernelPlugin::Launch &launch : plugin.launches)
       addLaunch(launch);
+    requireWriters(types);
     return build(types);
   }
 
@@ -293,6 +297,51 @@ private:
     if (*most < 0)
       fail("the shared memory at {} is {} bytes", place, *most);
     sharedBytes.push_back(*most);
+  }
+
+  /// The launches whose calls name the tensor. A macro may hide that, and then it is all of them.
+  SmallVector<const KernelPlugin::Launch *> launchesWith(const Port &port) const {
+    llvm::Regex word("(^|[^[:alnum:]_])" + port.name + "($|[^[:alnum:]_])");
+    auto all =
+        llvm::to_vector_of<const KernelPlugin::Launch *>(llvm::make_pointer_range(plugin.launches));
+    auto named = llvm::filter_to_vector(all, [&](auto *each) { return word.match(each->call); });
+    return named.empty() ? all : named;
+  }
+
+  sym::Cond isLaunched(const KernelPlugin::Launch &launch) const {
+    sym::Cond hasBlocks = sym::Cond::constant(true);
+    for (const KernelPlugin::Size &extent : launch.grid)
+      hasBlocks = hasBlocks && evaluate(extent.value, extent.place) > 0;
+    return hasBlocks;
+  }
+
+  /// An empty grid is not launched, so something else must account for what it would have written.
+  void requireWriters(ArrayRef<graph::TensorType> types) {
+    sym::Cond lacksInput = sym::Cond::constant(false);
+    for (Value operand : operands)
+      lacksInput = lacksInput || eq(cast<graph::TensorType>(operand.getType()).getNumElements(), 0);
+    for (auto [position, type] : llvm::enumerate(types)) {
+      bool isOutput = position < plugin.outputs.size();
+      const Port &port =
+          isOutput ? plugin.outputs[position] : plugin.workspace[position - plugin.outputs.size()];
+      SmallVector<const KernelPlugin::Launch *> writers = launchesWith(port);
+      sym::Cond holds = eq(type.getNumElements(), 0);
+      // Zeros are the sum of nothing, and nothing leaves no work in a workspace.
+      if (port.isZeroed || !isOutput)
+        holds = holds || lacksInput;
+      // A workspace matters only to the last launch that has it, which reads it.
+      if (!isOutput)
+        holds = holds || !isLaunched(*writers.pop_back_val());
+      if (writers.empty())
+        continue;
+      for (const KernelPlugin::Launch *writer : writers)
+        holds = holds || isLaunched(*writer);
+      b.require(holds, [&] {
+        return fmt::format("the grid at {} must have a block, since {} is not empty and nothing "
+                           "else would write it",
+                           writers.back()->grid.front().place, port.name);
+      });
+    }
   }
 
   /// The aliases come first, since the plugin's source may use them.
