@@ -216,6 +216,18 @@ def test_a_second_session_compiles_nothing(is_embedded, target, tmp_path, capfd)
     assert "onnxc" not in capfd.readouterr().err
 
 
+def test_a_bound_input_must_be_fed_its_value(target, tmp_path):
+    options = options_for(target, bind={"gain": SPLIT_INPUTS[1]})
+    compiler = onnxruntime.ModelCompiler(options, SPLIT.SerializeToString())
+    compiler.compile_to_file(str(tmp_path / "context.onnx"))
+    for source, settings in (SPLIT, options), (tmp_path / "context.onnx", options_for(target)):
+        session = session_of(source, settings)
+        for other in SPLIT_INPUTS[1] + 1, SPLIT_INPUTS[1][:1]:
+            with pytest.raises(Exception, match=r'INVALID_ARGUMENT.*"gain" has another value'):
+                results_of(session, [SPLIT_INPUTS[0], other])
+        check(session, SPLIT, SPLIT_INPUTS)
+
+
 def test_the_model_compiler_writes_one_and_branches_stay_uncompiled(target, tmp_path, capfd):
     text = """g (float[2, 8] x, bool flag) => (float[2, 8] y) {
         s = Sin (x)

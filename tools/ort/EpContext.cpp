@@ -3,6 +3,7 @@
 #include "runtime/format/OutputFile.h"
 
 #include <fmt/ranges.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/xxhash.h>
 #include <onnxruntime_ep_device_ep_metadata_keys.h>
 
@@ -15,6 +16,8 @@ constexpr const char *kOperator = "EPContext", *kDomain = "com.microsoft";
 // The first two are ONNX Runtime's. The others are there only if the group reads inner values.
 constexpr const char *kBinary = "ep_cache_context", *kEmbedded = "embed_mode";
 constexpr const char *kSourceModel = "onnxc_model", *kSourceWeights = "onnxc_weights";
+/// A digest for each of the node's inputs, or 0 unless it is bound.
+constexpr const char *kBound = "onnxc_bound";
 
 template <typename T>
 std::optional<T> attributeOf(Ort::ConstNode node, const char *name) {
@@ -69,6 +72,14 @@ Ort::Node writeContext(const Compiled &compiled, const std::string &name, const 
   addText("ep_sdk_version", ONNXC_VERSION);
   addText("hardware_architecture", fmt::to_string(fmt::join(options.compiler.targets, ",")));
   addFile(kBinary, compiled.binary, "bin");
+  std::vector<int64_t> digests;
+  digests.reserve(ports.inputs.size());
+  for (const std::string &input : ports.inputs)
+    digests.push_back(
+        compiled.bound.contains(input) ? static_cast<int64_t>(compiled.bound.at(input)) : 0);
+  if (!compiled.bound.empty())
+    attributes.emplace_back(kBound, digests.data(), static_cast<int>(digests.size()),
+                            ORT_OP_ATTR_INTS);
   if (compiled.source && compiled.source->readsInnerValues) {
     Source source = compiled.source->alone();
     addText(kSourceModel, source.model.SerializeAsString());
@@ -98,6 +109,12 @@ Compiled readContext(Ort::ConstNode node, Ort::ConstGraph graph, const Options &
   };
 
   Compiled compiled{fileFor(attributeOf<std::string>(node, kBinary).value_or(""))};
+  std::vector<int64_t> digests;
+  if (Ort::ConstOpAttr bound{nullptr}; node.GetAttributeByName(kBound, bound).IsOK() && bound)
+    Ort::ThrowOnError(bound.GetValueArray(digests));
+  for (auto [input, digest] : llvm::zip(node.GetInputs(), digests))
+    if (digest != 0)
+      compiled.bound[input.GetName()] = digest;
   if (std::optional<std::string> bytes = attributeOf<std::string>(node, kSourceModel)) {
     Source &source = compiled.source.emplace(Source{.readsInnerValues = true});
     if (!source.model.ParseFromString(*bytes))

@@ -1,7 +1,7 @@
 // EPContext nodes, which stand for compiled groups in a model that ONNX Runtime writes.
 #pragma once
 
-#include "tools/ort/Program.h"
+#include "tools/ort/BoundInputs.h"
 #include "tools/ort/Source.h"
 
 namespace onnxc::ort {
@@ -9,6 +9,7 @@ namespace onnxc::ort {
 struct Compiled {
   File binary;
   std::optional<Source> source;
+  BoundInputs bound;
 };
 
 bool isOurContext(Ort::ConstNode node);

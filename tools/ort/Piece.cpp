@@ -73,10 +73,9 @@ onnx::GraphProto inputsOf(const Source &source) {
 
 } // namespace
 
-Piece::Piece(const File &binary, std::optional<Source> given, Ports names, const Options &options,
-             bool isInSubgraph)
-    : source(std::move(given)), ports(std::move(names)), options(options),
-      isInSubgraph(isInSubgraph) {
+Piece::Piece(Compiled compiled, Ports names, const Options &options, bool isInSubgraph)
+    : source(std::move(compiled.source)), bound(std::move(compiled.bound)), ports(std::move(names)),
+      options(options), isInSubgraph(isInSubgraph) {
   onnx::GraphProto declared = source ? inputsOf(*source) : onnx::GraphProto();
   for (const onnx::ValueInfoProto &input : declared.input()) {
     places.push_back(std::ranges::find(ports.inputs, input.name()) - ports.inputs.begin());
@@ -84,7 +83,8 @@ Piece::Piece(const File &binary, std::optional<Source> given, Ports names, const
       throw std::runtime_error(fmt::format("the node has no input {:?}", input.name()));
   }
   try {
-    variants.push_back({declared, std::make_shared<Program>(binary.path, options.gpu, ports)});
+    variants.push_back(
+        {declared, std::make_shared<Program>(compiled.binary.path, options.gpu, ports)});
   } catch (const std::runtime_error &error) {
     if (!options.writesContext)
       throw;
@@ -132,14 +132,14 @@ std::shared_ptr<Program> Piece::programFor(Ort::KernelContext call) {
 }
 
 void Piece::run(Ort::KernelContext call) {
-  std::shared_ptr<Program> program = programFor(call);
-  if (options.gpu < 0)
-    return program->run(call, nullptr);
-  auto *handle = static_cast<CUstream>(call.GetGPUComputeStream());
-  std::shared_ptr<Stream> stream =
-      Stream::of(cuda::Gpu::get(options.gpu), handle ? handle : CU_STREAM_LEGACY);
-  program->run(call, stream.get());
-  if (isInSubgraph || !stream->isExposed)
+  std::shared_ptr<Stream> stream;
+  if (options.gpu >= 0) {
+    auto *handle = static_cast<CUstream>(call.GetGPUComputeStream());
+    stream = Stream::of(cuda::Gpu::get(options.gpu), handle ? handle : CU_STREAM_LEGACY);
+  }
+  checkBoundInputs(bound, ports, call, stream.get());
+  programFor(call)->run(call, stream.get());
+  if (stream && (isInSubgraph || !stream->isExposed))
     stream->finish();
 }
 

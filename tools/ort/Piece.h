@@ -1,8 +1,7 @@
 // What runs a fused node.
 #pragma once
 
-#include "tools/ort/Program.h"
-#include "tools/ort/Source.h"
+#include "tools/ort/EpContext.h"
 
 #include <deque>
 
@@ -12,10 +11,9 @@ namespace onnxc::ort {
 /// compiled again with those dimensions left open.
 class Piece {
 public:
-  /// `source` is needed only if its shapes may be contradicted. A piece in a subgraph waits for
+  /// Its source is needed only if its shapes may be contradicted. A piece in a subgraph waits for
   /// its runs, since ONNX Runtime does not.
-  Piece(const File &binary, std::optional<Source> source, Ports ports, const Options &options,
-        bool isInSubgraph);
+  Piece(Compiled compiled, Ports ports, const Options &options, bool isInSubgraph);
 
   void run(Ort::KernelContext call);
 
@@ -30,6 +28,7 @@ private:
   Variant compileFor(Source changed, Ort::KernelContext call);
 
   std::optional<Source> source;
+  BoundInputs bound;
   Ports ports;
   const Options &options;
   bool isInSubgraph;

@@ -7,8 +7,8 @@ namespace {
 
 struct Computation : OrtNodeComputeInfo {
   Computation(Compiled compiled, Ports ports, const Options &options, bool isInSubgraph)
-      : OrtNodeComputeInfo{ORT_API_VERSION}, piece(compiled.binary, std::move(compiled.source),
-                                                   std::move(ports), options, isInSubgraph) {
+      : OrtNodeComputeInfo{ORT_API_VERSION},
+        piece(std::move(compiled), std::move(ports), options, isInSubgraph) {
     CreateState = [](OrtNodeComputeInfo *, OrtNodeComputeContext *, void **state) -> OrtStatus * {
       *state = nullptr;
       return nullptr;
@@ -122,13 +122,14 @@ void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo *info) {
   }
 }
 
-Compiled Provider::takeCompiled(Ort::ConstGraph graph) {
+Compiled Provider::takeCompiled(Ort::ConstGraph graph, const Ports &ports) {
   Nodes nodes = graph.GetNodes();
   if (nodes.size() == 1 && isOurContext(nodes.front()))
     return readContext(nodes.front(), graph, options);
   auto entry = claimed.extract(namesOf(nodes));
   if (!entry)
     throw std::logic_error("ONNX Runtime fused other nodes than onnxc claimed");
+  entry.mapped().bound = findBoundInputs(options, ports);
   return std::move(entry.mapped());
 }
 
@@ -141,7 +142,7 @@ void Provider::build(std::span<const OrtGraph *> graphs, const OrtNode **fused,
     Ort::ConstGraph graph(graphs[i]);
     Ort::ConstNode node(fused[i]);
     Ports ports{namesOfValues(node.GetInputs()), namesOfValues(node.GetOutputs())};
-    Compiled compiled = takeCompiled(graph);
+    Compiled compiled = takeCompiled(graph, ports);
     if (options.writesContext)
       contexts[i] = writeContext(compiled, node.GetName(), ports, graph, options).release();
     computations[i] = new Computation(std::move(compiled), std::move(ports), options, isSubgraph);

@@ -14,7 +14,7 @@ public:
 private:
   void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo *info);
   std::vector<Nodes> chooseGroups(Ort::ConstGraph graph);
-  Compiled takeCompiled(Ort::ConstGraph graph);
+  Compiled takeCompiled(Ort::ConstGraph graph, const Ports &ports);
   void build(std::span<const OrtGraph *> graphs, const OrtNode **fused,
              OrtNodeComputeInfo **computations, OrtNode **contexts);
   OrtSyncStreamImpl *createStream() const;
