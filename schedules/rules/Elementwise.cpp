@@ -78,17 +78,21 @@ Decision scheduleElementwise(Schedule &s) {
     spreadOverGrid(s, rows, threadsPerBlockFor(s, s.typical(rows)), LaunchUnit::ThreadX);
     return accept();
   }
+  // A scatter stores each element by itself, so neighbours belong in neighbouring threads.
+  bool scatters = llvm::any_of(
+      s.kernel().stores(), [](kernel::StoreOp store) { return !store.getSubscripts().empty(); });
+  int64_t most = scatters ? 1 : fullPack(s, last);
   sharePositions(s, loops);
-  bool sharesPositions = loops != Schedule::loopsOf(s.axes().parallel());
+  if (loops != Schedule::loopsOf(s.axes().parallel())) {
+    most = std::min<int64_t>(most, scatteredPlane(s) > kCachedPlane ? 1 : 2);
+    // Within one row, a vector's lanes pass the planes' guard together.
+    loops.back() = splitOffVector(s, loops.back(), packWidth(s, s.extent(Loop(last)), most));
+    Loop packs = s.fuse(loops, "points");
+    spreadOverGrid(s, packs, threadsPerBlockFor(s, s.typical(packs)), LaunchUnit::ThreadX);
+    return accept();
+  }
   Loop points = s.fuse(loops, "points");
   int64_t perMultiprocessor = s.typical(points) / s.target().multiprocessors;
-  int64_t most = std::min<int64_t>(fullPack(s, last), sharesPositions ? 2 : INT64_MAX);
-  if (sharesPositions && scatteredPlane(s) > kCachedPlane)
-    most = 1;
-  // A scatter stores each element by itself, so neighbours belong in neighbouring threads.
-  if (llvm::any_of(s.kernel().stores(),
-                   [](kernel::StoreOp store) { return !store.getSubscripts().empty(); }))
-    most = 1;
   if (s.extent(points).constant())
     most = powerOfTwoWithin(perMultiprocessor / kFewThreads, std::min<int64_t>(most, 2), most);
   // A vector that crosses rows still serves the operands that are contiguous across them.
@@ -97,9 +101,7 @@ Decision scheduleElementwise(Schedule &s) {
     width = packWidth(s, s.extent(points), most);
 
   Loop packs = splitOffVector(s, points, width);
-  int64_t steps = sharesPositions || perMultiprocessor / width < kManyThreads ? 1
-                  : width == most && width > 1                                ? 2
-                                                                              : 4;
+  int64_t steps = perMultiprocessor / width < kManyThreads ? 1 : width == most && width > 1 ? 2 : 4;
   auto [chunk, thread] =
       s.split(packs, threadsPerBlockFor(s, s.typical(packs)), Tail::Guard, "chunk", "thread");
   s.bind(splitOffUnrolled(s, chunk, s.choose(steps, {1, 2, 4}), "step"), LaunchUnit::BlockX);

@@ -52,9 +52,28 @@ ONNXC_DEVICE void addSixteenColumns(Sum *sums, const Array<u32, 4> &a, const Arr
   warpMma<A, B>(sums + 4, a, b[2], b[3]);
 }
 
+/// An instruction this narrow is over too soon to hide the making of the next one's factor, and a
+/// fence before each would only stall. So all the factors are made first.
+constexpr int kNarrowWidth = 64;
+
+template <Contraction C, int Slabs, typename A>
+ONNXC_DEVICE auto madeAtOnce(const A &a) {
+  Fragments<typename A::Element, Slabs, C.steps> made;
+  ONNXC_UNROLL
+  for (int i = 0; i < Slabs * C.steps; ++i)
+    made.steps[i % Slabs][i / Slabs] = fragmentOf<C.team>(a, i % Slabs, i / Slabs);
+  ONNXC_UNROLL
+  for (int i = 0; i < Slabs * C.steps; ++i)
+    pinRegisters(made.steps[i % Slabs][i / Slabs]);
+  beginMmas();
+  return made;
+}
+
 /// With warpgroups it only starts the instructions, between `beginMmas` and `commitMmas`.
 template <Contraction C, typename Sum, int Slabs, int Width, typename A, typename B>
 ONNXC_DEVICE void contract(Sums<Sum, Slabs, Width> &sums, const A &a, const B &b) {
+  if constexpr (C.warpgroups && Width <= kNarrowWidth && requires { A::kIsMadeOnDemand; })
+    return contract<C>(sums, madeAtOnce<C, Slabs>(a), b);
   if constexpr (!C.warpgroups && !C.accumulates)
     sums = {};
   ONNXC_UNROLL

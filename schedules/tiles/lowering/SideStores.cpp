@@ -19,31 +19,42 @@ static AxisSet innermostOf(const Emitter &e, kernel::StoreOp store) {
   return axesOf(e, store) & (e.program.dimensions.features | e.program.dimensions.columns);
 }
 
-Expr blocksForSideStores(const Emitter &e) {
-  Expr blocks = 0;
+static Expr runsOf(const Emitter &e) {
+  Expr most = 0;
   for (kernel::StoreOp store : e.program.sideStores) {
     AxisSet innermost = innermostOf(e, store);
-    Expr runs =
-        e.axes.extent(axesOf(e, store) - innermost) * ceilDiv(e.axes.extent(innermost), kRun);
-    blocks = max(blocks, ceilDiv(runs, e.layout.threads * e.tiling.split) * e.tiling.split);
+    most = max(most, e.axes.extent(axesOf(e, store) - innermost) *
+                         ceilDiv(e.axes.extent(innermost), kRun));
   }
-  return blocks;
+  return most;
+}
+
+/// These blocks take the shared memory of the others, so few of them run at once. For a large copy
+/// each thread then needs several runs in flight.
+static int64_t runsPerThread(const Emitter &e) {
+  constexpr int64_t kMostRuns = 8;
+  int64_t threads = int64_t{2} * e.layout.target.multiprocessors * e.layout.threads;
+  return std::clamp<int64_t>(e.b.schedule.typical(runsOf(e)) / threads, 1, kMostRuns);
+}
+
+Expr blocksForSideStores(const Emitter &e) {
+  return ceilDiv(runsOf(e), runsPerThread(e) * e.layout.threads * e.tiling.split) * e.tiling.split;
 }
 
 void lowerSideStores(const Emitter &e, const Expr &block) {
   KernelBuilder &b = e.b;
-  Dim lane = b.addDim(kRun);
-  Expr run = block * e.layout.threads + b.id(LaunchUnit::ThreadX);
+  Dim lane = b.addDim(kRun), own = b.addDim(runsPerThread(e));
+  Expr run = (block * own.extent + own.symbol) * e.layout.threads + b.id(LaunchUnit::ThreadX);
   ArrayRef<kernel::StoreOp> stores = e.program.sideStores;
   SmallVector<Evaluator, 0> places(stores.size(), Evaluator(b));
   for (auto [store, values] : llvm::zip(stores, places)) {
-    AxisSet own = axesOf(e, store), innermost = innermostOf(e, store);
-    for (unsigned axis : (e.axes.parallel() - own).members())
+    AxisSet walked = axesOf(e, store), innermost = innermostOf(e, store);
+    for (unsigned axis : (e.axes.parallel() - walked).members())
       values.bind(axis, 0);
     Expr runs = ceilDiv(e.axes.extent(innermost), kRun);
     auto bind = [&](const sym::Cond &valid) {
       bindRun(values, innermost, run % runs, kRun, lane.symbol,
-              bindPoint(values, own - innermost, run / runs, valid));
+              bindPoint(values, walked - innermost, run / runs, valid));
     };
     bind({});
     if (kernel::StoreOp(store).getSubscripts().empty())
