@@ -5,6 +5,9 @@
 
 namespace onnxc::schedules {
 
+/// In elements. Streaming a matrix this large takes longer than any padding of its vectors.
+constexpr int64_t kLargeMatrix = 1 << 23;
+
 /// The least power of two that is at least `value`, kept within the bounds.
 int64_t powerOfTwoWithin(int64_t value, int64_t least, int64_t most);
 int64_t ceilDiv(int64_t a, int64_t b);

@@ -2,6 +2,7 @@
 // the cheapest is the default.
 #include "schedules/programs/Programs.h"
 #include "schedules/rules/Rules.h"
+#include "schedules/rules/Sizing.h"
 #include "schedules/tiles/Choices.h"
 
 namespace onnxc::schedules {
@@ -28,8 +29,11 @@ Decision scheduleTensorMatmul(Schedule &s) {
   const TileProgram &program = *tiled->program;
   const Dimensions &d = program.dimensions;
   int64_t least = program.instruction.math == tile::Math::Split ? kLeastSplitExtent : kLeastExtent;
+  bool streamsMatrix =
+      least == kLeastExtent && s.typical(s.axes().extent(d.columns | d.terms)) >= kLargeMatrix;
   for (AxisSet axes : {d.rows, d.columns, d.terms})
-    if (sym::Expr extent = s.axes().extent(axes); s.typical(extent) < least && extent.constant())
+    if (sym::Expr extent = s.axes().extent(axes);
+        extent.constant() && s.typical(extent) < (streamsMatrix && axes == d.rows ? 2 : least))
       return decline("a side of the product is {}, too short for tensor cores", extent);
 
   std::vector<Tiling> tilings = shortlistTilings(s, program);

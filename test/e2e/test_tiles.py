@@ -22,6 +22,15 @@ def convolution(shape, weight, attributes, op="Conv", sizes=None):
     return model, [[normal(*size)] for size in sizes or [shape]]
 
 
+def channels_first():
+    model = parse(
+        "g (float[2, 8, 15, 13] x) => (y) { y = Conv <strides = [2, 1]> (x, w, b) }",
+        w=normal(72, 8, 3, 1, scale=0.2),
+        b=normal(72),
+    )
+    return model, [[normal(2, 8, 15, 13)]]
+
+
 def linear(rows, terms, columns, sizes=None):
     text = f"""g (float[{rows}, {terms}] x, float[{rows}, {columns}] r) => (y) {{
       m = MatMul (x, w) a = Add (m, b) t = Relu (a) y = Add (t, r)
@@ -62,6 +71,7 @@ PLAIN = {
     "odd_terms": lambda: linear(1300, 203, 260),
     "any_rows": lambda: linear("n", 72, 64, sizes=[1, 0, 700, 129]),
     "heads": scores,
+    "channels_first": channels_first,
     "gated": lambda: gated(150, 72, 104),
     "strided": lambda: convolution((3, 19, 22, 24), (40, 24, 3, 3), f"{PADDED}, strides = [2, 2]"),
     "strided_unpadded": lambda: convolution((2, 21, 17, 16), (32, 16, 3, 2), "strides = [2, 3]"),
@@ -195,3 +205,12 @@ def test_tiles_that_cannot_run_are_refused(tiling, target, reason, tmp_path):
     assert (
         reason in onnxc(tmp_path / "model.onnx", "--emit", "cuda", *FLAGS, *flags, status=1).stderr
     )
+
+
+@pytest.mark.parametrize(("rows", "rule"), [(4, "low-batch-gemv"), (7, "tensor-matmul")])
+def test_several_vectors_meet_a_large_matrix_on_tensor_cores(rows, rule, target, tmp_path):
+    model, inputs = linear(rows, 4096, 2048)
+    check_folder(folder_with_reference(tmp_path, model, *inputs), tmp_path, *target, *FLAGS)
+    assert [call["rule"] for call in calls(tmp_path / "model.onnx", tmp_path, *target, *FLAGS)] == [
+        rule
+    ]

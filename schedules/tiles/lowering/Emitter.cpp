@@ -97,6 +97,13 @@ int64_t Emitter::alignedRun() const {
   return width;
 }
 
+bool Emitter::storesAlongRows() const {
+  AxisSet rows = program.dimensions.rows;
+  return !rows.empty() && llvm::all_of(b.kernel.accesses(), [&](const MemoryAccess &access) {
+    return !access.isStore() || b.kernel.contiguousAxis(access) == rows.members().back();
+  });
+}
+
 Values Emitter::storedValues() const { return Kernel::valuesOf(program.epilogue); }
 
 void Emitter::finish(Evaluator &values, const sym::Cond &guard) const {

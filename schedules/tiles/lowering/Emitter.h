@@ -47,6 +47,9 @@ public:
   /// How many neighbouring columns a thread should finish, up to 8. Where rows are not aligned for
   /// so many, a warp's narrower stores still lie side by side.
   int64_t alignedRun() const;
+  /// Whether the results lie in memory along the rows, as a convolution's do in NCHW. A warp should
+  /// then finish many rows at once.
+  bool storesAlongRows() const;
   /// Those of the epilogue.
   Values storedValues() const;
   /// Does the epilogue's stores, once the program's results are set.

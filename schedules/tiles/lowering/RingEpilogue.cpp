@@ -27,8 +27,10 @@ RingEpilogue::RingEpilogue(const Emitter &e, const Place &place)
   passes = llvm::divideCeilSigned(e.layout.ownRows, rowsPerPass);
   lane = e.b.addDim(width);
   pass = e.b.addDim(passes <= kMaxUnrolledPasses ? passes : kMaxUnrolledPasses / 2);
-  ownRun = e.b.id(LaunchUnit::ThreadX) % runs;
-  ownRow = e.b.id(LaunchUnit::ThreadX) / runs;
+  Expr thread = e.b.id(LaunchUnit::ThreadX);
+  bool alongRows = threads % runs == 0 && e.storesAlongRows();
+  ownRun = alongRows ? thread / rowsPerPass : thread % runs;
+  ownRow = alongRows ? thread % rowsPerPass : thread / runs;
 }
 
 std::string RingEpilogue::spellResults() const {
