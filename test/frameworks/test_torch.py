@@ -91,6 +91,18 @@ def test_frozen_weights_notice_writes_that_pytorch_does_not_count(dtype, device,
         assert len(compilations) == count
 
 
+@pytest.mark.parametrize("has_exchange", [True, False])
+def test_frozen_weights_notice_another_view_of_their_bytes(has_exchange, device, monkeypatch):
+    net, x = nn.Linear(4, 4).to(device), torch.randn(2, 4, device=device)
+    if not has_exchange:
+        monkeypatch.setattr(onnxc._core, "Exchange", lambda *_: None)
+    fast = build(net, device, freeze=True)
+    for data in net.weight.data, net.weight.data.T, net.weight.data + 1:
+        net.weight.data = data
+        for _ in range(4):
+            assert_close(fast(x), net(x))
+
+
 def test_a_frozen_weight_may_be_a_view_or_made_for_inference(device, compilations):
     with torch.inference_mode():
         net, x = nn.Linear(6, 5, bias=False), torch.randn(2, 6, device=device)
@@ -245,9 +257,9 @@ def starts(monkeypatch):
     early, is_called = [], []
     start, call = _frozen.Frozen.start, onnxc.torch.Compiled.run
 
-    def record_start(self, tensors):
+    def record_start(self, *arguments):
         early.append(not is_called)
-        return start(self, tensors)
+        return start(self, *arguments)
 
     def record_call(self, arguments):
         is_called.append(True)

@@ -2,6 +2,7 @@
 
 #include "tools/python/Errors.h"
 
+#include <bit>
 #include <nanobind/stl/vector.h>
 
 namespace nb = nanobind;
@@ -32,6 +33,22 @@ onnxc_tensor Exchange::describe(nb::handle tensor) const {
   if (api->dltensor_from_py_object_no_sync(tensor.ptr(), &described) != 0)
     throw nb::python_error();
   return described;
+}
+
+nb::bytes Exchange::layoutsOf(const nb::tuple &tensors) const {
+  constexpr size_t kUsualWords = 8;
+  std::vector<int64_t> words;
+  words.reserve(tensors.size() * kUsualWords);
+  for (nb::handle each : tensors) {
+    onnxc_tensor tensor = describe(each);
+    words.push_back(std::bit_cast<int64_t>(static_cast<char *>(tensor.data) + tensor.byte_offset));
+    words.push_back(tensor.ndim << 16 | tensor.dtype.code << 8 | tensor.dtype.bits);
+    for (int32_t axis = 0; axis < tensor.ndim; ++axis) {
+      words.push_back(tensor.shape[axis]);
+      words.push_back(tensor.strides ? tensor.strides[axis] : -1);
+    }
+  }
+  return nb::bytes(words.data(), words.size() * sizeof(int64_t));
 }
 
 nb::tuple Exchange::outputShapesFor(const onnxc_model *model,

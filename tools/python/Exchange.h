@@ -19,6 +19,9 @@ public:
   nanobind::object run(const onnxc_model *model, onnxc_context *context,
                        const nanobind::sequence &inputs, onnxc_stream stream);
 
+  /// The address, type, shape and strides of each, to be compared with those of another time.
+  nanobind::bytes layoutsOf(const nanobind::tuple &tensors) const;
+
 private:
   onnxc_tensor describe(nanobind::handle tensor) const;
   nanobind::tuple outputShapesFor(const onnxc_model *model,

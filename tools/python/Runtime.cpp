@@ -361,7 +361,9 @@ void defineRuntime(nb::module_ &module) {
           },
           Released());
 
-  nb::class_<Exchange>(module, "Exchange").def(nb::init<nb::type_object, nb::tuple>());
+  nb::class_<Exchange>(module, "Exchange")
+      .def(nb::init<nb::type_object, nb::tuple>())
+      .def("layouts_of", &Exchange::layoutsOf);
 
   nb::class_<Context>(module, "Context")
       .def(nb::init<const Model &>())

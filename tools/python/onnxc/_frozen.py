@@ -1,7 +1,8 @@
 """Notices writes to PyTorch's tensors, also those that their version counters do not count."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -22,15 +23,25 @@ class AnyLayout(Torch):
         return super().borrow(tensor, writes)
 
 
+Tensors = tuple[torch.Tensor, ...]
+
+
+def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Tensors]:
+    """Takes those items of a tuple, several times as fast as a loop does."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
 class Runner:
     """A compiled graph, as a function of its varying tensors."""
 
     def __init__(self, model: onnxc.Model, places: Sequence[int]) -> None:
         """`places` says which of those tensors each input of the model is."""
-        self.model, self.places, self.library = model, places, AnyLayout(model._model)
+        self.model, self.inputs_among, self.library = model, picker(places), AnyLayout(model._model)
 
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        return self.model._run([tensors[i] for i in self.places], None, self.library)
+    def __call__(self, tensors: Tensors) -> Sequence[torch.Tensor]:
+        return self.model._run(self.inputs_among(tensors), None, self.library)
 
 
 def range_of(tensor: torch.Tensor) -> tuple[int, int]:
@@ -39,8 +50,9 @@ def range_of(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), (last + 1) * tensor.element_size() if tensor.numel() else 0
 
 
-def addresses_of(tensors: Sequence[torch.Tensor]) -> list[int]:
-    return list(map(torch.Tensor.data_ptr, tensors))
+def layouts_of(tensors: Tensors) -> object:
+    """For a PyTorch without DLPack's exchange API, which tells the same far sooner."""
+    return [(x.data_ptr(), x.dtype, x.shape, x.stride()) for x in tensors]
 
 
 class Frozen:
@@ -50,11 +62,13 @@ class Frozen:
     The check starts first, since behind the run it would get its turn only at the run's end.
     """
 
-    def __init__(self, runner: Runner, weights: Sequence[torch.Tensor]) -> None:
+    def __init__(self, runner: Runner, weights: Tensors) -> None:
         self.runner, self.gpu, self.stream = runner, runner.library.gpu, runner.library.stream
         # While they are held, no other tensor can take their addresses.
         self.held = [weight.detach() for weight in weights]
-        self.addresses, self.ranges = addresses_of(weights), list(map(range_of, weights))
+        exchange = runner.library.exchange
+        self.layouts_of = exchange.layouts_of if exchange else layouts_of
+        self.layouts, self.ranges = self.layouts_of(weights), list(map(range_of, weights))
         self.local = threading.local()
         checksum = self.checksum()
         checksum.follow(self.stream())
@@ -62,33 +76,36 @@ class Frozen:
         self.expected = checksum.finish()
 
     def checksum(self) -> _core.HostChecksum | _core.GpuChecksum:
-        if not hasattr(self.local, "checksum"):
+        try:
+            return self.local.checksum
+        except AttributeError:
             self.local.checksum = (
                 _core.HostChecksum(self.ranges)
                 if self.gpu is None
                 else _core.GpuChecksum(self.ranges, self.gpu)
             )
-        return self.local.checksum
+            return self.local.checksum
 
     def is_capturing(self) -> bool:
         return self.gpu is not None and _core.is_capturing(self.gpu, self.stream())
 
-    def is_idle(self) -> bool:
-        return self.gpu is None or _core.is_idle(self.gpu, self.stream())
+    def is_idle(self, stream: int) -> bool:
+        return self.gpu is None or _core.is_idle(self.gpu, stream)
 
-    def start(self, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    def start(self, tensors: Tensors, is_idle: bool = False) -> Sequence[torch.Tensor]:
         """The results count only if `had` then says so."""
         checksum = self.checksum()
-        checksum.follow(self.stream())
+        if not is_idle:
+            checksum.follow(self.stream())
         checksum.start()
         return self.runner(tensors)
 
-    def had(self, weights: Sequence[torch.Tensor]) -> bool:
+    def had(self, weights: Tensors) -> bool:
         """Whether this thread's last start was with these weights, as they are now."""
-        return addresses_of(weights) == self.addresses and self.checksum().finish() == self.expected
+        return self.layouts_of(weights) == self.layouts and self.checksum().finish() == self.expected
 
     def capture(
-        self, weights: Sequence[torch.Tensor], tensors: Sequence[torch.Tensor]
+        self, weights: Tensors, tensors: Tensors
     ) -> Sequence[torch.Tensor]:
         self.checksum().start()
         if not self.had(weights):

@@ -18,7 +18,7 @@ import torch
 from torch._dynamo.guards import install_guard
 
 import onnxc
-from onnxc._frozen import Frozen
+from onnxc._frozen import Frozen, Tensors
 
 # An argument, or an item of one. Reading anything else might run the user's code.
 PLAIN_SOURCE = re.compile(r"[LG](\['\w+'\]|\[\d+\])+")
@@ -27,7 +27,7 @@ PLAIN_SOURCE = re.compile(r"[LG](\['\w+'\]|\[\d+\])+")
 @dataclass
 class Started:
     frozen: Frozen
-    tensors: Sequence[torch.Tensor]
+    tensors: Tensors
     stream: int
     results: Sequence[torch.Tensor]
 
@@ -60,19 +60,25 @@ class HeadStart(threading.local):
             self.forget()
         self.is_call_due = True
         frozen = self.last() if self.last and self.streak >= self.patience else None
+        if not frozen or self.fault:
+            return True
         # Behind other work, it would gain nothing, and its fault could pass for that work's.
-        if frozen and not self.fault and frozen.is_idle():
-            try:
-                frozen.runner.model.check()
-            except onnxc.Error as error:
-                self.fault = onnxc.Error(f"an earlier run failed at {error}")
-                return True
-            with suppress(Exception):  # If the call comes, it meets the same.
-                self.started = Started(frozen, tensors, frozen.stream(), frozen.start(tensors))
+        stream = frozen.stream()
+        if not frozen.is_idle(stream):
+            return True
+        try:
+            frozen.runner.model.check()
+        except onnxc.Error as error:
+            self.fault = onnxc.Error(f"an earlier run failed at {error}")
+            return True
+        try:
+            self.started = Started(frozen, tensors, stream, frozen.start(tensors, True))
+        except Exception:  # If the call comes, it meets the same.
+            self.started = None
         return True
 
     def take(
-        self, frozen: Frozen | None, tensors: Sequence[torch.Tensor]
+        self, frozen: Frozen | None, tensors: Tensors
     ) -> Sequence[torch.Tensor] | None:
         """At each call of the graph. Gives the results of `frozen.start(tensors)`, if any."""
         self.is_call_due = False

@@ -120,7 +120,9 @@ class Model:
 
         It is for calls that do not wait, and does not wait either: synchronize their stream first.
         """
-        for context in [*self._local.__dict__.values(), *self._captured_here()]:
+        for context in self._local.__dict__.values():
+            context.check()
+        for context in self._captured_here() if self._captured else ():
             context.check()
 
     def _in_order(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:

@@ -18,7 +18,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 import onnxc
 from onnxc import _cache, _core
-from onnxc._frozen import Frozen, Runner
+from onnxc._frozen import Frozen, Runner, Tensors, picker
 from onnxc._head_start import HeadStart
 
 MODES: dict[str, dict[str, Any]] = {
@@ -117,6 +117,7 @@ class Compiled:
         tensors = [i for i, example in enumerate(examples) if isinstance(example, torch.Tensor)]
         self.frozen = [i for i in tensors if is_weight(inputs[i])] if freeze else []
         self.varying = [i for i in tensors if i not in self.frozen]
+        self.frozen_among, self.varying_among = picker(self.frozen), picker(self.varying)
         self.dynamic = {
             i: [axis for axis, size in enumerate(examples[i].shape) if not isinstance(size, int)]
             for i in self.varying
@@ -143,7 +144,7 @@ class Compiled:
         self.built: dict[int, tuple[Frozen, weakref.ref[torch.Tensor]]] = {}
         self.captured: set[Frozen] = set()
         # What the graph holds itself is a constant with or without `freeze`.
-        self.own = [*graph.parameters(), *graph.buffers()]
+        self.own = (*graph.parameters(), *graph.buffers())
         if any(weight.device != self.device for weight in self.own):
             raise Declined("it holds a tensor of another device")
         self.head_start = HeadStart()
@@ -241,7 +242,7 @@ class Compiled:
         return Runner(model, [int(port.name.removeprefix("input")) for port in model.inputs])
 
     def run_frozen(
-        self, weights: Sequence[torch.Tensor], tensors: Sequence[torch.Tensor]
+        self, weights: Tensors, tensors: Tensors
     ) -> Sequence[torch.Tensor] | None:
         """None if nothing has been built for these weights as they are now."""
         frozen, _ = self.built.get(id(weights[0]), (None, None))
@@ -255,10 +256,10 @@ class Compiled:
         return results if frozen.had(weights) else None
 
     def run(self, arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
-        tensors = [arguments[i] for i in self.varying]
+        tensors = self.varying_among(arguments)
         if self.runner:
             return self.runner(tensors)
-        weights = [arguments[i] for i in self.frozen] + self.own
+        weights = self.frozen_among(arguments) + self.own
         if not weights:
             self.runner = self.build(arguments, weights)
             return self.runner(tensors)
