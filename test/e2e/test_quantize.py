@@ -179,6 +179,33 @@ def test_smoothing_does_not_clip_channels_that_few_samples_left_quiet(tmp_path):
     assert error_of(optimized(tmp_path / "q.onnx", x[32:]), reference(model, [x[32:]])[0]) < 0.03
 
 
+def test_a_range_has_room_for_what_few_samples_did_not_show(tmp_path):
+    x = np.random.default_rng(0).exponential(size=(2008, 64)).astype(np.float32)
+    flags = "int8", "--smoothing", "off"
+    q = Quantized(tmp_path, linear(), x[:8], *flags)
+    assert error_of(optimized(tmp_path / "q.onnx", x[8:]), reference(linear(), [x[8:]])[0]) < 0.02
+    assert 127 * q.pairs["x"][0] > 1.3 * x[:8].max()
+    # Values that crowd at their bound show that there is one.
+    assert 127 * Quantized(tmp_path, linear(), x[:8].clip(0, 1), *flags).pairs["x"][0] < 1.01
+
+
+def test_each_channel_of_a_shortcut_fills_the_range(target, tmp_path):
+    text = """g (float[2, 32, 16, 16] x) => (float[2, 32, 16, 16] y) { [shortcut] s = Conv (x, w)
+        a = Conv (x, v)  b = Conv (a, u)  [meet] m = Add (b, s)  y = Div (m, gain) }"""
+    gain = np.where(np.arange(32) == 21, 50, 1).astype(np.float32)[:, None, None]
+    u, v, w = weights(**dict.fromkeys("uvw", (32, 32, 1, 1))).values()
+    model, x = parse(text, w=w * gain[..., None], u=u, v=v, gain=gain), normal(2, 32, 16, 16)
+    plain = Quantized(tmp_path, model, x, "int8", "--smoothing", "off")
+    q = Quantized(tmp_path, model, x, "int8")
+    assert q.error < plain.error / 4
+    (expected,) = reference(model, [x])
+    for got in optimized(tmp_path / "q.onnx", x), results(q.model, [x], tmp_path, *target)[0]:
+        assert error_of(got, expected) == pytest.approx(q.error, rel=0.1)
+    # The shortcut's kernel stores the codes, and the other one's epilogue reads them.
+    explained = onnxc("explain", tmp_path / "q.onnx", "--target", "sm_90", "--precision", "f16")
+    assert '"s/codes"' in explained.stdout.partition("largest buffers:")[2].partition("to try")[0]
+
+
 def test_smoothing_goes_before_a_pool_and_spares_its_float_readers(tmp_path):
     text = """g (float[2, 32, 8, 8] x) => (float[2, 16, 4, 4] y, float[2, 32, 4, 4] p) {
         p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)

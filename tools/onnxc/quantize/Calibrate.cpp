@@ -63,6 +63,8 @@ struct Probe {
   bool isUnsigned = false;
   /// Only layers read its pair, and they agree on which axis has the channels.
   bool canSmooth = false;
+  /// It is a shortcut's result, of that type.
+  std::optional<DataType> shortcut;
   /// That many axes follow it.
   size_t laterAxes = 0;
   /// The input of the pair's pool.
@@ -103,6 +105,9 @@ public:
                         });
       probe.laterAxes = probe.canSmooth ? probe.readers[0]->weight.shape.size() - 2 : 0;
       probe.pooled = pair.pool ? &probes.at(pair.pool->input(0)) : nullptr;
+      if (pair.shortcut && method.format == Format::Int8)
+        probe.shortcut =
+            (*llvm::find_if(layers, [&](auto *x) { return x->node == pair.shortcut; }))->type;
     }
   }
 
@@ -120,6 +125,10 @@ public:
       judge.remember(*session, sample);
       inParallel(all.size(), [&](size_t i) {
         auto [values, shape] = download(*session, *all[i]);
+        if (all[i]->shortcut && all[i]->planes.largest.empty()) {
+          all[i]->planes = ChannelStatistics(shape[1]);
+          all[i]->laterAxes = shape.size() - 2;
+        }
         all[i]->rows.add(values, 1);
         all[i]->planes.add(values, sizeOfLast(shape, std::max<size_t>(shape.size(), 2) - 2));
         all[i]->histogram.add(values);
@@ -130,6 +139,8 @@ public:
       const ChannelStatistics &input = all[i]->laterAxes > 0 ? all[i]->planes : all[i]->rows;
       if (method.smooths && all[i]->canSmooth && input.count > 0)
         all[i]->smoothing = chooseSmoothing(all[i]->readers, input, method.strength);
+      else if (method.smooths && all[i]->shortcut && input.count > 0)
+        all[i]->smoothing = equalize(input, *all[i]->shortcut);
     });
     for (Probe *probe : all) {
       if (probe->pooled) {

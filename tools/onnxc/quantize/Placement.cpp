@@ -153,8 +153,11 @@ private:
       return;
     const std::string &shortcut =
         add.input(depths.lookup(add.input(0)) < depths.lookup(add.input(1)) ? 0 : 1);
-    if (quantized.contains(*convolutionBehind(shortcut)))
+    if (std::optional<int> layer = convolutionBehind(shortcut);
+        layer && quantized.contains(*layer)) {
       featureMaps.insert(shortcut);
+      pairs[shortcut].shortcut = layer;
+    }
   }
 
   const Document &document;

@@ -15,6 +15,9 @@ struct Pair {
   /// The MaxPool that makes the tensor, if only that reads its input's pair and the two are the
   /// whole group. Smoothing can then go before both.
   const Node *pool = nullptr;
+  /// The convolution whose result it is, if only a residual Add reads it. Nothing sums over its
+  /// channels, so each can have a scale of its own.
+  std::optional<int> shortcut;
 };
 
 /// By the name of the float tensor. Fewer layers give some of the same pairs, and no others.

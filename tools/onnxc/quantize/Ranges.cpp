@@ -65,9 +65,25 @@ void Histogram::add(std::span<const float> finite) {
 double Histogram::percentile(double percent) const {
   double allowed =
       static_cast<double>(std::reduce(counts.begin(), counts.end())) * (100 - percent) / 100;
+  if (allowed > 0 && allowed < 1)
+    return beyondLargest(allowed);
   for (size_t bin = counts.size(); bin-- > 0;)
     if ((allowed -= static_cast<double>(counts[bin])) < 0)
       return std::min<double>(startOf(bin + 1), maximum);
+  return maximum;
+}
+
+/// The values above a high threshold fall off exponentially, at the rate of their mean excess.
+double Histogram::beyondLargest(double expected) const {
+  constexpr double kTail = 32, kMaxGrowth = 2;
+  double count = 0, sum = 0;
+  for (size_t bin = counts.size(); bin-- > 0;) {
+    count += static_cast<double>(counts[bin]);
+    sum += counts[bin] > 0 ? static_cast<double>(counts[bin]) * startOf(bin) : 0;
+    if (double threshold = startOf(bin); count >= kTail)
+      return std::clamp<double>(threshold + (sum / count - threshold) * std::log(count / expected),
+                                maximum, kMaxGrowth * maximum);
+  }
   return maximum;
 }
 

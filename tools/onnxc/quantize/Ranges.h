@@ -14,7 +14,8 @@ public:
   void add(std::span<const float> finite);
 
   double largest() const { return maximum; }
-  /// The magnitude that this many percent stay below.
+  /// The magnitude that this many percent stay below. If there are too few values to show it, it
+  /// is above the largest, since other inputs will be.
   double percentile(double percent) const;
   /// The limit at which that many even steps give the least squared error.
   double leastSquaresLimit(int steps) const;
@@ -22,6 +23,9 @@ public:
   double entropyLimit(int steps) const;
 
 private:
+  /// The magnitude that `expected` of the values would exceed, which is less than one.
+  double beyondLargest(double expected) const;
+
   std::vector<uint64_t> counts;
   float maximum = 0;
 };

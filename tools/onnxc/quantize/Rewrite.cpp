@@ -24,7 +24,7 @@ public:
     for (std::string &input : *node.mutable_input())
       if (auto pair = placement.find(input);
           pair != placement.end() && pair->second.readers.contains(position) &&
-          (layer || calibration.activations.at(input).smoothing.empty()))
+          (layer || pair->second.shortcut || calibration.activations.at(input).smoothing.empty()))
         input = resultOfPair(input, pair->second);
     if (layer)
       node.set_input(1, dequantizedWeight(*layer));
@@ -85,16 +85,21 @@ private:
     // The samples say nothing of a tensor that was all zeros.
     float step = roundScale((range > 0 ? range : 1) / largest, type);
     std::string scale = addFloats(name + "/scale", {}, {&step, 1}, type);
-    return result =
-               isFp8 ? addFp8Pair(name, x, scale) : addInt8Pair(name, x, scale, pair.isUnsigned);
-  }
-
-  std::string addInt8Pair(const std::string &name, const std::string &x, const std::string &scale,
-                          bool isUnsigned) {
-    std::string zero =
-        addZeros(name + "/zero_point", isUnsigned ? DataType::UInt8 : DataType::Int8, {});
+    if (isFp8)
+      return result = addFp8Pair(name, x, scale);
+    DataType code = pair.isUnsigned ? DataType::UInt8 : DataType::Int8;
+    std::string zero = addZeros(name + "/zero_point", code, {});
     std::string codes = document.add("QuantizeLinear", name + "/codes", {x, scale, zero}).name();
-    return document.add("DequantizeLinear", name + "/dequantized", {codes, scale, zero}).name();
+    // No weights follow a shortcut's pair that could take the factors back, so its scales do.
+    if (std::vector<float> steps = calibration.activations.at(name).smoothing;
+        pair.shortcut && !steps.empty()) {
+      for (float &factor : steps)
+        factor = step / factor;
+      scale = addFloats(name + "/scales", {std::ssize(steps)}, steps, type);
+      zero = addZeros(name + "/zero_points", code, {std::ssize(steps)});
+    }
+    return result =
+               document.add("DequantizeLinear", name + "/dequantized", {codes, scale, zero}).name();
   }
 
   /// ONNX Runtime's optimizer takes float8 for an integer. Given a zero point, it drops a Relu

@@ -8,6 +8,8 @@ namespace onnxc::quantize {
 namespace {
 
 constexpr float kLargestInt8 = 127;
+/// A smaller gain in noise is not worth a Mul, and may be the samples' chance.
+constexpr double kWorthwhile = 0.8;
 
 /// Calls `visit` with each weight's position, its output channel and its input channel.
 template <typename Visit>
@@ -256,8 +258,6 @@ static ChannelStatistics withRoomForOtherInputs(ChannelStatistics input) {
 
 std::vector<float> chooseSmoothing(llvm::ArrayRef<const Layer *> layers,
                                    const ChannelStatistics &input, std::optional<double> strength) {
-  // A smaller gain is not worth a Mul, and may be the samples' chance.
-  constexpr double kWorthwhile = 0.8;
   if (strength)
     return Smoother(layers, input).factorsFor(*strength);
   ChannelStatistics expected = withRoomForOtherInputs(input);
@@ -272,6 +272,19 @@ std::vector<float> chooseSmoothing(llvm::ArrayRef<const Layer *> layers,
     }
   }
   return best;
+}
+
+std::vector<float> equalize(const ChannelStatistics &input, DataType type) {
+  // A channel's own range is less sure than the tensor's, and one far below most may be chance.
+  constexpr float kRoom = 1.25, kLeastShare = 0.125, kMaxFactor = 1024;
+  std::vector<float> largest = withRoomForOtherInputs(input).largest, factors;
+  float range = std::ranges::max(largest), usual = typical(largest), noise = 0;
+  for (float own : largest) {
+    float factor = range / (kRoom * std::max(own, kLeastShare * usual));
+    factors.push_back(roundScale(std::clamp(factor, 1.0F, kMaxFactor), type));
+    noise += 1 / (factors.back() * factors.back());
+  }
+  return noise < kWorthwhile * static_cast<double>(factors.size()) ? factors : std::vector<float>();
 }
 
 } // namespace onnxc::quantize

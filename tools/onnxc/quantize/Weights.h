@@ -30,4 +30,8 @@ QuantizedWeight quantizeByBlock(const Layer &layer, int64_t block, const Channel
 std::vector<float> chooseSmoothing(llvm::ArrayRef<const Layer *> layers,
                                    const ChannelStatistics &input, std::optional<double> strength);
 
+/// What to multiply the channels by so that each fills the range, where no weights pay for that.
+/// It gives nothing if they nearly do already.
+std::vector<float> equalize(const ChannelStatistics &input, DataType type);
+
 } // namespace onnxc::quantize
