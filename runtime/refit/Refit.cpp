@@ -122,11 +122,19 @@ void Refit::refuseFolded(const std::vector<Tensor> &tensors) const {
            "the exporter folded a BatchNorm into {:?}, so a checkpoint's tensor of that name no "
            "longer fits it\n  note: {}",
            name, kExportAgain);
-    if (!weight->folded_into.empty() && !known.contains(weight->folded_into))
+    if (weight->folded_into.empty() || known.contains(weight->folded_into))
+      continue;
+    if (names.contains(weight->folded_into))
       fail(ONNXC_INVALID_ARGUMENT,
            "the exporter may have worked {:?} out from {:?}, and that would keep its old values\n"
            "  note: give both; or {}",
            weight->folded_into, name, kExportAgain);
+    if (!isExport)
+      fail(ONNXC_INVALID_ARGUMENT,
+           "the exporter stored {:?} and {:?} as one, since they were equal, so both would change\n"
+           "  note: export the model with its trained weights, or with optimize=False, or with "
+           "keep_initializers_as_inputs=True if dynamo=False",
+           name, weight->folded_into);
   }
 }
 

@@ -1,14 +1,25 @@
 """The manual says what the product does."""
 
+import os
 import re
 import shlex
+import shutil
 import subprocess
+import sys
 
+import numpy as np
 import onnx
 import pytest
-from support import ONNXC, ROOT, blocks, onnxc, parse, write_example
+from support import BUILD, HOST, ONNXC, ROOT, blocks, normal, onnxc, parse, write_example
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+
+
+def run_lines(page, language, folder, *flags):
+    for line in blocks(page, language)[0].splitlines():
+        command, arrow, file = line.removeprefix("onnxc").partition(">")
+        command = f"{shlex.quote(ONNXC)}{command} {shlex.join(flags)} {arrow}{file}"
+        subprocess.run(command, shell=True, check=True, cwd=folder)
 
 
 def test_the_operator_list_is_current():
@@ -23,9 +34,78 @@ def test_every_flag_is_in_the_manual():
 
 def test_the_command_line_examples_run(tmp_path):
     write_example(tmp_path)
-    for line in "".join(blocks("cli.md", "sh")).splitlines():
-        command = shlex.quote(ONNXC) + line.removeprefix("onnxc")
-        subprocess.run(command, shell=True, check=True, cwd=tmp_path)
+    run_lines("cli.md", "sh", tmp_path)
+
+
+def test_a_printed_schedule_compiles(tmp_path):
+    write_example(tmp_path)
+    run_lines("scheduling.md", "text", tmp_path, *HOST)
+
+
+def test_the_plugin_s_command_runs(tmp_path):
+    model = parse("g (float[2, 8, 4] x, float[8] a) => (y) { y = com.example.Snake (x, a) }")
+    model.opset_import.add(domain="com.example", version=1)
+    onnx.save(model, tmp_path / "model.onnx")
+    shutil.copytree(ROOT / "examples/plugin", tmp_path, dirs_exist_ok=True)
+    run_lines("plugins.md", "text", tmp_path, *HOST)
+
+
+@pytest.mark.gpu
+def test_the_tuning_commands_run(tmp_path):
+    write_example(tmp_path)
+    run_lines("tuning.md", "text", tmp_path)
+
+
+def test_the_commands_for_random_graphs_run():
+    """`./dev` would build first, so its arguments go where it sends them, with fewer seeds."""
+    test, campaign = (shlex.split(x, True) for x in blocks("accuracy.md", "sh")[0].splitlines())
+    assert test[:2] == ["./dev", "test"] and campaign[:3] == ["./dev", "exec", "python"]
+    listing = [sys.executable, "-m", "pytest", "--collect-only", "-q", *test[2:]]
+    listed = subprocess.check_output([*listing, "test/e2e/test_random_graphs.py"], cwd=ROOT)
+    assert listed.count(b"test_random_graph[host-") == 300
+    arguments = [re.sub(r"^0:\d+$", "0:2", word) for word in campaign[3:]]
+    printed = subprocess.check_output([sys.executable, *arguments, "-j1"], cwd=ROOT)
+    assert b"2 passed" in printed
+
+
+def test_the_fault_is_the_one_that_is_printed(tmp_path):
+    text = "g (int64[1] at) => (y) { [embed] y = Gather (table, at) }"
+    onnx.save(parse(text, table=normal(4, 2)), tmp_path / "model.onnx")
+    np.save(tmp_path / "at.npy", [99999])
+    onnxc("model.onnx", "-o", "model.bin", *HOST, cwd=tmp_path)
+    result = onnxc("run", "model.bin", "at.npy", "-o", ".", status=1, cwd=tmp_path)
+    assert blocks("faults.md", "text")[0] in result.stderr
+
+
+C_PROGRAM = """#include <onnxc/runtime.h>
+#include <stdio.h>
+int main(void) {{
+  _Alignas(16) float x[] = {{-1, 2, 3, -4}}, y[4];
+  int64_t sizes[] = {{2, 2}};
+  onnxc_tensor inputs[] = {{{{x, {{kDLCPU, 0}}, 2, {{kDLFloat, 32, 1}}, sizes}}}};
+  onnxc_tensor outputs[] = {{{{y, {{kDLCPU, 0}}, 2, {{kDLFloat, 32, 1}}, sizes}}}};
+  size_t num_inputs = 1, num_outputs = 1;
+  onnxc_stream stream = NULL;
+  {}
+  if (onnxc_model_load("bounded.bin", ONNXC_DEFAULT_DEVICE, &model) != ONNXC_OK ||
+      onnxc_context_create(model, &context) != ONNXC_OK)
+    return 1;
+  {}
+  printf("%g %g, %d x %d", y[0], y[1], (int)shape[0], (int)shape[1]);
+}}"""
+
+
+@pytest.mark.skipif("ONNXC_SANITIZED" in os.environ, reason="the program has no sanitizer")
+def test_the_c_examples_run(tmp_path):
+    graphs = {"model": "y = Relu (x)", "bounded": "at = NonZero (x)  y = Cast <to = 1> (at)"}
+    for name, nodes in graphs.items():
+        onnx.save(parse(f"g (float[2, 2] x) => (y) {{ {nodes} }}"), tmp_path / "model.onnx")
+        onnxc("model.onnx", "-o", f"{name}.bin", *HOST, cwd=tmp_path)
+    (tmp_path / "main.c").write_text(C_PROGRAM.format(*blocks("c-api.md", "c")))
+    headers = ROOT / "runtime/include", f"{sys.prefix}/include"
+    flags = [*(f"-I{folder}" for folder in headers), f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib"]
+    subprocess.run(["clang", "main.c", *flags, "-lonnxc_runtime"], check=True, cwd=tmp_path)
+    assert subprocess.check_output("./a.out", cwd=tmp_path) == b"0 2, 2 x 4"
 
 
 def test_the_readme_shows_what_is_printed(tmp_path):

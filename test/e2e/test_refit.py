@@ -141,6 +141,24 @@ def test_the_recipes_of_a_random_graph_give_its_weights(seed, tmp_path):
     assert (tmp_path / "new.bin").read_bytes() == binary.read_bytes()
 
 
+def test_weights_that_are_larger_than_a_refit_s_buffers(tmp_path):
+    text = """g (int64[2] at) => (y, z) { rows = Gather (table, at)
+        both = Concat <axis = 1> (left, right)  y = MatMul (rows, both)  z = MatMul (rows, last) }"""
+    old = {name: normal(2048, 1601, seed=seed) for seed, name in enumerate(["left", "right"])}
+    old |= {"table": normal(3301, 2048), "last": normal(2048, 3)}
+    new = {name: -old[name] for name in ["table", "right", "last"]}
+    for name, weights in {"old": old, "fresh": old | new}.items():
+        onnx.save(parse(text, **weights), tmp_path / "model.onnx")
+        compile_model(tmp_path / "model.onnx", tmp_path / f"{name}.bin", "--target", "host")
+    np.savez(tmp_path / "new.npz", **new)
+    support.onnxc("refit", "old.bin", "new.npz", "-o", "old.bin", cwd=tmp_path)
+    at = np.array([0, 3300])
+    for pair in zip(
+        *(onnxc.load(tmp_path / f"{x}.bin")(at) for x in ["old", "fresh"]), strict=True
+    ):
+        assert_same(*pair)
+
+
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     """The model.bin of convnet(1) in f16."""

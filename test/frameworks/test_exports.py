@@ -68,6 +68,15 @@ def test_a_weight_that_the_exporter_computed_with(layer, dynamo, tmp_path):
     assert_is(model, old, TOKENS)
 
 
+@BOTH
+def test_equal_parameters_that_the_exporter_stored_once(dynamo, tmp_path):
+    net = nn.Sequential(nn.LayerNorm(8), nn.Tanh(), nn.LayerNorm(8))
+    net[2].weight.data.copy_(net[0].weight.data.normal_())
+    model = export(net, TOKENS, tmp_path, dynamo=dynamo)
+    with pytest.raises(onnxc.Error, match="as one, since they were equal"):
+        model.refit({"0.weight": torch.randn(8)})
+
+
 def normalized(bias):
     net = nn.Sequential(nn.Conv2d(2, 4, 3, bias=bias), nn.BatchNorm2d(4), nn.Conv2d(4, 4, 1))
     for tensor in net[1].weight, net[1].bias, net[1].running_mean, net[1].running_var:

@@ -5,6 +5,7 @@ The stand-in's kernels compute nothing, so there the host target gives the value
 
 import ctypes as c
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import onnxc.ort
@@ -12,7 +13,7 @@ import onnxruntime
 import pytest
 from standin import count, on_stand_in
 from streams import Stream
-from support import normal, parse, reference
+from support import blocks, normal, parse, reference
 from test_ort import SPLIT, SPLIT_INPUTS, WEIGHT, check, session_of
 
 LAYER = parse("g (float[n, 8] x) => (y) { a = MatMul (x, w) y = Tanh (a) }", w=WEIGHT)
@@ -63,6 +64,32 @@ def assert_is_layer(result, times=1):
     for _ in range(times):
         (expected,) = reference(LAYER, [expected])
     np.testing.assert_allclose(result, expected, atol=1e-4)
+
+
+def bind_as_the_manual_does(target):
+    model = parse("g (float[4, 8] image) => (probabilities) { probabilities = Neg (image) }")
+    session, stream = session_of(model, onnxc.ort.session_options(target=target)), Stream()
+    x, y = Memory(stream, X), Memory(stream, 0 * X)
+    tensors = [SimpleNamespace(shape=X.shape, data_ptr=lambda m=m: m.address) for m in (x, y)]
+    names = {"np": np, "session": session, "x": tensors[0], "y": tensors[1]}
+    exec(blocks("frameworks.md", "py")[0], names)
+    np.testing.assert_array_equal(y.read(), -X)
+
+
+def feed_a_bound_input(target):
+    options = onnxc.ort.session_options(target=target, bind={"gain": SPLIT_INPUTS[1]})
+    session = session_of(SPLIT, options)
+    with pytest.raises(Exception, match='"gain" has another value'):
+        check(session, SPLIT, [SPLIT_INPUTS[0], -SPLIT_INPUTS[1]])
+    check(session, SPLIT, SPLIT_INPUTS)
+
+
+def test_the_manual_s_binding_runs(on_device):
+    on_device(bind_as_the_manual_does)
+
+
+def test_a_value_on_the_gpu_is_compared_with_the_one_that_was_bound(on_device):
+    on_device(feed_a_bound_input)
 
 
 def bind_anywhere(target):

@@ -53,7 +53,6 @@ def unpack_server(folder):
     python = shutil.copytree(wheel / "backends/python", folder / "backends/python")
     stub = wheel / f"python_backend_stubs/{sysconfig.get_python_version()}"
     shutil.copy(stub / "triton_python_backend_stub", python)
-    subprocess.run([sys.executable, "-m", "onnxc.triton", folder / "backends"], check=True)
     name = f"libpython{sysconfig.get_python_version()}.so.1.0"
     (python / name).symlink_to(Path(sysconfig.get_config_var("LIBDIR"), name))
     folders = [python, wheel.parents[1] / "nvidia_pytriton.libs", os.environ.get("LD_LIBRARY_PATH")]
@@ -80,8 +79,18 @@ def fill_repository(models, target):
     add("wrong", FIND, 'backend: "onnxc" max_batch_size: 4')
     add("layer", LAYER, blocks("serving.md", "protobuf")[1])
     add("twice", None, TWICE)
-    write_example(models.parent)
-    add("convnet", models.parent / "model.onnx", blocks("serving.md", "protobuf")[0])
+    (models / "convnet/config.pbtxt").write_text(blocks("serving.md", "protobuf")[0])
+
+
+def follow_the_manual(folder, target):
+    """It adds the backend and a model. Gives the arguments with which it then starts the server."""
+    write_example(folder)
+    *steps, start = blocks("serving.md", "sh")[0].replace("/opt/tritonserver", ".").splitlines()
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    for step in steps:
+        step += f" --target {target}" if target and step.startswith("onnxc ") else ""
+        subprocess.run(step, shell=True, check=True, cwd=folder, env=os.environ | {"PATH": path})
+    return start.removeprefix("tritonserver").split()
 
 
 @pytest.fixture(
@@ -92,17 +101,18 @@ def address(request, tmp_path_factory):
         pytest.skip("the server puts its instances on the GPU")
     folder = tmp_path_factory.mktemp("triton")
     command, environment = unpack_server(folder)
+    command += follow_the_manual(folder, request.param)
     fill_repository(folder / "models", request.param)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command += [f"--model-repository={folder}/models", "--exit-on-error=false"]
+    command += ["--exit-on-error=false"]
     command += ["--strict-readiness=false", "--http-address=127.0.0.1", f"--http-port={port}"]
     command += ["--allow-grpc=false", "--allow-metrics=false", "--exit-timeout-secs=5"]
     command += ["--backend-config=python,stub-timeout-seconds=120"]
     log = folder / "server.log"
     with (
         log.open("w") as file,
-        subprocess.Popen(command, env=environment, stdout=file, stderr=file) as server,
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=file, stderr=file) as server,
     ):
         try:
             for _ in range(3000):

@@ -73,9 +73,7 @@ def on_gpu(array: np.ndarray, port: onnxruntime.NodeArg) -> torch.Tensor:
     return tensor.half() if port.type == "tensor(float16)" else tensor
 
 
-def measure_with(
-    settings: dict[str, str], model: Path, folder: Path, lock: Path
-) -> dict[str, Any]:
+def measure_with(settings: dict[str, str], model: Path, folder: Path, lock: Path) -> dict[str, Any]:
     with gpu_lock(lock, alone=False):
         stream, started = torch.cuda.Stream(), time.monotonic()
         session = open_session(model, settings | {"user_compute_stream": str(stream.cuda_stream)})

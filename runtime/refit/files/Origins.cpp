@@ -25,6 +25,17 @@ Names scopesOf(const Message &node) {
   return itemsOf(node.entries(NodeField::Metadata)["pkg.torch.onnx.name_scopes"]);
 }
 
+/// The parameters and buffers in its text there, such as "(args = (%x, %p_fc_weight), ...".
+Names parametersOf(const Message &node) {
+  std::string call = node.entries(NodeField::Metadata)["pkg.torch.onnx.fx_node"];
+  Names names;
+  for (auto part : std::views::split(call, '%'))
+    if (std::string_view text(part.begin(), part.end());
+        text.starts_with("p_") || text.starts_with("b_"))
+      names.emplace_back(text.substr(0, text.find_first_of(",)] ")));
+  return names;
+}
+
 /// The module whose forward made the node.
 std::string layerOf(const Message &node) {
   if (Names scopes = scopesOf(node); scopes.size() >= 2)
@@ -76,8 +87,8 @@ public:
       std::string name = value.text(ValueField::Name);
       if (!file.shapes.contains(name))
         continue;
-      if (metadata.contains("pkg.torch.onnx.original_node_name"))
-        untouched.insert(name);
+      if (auto found = metadata.find("pkg.torch.onnx.original_node_name"); found != metadata.end())
+        placeholders.insert(untouched[name] = found->second);
       sources[name] = itemsOf(metadata["pkg.onnxscript.optimizer.folded_from"]);
     }
   }
@@ -88,6 +99,7 @@ public:
     for (const Message &node : nodes) {
       findFoldedNorm(node);
       findDerived(node);
+      findMerged(node);
     }
     return std::move(origins);
   }
@@ -182,12 +194,31 @@ private:
     }
   }
 
+  /// Parameters with equal values are stored once. The TorchScript exporter copies that one, and
+  /// the other's node still names the parameter that is gone.
+  void findMerged(const Message &node) {
+    std::string from = node.text(NodeField::Inputs), to = node.text(NodeField::Outputs);
+    if (file.producer == "pytorch" && node.text(NodeField::Op) == "Identity" &&
+        file.shapes.contains(from) && hasModules(from) && !to.starts_with('/') &&
+        (hasModules(to) || isNumbered(to)))
+      origins[from].foldedInto = to;
+
+    Names read = parametersOf(node);
+    auto gone =
+        std::ranges::find_if(read, [&](auto &name) { return !placeholders.contains(name); });
+    for (const std::string &name : inputsOf(node))
+      if (gone != read.end() && untouched.contains(name) &&
+          !std::ranges::count(read, untouched[name]))
+        origins[name].foldedInto = *gone;
+  }
+
   const Export &file;
   std::map<std::string, Origin> origins;
   /// What the default exporter worked an initializer out from.
   std::map<std::string, Names> sources;
-  /// The parameters that it left as they were.
-  std::set<std::string> untouched;
+  /// The parameters that it left as they were, with their names in PyTorch's graph.
+  std::map<std::string, std::string> untouched;
+  std::set<std::string> placeholders;
 };
 
 } // namespace

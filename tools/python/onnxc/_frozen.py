@@ -102,11 +102,11 @@ class Frozen:
 
     def had(self, weights: Tensors) -> bool:
         """Whether this thread's last start was with these weights, as they are now."""
-        return self.layouts_of(weights) == self.layouts and self.checksum().finish() == self.expected
+        return (
+            self.layouts_of(weights) == self.layouts and self.checksum().finish() == self.expected
+        )
 
-    def capture(
-        self, weights: Tensors, tensors: Tensors
-    ) -> Sequence[torch.Tensor]:
+    def capture(self, weights: Tensors, tensors: Tensors) -> Sequence[torch.Tensor]:
         self.checksum().start()
         if not self.had(weights):
             raise onnxc.Error("frozen weights have changed; call the model once before capturing")

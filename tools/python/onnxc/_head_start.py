@@ -77,9 +77,7 @@ class HeadStart(threading.local):
             self.started = None
         return True
 
-    def take(
-        self, frozen: Frozen | None, tensors: Tensors
-    ) -> Sequence[torch.Tensor] | None:
+    def take(self, frozen: Frozen | None, tensors: Tensors) -> Sequence[torch.Tensor] | None:
         """At each call of the graph. Gives the results of `frozen.start(tensors)`, if any."""
         self.is_call_due = False
         started = self.started

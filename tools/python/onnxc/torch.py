@@ -241,9 +241,7 @@ class Compiled:
         MODELS.add(model)
         return Runner(model, [int(port.name.removeprefix("input")) for port in model.inputs])
 
-    def run_frozen(
-        self, weights: Tensors, tensors: Tensors
-    ) -> Sequence[torch.Tensor] | None:
+    def run_frozen(self, weights: Tensors, tensors: Tensors) -> Sequence[torch.Tensor] | None:
         """None if nothing has been built for these weights as they are now."""
         frozen, _ = self.built.get(id(weights[0]), (None, None))
         results = self.head_start.take(frozen, tensors)
