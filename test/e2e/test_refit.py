@@ -143,7 +143,8 @@ def test_the_recipes_of_a_random_graph_give_its_weights(seed, tmp_path):
 
 def test_weights_that_are_larger_than_a_refit_s_buffers(tmp_path):
     text = """g (int64[2] at) => (y, z) { rows = Gather (table, at)
-        both = Concat <axis = 1> (left, right)  y = MatMul (rows, both)  z = MatMul (rows, last) }"""
+        both = Concat <axis = 1> (left, right)  y = MatMul (rows, both)
+        z = MatMul (rows, last) }"""
     old = {name: normal(2048, 1601, seed=seed) for seed, name in enumerate(["left", "right"])}
     old |= {"table": normal(3301, 2048), "last": normal(2048, 3)}
     new = {name: -old[name] for name in ["table", "right", "last"]}
@@ -364,7 +365,7 @@ def test_a_name_that_the_exporter_does_not_vouch_for_needs_the_checkpoint_first(
     name, x = "layers.0.q_proj.weight", normal(2, 8)
     old, new = normal(5, 8, seed=1), normal(5, 8, seed=2)
     model, expected = build(from_torchscript(old), output=tmp_path / "m.bin"), x @ new.T
-    with pytest.raises(onnxc.Error, match="left no trace(.|\n)*first give the checkpoint"):
+    with pytest.raises(onnxc.Error, match=r"left no trace(.|\n)*first give the checkpoint"):
         model.refit({name: new})
     model.refit({name: old})
     model.refit({name: new})
