@@ -204,6 +204,56 @@ bool followsCodes(Value value) {
   return llvm::any_of(ops, [](Operation *op) { return codesOf(op).has_value(); });
 }
 
+/// Whether each is positive, and too moderate to make a scale or a bias overflow.
+bool isModerate(const Constant &factors) {
+  constexpr double kLimit = 1 << 12;
+  Type flag = IntegerType::get(factors.elementType().getContext(), 1);
+  auto filled = [&](double x) {
+    return Constant::ofFloats(factors.elementType(), factors.shape(),
+                              std::vector(factors.size(), x));
+  };
+  return holdsThroughout(
+             Constant::elementwise(ScalarFn::Lt, flag, {filled(1 / kLimit), factors})) &&
+         holdsThroughout(Constant::elementwise(ScalarFn::Lt, flag, {factors, filled(kLimit)}));
+}
+
+/// quantize(relu(sums * scale + bias) * factor), as smoothing writes it, with or without the relu
+/// and the bias. The factor goes into the scale and the bias, which spares the epilogue a vector.
+bool foldSmoothing(ElementwiseOp op, Rewriter &r) {
+  std::optional<Quantizer> quantize = Quantizer::of(op);
+  ElementwiseOp smooth = quantize ? definedBy(quantize->input, ScalarFn::Mul) : nullptr;
+  if (!smooth)
+    return false;
+  Value rest = smooth.getOperand(0);
+  auto take = [&](ScalarFn fn) -> ElementwiseOp {
+    ElementwiseOp found = rest.hasOneUse() ? definedBy(rest, fn) : nullptr;
+    rest = found ? found.getOperand(0) : rest;
+    return found;
+  };
+  ElementwiseOp relu = take(ScalarFn::Max), shift = take(ScalarFn::Add),
+                scale = take(ScalarFn::Mul);
+  ElementwiseOp sums = definedBy(rest, ScalarFn::Cast);
+  Operation *product = (sums ? sums.getOperand(0) : rest).getDefiningOp();
+  if (!scale || !product || !codesOf(product) || !smooth->hasOneUse() ||
+      (relu && splatValue(relu.getOperand(1)) != 0))
+    return false;
+  auto vectorOf = [&](ElementwiseOp user) {
+    std::optional<Constant> known = KnownValues().compactOf(user.getOperand(1));
+    bool isByChannel =
+        known && known->size() > 0 && known->size() == known->shape()[channelAxis(product)];
+    return isByChannel ? known : std::nullopt;
+  };
+  std::optional<Constant> factors = vectorOf(smooth), scales = vectorOf(scale);
+  std::optional<Constant> biases = shift ? vectorOf(shift) : std::nullopt;
+  if (!factors || !scales || (shift && !biases) || !isModerate(*factors))
+    return false;
+  graph::Builder &b = r.at(smooth, {relu, shift, scale});
+  Tensor result = b.tensor(rest) * (b.constant(*scales) * b.constant(*factors));
+  if (biases)
+    result = result + b.constant(*biases) * b.constant(*factors);
+  return r.replace(smooth, relu ? b.binary(ScalarFn::Max, result, 0) : result);
+}
+
 /// The sums already differ from the float product's in the last digit, so a quantizer in their
 /// epilogue may multiply, and round once.
 bool requantize(ElementwiseOp op, Rewriter &r) {
@@ -241,7 +291,8 @@ void multiplyCodes(Rewriter &r) {
     if (isa<MatmulOp, ConvOp>(op) && !codesOf(op))
       Product(op, r).rewrite();
   r.applyUntilStable([](Operation *op, Rewriter &r) {
-    return tryRule(requantize, op, r) || tryRule(widenFilter, op, r);
+    return tryRule(foldSmoothing, op, r) || tryRule(requantize, op, r) ||
+           tryRule(widenFilter, op, r);
   });
 }
 

@@ -1,6 +1,7 @@
 """`onnxc quantize`: where the pairs go, what the numbers are, and what it takes as samples."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -204,6 +205,23 @@ def test_each_channel_of_a_shortcut_fills_the_range(target, tmp_path):
     # The shortcut's kernel stores the codes, and the other one's epilogue reads them.
     explained = onnxc("explain", tmp_path / "q.onnx", "--target", "sm_90", "--precision", "f16")
     assert '"s/codes"' in explained.stdout.partition("largest buffers:")[2].partition("to try")[0]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_positive_factor_before_a_pair_joins_the_layer_s_scales(sign, target, tmp_path):
+    text = """g (uint8[4, 32] x) => (y) {
+        d = DequantizeLinear (x, step)  w = DequantizeLinear <axis = 1> (codes, scales)
+        p = MatMul (d, w)  s = Add (p, bias)  r = Relu (s)  m = Mul (r, factors)
+        y = QuantizeLinear (m, step, zero) }"""
+    vectors = {"scales": 0.002 + np.abs(normal(16, scale=0.002)), "bias": normal(16, seed=1)}
+    vectors["factors"] = np.linspace(sign * 0.5, 2, 16, dtype=np.float32)
+    codes, x = normal(32, 16, scale=30).astype(np.int8), np.abs(normal(4, 32, scale=30)).astype("B")
+    model = parse(text, codes=codes, step=np.float32(0.05), zero=np.int8(0), **vectors)
+    np.testing.assert_allclose(
+        results(model, [x], tmp_path, *target)[0].astype(int), reference(model, [x])[0], atol=1
+    )
+    kernels = onnxc(tmp_path / "model.onnx", "--emit", "kernels", "--target", "sm_90").stdout
+    assert len(re.findall(r"kernel.load .*<weight f32, 16>", kernels)) == (2 if sign > 0 else 3)
 
 
 def test_smoothing_goes_before_a_pool_and_spares_its_float_readers(tmp_path):
