@@ -1,6 +1,7 @@
 """`onnxc quantize`: where the pairs go, what the numbers are, and what it takes as samples."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -177,6 +178,50 @@ def test_smoothing_does_not_clip_channels_that_few_samples_left_quiet(tmp_path):
     model = linear(terms=256)
     Quantized(tmp_path, model, x[:32], "int8")
     assert error_of(optimized(tmp_path / "q.onnx", x[32:]), reference(model, [x[32:]])[0]) < 0.03
+
+
+def test_a_range_has_room_for_what_few_samples_did_not_show(tmp_path):
+    x = np.random.default_rng(0).exponential(size=(2008, 64)).astype(np.float32)
+    flags = "int8", "--smoothing", "off"
+    q = Quantized(tmp_path, linear(), x[:8], *flags)
+    assert error_of(optimized(tmp_path / "q.onnx", x[8:]), reference(linear(), [x[8:]])[0]) < 0.02
+    assert 127 * q.pairs["x"][0] > 1.3 * x[:8].max()
+    # Values that crowd at their bound show that there is one.
+    assert 127 * Quantized(tmp_path, linear(), x[:8].clip(0, 1), *flags).pairs["x"][0] < 1.01
+
+
+def test_each_channel_of_a_shortcut_fills_the_range(target, tmp_path):
+    text = """g (float[2, 32, 16, 16] x) => (float[2, 32, 16, 16] y) { [shortcut] s = Conv (x, w)
+        a = Conv (x, v)  b = Conv (a, u)  [meet] m = Add (b, s)  y = Div (m, gain) }"""
+    gain = np.where(np.arange(32) == 21, 50, 1).astype(np.float32)[:, None, None]
+    u, v, w = weights(**dict.fromkeys("uvw", (32, 32, 1, 1))).values()
+    model, x = parse(text, w=w * gain[..., None], u=u, v=v, gain=gain), normal(2, 32, 16, 16)
+    plain = Quantized(tmp_path, model, x, "int8", "--smoothing", "off")
+    q = Quantized(tmp_path, model, x, "int8")
+    assert q.error < plain.error / 4
+    (expected,) = reference(model, [x])
+    for got in optimized(tmp_path / "q.onnx", x), results(q.model, [x], tmp_path, *target)[0]:
+        assert error_of(got, expected) == pytest.approx(q.error, rel=0.1)
+    # The shortcut's kernel stores the codes, and the other one's epilogue reads them.
+    explained = onnxc("explain", tmp_path / "q.onnx", "--target", "sm_90", "--precision", "f16")
+    assert '"s/codes"' in explained.stdout.partition("largest buffers:")[2].partition("to try")[0]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_positive_factor_before_a_pair_joins_the_layer_s_scales(sign, target, tmp_path):
+    text = """g (uint8[4, 32] x) => (y) {
+        d = DequantizeLinear (x, step)  w = DequantizeLinear <axis = 1> (codes, scales)
+        p = MatMul (d, w)  s = Add (p, bias)  r = Relu (s)  m = Mul (r, factors)
+        y = QuantizeLinear (m, step, zero) }"""
+    vectors = {"scales": 0.002 + np.abs(normal(16, scale=0.002)), "bias": normal(16, seed=1)}
+    vectors["factors"] = np.linspace(sign * 0.5, 2, 16, dtype=np.float32)
+    codes, x = normal(32, 16, scale=30).astype(np.int8), np.abs(normal(4, 32, scale=30)).astype("B")
+    model = parse(text, codes=codes, step=np.float32(0.05), zero=np.int8(0), **vectors)
+    np.testing.assert_allclose(
+        results(model, [x], tmp_path, *target)[0].astype(int), reference(model, [x])[0], atol=1
+    )
+    kernels = onnxc(tmp_path / "model.onnx", "--emit", "kernels", "--target", "sm_90").stdout
+    assert len(re.findall(r"kernel.load .*<weight f32, 16>", kernels)) == (2 if sign > 0 else 3)
 
 
 def test_smoothing_goes_before_a_pool_and_spares_its_float_readers(tmp_path):
