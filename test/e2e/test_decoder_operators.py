@@ -1,8 +1,8 @@
 """The operators of language models from ONNX Runtime's GenAI builder: caches and experts."""
 
 import json
-import re
 import math
+import re
 
 import numpy as np
 import onnx

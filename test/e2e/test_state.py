@@ -128,7 +128,8 @@ def test_many_rows_stream_their_keys(target):
 def two_layers():
     """Its lengths come from a mask, as in a model of onnxruntime-genai's builder."""
     layers = "".join(
-        f"""p{i} = MatMul (x{i}, w{i}) x{i + 1}, all_k{i}, all_v{i} = com.microsoft.GroupQueryAttention
+        f"""p{i} = MatMul (x{i}, w{i})
+          x{i + 1}, all_k{i}, all_v{i} = com.microsoft.GroupQueryAttention
           <num_heads = 4, kv_num_heads = 2, do_rotary = 1>
           (p{i}, , , k{i}, v{i}, last, total, cosines, sines) """
         for i in (0, 1)
