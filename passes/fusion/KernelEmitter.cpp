@@ -91,7 +91,7 @@ private:
     }
     // The spare entries of a batch are left out.
     for (const Element *each = &element; each->source == Source::Same; each = each->operands[0])
-      if (group.anchor && !each->conditions.empty())
+      if (!each->conditions.empty())
         mask = mask && each->conditions.front();
     SmallVector<Value> subscripted = subscriptsIn(mask.symbols());
     b.create<kernel::StoreOp>(location, value, argumentFor(place.buffer, /*isWritten=*/true),

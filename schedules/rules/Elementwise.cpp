@@ -62,8 +62,12 @@ Decision scheduleElementwise(Schedule &s) {
   int64_t perMultiprocessor = s.typical(points) / s.target().multiprocessors;
   int64_t most = std::min<int64_t>(fullPack(s, last), sharesPositions ? 2 : INT64_MAX);
   // A scatter stores each element by itself, so neighbours belong in neighbouring threads.
-  if (llvm::any_of(s.kernel().stores(),
-                   [](kernel::StoreOp store) { return !store.getSubscripts().empty(); }))
+  if (llvm::any_of(s.kernel().stores(), [&](kernel::StoreOp store) {
+        return llvm::any_of(store.getSubscripts(), [&](mlir::Value subscript) {
+          return store.getOffset().uses(
+              subscript.getDefiningOp<kernel::SubscriptOp>().getSymbol().name());
+        });
+      }))
     most = 1;
   if (s.extent(points).constant())
     most = powerOfTwoWithin(perMultiprocessor / kFewThreads, std::min<int64_t>(most, 2), most);

@@ -10,6 +10,8 @@ namespace {
 
 /// One block walks a cache this short sooner than a cluster of them starts.
 constexpr int64_t kShortCache = 512;
+/// A block takes this many keys at once, and then has no loop.
+constexpr int64_t kOneStep = 256;
 /// With this many keys, a block has several steps even in a full cluster.
 constexpr int64_t kLongCache = 2048;
 /// A short text has this many keys, which half the warps load in one step.
@@ -94,20 +96,14 @@ private:
     int warps = static_cast<int>(powerOfTwoWithin(ceilDiv(keys, 32), 1, 8));
     // A cache grows, and the blocks that a short one does not need leave at once.
     bool grows = !allKeys.constant() && rows <= kWarpRows;
-    int64_t wanted = !grows                                   ? ceilDiv(keys, int64_t{32} * warps)
-                     : s.facts().hope(allKeys <= kShortCache) ? 1
-                                                              : 8;
+    bool isShort =
+        grows && (s.facts().hope(allKeys <= kOneStep) || s.facts().hope(allKeys <= kShortCache));
+    int64_t wanted = !grows ? ceilDiv(keys, int64_t{32} * warps) : isShort ? 1 : 8;
     int64_t most = s.target().hasClusters() ? 8 : 1;
     int cluster = static_cast<int>(
         std::clamp<int64_t>(std::min(wanted, multiprocessors / blocksOf(kWarpRows)), 1, most));
-    // Rows of many lengths end with the longest, whose block must have many keys in flight.
-    if (rows <= kWarpRows && batch > multiprocessors && (grows ? wanted > 1 : keys >= kLongCache))
-      add(1, 4, 32, 3);
-    // A long cache streams through two stages, in as many blocks as fit on the GPU at once.
-    if (!grows && rows <= kWarpRows && keys >= kLongCache) {
-      int blocks = static_cast<int>(powerOfTwoWithin(multiprocessors / batch + 1, 1, most));
-      add(1, batch * blocks <= multiprocessors ? 4 : 2, 32, 2, blocks);
-    }
+    if (rows <= kWarpRows && (grows ? !isShort : keys >= kLongCache))
+      addForLongCache(most);
     add(1, grows ? 8 : warps, 32, cluster > 1 ? 1 : 2, cluster);
     add(1, std::max(warps / 2, 1), 64, 2);
     add(1, std::max(warps / 2, 1), 32, 2, 2);
@@ -115,6 +111,20 @@ private:
     add(2, warps, 32, 2);
     add(2, std::max(warps / 2, 1), 64, 2);
     add(4, 4, 32, 2);
+  }
+
+  /// A warp spends longer on its copies than they take, so the cache needs many warps. And rows of
+  /// several lengths end together only if their blocks are more than the GPU holds at once.
+  void addForLongCache(int64_t largestCluster) {
+    constexpr int64_t kWarpsEach = 16;
+    int warps = 16 * batch <= multiprocessors ? 8 : batch <= multiprocessors ? 4 : 2;
+    int64_t blocks = std::max<int64_t>(multiprocessors * kWarpsEach / (batch * warps), 1);
+    blocks = std::min<int64_t>(std::bit_floor<uint64_t>(blocks), largestCluster);
+    if (largestCluster == 1 && warps == 2)
+      add(1, 4, 32, 3);
+    // Wide heads leave room for fewer.
+    for (int each : {warps, warps / 2})
+      add(1, each, 32, 2, static_cast<int>(blocks));
   }
 
   /// Their pieces take four times the room, and all the warps share the work of making them.

@@ -227,7 +227,7 @@ def test_spare_tiles_are_skipped(target, tmp_path):
     flags = ["--precision", "f16", "--dim", "t=300"]
     onnx.save(model, path := tmp_path / "m.onnx")
     kernels = onnxc(path, *flags, "--target", "sm_90", "--emit", "kernels").stdout
-    assert len(re.findall(r'store .* if "\$i0 < \$s\d"', kernels)) == 2
+    assert len(re.findall(r'store .* if "\$i0 < \$s\d"', kernels)) == 3
     # The smallest tiles, so that persistent blocks take several each.
     tiling = "tma-matmul rows=128 columns=64 depth=64 stages=3 groups=1 persistent=1"
     schedule = onnxc(path, *flags, *target, "--emit", "schedule").stdout

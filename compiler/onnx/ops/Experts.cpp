@@ -72,8 +72,9 @@ Tensor activate(Node &node, Tensor x, Tensor linear) {
 /// Gives one of the three layers' weights as [experts' axes..., output, input].
 using Weights = llvm::function_ref<Tensor(size_t layer, Tensor experts, const Expr &inputs)>;
 
-/// The routes of some tokens, sorted by expert. An expert's last tile is filled up with the first
-/// token. Tiles that are left over go to the last expert that has any, and products may skip them.
+/// The routes of some tokens, sorted by expert. An expert's last tile is filled up with zeros,
+/// which cost the least power. Tiles that are left over go to the last expert that has any, and
+/// products may skip them.
 struct Tiles {
   Tiles(Tensor chosen, const Expr &numExperts, int64_t rows) {
     Builder &b = chosen.builder();
@@ -90,7 +91,7 @@ struct Tiles {
     Tensor place = b.gather(through, {flatten(chosen)}, {-1, 0}, routes);
     places = b.reshape(b.take(flatten(ends - own), flatten(chosen), 0) * rows + asInt64(place) - 1,
                        chosen.shape());
-    sources = b.scatter(b.broadcast(b.scalar(0, places.elementType()), {count, rows}), places,
+    sources = b.scatter(b.broadcast(b.scalar(-1, places.elementType()), {count, rows}), places,
                         b.positions(chosen.dim(0), 0, 2));
     experts = flatten(b.reduce(
         Combiner::Max,
@@ -165,8 +166,9 @@ private:
 
   Tensor byTiles(Tensor x, Tensor experts, int64_t rows) {
     Tiles tiles(experts, numExperts, rows);
+    Tensor sorted = b.select(b.unsqueeze(tiles.sources >= 0, {2}), b.take(x, tiles.sources, 0), 0);
     auto stored = [&](Tensor y) { return tiles.liveOf(b.convert(y, x.elementType())); };
-    Tensor y = stored(throughLayers(b.take(x, tiles.sources, 0), tiles.experts,
+    Tensor y = stored(throughLayers(stored(sorted), tiles.experts,
                                     std::bind_front(&Mixture::multiply, this), stored));
     return b.take(b.regroup(y, 0, 2, y.dim(0) * y.dim(1)), tiles.places, 0);
   }

@@ -46,4 +46,32 @@ sym::Cond NewRow::isAt(Evaluator &values) const {
   return op.getCond().substitute(here);
 }
 
+void prefetchFirstRows(const Emitter &e, const Place &place) {
+  constexpr int64_t kLineBits = 1024;
+  if (!e.program.band || !e.program.band->first.is(0))
+    return;
+  for (const TileLoad &load : e.program.loads) {
+    std::optional<NewRow> fresh = NewRow::of(e, load);
+    if (!fresh || !fresh->position || !load.isEarly)
+      continue;
+    kernel::LoadOp source = load.source;
+    if (llvm::any_of(source.getSubscripts(), [&](Value each) {
+          return source.getOffset().uses(
+              each.getDefiningOp<kernel::SubscriptOp>().getSymbol().name());
+        }))
+      continue;
+    int64_t perLine = kLineBits / load.bits,
+            lines = llvm::divideCeilSigned(*e.axes.extent(load.contiguous).constant(), perLine);
+    Evaluator values = place.inBatch;
+    sym::Expr thread = e.b.id(LaunchUnit::ThreadX);
+    sym::Cond exists = bindPoint(values, e.program.dimensions.terms, thread / lines) &&
+                       bindPoint(values, load.contiguous, thread % lines * perLine);
+    e.b.create<loop::PrefetchOp>(
+        e.b.bufferFor(source.getBuffer()),
+        e.b.indices.offset(e.b.indices.simplify(values.here(source.getOffset())),
+                           source.getBuffer().getType()),
+        e.b.indices.mask(e.b.indices.simplify(exists && eq(place.rank, 0))));
+  }
+}
+
 } // namespace onnxc::schedules

@@ -2,7 +2,7 @@
 // one.
 #pragma once
 
-#include "schedules/tiles/lowering/Emitter.h"
+#include "schedules/tiles/lowering/Place.h"
 
 namespace onnxc::schedules {
 
@@ -18,5 +18,8 @@ struct NewRow {
   /// Among the terms, as a formula of the batch. With pages, only the test finds it.
   std::optional<sym::Expr> position;
 };
+
+/// Brings the first rows of such caches into the L2 cache, while the block still reads its lengths.
+void prefetchFirstRows(const Emitter &e, const Place &place);
 
 } // namespace onnxc::schedules

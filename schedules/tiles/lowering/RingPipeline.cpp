@@ -1,6 +1,7 @@
 // Writes a tile program's kernel around Ring.cuh.
 #include "schedules/tiles/Packs.h"
 #include "schedules/tiles/lowering/LiveBatches.h"
+#include "schedules/tiles/lowering/NewRow.h"
 #include "schedules/tiles/lowering/Pipelines.h"
 #include "schedules/tiles/lowering/RingEpilogue.h"
 #include "schedules/tiles/lowering/RingLoads.h"
@@ -96,10 +97,16 @@ private:
   }
 
   void takeTile() {
+    prefetchFirstRows(e, place);
     if (!llvm::all_of(e.program.pinned, std::bind_front(readsOnlyWeights, std::cref(b.kernel))))
       b.wait();
     for (Value subscript : e.program.pinned)
       place.inBatch.pin(subscript.getDefiningOp<kernel::SubscriptOp>());
+    // Such as whether a row is valid, which would else be read at the very end.
+    for (const MemoryAccess &access : b.kernel.accesses())
+      if (e.program.band && access.isWeight() && !access.isIndirect() &&
+          e.program.batch.contains(access.axes))
+        place.inBatch.evaluate(access.result());
     Place::Steps all = place.visibleSteps(e);
     // The blocks that a short cache does not need leave at once.
     sym::Cond isSpare =
