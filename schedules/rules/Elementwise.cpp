@@ -79,8 +79,12 @@ Decision scheduleElementwise(Schedule &s) {
     return accept();
   }
   // A scatter stores each element by itself, so neighbours belong in neighbouring threads.
-  bool scatters = llvm::any_of(
-      s.kernel().stores(), [](kernel::StoreOp store) { return !store.getSubscripts().empty(); });
+  bool scatters = llvm::any_of(s.kernel().stores(), [&](kernel::StoreOp store) {
+    return llvm::any_of(store.getSubscripts(), [&](mlir::Value subscript) {
+      return store.getOffset().uses(
+          subscript.getDefiningOp<kernel::SubscriptOp>().getSymbol().name());
+    });
+  });
   int64_t most = scatters ? 1 : fullPack(s, last);
   sharePositions(s, loops);
   if (loops != Schedule::loopsOf(s.axes().parallel())) {
