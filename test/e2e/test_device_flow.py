@@ -73,6 +73,13 @@ PAIRS = """g (float[n] x) => (y) {
   column = Unsqueeze (some, second)
   y = Mul (column, some)
 }"""
+TWICE = """g (float[n] x) => (y) {
+  passes = Greater (x, half)
+  some = Compress (x, passes)
+  bent = Sin (some)
+  passes_again = Greater (bent, half)
+  y = Compress (some, passes_again)
+}"""
 CUT = """g (float[n, 3] x, int64[1] start, int64[1] end, int64[1] step) => (y) {
   rows = Slice (x, start, end, first, step)
   y = Softmax <axis = 0> (rows)
@@ -141,6 +148,7 @@ CASES = {
     "decoder": (DECODER, [[np.array([token])] for token in (3, 17, 40, 9)]),
     "until": (UNTIL, [[normal(3), normal(3, seed=1), np.array(r)] for r in (3, 0, 2**63 - 1, -5)]),
     "matched": (MATCHED, [[np.float32([1, 0, 2]), normal(m)] for m in (2, 2, 2, 1)]),
+    "twice": (TWICE, [[normal(n, scale=3)] for n in (9, 30_000, 0)]),
     "cut": (CUT, [[normal(9, 3), *np.array(limits)[:, None]] for limits in LIMITS]),
     "filled": (FILLED, [[normal(9), np.array(rounds)] for rounds in (3, 0, 9)]),
     "best": (BEST, [[normal(1, 3, 4), normal(1, 2, 3), np.array([k])] for k in (1, 2**63 - 1, 0)]),
@@ -217,7 +225,7 @@ def test_loops_that_never_run_stack_nothing(target):
     [
         (PAIRS, 'a tensor of node "Mul:y" has two sizes whose bounds grow with the inputs'),
         (WIDE, 'with larger inputs, a tensor of node "MatMul:y" would have over'),
-        (COUNTED, "the size of Tile:y has no bound"),
+        (COUNTED, "the size 1 of Tile:y has no bound"),
     ],
     ids=["quadratic", "steep", "none"],
 )
@@ -239,8 +247,8 @@ def test_the_copy_engine_takes_rows_that_only_the_device_counts(target, tmp_path
 @pytest.mark.parametrize(
     ("text", "bad", "good", "message"),
     [
-        (MATCHED, [normal(9) + 9, normal(4)], [normal(4) + 9, normal(4)], '"sum".*here .size of Compress:some. = 9'),
-        (TOP, [normal(8), np.array([9])], [normal(8), np.array([2])], '"top".*here .size of top. = 9'),
+        (MATCHED, [normal(9) + 9, normal(4)], [normal(4) + 9, normal(4)], '"sum".*here .size 1 of Compress:some. = 9'),
+        (TOP, [normal(8), np.array([9])], [normal(8), np.array([2])], '"top".*here .size 1 of top. = 9'),
         (TOP, [normal(8), np.array([-1])], [normal(8), np.array([2])], '"top".*-1 must not be'),
     ],
 )

@@ -69,10 +69,9 @@ void FlowBuilder::cut() {
 }
 
 Expr FlowBuilder::addVariable(StringRef stem, int64_t typical) {
-  std::string plain = fmt::format("{} of {}", stem.str(), node);
-  int64_t number = ++numNamesakes[plain];
+  // The number also orders alike segments' sizes alike, so that they can share their code.
   return addVariableNamed(
-      number == 1 ? plain : fmt::format("{} {} of {}", stem.str(), number, node), typical);
+      fmt::format("{} {} of {}", stem.str(), std::max<size_t>(variables.size(), 1), node), typical);
 }
 
 Expr FlowBuilder::addVariableNamed(std::string name, int64_t typical) {

@@ -185,7 +185,7 @@ private:
   void assume(const sym::Cond &fact);
   void bound(const Expr &variable, const Expr &most);
   void boundCarried(const Recorded &loop);
-  /// Messages call it after the node, as "size of /head/NonZero".
+  /// Messages call it after the node, as "size 1 of /head/NonZero".
   Expr addVariable(llvm::StringRef stem, int64_t typical);
   Expr addVariableNamed(std::string name, int64_t typical);
   /// Each dimension that varies gets a variable.
@@ -230,7 +230,7 @@ private:
   EqualValues equal;
   /// For each class of equal values, those that were read.
   llvm::DenseMap<mlir::Value, llvm::SmallVector<mlir::Value, 1>> valuesRead;
-  llvm::StringMap<int64_t> numDraws, numNamesakes;
+  llvm::StringMap<int64_t> numDraws;
   /// Of the values that are no plain tensors.
   llvm::DenseMap<mlir::Value, Form> forms;
   llvm::DenseMap<mlir::Operation *, unsigned> scopes;

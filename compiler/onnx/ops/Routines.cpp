@@ -21,6 +21,19 @@ static Tensor scanByReductions(Combiner combiner, Tensor x, bool exclusive) {
       2);
 }
 
+static bool followsFromInputs(const Expr &size, Builder &b) {
+  auto function = mlir::cast<mlir::func::FuncOp>(b.ops().getBlock()->getParentOp());
+  std::vector<graph::Definition> definitions = graph::Sizes::of(function).definitions;
+  sym::SymbolSet used = size.symbols();
+  addSources(used, definitions);
+  for (const graph::Definition &definition : definitions)
+    used.erase(definition.symbol);
+  for (mlir::Type input : function.getArgumentTypes())
+    for (const std::string &symbol : symbolsIn(mlir::cast<graph::TensorType>(input).getShape()))
+      used.erase(symbol);
+  return used.empty();
+}
+
 /// Few long rows are cut into spans, of which a reduction takes the totals first.
 static Tensor scanByRoutine(Combiner combiner, Tensor x, bool exclusive) {
   constexpr int64_t kSpan = 4096, kMostSpans = 1024, kEnoughRows = 256;
@@ -30,7 +43,8 @@ static Tensor scanByRoutine(Combiner combiner, Tensor x, bool exclusive) {
   if (!b.facts().canProve(length <= 2 * kSpan) &&
       !b.facts().canProve(x.dim(0) * ceilDiv(x.dim(2), 32) >= kEnoughRows)) {
     span = b.facts().simplify(max(ceilDiv(length, kSpan * kMostSpans), 1) * kSpan);
-    span = span.constant() ? span : b.define(span);
+    // With a span that only the device knows, the totals would have no bound that is of use.
+    span = span.constant() ? span : followsFromInputs(length, b) ? b.define(span) : kSpan;
     Expr whole = max(length - 1, 0) / span;
     whole = whole.constant() ? whole : b.define(whole);
     totals = b.squeeze(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from random_graphs import arithmetic
-from random_graphs.builder import Dynamic, RandomGraph, Value, pattern, sizes_at
+from random_graphs.builder import Dynamic, RandomGraph, Value, largest, pattern, sizes_at
 
 
 def mask_for(g: RandomGraph, x: Value, axis: int) -> tuple[Value, Dynamic]:
@@ -43,3 +43,32 @@ def some_rows(g: RandomGraph, x: Value) -> Value | None:
         g, g.add([kept, *x.shape[1:]], "GatherND", x, at)
     )
     return g.add(x.shape, "ScatterND", x, at, rows)
+
+
+@pattern(0.15)
+def siblings(g: RandomGraph, x: Value) -> Value | None:
+    """As a loop over classes: each selects rows of its own, and the same is done to all."""
+    if not x.shape or largest(x.shape) > 2000:
+        return None
+    g.forbid_empty(x.shape)
+    how = g.pick("plain", "centred", "summed", "turned", "first", "scaled")
+    parts, counts = [], []
+    for number in range(6):
+        mask, kept = mask_for(g, x, 0)
+        rows = g.node("GatherND", x, g.node("Transpose", g.node("NonZero", mask), perm=[1, 0]))
+        match how:
+            case "centred":
+                rows = g.node("Sub", rows, g.node("ReduceMax", rows, [0]))
+            case "summed":
+                rows = g.node("Add", rows, g.node("ReduceSum", rows, [0]))
+            case "turned":
+                rows = g.node("Slice", rows, [-1], [-(2**62)], [0], [-1])
+            case "first":
+                rows = g.node("Slice", rows, [0], [2], [0])
+                kept = Dynamic(tuple(min(size, 2) for size in kept.sizes))
+            case "scaled":
+                rows = g.node("Mul", rows, number / 4)
+        parts.append(rows)
+        counts.append(kept.sizes)
+    total = Dynamic(tuple(map(sum, zip(*counts, strict=True))))
+    return g.add([total, *x.shape[1:]], "Concat", *parts, axis=0)
