@@ -79,7 +79,7 @@ static RoutineLaunch launchOfOp(SuppressOp op, const Schedule &s) {
   Type real = kernel::scalarTypeOf(op.getBoxes().getType().getElementType());
   Expr rows = shape[0] * shape[1];
   // A block that shares its multiprocessor would hold up those that wait for it.
-  int64_t share = s.target().multiprocessors / std::max<int64_t>(s.typical(rows), 1);
+  Expr share = s.target().multiprocessors / max(rows, 1);
   Expr team = max(min(ceilDiv(shape[2], kThreads), share), 1);
   return {.header = "Suppress.cuh",
           .callee = fmt::format("suppress<{}>", kThreads),

@@ -25,7 +25,7 @@ def boxes(count, spread=6, seed=0):
 def test_many_blocks_suppress_one_class(count, spread, target, tmp_path):
     if target and count > 3000:
         pytest.skip("too slow on the host")
-    text = """g (float[1, n, 4] boxes, float[1, 1, n] scores) => (y, z) {
+    text = """g (float[b, n, 4] boxes, float[b, c, n] scores) => (y, z) {
         y = NonMaxSuppression (boxes, scores, all, overlap)
         z = NonMaxSuppression (boxes, scores, some, overlap, least) }"""
     model = parse(

@@ -503,6 +503,8 @@ Tensor concatSiblings(ArrayRef<Tensor> parts, int64_t axis, FlowBuilder &flow) {
     isOwn = batcher.isOwn(dimsOf(values, axis));
   } catch (Unlike) {
     rows = {};
+  } catch (const InvalidOperands &) { // A limit that each part meets may not hold of their bound.
+    rows = {};
   }
   b.setLocation(own);
   if (!rows)
