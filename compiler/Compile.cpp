@@ -196,8 +196,11 @@ private:
     for (const std::filesystem::path &file : imported->pluginFiles)
       protect(file, "part of a plugin");
     if (imported->flow && !options.aliases.empty())
-      throw std::runtime_error("--alias needs a model without branches, loops, random numbers or "
-                               "sizes that depend on data");
+      throw std::runtime_error(
+          "--alias needs a model without branches, loops, random numbers or "
+          "sizes that depend on data\n"
+          "  note: if an input decides the branch, as use_cache_branch does in "
+          "a merged decoder, --bind it");
     listNodes(*imported);
     heartbeat.doing(fmt::format("simplifying {} nodes", result.nodes.size()));
     if (imported->flow) {

@@ -106,6 +106,22 @@ def gather_elements(_: Context, x: Bounded, indices: Bounded, *, axis: int = 0) 
     return unless_open(y, indices.radius)
 
 
+def coordinates(indices: Bounded) -> tuple[np.ndarray, ...]:
+    return tuple(np.moveaxis(indices.certain(), -1, 0))
+
+
+@operator("GatherND")
+def gather_nd(_: Context, x: Bounded, indices: Bounded) -> Bounded:
+    return x.moved(lambda array: array[coordinates(indices)])
+
+
+@operator("ScatterND")
+def scatter_nd(_: Context, x: Bounded, indices: Bounded, updates: Bounded) -> Bounded:
+    at, value, radius = coordinates(indices), x.value.copy(), x.radius.copy()
+    value[at], radius[at] = updates.value, updates.radius
+    return Bounded(value, radius, x.dtype)
+
+
 @operator("ScatterElements")
 def scatter_elements(
     _: Context, x: Bounded, indices: Bounded, updates: Bounded, *, axis: int = 0
