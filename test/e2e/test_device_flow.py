@@ -247,8 +247,18 @@ def test_the_copy_engine_takes_rows_that_only_the_device_counts(target, tmp_path
 @pytest.mark.parametrize(
     ("text", "bad", "good", "message"),
     [
-        (MATCHED, [normal(9) + 9, normal(4)], [normal(4) + 9, normal(4)], '"sum".*here .size 1 of Compress:some. = 9'),
-        (TOP, [normal(8), np.array([9])], [normal(8), np.array([2])], '"top".*here .size 1 of top. = 9'),
+        (
+            MATCHED,
+            [normal(9) + 9, normal(4)],
+            [normal(4) + 9, normal(4)],
+            '"sum".*here .size 1 of Compress:some. = 9',
+        ),
+        (
+            TOP,
+            [normal(8), np.array([9])],
+            [normal(8), np.array([2])],
+            '"top".*here .size 1 of top. = 9',
+        ),
         (TOP, [normal(8), np.array([-1])], [normal(8), np.array([2])], '"top".*-1 must not be'),
     ],
 )
