@@ -212,9 +212,13 @@ private:
     if (options.extensions && options.extensions->addGraphPasses)
       options.extensions->addGraphPasses(passes.nest<func::FuncOp>());
     buildGraphPipeline(passes.nest<func::FuncOp>(), settings.graph);
+    PassManager exactPasses(&context);
+    GraphOptions exact = settings.graph;
+    exact.precision = Narrowing::None;
+    buildGraphPipeline(exactPasses.nest<func::FuncOp>(), exact);
     for (const OwningOpRef<ModuleOp> &part : imported->parts) {
       declareAliases(*part.get().getOps<func::FuncOp>().begin(), options.aliases);
-      check(passes.run(*part));
+      check((imported->flow && onlyCopies(*part) ? exactPasses : passes).run(*part));
     }
     if (!imported->flow)
       for (Variant &variant : stepVariantsOf(*imported->parts.front())) {

@@ -39,4 +39,9 @@ void markDecidingResults(const Flow &flow, ArrayRef<OwningOpRef<ModuleOp>> segme
   }
 }
 
+bool onlyCopies(ModuleOp segment) {
+  return llvm::all_of((*segment.getOps<func::FuncOp>().begin()).front().without_terminator(),
+                      llvm::IsaPred<graph::ReshapeOp, graph::ConcatOp>);
+}
+
 } // namespace onnxc

@@ -10,4 +10,7 @@ namespace onnxc {
 void markDecidingResults(const Flow &flow,
                          llvm::ArrayRef<mlir::OwningOpRef<mlir::ModuleOp>> segments);
 
+/// Such a segment gains nothing by narrowing, and cannot tell what its values would lose.
+bool onlyCopies(mlir::ModuleOp segment);
+
 } // namespace onnxc

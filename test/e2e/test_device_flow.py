@@ -206,9 +206,10 @@ def test_a_loop_computes_once_what_does_not_change(tmp_path):
 
 def test_a_loop_writes_only_what_it_adds(tmp_path):
     onnx.save(model_of(GROWING), tmp_path / "m.onnx")
-    graph = onnxc(tmp_path / "m.onnx", *HOST, "--emit", "graph").stdout
-    (aliases,) = re.findall(r"graph.aliases = (.*?\]\])", graph)
-    assert aliases.count("graph.expr") == 2
+    graph = onnxc(tmp_path / "m.onnx", *HOST, *F16, "--emit", "graph").stdout
+    (segment,) = (part for part in graph.split("// -----") if "graph.aliases = [[" in part)
+    assert re.findall(r"graph.aliases = (.*?\]\])", segment)[0].count("graph.expr") == 2
+    assert "f16>" not in segment
 
 
 def test_loops_that_never_run_stack_nothing(target):
