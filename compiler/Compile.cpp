@@ -196,8 +196,11 @@ private:
     for (const std::filesystem::path &file : imported->pluginFiles)
       protect(file, "part of a plugin");
     if (imported->flow && !options.aliases.empty())
-      throw std::runtime_error("--alias needs a model without branches, loops, random numbers or "
-                               "sizes that depend on data");
+      throw std::runtime_error(
+          "--alias needs a model without branches, loops, random numbers or "
+          "sizes that depend on data\n"
+          "  note: if an input decides the branch, as use_cache_branch does in "
+          "a merged decoder, --bind it");
     listNodes(*imported);
     heartbeat.doing(fmt::format("simplifying {} nodes", result.nodes.size()));
     if (imported->flow) {
@@ -209,9 +212,13 @@ private:
     if (options.extensions && options.extensions->addGraphPasses)
       options.extensions->addGraphPasses(passes.nest<func::FuncOp>());
     buildGraphPipeline(passes.nest<func::FuncOp>(), settings.graph);
+    PassManager exactPasses(&context);
+    GraphOptions exact = settings.graph;
+    exact.precision = Narrowing::None;
+    buildGraphPipeline(exactPasses.nest<func::FuncOp>(), exact);
     for (const OwningOpRef<ModuleOp> &part : imported->parts) {
       declareAliases(*part.get().getOps<func::FuncOp>().begin(), options.aliases);
-      check(passes.run(*part));
+      check((imported->flow && onlyCopies(*part) ? exactPasses : passes).run(*part));
     }
     if (!imported->flow)
       for (Variant &variant : stepVariantsOf(*imported->parts.front())) {
