@@ -102,6 +102,9 @@ private:
         std::clamp<int64_t>(std::min(wanted, multiprocessors / blocksOf(kWarpRows)), 1, most));
     if (rows <= kWarpRows && (grows ? !isShort : keys >= kLongCache))
       addForLongCache(most);
+    // Blocks that fill their multiprocessor's shared memory would take turns, and each wait alone.
+    if (rows <= kWarpRows && batch > multiprocessors && keys > kFewKeys)
+      add(1, 2, 32, 3);
     add(1, grows ? 8 : warps, 32, cluster > 1 ? 1 : 2, cluster);
     add(1, std::max(warps / 2, 1), 64, 2);
     add(1, std::max(warps / 2, 1), 32, 2, 2);
