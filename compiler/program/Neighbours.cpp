@@ -66,10 +66,10 @@ public:
       // A window reads each pixel many times, and needs the L1 cache that it starts with.
       hints.keepsShared = (usesTensorCores(step) || usesTensorCores(next)) &&
                           ruleOf(step) != "window" && ruleOf(next) != "window";
-      // Two such blocks do not fit beside each other, so the second could not start early. Beside
+      // Beside another product, two such blocks would not fit, and it could not start early. Beside
       // a persistent one it cannot anyway.
-      hints.spreads = isProduct(step) && (i == 0 || !program.hints.lookup(steps[i - 1]).spreads ||
-                                          isPersistent(steps[i - 1]));
+      hints.spreads =
+          isProduct(step) && (i == 0 || !isProduct(steps[i - 1]) || isPersistent(steps[i - 1]));
       if (next != step && isProduct(next) && !usesTensorCores(step) &&
           !ruleOf(step).ends_with("gemv"))
         for (const schedules::Scheduled &alternative : program.alternativesOf(step))

@@ -118,12 +118,19 @@ private:
   /// several lengths end together only if their blocks are more than the GPU holds at once.
   void addForLongCache(int64_t largestCluster) {
     constexpr int64_t kWarpsEach = 16;
+    // Rows of one length stream through as many blocks as fit on the GPU at once.
+    if (allKeys.constant() && !tiled.program->band) {
+      int64_t blocks = powerOfTwoWithin(multiprocessors / batch + 1, 1, largestCluster);
+      return add(1, batch * blocks <= multiprocessors ? 4 : 2, 32, 2, static_cast<int>(blocks));
+    }
     int warps = 16 * batch <= multiprocessors ? 8 : batch <= multiprocessors ? 4 : 2;
     int64_t blocks = std::max<int64_t>(multiprocessors * kWarpsEach / (batch * warps), 1);
     blocks = std::min<int64_t>(std::bit_floor<uint64_t>(blocks), largestCluster);
     if (largestCluster == 1 && warps == 2)
       add(1, 4, 32, 3);
-    // Wide heads leave room for fewer.
+    // Wide heads take fewer, so that as many blocks still fit on a multiprocessor.
+    if (columns > kLineElements && batch * blocks > multiprocessors / 2)
+      warps = std::max(warps / 2, 2);
     for (int each : {warps, warps / 2})
       add(1, each, 32, 2, static_cast<int>(blocks));
   }

@@ -1,5 +1,7 @@
 #include "schedules/tiles/lowering/TmaEpilogue.h"
 
+#include "schedules/tiles/Pricing.h"
+
 using namespace mlir;
 
 namespace onnxc::schedules {
@@ -8,8 +10,12 @@ using sym::Expr;
 static constexpr std::string_view kHeader = "WarpResults.cuh";
 
 TmaEpilogue::TmaEpilogue(const Emitter &e, const Place &place, const Warp &warp)
-    : e(e), place(place), warp(warp), inColumns(place.inBatch), next(place.inBatch) {
-  constexpr int64_t kBytesAhead = 128, kRegistersForThat = 104;
+    : e(e), place(place), warp(warp),
+      isAlone(e.tiling.pipeline == Pipeline::Light &&
+              Counts::of(e.b.schedule, e.coverage).tiles(e.tiling) * e.tiling.split <=
+                  int64_t{2} * e.layout.target.multiprocessors),
+      inColumns(place.inBatch) {
+  constexpr int64_t kBytesAhead = 128, kRegistersForThat = 104, kOtherRegisters = 56;
   const Layout &layout = e.layout;
   chunks = fmt::format("tma::Chunks{{.start = {}, .warps = {}, .width = {}, .transposed = {}}}",
                        layout.resultsStart, layout.consumers() * Tiling::kTeamWarps,
@@ -23,14 +29,19 @@ TmaEpilogue::TmaEpilogue(const Emitter &e, const Place &place, const Warp &warp)
   int64_t columns = e.tiling.swapped ? Tiling::kWarpRows : layout.chunkWidth;
   int64_t width = std::max(std::min<int64_t>(layout.chunkWidth / 2, e.alignedRun()),
                            columns / Target::kWarpSize);
+  if (!e.tiling.swapped && e.storesAlongRows())
+    width = columns / 2;
   int64_t runs = columns / width, rowsPerPass = Target::kWarpSize / runs;
   inRun = e.b.addDim(width);
   pass = e.b.addDim(Tiling::kWarpRows * layout.chunkWidth / columns / rowsPerPass);
   ownRun = e.lane() % runs;
   ownRow = e.lane() / runs + pass.symbol * rowsPerPass;
-  if (pieces > 1)
+  int64_t spare = isAlone ? 4 * (layout.registerLimit - layout.tileRegisters - kOtherRegisters) : 0;
+  for (int64_t bytes = startPiece(); std::ssize(started) < pieces && 2 * bytes <= spare;
+       spare -= bytes)
+    startPiece();
+  if (std::ssize(started) < pieces)
     prefetch();
-  next = start(0);
 }
 
 /// Those with the same columns follow each other, and share their loads.
@@ -71,20 +82,20 @@ void TmaEpilogue::prefetch() const {
   }
 }
 
-Evaluator TmaEpilogue::start(int64_t number) {
-  auto [slab, chunk] = pieceAt(number);
+int64_t TmaEpilogue::startPiece() {
+  auto [slab, chunk] = pieceAt(std::ssize(started));
+  int64_t bytes = 0;
   Expr row = warp.firstPosition(e.tiling) + slab * Tiling::kSlabRows;
   Expr column = ownStart() + chunk * e.layout.chunkWidth;
   if (e.tiling.swapped)
     std::swap(row, column);
   if ((e.tiling.swapped ? chunk : slab) == 0) {
     place.bindColumns(e, inColumns, column / inRun.extent + ownRun, inRun.extent, inRun.symbol);
-    e.loadAhead(inColumns, e.storedValues(), room);
+    bytes += room - e.loadAhead(inColumns, e.storedValues(), room);
   }
-  Evaluator values = inColumns;
+  Evaluator &values = started.emplace_back(inColumns);
   place.bindRows(values, row + ownRow);
-  e.loadAhead(values, e.storedValues(), room);
-  return values;
+  return bytes + room - e.loadAhead(values, e.storedValues(), room);
 }
 
 void TmaEpilogue::addParts(const Finished &finished, Value consumer) const {
@@ -109,19 +120,27 @@ void TmaEpilogue::finish(const Finished &finished, Value consumer) {
            {finished.sums.front(), finished.softmax});
   if (e.tiling.split > 1)
     addParts(finished, consumer);
+  // With all of them in flight at once, a block waits for shared memory only once.
+  std::vector<SmallVector<Tile, 2>> exchanged;
   for (int64_t number = 0; number < pieces; ++number) {
-    auto [slab, chunk] = pieceAt(number);
-    e.call({kHeader, "warpBarrier"});
-    for (auto [tile, sums] : llvm::enumerate(finished.sums))
-      e.call({kHeader, fmt::format("tma::spill<{}, {}, {}, {}>", chunks, tile, slab, chunk)}, sums);
-    e.call({kHeader, "warpBarrier"});
-    Evaluator values = next;
-    if (number + 1 < pieces)
-      next = start(number + 1);
-    for (auto [tile, result] : llvm::enumerate(e.program.results))
-      values.set(result, sumsOf(tile));
-    e.finish(values);
+    while (std::ssize(exchanged) < (isAlone ? pieces : number + 1))
+      exchanged.push_back(exchange(finished, std::ssize(exchanged)));
+    if (std::ssize(started) < pieces)
+      startPiece();
+    for (auto [result, sums] : llvm::zip_equal(e.program.results, exchanged[number]))
+      started[number].set(result, sums);
+    e.finish(started[number]);
   }
+}
+
+SmallVector<Tile, 2> TmaEpilogue::exchange(const Finished &finished, int64_t number) const {
+  auto [slab, chunk] = pieceAt(number);
+  e.call({kHeader, "warpBarrier"});
+  for (auto [tile, sums] : llvm::enumerate(finished.sums))
+    e.call({kHeader, fmt::format("tma::spill<{}, {}, {}, {}>", chunks, tile, slab, chunk)}, sums);
+  e.call({kHeader, "warpBarrier"});
+  return llvm::map_to_vector<2>(llvm::seq(finished.sums.size()),
+                                [&](size_t tile) { return sumsOf(tile); });
 }
 
 Tile TmaEpilogue::sumsOf(size_t tile) const {

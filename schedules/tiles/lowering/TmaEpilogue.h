@@ -21,8 +21,11 @@ private:
   Piece pieceAt(int64_t number) const;
   sym::Expr ownStart() const;
   void prefetch() const;
-  Evaluator start(int64_t number);
+  /// Starts the next piece's loads, and gives the bytes that a thread then holds for it.
+  int64_t startPiece();
   void addParts(const Finished &finished, mlir::Value consumer) const;
+  /// Passes a piece's sums through shared memory, into the order in which they are stored.
+  llvm::SmallVector<Tile, 2> exchange(const Finished &finished, int64_t number) const;
   Tile sumsOf(size_t tile) const;
 
   const Emitter &e;
@@ -33,7 +36,11 @@ private:
   /// In each pass over a chunk, a lane takes a run of columns of one row.
   Dim inRun = {}, pass = {};
   sym::Expr ownRun, ownRow;
-  Evaluator inColumns, next;
+  /// Its blocks are too few to hide each other's latency.
+  bool isAlone;
+  Evaluator inColumns;
+  /// For each piece whose loads have started.
+  std::vector<Evaluator> started;
 };
 
 } // namespace onnxc::schedules
