@@ -98,6 +98,9 @@ struct Chooser {
     if (auto groups = static_cast<int64_t>(op.getGroups()); groups > 1) {
       bool fillsPacks = facts.canProve(eq(weight[1] % kChannelMultiple, 0) &&
                                        eq(weight[0] / groups % kChannelMultiple, 0));
+      if (facts.canProve(weight[1] < kChannelMultiple &&
+                         ne(weight[1] * groups % kChannelMultiple, 0)))
+        return {"cuDNN takes small groups one by one, unless their channels fill its packs"};
       return fillsPacks && options.target.hasAsyncCopy() && !typeOf(op).getElementType().isF64()
                  ? Preference{"cuDNN has fast engines for few sizes of a group"}
                  : Preference();

@@ -51,3 +51,13 @@ func.func @attention(%q: !heads, %k: !heads, %v: !heads) -> !heads {
   %y = graph.attention %q, %k, %v scale 0.5 : (!heads, !heads, !heads) -> !heads
   return %y : !heads
 }
+
+!twenty = !graph.tensor<[8, 20, 14, 14], f16>
+
+// CHECK-LABEL: @small_groups_that_fill_no_pack
+// SM90: graph.conv {{.*}}small groups one by one
+// ALWAYS: library.conv
+func.func @small_groups_that_fill_no_pack(%x: !twenty, %w: !graph.tensor<[20, 4, 3, 3], f16>) -> !twenty {
+  %y = graph.conv %x, %w strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 5 : (!twenty, !graph.tensor<[20, 4, 3, 3], f16>) -> !twenty
+  return %y : !twenty
+}
