@@ -27,8 +27,10 @@ class Stream:
         """The graph of what `record` enqueues."""
         graph = c.c_void_p()
         self.call("StreamBeginCapture_v2", self.handle, 0)
-        record()
-        self.call("StreamEndCapture", self.handle, c.byref(graph))
+        try:
+            record()
+        finally:  # An open capture would fail every later test in the process.
+            self.call("StreamEndCapture", self.handle, c.byref(graph))
         return graph
 
     def launch(self, graph):

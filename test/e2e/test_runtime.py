@@ -1,6 +1,5 @@
 """The C API over many runs: new shapes, moving buffers, shared caches and stream capture."""
 
-import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +7,8 @@ import onnx
 import pytest
 from capi import COLD_SHAPE, MAX_GRAPHS, MAX_PLANS, OUT_OF_MEMORY, Context, Model, RuntimeFailure
 from layers import decode_step
+from standin import on_stand_in
+from streams import Stream
 from support import compile_model, normal, onnxc, parse, reference
 
 WEIGHT = normal(32, 48)
@@ -119,29 +120,50 @@ def test_an_alias_that_would_change_the_result_is_refused(alias, cause, tmp_path
     assert cause in onnxc(tmp_path / "m.onnx", "--emit", "calls", "--alias", alias, status=1).stderr
 
 
-@pytest.mark.gpu
-def test_a_warm_run_joins_a_capture_and_a_cold_one_leaves_it_valid(tmp_path):
-    model = load(LAYER, tmp_path)
+def capture_after_warming(binary):
+    """The status of a run with a new shape, the graph of it and a warm one, and what that needs."""
+    model, stream, statuses = Model(binary), Stream(), [0]
     context, x, y = Context(model), model.upload(normal(64, 32)), model.empty((64, 48), np.float32)
     context.warm([x.start(16, 32)])
-    cuda = ctypes.CDLL("libcuda.so.1")
-    primary, stream, graph, executable = (ctypes.c_void_p() for _ in range(4))
-    assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(primary), 0) == 0
-    assert cuda.cuCtxSetCurrent(primary) == 0
-    assert cuda.cuStreamCreate(ctypes.byref(stream), 1) == 0
-    assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
-    with pytest.raises(RuntimeFailure, match="not warm") as refusal:
-        context.run([x], [y], stream.value)
-    assert refusal.value.status == COLD_SHAPE
-    context.run([x.start(16, 32)], [y.start(16, 48)], stream.value)
-    assert cuda.cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
-    assert (
-        cuda.cuGraphInstantiateWithFlags(ctypes.byref(executable), graph, ctypes.c_uint64(0)) == 0
-    )
+
+    def record():
+        try:
+            context.run([x], [y], stream.handle.value)
+        except RuntimeFailure as refusal:
+            statuses[0] = refusal.status
+        context.run([x.start(16, 32)], [y.start(16, 48)], stream.handle.value)
+
+    graph = stream.capture(record)
+    return statuses[0], graph, (stream, context, x, y)
+
+
+def status_of_a_new_shape(binary):
+    return capture_after_warming(binary)[0]
+
+
+# A library call needs a plan for each shape. This layer's generated kernel needs nothing.
+NEW_SHAPES = pytest.mark.parametrize(
+    ("flags", "status"), [(["--prefer-libraries"], COLD_SHAPE), ([], 0)]
+)
+
+
+@NEW_SHAPES
+def test_a_capture_refuses_only_a_shape_that_needs_preparing(flags, status, tmp_path):
+    onnx.save(LAYER, tmp_path / "m.onnx")
+    binary = compile_model(tmp_path / "m.onnx", tmp_path / "m.bin", "--target", "sm_90", *flags)
+    assert on_stand_in(status_of_a_new_shape, binary) == status
+
+
+@pytest.mark.gpu
+@NEW_SHAPES
+def test_a_warm_run_joins_a_capture_and_a_cold_one_leaves_it_valid(flags, status, tmp_path):
+    onnx.save(LAYER, tmp_path / "m.onnx")
+    binary = compile_model(tmp_path / "m.onnx", tmp_path / "m.bin", *flags)
+    found, graph, (stream, _context, x, y) = capture_after_warming(binary)
+    assert found == status
     later = normal(64, 32, seed=1)
     x.write(later)
-    assert cuda.cuGraphLaunch(executable, stream) == 0
-    model.synchronize(stream.value)
+    stream.launch(graph)
     np.testing.assert_allclose(y.read()[:16], np.tanh(later[:16] @ WEIGHT), atol=2e-5)
 
 
