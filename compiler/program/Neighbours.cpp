@@ -80,14 +80,14 @@ public:
   /// A norm is over before the product after it has started and has its weights. So that product
   /// starts as soon as the norm does.
   void planEarlyTriggers() {
-    // Attention counts on the kernels that it reads from to have waited when it starts.
-    DenseSet<Value> attended;
+    // A step with early reads counts on the kernels that it reads from to have waited by its start.
+    DenseSet<Value> countedOn;
     for (plan::StepOp step : program.steps())
-      if (ruleOf(step).ends_with("attention"))
-        attended.insert_range(step.getLaunch().getReads());
+      if (readsResultsEarly(step))
+        countedOn.insert_range(step.getLaunch().getReads());
     for (plan::StepOp step : program.steps())
       if (llvm::any_of(step.getLaunch().getWrites(),
-                       [&](Value each) { return attended.contains(each); }))
+                       [&](Value each) { return countedOn.contains(each); }))
         for (const schedules::Scheduled &alternative : program.alternativesOf(step))
           beforeProducts.remove(alternative.kernel);
     for (loop::KernelOp kernel : beforeProducts)
@@ -100,6 +100,15 @@ private:
   StringRef ruleOf(plan::StepOp step) const { return program.alternativesOf(step).front().rule; }
   bool isProduct(plan::StepOp step) const {
     return !program.alternativesOf(step).front().work.empty();
+  }
+  bool readsResultsEarly(plan::StepOp step) const {
+    loop::KernelOp kernel = program.alternativesOf(step).front().kernel;
+    for (auto [buffer, argument] :
+         llvm::zip(step.getLaunch().getReads(), kernel.getBody()->getArguments()))
+      if (cast<kernel::BufferType>(argument.getType()).getAccess() == Access::Weight &&
+          !isa_and_present<plan::WeightOp, plan::InputOp>(buffer.getDefiningOp()))
+        return true;
+    return false;
   }
   bool isPersistent(plan::StepOp step) const {
     return loop::KernelOp(program.alternativesOf(step).front().kernel).getPersistent();

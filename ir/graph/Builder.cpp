@@ -1,6 +1,8 @@
 // The builder's sizes, sources and elementwise ops.
 #include "ir/graph/Builder.h"
 
+#include "ir/graph/ScalarFns.h"
+
 #include <fmt/ranges.h>
 
 using namespace mlir;
@@ -199,7 +201,7 @@ Tensor Builder::apply(ScalarFn fn, ArrayRef<Tensor> operands) {
     if (operand.elementType() != element)
       throw InvalidOperands(fmt::format("the operands must have one type, but are {} and {}",
                                         toString(operand.elementType()), toString(element)));
-  if (fn >= ScalarFn::Sqrt && fn <= ScalarFn::Sigmoid && !isa<FloatType>(element))
+  if (isSpecialFunction(fn) && !isa<FloatType>(element))
     throw InvalidOperands(
         fmt::format("{} needs floats, not {}", stringifyScalarFn(fn).str(), toString(element)));
   Shape shape;

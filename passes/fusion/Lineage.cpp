@@ -1,5 +1,6 @@
 #include "passes/fusion/Lineage.h"
 
+#include "ir/graph/ScalarFns.h"
 #include "ir/library/LibraryOps.h"
 #include "ir/plugin/PluginOps.h"
 #include "ir/routine/RoutineOps.h"
@@ -35,8 +36,7 @@ static double workOf(Operation *op) {
   if (!elementwise)
     return 0;
   ScalarFn fn = elementwise.getFn();
-  bool isSlow = (fn >= ScalarFn::Sqrt && fn <= ScalarFn::Sigmoid) ||
-                (fn >= ScalarFn::Div && fn <= ScalarFn::Pow);
+  bool isSlow = graph::isSpecialFunction(fn) || (fn >= ScalarFn::Div && fn <= ScalarFn::Pow);
   return isSlow ? kSlowFunction : 1;
 }
 

@@ -1,5 +1,7 @@
 #include "schedules/tiles/Pricing.h"
 
+#include "ir/graph/ScalarFns.h"
+
 using namespace mlir;
 
 namespace onnxc::schedules {
@@ -21,8 +23,7 @@ Pricing::Pricing(const Schedule &s, const TileProgram &program) {
   constexpr double kSlowFunction = 8;
   for (Operation *op : Kernel::cone(Kernel::valuesOf(program.epilogue), kernel::isReduction))
     if (auto apply = dyn_cast<kernel::ApplyOp>(op))
-      operations +=
-          apply.getFn() >= ScalarFn::Sqrt && apply.getFn() <= ScalarFn::Sigmoid ? kSlowFunction : 1;
+      operations += graph::isSpecialFunction(apply.getFn()) ? kSlowFunction : 1;
   operations /= static_cast<double>(program.results.size());
   for (const MemoryAccess &access : s.kernel().accesses()) {
     if (access.axes.contains(program.dimensions.rows | program.dimensions.columns))

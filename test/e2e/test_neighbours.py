@@ -43,9 +43,16 @@ def test_a_norm_lets_the_product_after_it_start_at_once(tmp_path):
     assert code.count("letNextStart(") == 1
 
 
-def test_what_attention_reads_from_waits_first(tmp_path):
-    text = """g (float[1, 4, 256, 64] x) => (y) {
-      n = LayerNormalization (x, gain) k = MatMul (n, w) y = Attention (n, k, k) }"""
-    onnx.save(parse(text, opset=23, gain=normal(64), w=normal(64, 64)), tmp_path / "m.onnx")
-    code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *F16).stdout
-    assert "letNextStart(" not in code
+@pytest.mark.parametrize(("alias", "triggers"), [([], True), (["--alias", "auto"], False)])
+def test_a_kernel_that_early_reads_count_on_waits_first(alias, triggers, tmp_path):
+    """With its caches in place, attention reads its lengths and `new` before its own wait."""
+    text = """g (float16[24, 1, 256] x, float16[24, 4, 512, 64] keys,
+      float16[24, 4, 512, 64] values, int32[24] last, int32 total) => (y, z, new_keys, new_values) {
+      new = MatMul (x, w) n = LayerNormalization (new, gain) z = MatMul (n, other)
+      y, new_keys, new_values = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 4>
+        (n, new, new, keys, values, last, total) }"""
+    weights = {"gain": normal(256), "w": normal(256, 256), "other": normal(256, 256, seed=1)}
+    model = parse(text, **{name: each.astype("float16") for name, each in weights.items()})
+    onnx.save(model, tmp_path / "m.onnx")
+    code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *alias).stdout
+    assert ("letNextStart(" in code) == triggers
