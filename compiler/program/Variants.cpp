@@ -2,6 +2,7 @@
 
 #include "ir/graph/GraphOps.h"
 #include "ir/graph/Sizes.h"
+#include "ir/plugin/PluginOps.h"
 #include "passes/Passes.h"
 
 #include "mlir/IR/Verifier.h"
@@ -152,9 +153,7 @@ std::vector<Variant> stepVariantsOf(ModuleOp graph) {
     return !sizes.aliases.empty() && holdsState(op.getKey(), sizes.aliases);
   });
   // A plugin's sizes are its own.
-  if (found == all.end() || llvm::any_of(function.front(), [](Operation &op) {
-        return op.getName().getDialectNamespace() == "plugin";
-      }))
+  if (found == all.end() || !function.getOps<plugin::CallOp>().empty())
     return {};
   graph::TensorType query = typeOf((*found).getQuery());
   sym::SymbolSet positions = dimensionsBehind(query.getDim(2), function),

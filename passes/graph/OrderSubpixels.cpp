@@ -12,7 +12,7 @@ using namespace mlir;
 namespace onnxc {
 using namespace graph;
 
-/// Whether it is elementwise work on convolutions that nothing else uses, and on constants.
+/// Whether it is elementwise work on convolutions and constants.
 static bool canReorder(Value value, int depth = 0) {
   constexpr int kMaxDepth = 6;
   if (isConstant(value))

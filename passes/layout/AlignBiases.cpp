@@ -51,11 +51,13 @@ private:
     int64_t keys = type.getDim(-1).constant().value_or(0), missing = -keys & (kChannelMultiple - 1);
     bool isTable = constantOf(value).has_value();
     if (!isLookedUp(value) || (isTable && missing == 0) ||
-        (!isTable && type.getNumElements().constant().value_or(INT64_MAX) > kMostTableElements) ||
-        !known.wholeOf(value))
+        (!isTable && type.getNumElements().constant().value_or(INT64_MAX) > kMostTableElements))
+      return nullptr;
+    std::optional<Constant> whole = known.wholeOf(value);
+    if (!whole)
       return nullptr;
     graph::Builder &b = r.at(value.getDefiningOp());
-    Constant table = *known.wholeOf(value);
+    Constant table = *whole;
     SmallVector<int64_t> rest(table.shape());
     if (rest.back() = missing; missing > 0)
       table = Constant::concat({table, Constant::ofInts(type.getElementType(), rest, {0})},

@@ -287,7 +287,7 @@ private:
       nodes.push_back(op->getLoc());
     }
     // The operands go first, so that each op gets the names of its own nodes.
-    if (!isa<MergeOp, ScanOp>(first) && !isa<MatmulOp, ConvOp, AttentionOp, PoolOp, CheckOp>(first))
+    if (!isa<MergeOp, ScanOp, MatmulOp, ConvOp, AttentionOp, PoolOp, CheckOp>(first))
       for (unsigned number : llvm::seq(first->getNumOperands()))
         batch(operandsOf(values, number));
     b.setLocation(b.ops().getFusedLoc(nodes));
