@@ -65,6 +65,7 @@ void buildLibraryPipeline(OpPassManager &functions, const LibraryOptions &option
 
 void buildPlanPipeline(OpPassManager &module, const FusionOptions &options) {
   module.addNestedPass<func::FuncOp>(createAlignBiasesPass());
+  module.addNestedPass<func::FuncOp>(createAlignWeightsPass());
   module.addNestedPass<func::FuncOp>(createAssignLayoutsPass());
   module.addPass(createFusePass(options));
   module.addNestedPass<func::FuncOp>(createAssignStreamsPass());

@@ -96,7 +96,7 @@ void registerPasses() {
         createSplitStatisticsPass, createSimplifyAttentionPass, createNormalizeMatmulsPass,
         createMergeSiblingsPass,   createPadChannelsPass,       createStoreCodesPass,
         createPackWeightsPass,     createMultiplyCodesPass,     createAssignLayoutsPass,
-        createAssignStreamsPass,   createPlanMemoryPass,        createOrderSubpixelsPass,
+        createAlignWeightsPass, createAssignStreamsPass,   createPlanMemoryPass,        createOrderSubpixelsPass,
         createAlignBiasesPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });

@@ -71,6 +71,10 @@ SmallVector<MemoryAccess> Kernel::loadsBehind(Value value) const {
   return loads;
 }
 
+bool Kernel::readsOnlyWeights(Value value) const {
+  return llvm::all_of(loadsBehind(value), std::mem_fn(&MemoryAccess::isWeight));
+}
+
 SmallVector<Value> Kernel::reductionsBehind(Value value) {
   llvm::SetVector<Value> found;
   cone(value, [&](Operation *op) {

@@ -46,6 +46,7 @@ public:
   static llvm::SmallVector<mlir::Operation *>
   cone(mlir::ValueRange roots, llvm::function_ref<bool(mlir::Operation *)> isKnown = nullptr);
   llvm::SmallVector<MemoryAccess> loadsBehind(mlir::Value value) const;
+  bool readsOnlyWeights(mlir::Value value) const;
   /// The nearest ones, which may be the value itself.
   static llvm::SmallVector<mlir::Value> reductionsBehind(mlir::Value value);
   /// The load whose result this is, converts aside, or null.

@@ -1,17 +1,22 @@
 #include "compiler/program/Neighbours.h"
 
+#include "passes/fusion/EarlyReads.h"
+
 using namespace mlir;
 
 namespace onnxc {
 namespace {
 
 /// A step that moves more bytes keeps the memory busy by itself, and its start hardly counts.
-constexpr int64_t kMostTraffic = 16 << 20;
+int64_t lab(const char *n, int64_t d) { return getenv(n) ? atoi(getenv(n)) : d; }
+const int64_t kMostTraffic = lab("LAB_TRAFFIC", 16) << 20;
 /// Fewer bytes come in the time that their kernel takes to start, and more do not stay in the
 /// cache.
-constexpr int64_t kLeastPrefetch = 32 << 10, kMostPrefetch = 12 << 20;
+const int64_t kLeastPrefetch = 32 << 10, kMostPrefetch = lab("LAB_PREF", 12) << 20;
 /// A model with fewer weights finds them in the cache from its run before.
 constexpr int64_t kCachedWeights = 8 << 20;
+/// A GEMV with a matrix this large is bound by the memory, and not by its latency.
+constexpr int64_t kStreamedMatrix = 4 << 20;
 /// Each block asks for a share, and a few would take too long.
 constexpr int64_t kEnoughBlocks = 32;
 
@@ -42,6 +47,9 @@ public:
   void planPrefetches(ArrayRef<plan::StepOp> steps) {
     plan::StepOp helper;
     for (plan::StepOp step : steps) {
+      // It loads as much by itself before its wait, and more would hold up the kernels before it.
+      if (streamsMatrix(step) && !getenv("LAB_OLDPREF"))
+        helper = nullptr;
       if (Value weight = mainWeightOf(step); weight && helper) {
         StepHints &hints = program.hints[helper];
         hints.prefetched = weight;
@@ -58,45 +66,73 @@ public:
   }
 
   void planStarts(ArrayRef<plan::StepOp> steps) {
+    bool hasAttention = !getenv("LAB_NOALLKEEP") && llvm::any_of(steps, [&](plan::StepOp step) {
+      return ruleOf(step) == "tensor-attention";
+    });
     for (auto [i, step] : llvm::enumerate(steps)) {
+      // Its warps hold their weights in shared memory, and start beside those of the kernel before.
+      if (ruleOf(step) == "tensor-gemv")
+        program.hints[step].keepsShared = true;
       if (!isSmallKernel(step))
         continue;
       StepHints &hints = program.hints[step];
       plan::StepOp next = i + 1 < steps.size() ? steps[i + 1] : step;
-      // A window reads each pixel many times, and needs the L1 cache that it starts with.
-      hints.keepsShared = (usesTensorCores(step) || usesTensorCores(next)) &&
-                          ruleOf(step) != "window" && ruleOf(next) != "window";
+      hints.keepsShared |= (usesTensorCores(step) || usesTensorCores(next) ||
+                            (hasAttention && isScalarGemv(step))) &&
+                           !needsL1(step) && !needsL1(next);
       // Beside another product, two such blocks would not fit, and it could not start early. Beside
       // a persistent one it cannot anyway.
       hints.spreads =
           isProduct(step) && (i == 0 || !isProduct(steps[i - 1]) || isPersistent(steps[i - 1]));
       if (next != step && isProduct(next) && !usesTensorCores(step) &&
           !ruleOf(step).ends_with("gemv"))
-        for (const schedules::Scheduled &alternative : program.alternativesOf(step))
-          beforeProducts.insert(alternative.kernel);
+        triggerEarly(step);
     }
   }
 
-  /// A norm is over before the product after it has started and has its weights. So that product
-  /// starts as soon as the norm does.
+  /// A norm is over before the product after it has started and has its weights, and so is a
+  /// projection before a decoder's attention has its cache. So those start as soon as it does.
   void planEarlyTriggers() {
     // A step with early reads counts on the kernels that it reads from to have waited by its start.
     DenseSet<Value> countedOn;
-    for (plan::StepOp step : program.steps())
-      if (readsResultsEarly(step))
-        countedOn.insert_range(step.getLaunch().getReads());
+    for (plan::StepOp step : program.steps()) {
+      plan::StepOp along = step->hasAttr(fusion::kStartsAlongAttr) && !getenv("LAB_LATE")
+                               ? lastNeededBy(step)
+                               : nullptr;
+      if (along && ruleOf(along).ends_with("gemv"))
+        triggerEarly(along);
+      if (!readsResultsEarly(step))
+        continue;
+      for (Value buffer : step.getLaunch().getReads())
+        if (!along || !llvm::is_contained(along.getLaunch().getWrites(), buffer))
+          countedOn.insert(buffer);
+      if (along)
+        countedOn.insert_range(along.getLaunch().getReads());
+    }
     for (plan::StepOp step : program.steps())
       if (llvm::any_of(step.getLaunch().getWrites(),
                        [&](Value each) { return countedOn.contains(each); }))
         for (const schedules::Scheduled &alternative : program.alternativesOf(step))
-          beforeProducts.remove(alternative.kernel);
-    for (loop::KernelOp kernel : beforeProducts)
+          earlyTriggers.remove(alternative.kernel);
+    for (loop::KernelOp kernel : earlyTriggers)
       OpBuilder::atBlockBegin(kernel.getBody())
           .create<loop::IntrinsicOp>(kernel.getLoc(), TypeRange(), "Threads.cuh", "letNextStart",
                                      ValueRange(), 0);
   }
 
 private:
+  void triggerEarly(plan::StepOp step) {
+    for (const schedules::Scheduled &alternative : program.alternativesOf(step))
+      earlyTriggers.insert(alternative.kernel);
+  }
+  static plan::StepOp lastNeededBy(plan::StepOp step) {
+    auto isRead = [&](Value each) { return llvm::is_contained(step.getLaunch().getReads(), each); };
+    for (Operation *op = step->getPrevNode(); op; op = op->getPrevNode())
+      if (auto earlier = dyn_cast<plan::StepOp>(op);
+          earlier && llvm::any_of(earlier.getLaunch().getWrites(), isRead))
+        return earlier;
+    return nullptr;
+  }
   StringRef ruleOf(plan::StepOp step) const { return program.alternativesOf(step).front().rule; }
   bool isProduct(plan::StepOp step) const {
     return !program.alternativesOf(step).front().work.empty();
@@ -113,8 +149,16 @@ private:
   bool isPersistent(plan::StepOp step) const {
     return loop::KernelOp(program.alternativesOf(step).front().kernel).getPersistent();
   }
+  bool isScalarGemv(plan::StepOp step) const {
+    return llvm::is_contained({"gemv", "low-batch-gemv"}, ruleOf(step));
+  }
+  bool streamsMatrix(plan::StepOp step) const {
+    return isScalarGemv(step) && bytesOfWeight(mainWeightOf(step)) >= kStreamedMatrix;
+  }
+  /// A window reads each pixel many times, and the loads that a GEMV has in flight take room there.
+  bool needsL1(plan::StepOp step) const { return ruleOf(step) == "window" || streamsMatrix(step); }
   bool usesTensorCores(plan::StepOp step) const {
-    return isProduct(step) || ruleOf(step) == "tensor-attention";
+    return isProduct(step) || llvm::is_contained({"tensor-attention", "tensor-gemv"}, ruleOf(step));
   }
   int64_t blocksOf(plan::StepOp step) const {
     loop::KernelOp kernel = program.alternativesOf(step).front().kernel;
@@ -128,7 +172,7 @@ private:
   }
 
   Program &program;
-  llvm::SetVector<loop::KernelOp> beforeProducts;
+  llvm::SetVector<loop::KernelOp> earlyTriggers;
 };
 
 } // namespace

@@ -7,13 +7,18 @@
 
 namespace onnxc::fusion {
 
+/// On a decoder's attention that may start along with the last step that it needs, and not only
+/// when that one has passed its wait.
+constexpr llvm::StringLiteral kStartsAlongAttr = "plan.starts_along";
+
 class EarlyReads {
 public:
   EarlyReads(const sym::Analyzer &facts, const Estimates &estimates)
       : facts(facts), estimates(estimates) {}
 
   /// For each step in turn. Makes weights of the arguments that are complete when it starts.
-  void add(const Group &group, EmittedKernel &kernel);
+  /// Returns whether the step should have `kStartsAlongAttr`.
+  bool add(const Group &group, EmittedKernel &kernel);
 
 private:
   struct Step {

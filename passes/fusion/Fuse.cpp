@@ -10,6 +10,7 @@
 #include "passes/fusion/Partition.h"
 #include "passes/fusion/PluginSteps.h"
 #include "passes/fusion/Rounding.h"
+#include "passes/fusion/SmallKernels.h"
 #include "passes/fusion/StepNodes.h"
 #include "passes/graph/Decisions.h"
 #include "passes/graph/Match.h"
@@ -63,43 +64,72 @@ public:
   }
 
   void run() {
-    StepNodes nodes(function);
     DenseSet<Value> deciding = findDecidingValues(function);
     std::vector<std::unique_ptr<Group>> groups = partition(function, facts, estimates);
     toRound = findValuesToRound(groups);
-    exact = findExactGroups(groups, deciding);
+    exact = findExactGroups(groups, deciding, options.approximate);
     for (const std::unique_ptr<Group> &group : groups)
-      addStep(*group, nodes);
+      add(*group);
+    addSmallKernels();
     replaceBody();
   }
 
 private:
-  void addStep(Group &group, const StepNodes &nodes) {
-    auto share = [&](OwningOpRef<kernel::DefOp> made) {
-      kernel::DefOp &def = defs[schedules::fingerprint(*made)];
-      if (!def) {
-        def = cast<kernel::DefOp>(kernels.insert(made.release()));
-        def.setSymName(fmt::format("{}_{}", describe(group, def).str(), defs.size() - 1));
-      }
-      return def;
-    };
-    if (auto call = dyn_cast_or_null<plugin::CallOp>(group.anchor))
-      return addPluginSteps(call, placements, buffers, stepOps, share);
+  kernel::DefOp share(OwningOpRef<kernel::DefOp> made, const Group &group) {
+    kernel::DefOp &def = defs[schedules::fingerprint(*made)];
+    if (!def) {
+      def = cast<kernel::DefOp>(kernels.insert(made.release()));
+      def.setSymName(fmt::format("{}_{}", describe(group, def).str(), defs.size() - 1));
+    }
+    return def;
+  }
+
+  void add(Group &group) {
+    if (auto call = dyn_cast_or_null<plugin::CallOp>(group.anchor)) {
+      addSmallKernels();
+      return addPluginSteps(
+          call, placements, buffers, stepOps,
+          [&](OwningOpRef<kernel::DefOp> made) { return share(std::move(made), group); });
+    }
     FusionOptions own = options;
-    own.approximate &= !exact.contains(&group);
+    own.approximate = !exact.contains(&group);
     EmittedKernel emitted = emitKernel(group, placements, toRound, own);
-    earlyReads.add(group, emitted);
     normalize(*emitted.def, {facts, sizes.requirements, estimates.valuation()});
-    kernel::DefOp def = share(std::move(emitted.def));
+    // A kernel that closes the gate must end before the next one looks at it.
+    bool isSmall = !group.anchor && !hasGate && SmallKernels::isSmall(*emitted.def);
+    if (!isSmall || !small.accepts(emitted))
+      addSmallKernels();
+    if (!isSmall)
+      return addStep(group, std::move(emitted), nodes.of(group));
+    small.add(std::move(emitted));
+    smallGroups.push_back(&group);
+  }
+
+  void addSmallKernels() {
+    if (smallGroups.empty())
+      return;
+    EmittedKernel all = small.take();
+    if (smallGroups.size() > 1)
+      normalize(*all.def, {facts, sizes.requirements, estimates.valuation()});
+    auto names = llvm::map_to_vector(smallGroups, [&](Group *each) { return nodes.of(*each); });
+    addStep(*smallGroups.front(), std::move(all), steps.getFusedLoc(names));
+    smallGroups.clear();
+  }
+
+  void addStep(const Group &group, EmittedKernel emitted, Location names) {
+    bool startsAlong = earlyReads.add(group, emitted);
+    kernel::DefOp def = share(std::move(emitted.def), group);
     graph::markSizesOnDevice(def, def.getSizes(), onDevice);
 
     steps.setInsertionPointToEnd(&stepOps);
-    auto step = steps.create<plan::StepOp>(nodes.of(group), flopsOf(def), trafficOf(def), 0,
-                                           ArrayRef<int64_t>());
+    auto step =
+        steps.create<plan::StepOp>(names, flopsOf(def), trafficOf(def), 0, ArrayRef<int64_t>());
     if (Attribute notes = group.anchor ? group.anchor->getAttr(kNotesAttr) : nullptr)
       step->setAttr(kNotesAttr, notes);
     if (isa_and_nonnull<graph::ScatterOp>(group.anchor))
       step->setAttr(plan::kUpdatesAttr, steps.getUnitAttr());
+    if (startsAlong)
+      step->setAttr(kStartsAlongAttr, steps.getUnitAttr());
     steps.setInsertionPointToEnd(&step.getBodyRegion().emplaceBlock());
     if (auto call = dyn_cast_or_null<library::LibraryCall>(group.anchor);
         call && graph::sizesOnDevice(def).empty())
@@ -166,10 +196,14 @@ private:
   Estimates estimates;
   graph::Sizes sizes;
   sym::SymbolSet onDevice = graph::symbolsOnDevice(function);
+  bool hasGate = graph::DeviceSizes::of(function).gate || !onDevice.empty();
+  StepNodes nodes{function};
   Block bufferOps, stepOps;
   OpBuilder kernels, buffers, steps;
   Placements placements;
   EarlyReads earlyReads{facts, estimates};
+  SmallKernels small;
+  SmallVector<Group *> smallGroups;
   DenseSet<Value> toRound;
   DenseSet<const Group *> exact;
 };

@@ -31,10 +31,14 @@ static Attribute substitute(Attribute attribute, const sym::Substitution &values
   return ExprsAttr::get(context, kept);
 }
 
+void substitute(Operation *op, const sym::Substitution &values) {
+  for (NamedAttribute named : op->getAttrDictionary())
+    op->setAttr(named.getName(), substitute(named.getValue(), values));
+}
+
 static void substitute(kernel::DefOp def, const sym::Substitution &values) {
   for (Operation &op : *def.getBody())
-    for (NamedAttribute named : op.getAttrDictionary())
-      op.setAttr(named.getName(), substitute(named.getValue(), values));
+    substitute(&op, values);
   def.setParallelAttr(cast<ExprsAttr>(substitute(def.getParallelAttr(), values)));
   def.setInnerAttr(cast<ExprsAttr>(substitute(def.getInnerAttr(), values)));
 }

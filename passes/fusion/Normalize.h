@@ -17,4 +17,7 @@ struct KnownSizes {
 /// the axes by their position, and declares the sizes in use with what is known about them.
 void normalize(kernel::DefOp def, const KnownSizes &known);
 
+/// In the formulas of one of a kernel's ops.
+void substitute(mlir::Operation *op, const sym::Substitution &values);
+
 } // namespace onnxc::fusion

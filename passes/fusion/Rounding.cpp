@@ -41,12 +41,25 @@ llvm::DenseSet<Value> findValuesToRound(ArrayRef<std::unique_ptr<Group>> groups)
   return rounded;
 }
 
+/// Whether the model's own types hide what the approximate functions lose. Only erf and tanh lose
+/// more than the last digits of an f32.
+static bool roundsToNarrowAnyway(const Group &group) {
+  auto isNarrow = [](Value value) { return isNarrowFloat(typeOf(value).getElementType()); };
+  return llvm::all_of(group.stores, [&](auto &store) { return isNarrow(store.target); }) &&
+         llvm::all_of(group.ops, [&](Operation *op) {
+           return !applies(op, {ScalarFn::Erf, ScalarFn::Tanh}) || isNarrow(op->getResult(0));
+         });
+}
+
 llvm::DenseSet<const Group *> findExactGroups(ArrayRef<std::unique_ptr<Group>> groups,
-                                              const llvm::DenseSet<Value> &deciding) {
+                                              const llvm::DenseSet<Value> &deciding,
+                                              bool isNarrowed) {
   using enum ScalarFn;
   DenseMap<Operation *, SmallVector<const Group *>> groupsOf;
   llvm::SetVector<const Group *> exact;
   for (const std::unique_ptr<Group> &group : groups) {
+    if (!isNarrowed && !roundsToNarrowAnyway(*group))
+      exact.insert(group.get());
     for (Operation *op : group->ops) {
       if (auto apply = dyn_cast<ElementwiseOp>(op);
           apply && hasApproximateForm(apply.getFn()) &&

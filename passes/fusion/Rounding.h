@@ -14,8 +14,8 @@ llvm::DenseSet<mlir::Value> findValuesToRound(llvm::ArrayRef<std::unique_ptr<Gro
 
 /// The groups that may not use approximate functions. An approximate 49 / 49 is below 1, so no
 /// quotient among `deciding` is approximate; and a value is the same in each group that computes
-/// it.
+/// it. Unless the user asked for a narrow precision, a group must also store only narrow floats.
 llvm::DenseSet<const Group *> findExactGroups(llvm::ArrayRef<std::unique_ptr<Group>> groups,
-                                              const llvm::DenseSet<mlir::Value> &deciding);
+                                              const llvm::DenseSet<mlir::Value> &deciding, bool isNarrowed);
 
 } // namespace onnxc::fusion

@@ -16,11 +16,19 @@ constexpr size_t kStreams = 4;
 /// can.
 constexpr double kLaunchTime = 2, kWaitTime = 1, kFillingTime = 12;
 constexpr double kFlopsPerMicrosecond = 4e8, kBytesPerMicrosecond = 2.5e6;
+/// A step that moves fewer bytes takes only about half a launch, since it starts early.
+constexpr int64_t kTinyBytes = 16 << 10;
+/// What a graph with several roots or many joins takes longer to start than a chain.
+constexpr double kForkTime = 8;
 /// A result this large has threads enough for every multiprocessor, however short the step.
 constexpr int64_t kFillingBytes = 2 << 20;
 
+bool isTiny(StepOp step, const Estimates &estimates) {
+  return estimates.of(step.getBytes()) < kTinyBytes;
+}
+
 double durationOf(StepOp step, const Estimates &estimates) {
-  return kLaunchTime +
+  return kLaunchTime / (isTiny(step, estimates) ? 2 : 1) +
          std::max(static_cast<double>(estimates.of(step.getFlops())) / kFlopsPerMicrosecond,
                   static_cast<double>(estimates.of(step.getBytes())) / kBytesPerMicrosecond);
 }
@@ -50,7 +58,9 @@ DenseMap<int64_t, int64_t> replacedInputs(func::FuncOp function) {
   return inputs;
 }
 
-void assignStreams(func::FuncOp function) {
+/// Unless `forksFreely`, a tiny step follows the last one that it needs, and one that needs none
+/// stays on stream 0. Gives the time of the whole.
+double assignStreams(func::FuncOp function, bool forksFreely) {
   Estimates estimates(function);
   SmallVector<StepOp> steps(function.getOps<StepOp>());
   DenseMap<Value, Uses> uses = usesOf(steps);
@@ -92,14 +102,16 @@ void assignStreams(func::FuncOp function) {
     }));
     double limit = followsInput.back() ? kFillingTime : kLaunchTime + kWaitTime;
     bool fillsGpu = duration >= limit || hasLargeResult(step, estimates);
-    size_t stream = 0;
-    for (size_t other = 1; other < kStreams && !fillsGpu; ++other)
+    bool follows = !forksFreely && (needed.empty() || isTiny(step, estimates));
+    size_t stream = follows && !needed.empty() ? steps[*llvm::max_element(needed)].getStream() : 0;
+    for (size_t other = 1; other < kStreams && !fillsGpu && !follows; ++other)
       if (startOn(other) < startOn(stream))
         stream = other;
     ends.push_back(freeAt[stream] = startOn(stream) + duration);
     step.setStream(stream);
     step.setAfter(timeline.append(static_cast<int64_t>(stream), needed));
   }
+  return *llvm::max_element(freeAt);
 }
 
 struct AssignStreamsPass : PassWrapper<AssignStreamsPass, OperationPass<func::FuncOp>> {
@@ -107,7 +119,11 @@ struct AssignStreamsPass : PassWrapper<AssignStreamsPass, OperationPass<func::Fu
 
   StringRef getArgument() const override { return "assign-streams"; }
   StringRef getDescription() const override { return "Run independent steps side by side"; }
-  void runOnOperation() override { assignStreams(getOperation()); }
+  void runOnOperation() override {
+    double forked = assignStreams(getOperation(), /*forksFreely=*/true);
+    if (assignStreams(getOperation(), /*forksFreely=*/false) > forked + kForkTime)
+      assignStreams(getOperation(), /*forksFreely=*/true);
+  }
 };
 
 } // namespace

@@ -7,6 +7,7 @@
 namespace onnxc {
 
 std::unique_ptr<mlir::Pass> createAlignBiasesPass();
+std::unique_ptr<mlir::Pass> createAlignWeightsPass();
 std::unique_ptr<mlir::Pass> createAssignLayoutsPass();
 /// On the module, to which it adds the kernels. The others are on func.func.
 std::unique_ptr<mlir::Pass> createFusePass(const FusionOptions &options);

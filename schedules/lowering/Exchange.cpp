@@ -29,11 +29,10 @@ struct Count {
 /// How a block's threads fall into teams that each combine their values.
 struct Teams {
   Teams(KernelBuilder &builder, ArrayRef<LaunchUnit> units) {
-    const Schedule &schedule = builder.schedule;
-    bool hasWholeWarps = schedule.threadsPerBlock() % Target::kWarpSize == 0;
+    bool hasWholeWarps = builder.threadsPerBlock() % Target::kWarpSize == 0;
     int64_t stride = 1;
-    for (LaunchUnit unit : kThreadUnits) {
-      int64_t width = schedule.threads(unit), lanes = 1;
+    for (auto [unit, width] : llvm::zip_equal(kThreadUnits, builder.op.getBlock())) {
+      int64_t lanes = 1;
       sym::Expr id = builder.id(unit);
       if (llvm::is_contained(units, unit)) {
         for (; hasWholeWarps && llvm::isPowerOf2_64(stride) && stride * lanes < Target::kWarpSize &&
@@ -136,7 +135,7 @@ private:
 
     Values results;
     if (sharesWork) {
-      for (int64_t start = 0; start < slots; start += builder.schedule.threadsPerBlock()) {
+      for (int64_t start = 0; start < slots; start += builder.threadsPerBlock()) {
         Element slot = {start + builder.threadRank(), start + builder.threadRank() < slots};
         builder.store(memory, slot, combineSeries(memory, slot, parts, partStride));
       }

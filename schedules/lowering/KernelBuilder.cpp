@@ -73,6 +73,11 @@ sym::Expr KernelBuilder::threadRank() {
          (id(LaunchUnit::ThreadY) + id(LaunchUnit::ThreadZ) * block[1]) * block[0];
 }
 
+int64_t KernelBuilder::threadsPerBlock() {
+  ArrayRef<int64_t> block = op.getBlock();
+  return block[0] * block[1] * block[2];
+}
+
 Value KernelBuilder::bufferFor(Value defBuffer) const {
   return loop::KernelOp(op).getBody()->getArgument(cast<BlockArgument>(defBuffer).getArgNumber());
 }

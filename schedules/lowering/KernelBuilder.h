@@ -34,6 +34,7 @@ public:
   sym::Expr id(LaunchUnit unit);
   /// This thread's number in its block.
   sym::Expr threadRank();
+  int64_t threadsPerBlock();
 
   /// The argument that stands for one of the kernel.def's.
   mlir::Value bufferFor(mlir::Value defBuffer) const;

@@ -56,8 +56,7 @@ SmallVector<Value> earlyValues(Scope &scope) {
 
 void loadWeightsAndWait(Scope &scope) {
   SmallVector<Value> weights = llvm::filter_to_vector(earlyValues(scope), [&](Value value) {
-    return llvm::all_of(scope.schedule.kernel().loadsBehind(value),
-                        std::mem_fn(&MemoryAccess::isWeight));
+    return scope.schedule.kernel().readsOnlyWeights(value);
   });
   scope.values.evaluateAll(weights);
   scope.builder.wait();

@@ -42,6 +42,18 @@ std::optional<MatrixVector> MatrixVector::match(Schedule &s) {
   return MatrixVector{*matrix, s.axes().parallel() - rows};
 }
 
+bool MatrixVector::isForTiles(const Schedule &s) const {
+  auto dot = dyn_cast<kernel::DotOp>(s.kernel().reductions().front());
+  const MemoryAccess &load = matrix.load;
+  return dot && s.kernel().reductions().size() == 1 && s.target().hasWarpgroupMma() &&
+         llvm::is_contained({Factors::F16, Factors::BF16}, dot.getFactors()) &&
+         Kernel::loadOf(dot.getLhs()) && Kernel::loadOf(dot.getRhs()) && load.isWeight() &&
+         !load.isIndirect() && !load.axes.intersects(batch) &&
+         load.axes.contains(s.axes().parallel().members().back()) && !matrix.runsAcrossResults(s) &&
+         s.typical(s.axes().extent(batch)) > kMaxLowBatch / 2 &&
+         s.typical(s.axes().extent(load.axes)) >= kLargeMatrix;
+}
+
 /// The inner axes that walk the codes within one of the matrix's bytes.
 static AxisSet codeAxes(const Schedule &s, const Stream &matrix) {
   AxisSet last = AxisSet::of(matrix.group.members().back());
@@ -94,7 +106,9 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
     spare = std::min<int64_t>(2 * spare, 4);
   // One vector costs little to load again. Few registers then leave room for the next kernel's
   // blocks, which load their weights meanwhile.
-  int64_t loads = batch == 1 && matrix.load.elementBytes() > 1 ? kFewLoads : kMaxLoads;
+  int64_t loads = batch == 1 && matrix.load.elementBytes() > 1
+                      ? (getenv("LAB_LOADS") ? atoi(getenv("LAB_LOADS")) : kFewLoads)
+                      : kMaxLoads;
   int64_t most = std::min({spare, loads / loadsPerRow, kMaxResults / batch});
   int64_t perThread = std::bit_floor<uint64_t>(std::max<int64_t>(most, 1));
   rows = splitOffUnrolled(s, rows,

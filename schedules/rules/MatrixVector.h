@@ -14,6 +14,9 @@ struct MatrixVector {
   /// Fails the schedule, with the reason, unless the kernel has that shape.
   static std::optional<MatrixVector> match(Schedule &s);
 
+  /// Whether it is a plain product of a large matrix and several vectors, which a tile program
+  /// streams fastest.
+  bool isForTiles(const Schedule &s) const;
   /// A thread keeps results for the whole batch, which must be bounded.
   void schedule(Schedule &s) const;
 

@@ -100,7 +100,7 @@ static bool isReadAgain(const Schedule &s, const Stream &stream) {
 
 bool reduceAlongRows(Schedule &s, const Stream &stream, Splitting splitting) {
   constexpr int64_t kMaxElementsPerThread = 32, kLoopingThreads = 256;
-  constexpr int64_t kResidentThreads = 1024;
+  constexpr int64_t kResidentThreads = 1024, kFewRows = 32;
   Loop rows = s.fuse(Schedule::loopsOf(s.axes().parallel()), "row");
   Loop packs = packGroup(s, stream.group);
   int64_t length = s.typical(s.axes().extent(stream.group));
@@ -120,6 +120,12 @@ bool reduceAlongRows(Schedule &s, const Stream &stream, Splitting splitting) {
     // A thread that reads less than a sector at a time should have neighbours who use the rest.
     team.threads = std::max(threadsAlongRow(s.typical(packs), steps),
                             powerOfTwoWithin(s.typical(packs) / 2, 1, 8));
+    // A few rows may be far longer than is typical, as a decoder's mask is. Spare threads are free.
+    if (s.typical(rows) <= kFewRows && !isReadAgain(s, stream) &&
+        stream.group == s.axes().inner() &&
+        !s.facts().canProve(s.extent(packs) <= kResidentThreads * team.stepsInFlight) &&
+        !s.extent(packs).constant())
+      team.threads = kResidentThreads;
     bool fits = s.typical(packs) <= team.threads * team.maxSteps;
     if (fits && isReadAgain(s, stream) &&
         !s.facts().canProve(s.extent(packs) <= team.threads * team.maxSteps)) {

@@ -5,6 +5,7 @@ namespace onnxc::schedules {
 RuleSet RuleSet::standard() {
   RuleSet rules;
   rules.list = {
+      {"tensor-gemv", scheduleTensorGemv},
       {"gemv", scheduleGemv},
       {"low-batch-gemv", scheduleLowBatchGemv},
       {"tensor-matmul", scheduleTensorMatmul},

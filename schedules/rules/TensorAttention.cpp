@@ -137,8 +137,9 @@ private:
 
   /// Their pieces take four times the room, and all the warps share the work of making them.
   void addForSplitFactors() {
+    // With few keys, more blocks on a multiprocessor hide each other's start and end.
     if (blocksOf(2 * kGroupRows) >= 2 * multiprocessors && rows > kGroupRows)
-      add(8, 1, 32, 2);
+      keys <= kFewKeys ? add(4, 1, 32, 1) : add(8, 1, 32, 2);
     add(4, 1, 32, 2);
   }
 

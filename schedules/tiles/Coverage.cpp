@@ -47,6 +47,9 @@ std::optional<Coverage> Coverage::of(const Schedule &s, const TileProgram &progr
   Coverage coverage =
       boxes ? coverByBoxes(*boxes, *patch, tiling) : coverByRing(s, program, tiling);
   coverage.mostSteps = s.facts().analyzer().range(coverage.steps).max;
+  // A guard on a product of sizes gives no range.
+  if (coverage.mostSteps.value_or(INT_MAX) > 1 && s.facts().canProve(coverage.steps <= 1))
+    coverage.mostSteps = 1;
   coverage.features =
       static_cast<int>(s.axes().extent(program.dimensions.features).constant().value_or(0));
   return coverage;

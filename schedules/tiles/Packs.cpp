@@ -32,10 +32,6 @@ bool loadsPacks(Schedule &s, kernel::LoadOp load, AxisSet axes) {
               .uses(lane.name());
 }
 
-bool readsOnlyWeights(const Kernel &kernel, Value value) {
-  return llvm::all_of(kernel.loadsBehind(value), std::mem_fn(&MemoryAccess::isWeight));
-}
-
 AxisSet axesOfPosition(const kernel::Axes &axes, kernel::StoreOp store) {
   AxisSet used = axes.in(store.getOffset());
   for (Value subscript : store.getSubscripts())

@@ -10,7 +10,6 @@ constexpr int kPackBytes = 16;
 /// Whether the load reads whole, aligned packs along the last of `axes`. It may cost a guard.
 /// Its subscripts must be the same throughout a pack.
 bool loadsPacks(Schedule &s, kernel::LoadOp load, AxisSet axes);
-bool readsOnlyWeights(const Kernel &kernel, mlir::Value value);
 
 /// Those that a store's offset depends on, be it through subscripts.
 AxisSet axesOfPosition(const kernel::Axes &axes, kernel::StoreOp store);

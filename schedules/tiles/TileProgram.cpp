@@ -21,7 +21,7 @@ static TileLoad describe(const Schedule &s, const Dimensions &dimensions, tile::
   if (op.getNibbles())
     load.contiguous = load.contiguous - AxisSet::of(load.contiguous.members().back());
   load.isEarly = s.target().hasDependentLaunch() && !load.hasRows() &&
-                 readsOnlyWeights(kernel, load.source ? load.source.getResult() : load.value);
+                 kernel.readsOnlyWeights(load.source ? load.source.getResult() : load.value);
   return load;
 }
 
@@ -107,7 +107,7 @@ std::shared_ptr<const TileProgram> TileProgram::analyze(Schedule &s,
   // A step's position, for instance, which leads to its rotary angles.
   for (Operation *each : program->band ? s.kernel().ops() : ArrayRef<Operation *>())
     if (isa<kernel::SubscriptOp>(each) && program->batch.contains(s.axes().of(each)) &&
-        readsOnlyWeights(s.kernel(), each->getResult(0)) &&
+        s.kernel().readsOnlyWeights(each->getResult(0)) &&
         !llvm::is_contained(program->pinned, each->getResult(0)))
       program->pinned.push_back(each->getResult(0));
   for (int64_t number : program->store.getValues())

@@ -1,29 +1,24 @@
 #include "schedules/tiles/Tiling.h"
 
+#include "schedules/tiles/Parameters.h"
+
 using namespace mlir;
 
 namespace onnxc::schedules {
 namespace {
 
-using Numbers = llvm::MapVector<StringRef, int>;
 constexpr int kTeamWarps = Tiling::kTeamWarps;
 
-Numbers numbersOf(const Tiling &t, Spelling spelling) {
-  auto listed = [](std::initializer_list<std::pair<StringRef, int>> all) {
-    Numbers numbers;
-    for (auto [name, number] : all)
-      numbers[name] = number;
-    return numbers;
-  };
+Parameters numbersOf(const Tiling &t, Spelling spelling) {
   int firstGroups = t.firstWarps / kTeamWarps;
   if (spelling == Spelling::Warps)
-    return listed({{"row-warps", t.firstWarps},
+    return parametersOf({{"row-warps", t.firstWarps},
                    {"key-warps", t.termTeams},
                    {"warp-keys", t.terms / t.termTeams},
                    {"stages", t.stages},
                    {"cluster", t.split}});
   if (spelling == Spelling::Groups)
-    return listed({{"rows", t.rows},
+    return parametersOf({{"rows", t.rows},
                    {"columns", t.columns},
                    {"depth", t.terms},
                    {"stages", t.stages},
@@ -32,7 +27,7 @@ Numbers numbersOf(const Tiling &t, Spelling spelling) {
                    {"column-groups", t.swapped ? firstGroups : t.secondTeams},
                    {"depth-groups", t.termTeams},
                    {"window", t.window}});
-  return listed({{"rows", t.rows},
+  return parametersOf({{"rows", t.rows},
                  {"columns", t.columns},
                  {"depth", t.terms},
                  {"stages", t.stages},
@@ -42,28 +37,6 @@ Numbers numbersOf(const Tiling &t, Spelling spelling) {
                  {"split", t.split},
                  {"window", t.window},
                  {"swapped", t.swapped}});
-}
-
-bool readNumbers(Schedule &s, ArrayRef<std::string> words, Numbers &numbers) {
-  constexpr int kLargest = 4096;
-  std::set<StringRef> given;
-  for (StringRef word : words) {
-    auto [name, text] = word.split('=');
-    auto *found = numbers.find(name);
-    if (found == numbers.end())
-      return s.fail("`{}` is no parameter; they are {}", name.str(),
-                    llvm::join(llvm::make_first_range(numbers), ", "));
-    bool isFlag = llvm::is_contained({"window", "persistent", "swapped"}, name);
-    int least = isFlag ? 0 : 1, most = isFlag ? 1 : kLargest;
-    if (text.getAsInteger(10, found->second) || found->second < least || found->second > most)
-      return s.fail("`{}` needs a number from {} to {}", name.str(), least, most);
-    if (!given.insert(found->first).second)
-      return s.fail("`{}` is given twice", name.str());
-  }
-  for (StringRef name : llvm::make_first_range(numbers))
-    if (!given.contains(name))
-      return s.fail("the parameter `{}` is missing", name.str());
-  return true;
 }
 
 } // namespace
@@ -85,8 +58,8 @@ int widestColumns(const Schedule &s, const TileProgram &program) {
 
 std::optional<Tiling> parseTiling(Schedule &s, const TileProgram &program, Spelling spelling,
                                   ArrayRef<std::string> words) {
-  Numbers n = numbersOf({}, spelling);
-  if (!readNumbers(s, words, n))
+  Parameters n = numbersOf({}, spelling);
+  if (!readParameters(s, words, n))
     return std::nullopt;
   if (spelling == Spelling::Warps)
     return Tiling{.rows = n["row-warps"] * Tiling::kWarpRows,
@@ -112,10 +85,7 @@ std::optional<Tiling> parseTiling(Schedule &s, const TileProgram &program, Spell
 }
 
 std::string printTiling(const Tiling &tiling, Spelling spelling) {
-  std::string text;
-  for (auto [name, number] : numbersOf(tiling, spelling))
-    text += fmt::format(" {}={}", name.str(), number);
-  return text;
+  return printParameters(numbersOf(tiling, spelling));
 }
 
 } // namespace onnxc::schedules

@@ -114,7 +114,9 @@ std::optional<Widening> findWidening(Schedule &s, Value value, AxisSet terms) {
   if (!varying.empty() && !s.facts().canProve(eq(block % kTermsOfInstruction, 0)))
     return std::nullopt;
   std::optional<Viewed> codes = findCodes(s, code, terms);
-  return codes ? std::optional(Widening{*codes, scale, zero}) : std::nullopt;
+  if (!codes)
+    return std::nullopt;
+  return Widening{*codes, scale, zero, varying.empty() ? std::nullopt : std::optional(block)};
 }
 
 } // namespace onnxc::schedules

@@ -31,6 +31,8 @@ struct Widening {
   Viewed codes;
   /// The zero point may be null.
   mlir::Value scale, zero;
+  /// How many neighbouring terms share them, unless all do.
+  std::optional<sym::Expr> block;
 };
 std::optional<Widening> findWidening(Schedule &s, mlir::Value value, AxisSet terms);
 

@@ -133,6 +133,15 @@ def test_a_convnet_stores_only_codes_between_its_layers(tmp_path):
     onnxruntime.InferenceSession(tmp_path / "q.onnx")
 
 
+def test_a_gate_and_a_narrow_layer_that_reads_it_stay_float(tmp_path):
+    text = """g (float[n, 32, 6, 6] x) => (float[n, 32, 6, 6] y, float[n, 32, 4, 4] z) {
+      m = GlobalAveragePool (x) [squeeze] s = Conv (m, w) r = Relu (s) [excite] e = Conv (r, w)
+      gate = Sigmoid (e) v = Mul (x, gate) [narrow] y = Conv (v, w) [wide] z = Conv (v, taps) }"""
+    model = parse(text, **weights(w=(32, 32, 1, 1), taps=(32, 32, 3, 3)))
+    q = Quantized(tmp_path, model, normal(4, 32, 6, 6), "int8")
+    assert [layer["name"] for layer in q.report["float_layers"]] == ["squeeze", "excite", "narrow"]
+
+
 def test_a_convnet_in_fp8_survives_the_optimizer_of_onnx_runtime(tmp_path):
     x = normal(4, 3, 12, 12)
     q = Quantized(tmp_path, convnet(), x, "fp8")

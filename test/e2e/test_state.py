@@ -7,6 +7,7 @@ import onnx
 import onnxc
 import pytest
 import support
+from contrib import softmax
 from support import F16, HOST, calls, normal, parse, reference
 from test_decoder_operators import grouped as small_grouped
 from test_decoder_operators import one_by_one, paged, pages
@@ -201,6 +202,31 @@ def test_one_token_finds_its_page(target):
         for got, each in zip(stateful.step(inputs), expected, strict=True):
             stateful.close(got, each)
         old_k, old_v = expected[1:]
+
+
+@pytest.mark.parametrize(("width", "users"), [(64, 1), (96, 1), (40, 3)])
+def test_long_rows_of_scattered_pages(width, users, target):
+    cache = f"float[b, size, 2, {width}]"
+    model = parse(f"""g (float[{users}, {4 * width}] q, float[{users}, {2 * width}] k,
+        float[{users}, {2 * width}] v, {cache} old_k, {cache} old_v, int32[m] starts, int32[n] past,
+        int32[n, w] table) => (y, all_k, all_v) {{
+      y, all_k, all_v = com.microsoft.PagedAttention <num_heads = 4, kv_num_heads = 2>
+          (q, k, v, old_k, old_v, starts, past, table) }}""")
+    stateful, caches = Stateful(model, target, **HALF), normal(2, 200, 16, 2, width)
+    for length, count in [(1, 4), (37, 4), (300, 20), (700, 60)]:
+        table = np.random.default_rng(length).permutation(200)[: users * count].reshape(users, -1)
+        if length == 300:
+            # A ring of pages shows the new row at an earlier place too.
+            table[:, 2] = table[:, (length - 1) // 16]
+        q, *new = (normal(users, heads, width, seed=length + i) for i, heads in enumerate([4, 2, 2]))
+        at = np.arange(length)
+        inputs = [x.reshape(users, -1) for x in (4 * q, *new)]
+        places = [np.arange(users + 1), np.full(users, length - 1), table]
+        y, *_ = stateful.step([*inputs, *caches, *places])
+        caches[:, table[:, at[-1] // 16], at[-1] % 16] = new
+        k, v = caches[:, table[:, at // 16], at % 16].repeat(2, axis=3)
+        weights = softmax(np.einsum("uhf,ukhf->uhk", 4 * q, k) / width**0.5)
+        stateful.close(y, np.einsum("uhk,ukhf->uhf", weights, v).reshape(users, -1))
 
 
 UPDATES = {

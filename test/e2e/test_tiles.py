@@ -207,7 +207,9 @@ def test_tiles_that_cannot_run_are_refused(tiling, target, reason, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("rows", "rule"), [(4, "low-batch-gemv"), (7, "tensor-matmul")])
+@pytest.mark.parametrize(
+    ("rows", "rule"), [(2, "low-batch-gemv"), (4, "tensor-gemv"), (7, "tensor-matmul")]
+)
 def test_several_vectors_meet_a_large_matrix_on_tensor_cores(rows, rule, target, tmp_path):
     model, inputs = linear(rows, 4096, 2048)
     check_folder(folder_with_reference(tmp_path, model, *inputs), tmp_path, *target, *FLAGS)

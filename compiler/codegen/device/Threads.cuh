@@ -90,6 +90,9 @@ ONNXC_DEVICE bool countArrival(u32 *counter, u32 count) {
 /// Waits for the kernel before, then lets the next start. Only weights may be read earlier.
 ONNXC_DEVICE void wait() {
 #if ONNXC_SM >= 90
+  // The assembler would move the wait above the weights' loads. It moves nothing across a pmevent,
+  // which only counts for a profiler.
+  asm volatile("pmevent 0;" : : : "memory");
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" : : : "memory");
 #endif
 }

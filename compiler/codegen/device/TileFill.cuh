@@ -83,6 +83,50 @@ ONNXC_DEVICE void forEachPack(SharedAddress tile, auto visit) {
   }
 }
 
+/// Calls `visit(address, row, 0, pack, indexOf(row))` for this thread's packs, of rows that are found
+/// through an index in memory. The lanes that share rows share out their indices, and load them all
+/// before the first copy needs one.
+template <Fill F>
+ONNXC_DEVICE void forEachIndexedPack(SharedAddress tile, auto indexOf, auto visit) {
+  constexpr u32 kPacks = F.packs, kAll = F.rows * kPacks, kRounds = (kAll - 1) / F.threads + 1;
+  constexpr u32 kSharers = (kPacks | kWarpSize) & -(kPacks | kWarpSize);
+  u32 thread = threadIdx.x % F.threads;
+  auto rowIn = [&](u32 round) ONNXC_LAMBDA {
+    return F.threads % kPacks ? (round * F.threads + thread) / kPacks
+                              : round * (F.threads / kPacks) + thread / kPacks;
+  };
+  decltype(indexOf(0)) indices[(kRounds - 1) / kSharers + 1];
+  ONNXC_UNROLL
+  for (u32 done = 0; done < kRounds; done += kSharers)
+    indices[done / kSharers] =
+        indexOf(shuffled<F.order>(fn::min(rowIn(done + thread % kSharers), u32(F.rows - 1))));
+  ONNXC_UNROLL
+  for (u32 round = 0; round < kRounds; ++round) {
+    auto index = shuffle(indices[round / kSharers],
+                         laneNumber() / kSharers * kSharers + round % kSharers);
+    u32 row = rowIn(round), pack = (round * F.threads % kPacks + thread) % kPacks;
+    if ((round + 1) * F.threads <= kAll || row < F.rows)
+      visit(byteAt<F>(tile, row, pack * kPackBytes), shuffled<F.order>(row), 0, pack, index);
+  }
+}
+
+/// That a thread has met a rare case.
+struct Flag {
+  bool isRaised = false;
+};
+ONNXC_DEVICE void raiseIf(Flag &flag, bool condition) { flag.isRaised |= condition; }
+
+/// The same packs as `forEachIndexedPack`, in little code.
+template <Fill F>
+ONNXC_DEVICE void forEachPackIfRaised(const Flag &flag, SharedAddress tile, auto visit) {
+  if (!flag.isRaised)
+    return;
+  ONNXC_UNROLL_BY(1)
+  for (u32 i = threadIdx.x % F.threads; i < F.rows * F.packs; i += F.threads)
+    visit(byteAt<F>(tile, i / F.packs, i % F.packs * kPackBytes), shuffled<F.order>(i / F.packs), 0,
+          i % F.packs);
+}
+
 /// Calls `visit(address, row, run)` for each of the `Runs` runs of `RunBytes` in the operand's rows
 /// from `first` up to `end`. Work starts at `FirstThread`, so operands with few such rows go to
 /// different warps, whose loads are in flight together.

@@ -25,14 +25,22 @@ ONNXC_DEVICE u32 maskAndSet(u32 word, u32 mask, u32 bits) {
 }
 #endif
 
+/// On pairs of f16.
+ONNXC_DEVICE u32 subtractPair(u32 codes, u32 zeros) {
+#ifdef ONNXC_HOST
+  auto code = bitCast<Array<f16, 2>>(codes), zero = bitCast<Array<f16, 2>>(zeros);
+  return packPair<f16>(toF32(code[0]) - toF32(zero[0]), toF32(code[1]) - toF32(zero[1]));
+#else
+  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(codes) : "r"(zeros));
+  return codes;
+#endif
+}
+
 /// (codes - zeros) * scale, on pairs of f16. The scale is a pair of f16 if T is, or else an f32.
 template <typename T>
 ONNXC_DEVICE u32 scalePair(u32 codes, u32 zeros, u32 scale) {
-#ifdef ONNXC_HOST
-  auto code = bitCast<Array<f16, 2>>(codes), zero = bitCast<Array<f16, 2>>(zeros);
-  codes = packPair<f16>(toF32(code[0]) - toF32(zero[0]), toF32(code[1]) - toF32(zero[1]));
-#else
-  asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(codes) : "r"(zeros));
+  codes = subtractPair(codes, zeros);
+#ifndef ONNXC_HOST
   if constexpr (kIsSame<T, f16>) {
     asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(codes) : "r"(scale));
     return codes;
@@ -43,6 +51,11 @@ ONNXC_DEVICE u32 scalePair(u32 codes, u32 zeros, u32 scale) {
   return packPair<T>(toF32(centred[0]) * factor, toF32(centred[1]) * factor);
 }
 
+/// Where a scale is rounded to f16, the codes are made smaller by this power of two and the scale
+/// larger. It is then as large as its weights, and underflows no sooner than they do.
+template <typename T, typename Scale, int Bits>
+constexpr int kShiftOfCodes = kIsSame<T, f16> && !kIsSame<Scale, f16> ? Bits - 1 : 0;
+
 /// A code needs no conversion: as the last digits of an f16 it adds itself to 1024, and four bits
 /// further up to 64. The zero point takes those away again.
 template <typename T, typename Scale, int Bits, int Slabs, int Steps, typename Codes>
@@ -51,9 +64,7 @@ struct Widened {
   static constexpr int kBits = Bits;
   static constexpr bool kIsMadeOnDemand = true;
   static constexpr bool kIsSigned = kIsSame<typename Codes::Element, i8>;
-  /// Where a scale is rounded to f16, the codes are made smaller by this power of two and the scale
-  /// larger. It is then as large as its weights, and underflows no sooner than they do.
-  static constexpr int kShift = kIsSame<T, f16> && !kIsSame<Scale, f16> ? Bits - 1 : 0;
+  static constexpr int kShift = kShiftOfCodes<T, Scale, Bits>;
   /// The two f16 that a pair of codes is added to.
   static constexpr u32 kBase = (Bits == 4 ? 0x54006400 : 0x64006400) - kShift * 0x04000400;
 

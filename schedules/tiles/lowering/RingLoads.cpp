@@ -1,7 +1,6 @@
 #include "schedules/tiles/lowering/RingLoads.h"
 
 #include "schedules/tiles/Packs.h"
-#include "schedules/tiles/lowering/NewRow.h"
 
 using namespace mlir;
 
@@ -26,6 +25,37 @@ static std::string_view spellStored(const TileLoad &load) {
 
 static int64_t elementsOfPack(const TileLoad &load) {
   return kPackBytes * CHAR_BIT / std::max(load.bits, CHAR_BIT);
+}
+
+/// The one subscript through which a copy finds each of its rows, or null.
+static Value indexOfRows(const Emitter &e, const TileLoad &load) {
+  kernel::LoadOp source = load.source;
+  if (!source || load.type.getFirst() != Terms)
+    return nullptr;
+  auto indices = llvm::filter_to_vector(source.getSubscripts(), [&](Value subscript) {
+    return !e.program.batch.contains(e.axes.of(subscript));
+  });
+  bool isOne = indices.size() == 1 &&
+               (e.program.batch | e.program.dimensions.terms).contains(e.axes.of(indices.front()));
+  return isOne ? indices.front() : nullptr;
+}
+
+RingLoads::RingLoads(const Emitter &e, const Place &place, const Place::Steps &steps)
+    : e(e), place(place), steps(steps) {
+  const std::optional<Band> &band = e.program.band;
+  for (const TileLoad &load : e.program.loads) {
+    std::optional<NewRow> fresh = NewRow::of(e, load);
+    if (!fresh || fresh->position || !indexOfRows(e, load) || !band ||
+        !e.program.batch.contains(e.axes.in(band->end)))
+      continue;
+    LastRow &last = lastRows[&load] = {max(place.inBatch.here(band->end) - 1, 0), std::nullopt,
+                                       e.make({kHeader, "tile::Flag"})};
+    if (load.isEarly) {
+      Evaluator values = place.inBatch;
+      sym::Cond exists = bindPoint(values, e.program.dimensions.terms, last.position);
+      last.isNew = exists && fresh->isAt(values);
+    }
+  }
 }
 
 bool RingLoads::onlyCopies(bool early) const {
@@ -142,9 +172,25 @@ sym::Cond RingLoads::bindPack(Evaluator &values, const Tile &tile, ValueRange pa
 
 void RingLoads::start(const Tile &tile, Value action) const {
   bool isComputed = tile.load.view == View::Computed || tile.load.view == View::Gathered;
+  if (Value index = indexOfRows(e, tile.load); index && !isComputed)
+    return copyIndexed(tile, action, index);
   forEachPack(tile, [&](ValueRange pack) {
     isComputed ? computePack(tile, pack) : copyPack(tile, action, pack);
   });
+}
+
+void RingLoads::copyIndexed(const Tile &tile, Value action, Value index) const {
+  Type type = e.b.indices.type();
+  Lambda indexOf = {{e.i32}, [&](ValueRange row) {
+                      Evaluator values = place.inBatch;
+                      bindPoint(values, e.program.dimensions.terms,
+                                firstRowOf(tile) + e.b.indices.name(row[0], tile.slot.rows));
+                      return Values{e.b.scalars.cast(values.evaluate(index).values.front(), type)};
+                    }};
+  Lambda copy = e.procedure(4, [&](ValueRange pack) { copyPack(tile, action, pack); });
+  copy.parameters.push_back(type);
+  e.call({kHeader, fmt::format("tile::forEachIndexedPack<{}>", spellFill(tile))}, tile.address,
+         {indexOf, copy});
 }
 
 /// All blocks read small weights from the same few lines of the L2 cache, which serves them in
@@ -159,11 +205,19 @@ static bool staysInL1(const TileLoad &load) {
 void RingLoads::copyPack(const Tile &tile, Value action, ValueRange pack) const {
   Evaluator values = place.inBatch;
   sym::Cond exists = bindPack(values, tile, pack, 0), isLeftToAppend = sym::Cond::constant(false);
+  if (Value index = indexOfRows(e, tile.load))
+    values.set(index, {{}, {pack.back()}});
   kernel::LoadOp source = tile.load.source;
   if (std::optional<NewRow> fresh = NewRow::of(e, tile.load))
     isLeftToAppend = exists && fresh->isAt(values);
   else if (tile.load.view == View::Appended)
     isLeftToAppend = source ? exists && !values.locate(source).mask : exists;
+  if (auto last = lastRows.find(&tile.load); last != lastRows.end()) {
+    Expr row = firstRowOf(tile) + e.b.indices.name(pack[1], tile.slot.rows);
+    e.call({kHeader, "tile::raiseIf"},
+           {last->second.hasOthers, e.b.indices.test(e.b.indices.simplify(
+                                        isLeftToAppend && ne(row, last->second.position)))});
+  }
   e.when(!isLeftToAppend, [&] {
     if (!source)
       return (void)e.call({kHeader, "tile::clearPack"}, pack[0]);
@@ -215,17 +269,25 @@ void RingLoads::append(const Tile &tile) const {
   int64_t place = &load - e.program.loads.begin(), threads = e.layout.threads;
   Expr first = load.copied, end = e.axes.extent(e.program.dimensions[load.type.getFirst()]);
   std::optional<NewRow> fresh = NewRow::of(e, load);
-  if (fresh && !fresh->position)
-    return forEachPack(tile, [&](ValueRange pack) { appendPack(tile, *fresh, pack); });
-  if (fresh)
-    first = this->place.inBatch.here(*fresh->position), end = first + 1;
+  auto appendEach = [&](ValueRange pack) { appendPack(tile, *fresh, pack); };
+  std::optional<sym::Cond> isNew;
+  if (auto last = lastRows.find(&load); last != lastRows.end()) {
+    first = last->second.position, isNew = last->second.isNew;
+    e.call({kHeader, fmt::format("tile::forEachPackIfRaised<{}>", spellFill(tile))},
+           {last->second.hasOthers, tile.address}, e.procedure(4, appendEach));
+  } else if (fresh && fresh->position) {
+    first = this->place.inBatch.here(*fresh->position);
+  } else if (fresh) {
+    return forEachPack(tile, appendEach);
+  }
+  end = fresh ? first + 1 : end;
   Lambda compute = e.procedure(3, [&](ValueRange given) {
     Evaluator values = this->place.inBatch;
     Dim lane = e.b.addDim(width);
     Expr row = e.b.indices.name(given[1], tile.slot.rows), run = e.b.indices.name(given[2], runs);
     sym::Cond exists = bind(values, tile, row, run, width, lane.symbol);
     exists = exists.substitute({{lane.symbol.name(), 0}});
-    e.when(fresh ? exists && fresh->isAt(values) : exists, [&] {
+    e.when(exists && (isNew ? *isNew : fresh ? fresh->isAt(values) : sym::Cond()), [&] {
       Values inputs = {given[0]};
       inputs.append(values.evaluate(fresh ? fresh->value : load.value).over({lane}));
       e.call({kHeader, fmt::format("tile::writeRun<{}>", spellStored(load))}, inputs);

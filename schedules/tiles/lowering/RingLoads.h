@@ -1,17 +1,14 @@
 // Writes the functions with which all threads fill a tile program's tiles.
 #pragma once
 
-#include "schedules/tiles/lowering/Place.h"
+#include "schedules/tiles/lowering/NewRow.h"
 
 namespace onnxc::schedules {
-
-struct NewRow;
 
 class RingLoads {
 public:
   /// `steps` are the block's own.
-  RingLoads(const Emitter &e, const Place &place, const Place::Steps &steps)
-      : e(e), place(place), steps(steps) {}
+  RingLoads(const Emitter &e, const Place &place, const Place::Steps &steps);
 
   /// Ring.cuh's `Fills`, for the loads of the steps.
   mlir::Value fills() const;
@@ -31,6 +28,14 @@ private:
     mlir::Value address;
     sym::Expr step;
   };
+  /// In a paged cache the new row is the last that is seen, and any other that shares its slot.
+  struct LastRow {
+    sym::Expr position;
+    /// Empty if it cannot be known before the wait.
+    std::optional<sym::Cond> isNew;
+    /// A `tile::Flag`, for a thread that has left another row out.
+    mlir::Value hasOthers;
+  };
   using Visit = llvm::function_ref<void(const Tile &)>;
 
   void forEachResident(Visit visit) const;
@@ -47,6 +52,7 @@ private:
   sym::Expr firstRowOf(const Tile &tile) const;
 
   void start(const Tile &tile, mlir::Value action) const;
+  void copyIndexed(const Tile &tile, mlir::Value action, mlir::Value index) const;
   void copyPack(const Tile &tile, mlir::Value action, mlir::ValueRange pack) const;
   void computePack(const Tile &tile, mlir::ValueRange pack) const;
   void appendPack(const Tile &tile, const NewRow &fresh, mlir::ValueRange pack) const;
@@ -56,6 +62,7 @@ private:
   const Emitter &e;
   const Place &place;
   const Place::Steps &steps;
+  std::map<const TileLoad *, LastRow> lastRows;
 };
 
 /// The elements of a row that a thread takes at once, such that few rows still spread over many.

@@ -98,7 +98,7 @@ private:
 
   void takeTile() {
     prefetchFirstRows(e, place);
-    if (!llvm::all_of(e.program.pinned, std::bind_front(readsOnlyWeights, std::cref(b.kernel))))
+    if (!llvm::all_of(e.program.pinned, std::bind_front(&Kernel::readsOnlyWeights, &b.kernel)))
       b.wait();
     for (Value subscript : e.program.pinned)
       place.inBatch.pin(subscript.getDefiningOp<kernel::SubscriptOp>());

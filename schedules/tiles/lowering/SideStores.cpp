@@ -60,7 +60,7 @@ void lowerSideStores(const Emitter &e, const Expr &block) {
     if (kernel::StoreOp(store).getSubscripts().empty())
       bind(values.maskOf(store));
     for (const MemoryAccess &load : b.kernel.loadsBehind(kernel::StoreOp(store).getValue()))
-      if (readsOnlyWeights(b.kernel, load.result()))
+      if (b.kernel.readsOnlyWeights(load.result()))
         values.evaluate(load.result());
   }
   b.wait();

@@ -34,8 +34,15 @@ public:
       operations.declare(tail.getLhs());
       e.when(e.tiling.usesTma() ? sym::Cond() : steps.count > 0, [&] { runOverlapped(); });
     } else {
-      repeat(steps.count * (e.tiling.usesTma() ? e.coverage.taps : 1),
-             [&](const Expr &i) { step(i, e.layout.hasOneStep ? Kind::First : Kind::Later); });
+      // A short cache takes one step, and its code should then be straight.
+      bool mayHaveOneStep =
+          e.layout.hasOneStep ||
+          (e.program.band && e.tiling.rows == Tiling::kWarpRows && !getenv("LAB_NOPEEL"));
+      if (mayHaveOneStep && !e.tiling.usesTma() && !isAsync)
+        e.when(steps.count > 0, [&] { runPeeled(); });
+      else
+        repeat(steps.count * (e.tiling.usesTma() ? e.coverage.taps : 1),
+               [&](const Expr &i) { step(i, e.layout.hasOneStep ? Kind::First : Kind::Later); });
       stages.passTurn();
       awaitAll();
     }
@@ -64,9 +71,14 @@ private:
     });
   }
 
-  void runOverlapped() {
+  void runPeeled() {
     step(0, Kind::First);
-    repeat(steps.count - 1, [&](const Expr &i) { step(i + 1, Kind::Later); });
+    if (!e.layout.hasOneStep)
+      repeat(steps.count - 1, [&](const Expr &i) { step(i + 1, Kind::Later); });
+  }
+
+  void runOverlapped() {
+    runPeeled();
     stages.passTurn();
     step(steps.count, Kind::OnlyTail);
   }

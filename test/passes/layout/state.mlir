@@ -17,14 +17,17 @@ func.func @a_scatter_writes_only_its_updates(%old: !cache, %at: !at, %row: !row)
 
 // CHECK-LABEL: func.func @the_old_state_is_read_before_it_is_replaced
 // CHECK: %[[STATE:.+]] = plan.output 0
-// CHECK: plan.step on 1 after []
+// CHECK: plan.step on 1 after [0]
 // CHECK: plan.step on {{.*}} after [{{[0-9]}}]
 // CHECK-NEXT: plan.launch {{.*}} writes %[[STATE]]
 // CHECK-NEXT: }
 // CHECK-NEXT: return
 func.func @the_old_state_is_read_before_it_is_replaced(%old: !cache, %x: !cache) -> (!cache, !cache)
     attributes {graph.aliases = [[0, 0, -1, #graph.expr<0>]]} {
-  %new = graph.elementwise neg %x : (!cache) -> !cache
-  %y = library.matmul %old, %old activation none : (!cache, !cache) -> !cache
+  %root = library.matmul %x, %x activation none : (!cache, !cache) -> !cache
+  %a = library.matmul %root, %x activation none : (!cache, !cache) -> !cache
+  %b = library.matmul %a, %x activation none : (!cache, !cache) -> !cache
+  %new = graph.elementwise neg %b : (!cache) -> !cache
+  %y = library.matmul %root, %old activation none : (!cache, !cache) -> !cache
   return %new, %y : !cache, !cache
 }

@@ -6,7 +6,7 @@ kernel.def @proved(%a: !kernel.buffer<read f16, "((n + 31)/32)*512">, %b: !kerne
     parallel("$i" < "(n + 31)/32", "$j" < 256) inner("$k" < 512) sizes(n = 7) facts "n >= 1 && n <= 32" {
   %x = kernel.load %a["$i*512 + $k"] : <read f16, "((n + 31)/32)*512">
   %w = kernel.load %b["$j*512 + $k"] : <weight f16, 131072>
-  %y = kernel.dot f16 %x, %w over ["$k"] : f32
+  %y = kernel.dot exact %x, %w over ["$k"] : f32
   kernel.store %y to %c["$i*256 + $j"] : <write f16, "((n + 31)/32)*256">
 }
 
@@ -17,6 +17,6 @@ kernel.def @not_proved(%a: !kernel.buffer<read f16, "((n + 31)/32)*512">, %b: !k
     parallel("$i" < "(n + 31)/32", "$j" < 256) inner("$k" < 512) sizes(n = 33) facts "n >= 1 && n <= 33" {
   %x = kernel.load %a["$i*512 + $k"] : <read f16, "((n + 31)/32)*512">
   %w = kernel.load %b["$j*512 + $k"] : <weight f16, 131072>
-  %y = kernel.dot f16 %x, %w over ["$k"] : f32
+  %y = kernel.dot exact %x, %w over ["$k"] : f32
   kernel.store %y to %c["$i*256 + $j"] : <write f16, "((n + 31)/32)*256">
 }

@@ -5,7 +5,7 @@ kernel.def @three_vectors(%a: !kernel.buffer<read f16, 1536>, %b: !kernel.buffer
     parallel("$i" < 3, "$j" < 256) inner("$k" < 512) {
   %x = kernel.load %a["$i*512 + $k"] : <read f16, 1536>
   %w = kernel.load %b["$j*512 + $k"] : <weight f16, 131072>
-  %y = kernel.dot f16 %x, %w over ["$k"] : f32
+  %y = kernel.dot exact %x, %w over ["$k"] : f32
   kernel.store %y to %c["$i*256 + $j"] : <write f16, 768>
 }
 
@@ -15,6 +15,6 @@ kernel.def @many_vectors(%a: !kernel.buffer<read f16, 32768>, %b: !kernel.buffer
     parallel("$i" < 64, "$j" < 256) inner("$k" < 512) {
   %x = kernel.load %a["$i*512 + $k"] : <read f16, 32768>
   %w = kernel.load %b["$j*512 + $k"] : <weight f16, 131072>
-  %y = kernel.dot f16 %x, %w over ["$k"] : f32
+  %y = kernel.dot exact %x, %w over ["$k"] : f32
   kernel.store %y to %c["$i*256 + $j"] : <write f16, 16384>
 }

@@ -46,6 +46,39 @@ static const char *whyFloat(const Node &node, const Weight &weight, Format forma
   return nullptr;
 }
 
+namespace {
+
+/// Squeeze-and-excitation: a few layers turn an image's means into gates for its channels.
+struct Gates {
+  Gates(const Document &document, const llvm::StringSet<> &constants) {
+    for (const Node &node : document.nodes()) {
+      auto isPooled = [&](const std::string &name) { return pooled.contains(name); };
+      auto isSmall = [&](const std::string &name) { return isPooled(name) || constants.contains(name); };
+      if (isOneOf(node, {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}) ||
+          (!isOneOf(node, {"Expand", "Resize", "Upsample", "Tile", "ConvTranspose"}) &&
+           llvm::any_of(node.input(), isPooled) && llvm::all_of(node.input(), isSmall)))
+        pooled.insert_range(node.output());
+      else if (isOneOf(node, {"Mul"}) && llvm::any_of(node.input(), isPooled))
+        gated.insert_range(node.output());
+    }
+  }
+
+  const char *whyFloat(const Node &node, const Weight &weight) const {
+    // No epilogue can quantize a gated image, and a pass of its own outlasts so little arithmetic.
+    constexpr int64_t kUsesWorthAPass = 256;
+    if (!isOneOf(node, {"Conv"}))
+      return nullptr;
+    if (pooled.contains(node.input(0)))
+      return "its input is one pixel";
+    int64_t uses = std::reduce(weight.shape.begin() + 2, weight.shape.end(), weight.shape[0], std::multiplies());
+    return gated.contains(node.input(0)) && uses < kUsesWorthAPass ? "too few outputs for a gated input" : nullptr;
+  }
+
+  llvm::StringSet<> pooled, gated;
+};
+
+} // namespace
+
 Layers findLayers(const Document &document, const ValueTypes &types, Format format,
                   Workbench &workbench) {
   llvm::StringSet<> constants = document.findConstants(), dequantized;
@@ -73,11 +106,13 @@ Layers findLayers(const Document &document, const ValueTypes &types, Format form
   }
 
   std::map<std::string, Weight> weights = workbench.findWeights(document, weightNames);
+  Gates gates(document, constants);
   for (int index : candidates) {
     const Node &node = document.nodes()[index];
     auto weight = weights.find(node.input(1));
-    if (const char *reason = weight == weights.end() ? "the weights are computed at run time"
-                                                     : whyFloat(node, weight->second, format)) {
+    const char *reason = weight == weights.end() ? "the weights are computed at run time"
+                                                 : whyFloat(node, weight->second, format);
+    if (reason || (reason = gates.whyFloat(node, weight->second))) {
       layers.others.push_back({node.name(), reason});
       continue;
     }

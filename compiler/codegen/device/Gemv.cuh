@@ -1,0 +1,82 @@
+// A matrix times up to eight vectors on tensor cores.
+//
+// In a step, the four lanes of a quad each take one pack of a row. An instruction's terms may come
+// in any order that both factors share, so no lane needs another's bytes.
+#pragma once
+
+#include "Widen.cuh"
+
+namespace onnxc::gemv {
+
+using Pack = Array<u32, 4>;
+
+template <typename T, typename Index>
+ONNXC_DEVICE void copyPack(u8 *packs, int place, const T *matrix, Index offset, bool mask) {
+  copyAsync(sharedAddress(packs) + place * kPackBytes, matrix + offset, mask);
+}
+
+/// For all that the warp has started.
+ONNXC_DEVICE void awaitPacks() {
+  commitCopies();
+  waitCopies<0>();
+  warpBarrier();
+}
+
+ONNXC_DEVICE Pack readPack(const u8 *packs, int place) {
+  return load<4>(reinterpret_cast<const u32 *>(packs + place * kPackBytes));
+}
+
+/// What a lane has of a row or a vector in one step, as pairs of T.
+template <int Bits>
+using Pairs = Array<u32, 64 / Bits>;
+
+/// The lane's runs of eight terms lie four packs apart.
+template <int Bits, typename T, typename Index>
+ONNXC_DEVICE Pairs<Bits> readVector(const T *staged, Index offset) {
+  Array<Pack, 16 / Bits> runs;
+  ONNXC_UNROLL
+  for (int run = 0; run < 16 / Bits; ++run)
+    runs[run] = load<4>(reinterpret_cast<const u32 *>(staged + offset) + 16 * run);
+  return bitCast<Pairs<Bits>>(runs);
+}
+
+/// Gives (code - zero) * scale, with no scale unless `Scales`. Codes of 4 bits pair up with those
+/// four terms on, which stand at the same place in the word's other half.
+template <typename T, typename Scale, typename Code, int Bits, bool Scales>
+ONNXC_DEVICE Pairs<Bits> widen(Pack pack, f32 zero, f32 scale) {
+  constexpr int kShift = Scales ? tile::kShiftOfCodes<T, Scale, Bits> : 0;
+  constexpr u32 kLow = 0x64006400 - kShift * 0x04000400, kHigh = kLow - 0x10001000;
+  constexpr f32 kGain = 1 << kShift;
+  zero += kIsSame<Code, i8> ? 128 : 0;
+  u32 lowZeros = packPair<f16>((zero + 1024) / kGain, (zero + 1024) / kGain);
+  u32 highZeros = packPair<f16>((zero + 64) / kGain, (zero + 64) / kGain);
+  u32 scales = kIsSame<T, f16> ? packPair<f16>(scale * kGain, scale * kGain) : bitCast<u32>(scale);
+  Pairs<Bits> pairs;
+  ONNXC_UNROLL
+  for (int i = 0; i < 64 / Bits; ++i) {
+    u32 word = pack[i / (16 / Bits)];
+    bool isHigh = Bits == 4 && i % 2;
+    u32 codes = Bits == 4 ? tile::maskAndSet(word >> i % 4 / 2 * 8,
+                                             isHigh ? 0x00f000f0 : 0x000f000f, isHigh ? kHigh : kLow)
+                          : tile::permuteBytes(kIsSame<Code, i8> ? word ^ 0x80808080 : word,
+                                               kLow >> 24, i % 2 ? 0x4342 : 0x4140);
+    u32 zeros = isHigh ? highZeros : lowZeros;
+    pairs[i] = Scales ? tile::scalePair<T>(codes, zeros, scales) : tile::subtractPair(codes, zeros);
+  }
+  return pairs;
+}
+
+/// The products of the lane's two rows with the vectors, placed as for `warpMma`.
+template <typename T, int Count>
+ONNXC_DEVICE Array<f32, 4> multiply(const Array<u32, Count> &first, const Array<u32, Count> &second,
+                                    const Array<u32, Count> &vector, f32 sum0, f32 sum1, f32 sum2,
+                                    f32 sum3) {
+  Array<f32, 4> sums = {sum0, sum1, sum2, sum3};
+  ONNXC_UNROLL
+  for (int i = 0; i < Count; i += 2)
+    warpMma<T, T>(sums.values, {first[i], second[i], first[i + 1], second[i + 1]}, vector[i],
+                  vector[i + 1]);
+  return sums;
+}
+
+} // namespace onnxc::gemv
