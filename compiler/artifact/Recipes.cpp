@@ -126,6 +126,7 @@ std::unique_ptr<format::RefittingT> Recipes::finish(const graph::WeightLedger &l
     named.is_folded = origin.isFolded;
     named.unproved_digest = origin.unprovedDigest;
     named.folded_into = origin.foldedInto;
+    named.other_names.assign(origin.otherNames.begin(), origin.otherNames.end());
     named.is_bound = weight.isBound;
   }
   for (const auto &[subject, assumption] : ledger.assumptions) {

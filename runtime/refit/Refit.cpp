@@ -38,6 +38,9 @@ Refit::Refit(const format::Reader &file, ReadWeights read)
   for (size_t i = 0; i < given.size(); ++i)
     if (const std::string &layer = refitting.weights[i]->layer; !layer.empty())
       names[layer + ".weight"].push_back({i, true});
+  for (const auto &weight : refitting.weights)
+    for (const std::string &other : weight->other_names)
+      names.try_emplace(other, names.at(weight->name));
 }
 
 size_t Refit::countGiven() const {
@@ -89,33 +92,54 @@ Refit::Given Refit::fitted(const Tensor &tensor, Match match) const {
 }
 
 bool Refit::isUnproved(Match match) const {
-  return match.isTransposed && refitting.weights[match.weight]->unproved_digest != 0 &&
-         !proved.contains(match.weight);
+  const format::NamedWeightT &weight = *refitting.weights[match.weight];
+  if (weight.unproved_digest == 0 || proved.contains(match.weight))
+    return false;
+  if (!weight.layer.empty())
+    return match.isTransposed;
+  // A bias of zeros cannot prove itself, but no norm went into it if none went into its weight.
+  auto beside = names.find(weight.name.substr(0, weight.name.rfind('.')) + ".weight");
+  return beside == names.end() || !proved.contains(beside->second.front().weight);
 }
 
 void Refit::refuseUnproved(Match match) const {
   const format::NamedWeightT &weight = *refitting.weights[match.weight];
+  std::string doubt =
+      weight.layer.empty()
+          ? fmt::format("the exporter left no trace of whether it kept {:?} as it was or folded a "
+                        "BatchNorm into it",
+                        weight.name)
+          : fmt::format("the exporter made {:?} of {:?}, and left no trace of whether it only "
+                        "transposed it or also computed with it",
+                        weight.name, weight.layer + ".weight");
   fail(
       ONNXC_INVALID_ARGUMENT,
-      "the exporter made {:?} of {:?}, and left no trace of whether it only transposed it or also "
-      "computed with it\n"
+      "{}\n"
       "  note: to show that, first give the checkpoint that was exported, as an earlier file or in "
       "an earlier refit\n"
       "  note: if this is that checkpoint, the exporter did compute with it; {}",
-      weight.name, weight.layer + ".weight", kExportAgain);
+      doubt, kExportAgain);
 }
 
-/// An exporter's folded weight keeps the checkpoint's name. So it is taken only among tensors that
-/// are plainly an export's, by a name that no checkpoint has.
-void Refit::refuseFolded(const std::vector<Tensor> &tensors) const {
+/// Whether they are plainly an export's initializers, by a name that no checkpoint has.
+bool Refit::areOfExport(const std::vector<Tensor> &tensors) const {
+  return std::ranges::any_of(tensors, [&](const Tensor &tensor) {
+    auto found = names.find(tensor.name);
+    if (found == names.end() || found->second.front().isTransposed)
+      return false;
+    const format::NamedWeightT &weight = *refitting.weights[found->second.front().weight];
+    return !weight.layer.empty() || 
+           (weight.is_folded && weight.name.ends_with(".weight_bias"));
+  });
+}
+
+/// An exporter's folded weight keeps the checkpoint's name. So it is taken only from an export.
+void Refit::refuseFolded(const std::vector<Tensor> &tensors, bool isExport) const {
   std::map<std::string, const format::NamedWeightT *> known;
   for (const Tensor &tensor : tensors)
     if (auto found = names.find(tensor.name);
         found != names.end() && !found->second.front().isTransposed)
       known[tensor.name] = refitting.weights[found->second.front().weight].get();
-  bool isExport = std::ranges::any_of(known | std::views::values, [](const auto *weight) {
-    return !weight->layer.empty() || (weight->is_folded && weight->name.ends_with(".weight_bias"));
-  });
   for (const auto &[name, weight] : known) {
     if (weight->is_folded && !isExport)
       fail(ONNXC_INVALID_ARGUMENT,
@@ -143,16 +167,24 @@ void Refit::add(std::vector<Tensor> tensors) {
   std::erase_if(tensors, [&](const Tensor &tensor) {
     return tensor.name.ends_with(".num_batches_tracked") && !names.contains(tensor.name);
   });
-  refuseFolded(tensors);
-  place(tensors);
+  bool isExport = areOfExport(tensors);
+  refuseFolded(tensors, isExport);
+  place(tensors, isExport);
 }
 
-void Refit::place(const std::vector<Tensor> &tensors) {
+void Refit::place(const std::vector<Tensor> &tensors, bool isExport) {
   std::map<size_t, std::pair<const Tensor *, Match>> sources;
-  for (const Tensor &tensor : tensors)
-    if (Match own = find(tensor.name).front();
-        !sources.try_emplace(own.weight, &tensor, own).second)
+  for (const Tensor &tensor : tensors) {
+    Match own = find(tensor.name).front();
+    const Tensor &first = *sources.try_emplace(own.weight, &tensor, own).first->second.first;
+    if (&first == &tensor)
+      continue;
+    if (first.name == tensor.name || refitting.weights[own.weight]->other_names.empty())
       fail(ONNXC_INVALID_ARGUMENT, "weight {:?} is given twice", tensor.name);
+    if (!std::ranges::equal(fitted(first, own).tensor.bytes, fitted(tensor, own).tensor.bytes))
+      fail(ONNXC_INVALID_ARGUMENT, "the model ties {:?} to {:?}, but they are given other values",
+           tensor.name, first.name);
+  }
   // Copies that are not given follow their originals, and those their copies.
   for (const Tensor &tensor : tensors)
     for (Match copy : find(tensor.name))
@@ -172,7 +204,7 @@ void Refit::place(const std::vector<Tensor> &tensors) {
   inParallel(all.size(), [&](size_t i) {
     auto [tensor, match] = all[i];
     const Given &fit = given[match.weight].emplace(fitted(*tensor, match));
-    if (!isUnproved(match))
+    if (!isUnproved(match) || (isExport && !match.isTransposed))
       return;
     Tensor own = fit.upright();
     if (digestOf(own.bytes) != refitting.weights[match.weight]->unproved_digest)
@@ -181,8 +213,11 @@ void Refit::place(const std::vector<Tensor> &tensors) {
     isProof[i] = !numeric::isFloat(own.type) ||
                  numeric::largestMagnitude({own.type, own.bytes.data()}, own.size()) > 0;
   });
+  // Beside one of the default exporter's own constants, a tensor may be the export's folded one.
+  bool mayBeExport = std::ranges::any_of(
+      tensors, [](const Tensor &tensor) { return tensor.name.starts_with("val_"); });
   for (size_t i = 0; i < all.size(); ++i)
-    if (isProof[i])
+    if (isProof[i] && (all[i].second.isTransposed || !mayBeExport))
       proved.insert(all[i].second.weight);
 }
 
@@ -194,6 +229,12 @@ void Refit::addAdapter(const Adapter &adapter) {
            "the exporter folded a BatchNorm into {:?}, so an adapter no longer fits it; merge the "
            "adapter and export again, or export with optimize=False",
            name);
+    if (const format::NamedWeightT &own = *refitting.weights[matches.front().weight];
+        !own.other_names.empty())
+      fail(ONNXC_INVALID_ARGUMENT,
+           "the model ties {:?} to {:?}, so an adapter for one would change both; merge the "
+           "adapter, and refit from that checkpoint",
+           own.other_names.front(), own.name);
     for (Match match : matches) {
       if (isUnproved(match))
         refuseUnproved(match);
@@ -254,7 +295,7 @@ void Refit::addFile(const std::filesystem::path &path) {
     if (isAdapter(file))
       addAdapter(readAdapter(file));
     else if (file.graphDigest)
-      place(file.tensors);
+      place(file.tensors, /*isExport=*/true);
     else
       add(file.tensors);
   } catch (const format::Error &error) {

@@ -63,8 +63,10 @@ private:
   const Matches &find(const std::string &name) const;
   const Matches &findByEnding(const std::string &name) const;
   Given fitted(const Tensor &tensor, Match match) const;
-  void refuseFolded(const std::vector<Tensor> &tensors) const;
-  void place(const std::vector<Tensor> &tensors);
+  bool areOfExport(const std::vector<Tensor> &tensors) const;
+  void refuseFolded(const std::vector<Tensor> &tensors, bool isExport) const;
+  /// An export's own initializers need no proof that their names fit, and give none.
+  void place(const std::vector<Tensor> &tensors, bool isExport);
   bool isUnproved(Match match) const;
   [[noreturn]] void refuseUnproved(Match match) const;
   void addAdapter(const Adapter &adapter);

@@ -94,6 +94,15 @@ def drop_all_metadata(graph):
     del graph.value_info[:]
 
 
+def drop_all_names(graph):
+    drop_all_metadata(graph)
+    names = {node.output[0]: f"t{number}" for number, node in enumerate(graph.node[:-1])}
+    for node in graph.node:
+        node.name = ""
+        for values in node.input, node.output:
+            values[:] = [names.get(name, name) for name in values]
+
+
 @pytest.mark.parametrize(
     ("dynamo", "bias", "edit"),
     [
@@ -101,6 +110,7 @@ def drop_all_metadata(graph):
         (True, True, None),
         (True, True, drop_the_nodes_metadata),
         (True, False, drop_all_metadata),
+        (True, True, drop_all_metadata),
     ],
 )
 def test_a_convolution_that_took_in_a_batch_norm(dynamo, bias, edit, tmp_path):
@@ -112,6 +122,41 @@ def test_a_convolution_that_took_in_a_batch_norm(dynamo, bias, edit, tmp_path):
     old[2] = new[2]
     model.refit({"2.weight": new[2].weight, "2.bias": new[2].bias})
     assert_is(model, old, IMAGE)
+
+
+def test_without_any_sign_of_a_batch_norm_a_checkpoint_proves_the_names(tmp_path):
+    old, new = normalized(bias=True), normalized(bias=True)
+    old[2].bias.data.zero_()
+    model = export(old, IMAGE, tmp_path, drop_all_names)
+    # The export has the compiled values, folded or not.
+    exported = onnx.load(tmp_path / "model.onnx")
+    drop_all_names(exported.graph)
+    onnx.save(exported, tmp_path / "same.onnx")
+    model.refit(tmp_path / "same.onnx")
+    for net, name in (old, "0.weight"), (new, "0.weight"), (new, "0.bias"), (new, "2.weight"):
+        with pytest.raises(onnxc.Error, match=r"no trace .* BatchNorm"):
+            model.refit({name: net.state_dict()[name]})
+    model.refit({"2.weight": old[2].weight})
+    old[2] = new[2]
+    model.refit({"2.weight": new[2].weight, "2.bias": new[2].bias})
+    assert_is(model, old, IMAGE)
+
+
+@pytest.mark.parametrize("words", [16, 2048])
+def test_a_tied_embedding_goes_by_either_name(words, tmp_path):
+    def tied():
+        net = nn.Sequential(nn.Embedding(words, 8), nn.Tanh(), nn.Linear(8, words, bias=False))
+        net[2].weight = net[0].weight
+        return net
+
+    tokens = torch.tensor([[3, 1, 4]])
+    model = export(tied(), tokens, tmp_path)
+    for names in ["0.weight"], ["2.weight"], ["0.weight", "2.weight"]:
+        new = tied()
+        model.refit(dict.fromkeys(names, new[0].weight))
+        assert_is(model, new, tokens)
+    with pytest.raises(onnxc.Error, match=r"ties .* other values"):
+        model.refit({"0.weight": tied()[0].weight, "2.weight": tied()[0].weight})
 
 
 def test_an_export_s_own_initializers_are_taken_by_name(tmp_path):

@@ -8,6 +8,13 @@
 
 namespace onnxc::cli {
 
+/// How a checkpoint has it, if not plainly under its own name.
+static std::string remarkOn(const format::NamedWeightT &weight) {
+  if (!weight.layer.empty())
+    return weight.layer + ".weight, transposed" + (weight.unproved_digest ? " (not proved)" : "");
+  return weight.unproved_digest ? "(not proved)" : fmt::to_string(fmt::join(weight.other_names, ", "));
+}
+
 static void listWeights(const format::RefittingT &refitting) {
   std::vector<bool> isFixed(refitting.weights.size());
   for (const auto &assumption : refitting.assumptions)
@@ -18,11 +25,7 @@ static void listWeights(const format::RefittingT &refitting) {
   std::vector<std::vector<std::string>> rows;
   for (auto [number, weight] : llvm::enumerate(refitting.weights))
     rows.push_back({weight->name, fmt::format("{}{}", format::nameOf(weight->type), weight->shape),
-                    isFixed[number] ? "compiled in"
-                    : weight->layer.empty()
-                        ? ""
-                        : weight->layer + ".weight, transposed" +
-                              (weight->unproved_digest ? " (not proved)" : "")});
+isFixed[number] ? "compiled in" : remarkOn(*weight)});
   printTable(rows);
 }
 

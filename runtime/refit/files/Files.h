@@ -28,6 +28,7 @@ struct Origin {
   std::string layer, tiedTo, foldedInto;
   bool isFolded = false;
   uint64_t unprovedDigest = 0;
+  std::set<std::string> otherNames;
 };
 
 /// What the compiler records of an ONNX file.

@@ -78,6 +78,19 @@ bool hasModules(const std::string &name) { return name.find('.') != std::string:
 /// How the TorchScript exporter calls what it has worked out from parameters.
 bool isNumbered(const std::string &name) { return name.starts_with("onnx::"); }
 
+/// Whether the default exporter named it after a call of such a function, as in "conv2d_3".
+bool isCallOf(std::string_view name, std::initializer_list<std::string_view> functions) {
+  size_t last = name.find_last_not_of("0123456789");
+  if (last != std::string_view::npos && name[last] == '_')
+    name = name.substr(0, last);
+  return std::ranges::count(functions, name) > 0;
+}
+
+bool isCallOfLayer(std::string_view name) {
+  return isCallOf(name, {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+                         "conv_transpose3d", "convolution", "linear", "addmm"});
+}
+
 class Search {
 public:
   explicit Search(const Export &file) : file(file) {
@@ -96,8 +109,12 @@ public:
   std::map<std::string, Origin> run() && {
     std::vector<Message> nodes(file.nodes.begin(), file.nodes.end());
     findLayers(nodes);
+    for (const Message &node : nodes)
+      if (node.text(NodeField::Op) == "BatchNormalization")
+        std::ranges::copy(inputsOf(node), std::inserter(readByNorms, readByNorms.end()));
     for (const Message &node : nodes) {
       findFoldedNorm(node);
+      findOtherName(node);
       findDerived(node);
       findMerged(node);
     }
@@ -155,21 +172,62 @@ private:
            sources[name] != Names{layerOf(product) + ".weight"};
   }
 
-  /// Each of the three signs may be missing, since later tools drop metadata.
+  /// Whether something shows that no norm went into this convolution or Gemm. The TorchScript
+  /// exporter, the only one before PyTorch 2, gives new names to what it folds.
+  bool isAsTrained(const Message &node) const {
+    std::string name = node.text(NodeField::Name), result = node.text(NodeField::Outputs);
+    return readByNorms.contains(result) || isCallOfLayer(result) ||
+           (name.starts_with("node_") && isCallOfLayer(name.substr(name.find('_') + 1))) ||
+           name.starts_with('/') || result.starts_with('/') ||
+           (file.producer == "pytorch" && file.version.starts_with("1."));
+  }
+
+  /// Any sign may be missing, since later tools drop metadata and rename values. With none either
+  /// way, a checkpoint must prove the names.
   void findFoldedNorm(const Message &node) {
     Names inputs = inputsOf(node);
     if (inputs.size() < 2)
       return;
     std::string op = node.text(NodeField::Op);
     std::string rules = node.entries(NodeField::Metadata)["pkg.onnxscript.rewriter.rule_name"];
-    bool takesNorms = inputs.size() == 3 && (op.starts_with("Conv") || op == "Gemm");
+    bool isLayer = op.starts_with("Conv") || op == "Gemm";
+    bool takesNorms = isLayer && inputs.size() == 3;
     bool hasNewBias = takesNorms && hasModules(inputs[1]) &&
                       (inputs[2] == inputs[0] + "_bias" || inputs[2] == inputs[1] + "_bias");
     bool isReplaced = takesNorms && hasModules(inputs[1]) && file.shapes.contains(inputs[1]) &&
                       !untouched.empty() && !untouched.contains(inputs[1]);
-    if (rules.find("BatchNorm") != std::string::npos || hasNewBias || isReplaced)
-      for (const std::string &name : inputs | std::views::drop(1))
+    // A layer that takes a norm's place takes its result's name. That is an item of a tuple.
+    std::string result = node.text(NodeField::Outputs);
+    bool isInDoubt = isLayer && inputs[1].ends_with(".weight") && !untouched.contains(inputs[1]);
+    bool hasNormsResult = isInDoubt && (isCallOf(result, {"getitem"}) ||
+                                        result.find("/BatchNormalization") != std::string::npos);
+    bool isFolded =
+        rules.find("BatchNorm") != std::string::npos || hasNewBias || isReplaced || hasNormsResult;
+    for (const std::string &name : inputs | std::views::drop(1)) {
+      if (isFolded)
         origins[name].isFolded = true;
+      else if (isInDoubt && takesNorms && file.shapes.contains(name) && !isAsTrained(node))
+        if (std::optional<Tensor> tensor = file.read(name))
+          origins[name].unprovedDigest = digestOf(tensor->bytes);
+    }
+  }
+
+  /// Of the names of a tied parameter, the default exporter keeps one, and a checkpoint may keep
+  /// another. An Embedding or a Linear has only one matrix, so the one that it reads is its weight.
+  void findOtherName(const Message &node) {
+    Names scopes = scopesOf(node), read = parametersOf(node);
+    Names classes = itemsOf(node.entries(NodeField::Metadata)["pkg.torch.onnx.class_hierarchy"]);
+    if (scopes.size() < 2 || classes.size() < 2 || read.empty())
+      return;
+    std::string own = layerOf(node) + ".weight", kind = classes.end()[-2];
+    if (file.shapes.contains(own) ||
+        !((kind.ends_with("Embedding") && isCallOf(scopes.back(), {"embedding"})) ||
+          (kind.ends_with(".Linear") && isCallOf(scopes.back(), {"linear"}))))
+      return;
+    for (const std::string &name : inputsOf(node))
+      if (untouched.contains(name) && untouched[name] == read.front() &&
+          file.shapes.at(name).size() == 2 && !name.starts_with(layerOf(node) + "."))
+        origins[name].otherNames.insert(own);
   }
 
   /// A parameter that is read as it is may also have gone into another initializer.
@@ -218,7 +276,7 @@ private:
   std::map<std::string, Names> sources;
   /// The parameters that it left as they were, with their names in PyTorch's graph.
   std::map<std::string, std::string> untouched;
-  std::set<std::string> placeholders;
+  std::set<std::string> placeholders, readByNorms;
 };
 
 } // namespace

@@ -8,7 +8,7 @@
 namespace onnxc::refit {
 
 struct Export {
-  std::string producer;
+  std::string producer, version;
   /// NodeProtos and ValueInfoProtos.
   std::vector<Bytes> nodes, values;
   /// Of the initializers.

@@ -86,7 +86,7 @@ public:
 };
 
 // clang-format off
-struct ModelField { enum : uint8_t { Producer = 2, Graph = 7, Opsets = 8, Functions = 25 }; };
+struct ModelField { enum : uint8_t { Producer = 2, Version, Graph = 7, Opsets = 8, Functions = 25 }; };
 struct FunctionField { enum : uint8_t { Name = 1, Inputs = 4, Outputs = 5, Nodes = 7, Defaults = 11 }; };
 struct GraphField { enum : uint8_t { Nodes = 1, Initializers = 5, Outputs = 12, Values }; };
 struct ValueField { enum : uint8_t { Name = 1, Metadata = 4 }; };
