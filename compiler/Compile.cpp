@@ -11,6 +11,7 @@
 #include "compiler/codegen/Lookalikes.h"
 #include "compiler/onnx/Import.h"
 #include "compiler/program/Aliases.h"
+#include "compiler/program/MergedDecoder.h"
 #include "compiler/program/Neighbours.h"
 #include "compiler/program/Relatives.h"
 #include "compiler/program/Variants.h"
@@ -199,8 +200,8 @@ private:
       throw std::runtime_error(
           "--alias needs a model without branches, loops, random numbers or "
           "sizes that depend on data\n"
-          "  note: if an input decides the branch, as use_cache_branch does in "
-          "a merged decoder, --bind it");
+          "  note: it takes only a merged decoder's branch, on one input such as "
+          "use_cache_branch; if other inputs decide branches, --bind them");
     listNodes(*imported);
     heartbeat.doing(fmt::format("simplifying {} nodes", result.nodes.size()));
     if (imported->flow) {
@@ -216,14 +217,18 @@ private:
     GraphOptions exact = settings.graph;
     exact.precision = Narrowing::None;
     buildGraphPipeline(exactPasses.nest<func::FuncOp>(), exact);
-    for (const OwningOpRef<ModuleOp> &part : imported->parts) {
-      declareAliases(*part.get().getOps<func::FuncOp>().begin(), options.aliases);
-      check((imported->flow && onlyCopies(*part) ? exactPasses : passes).run(*part));
+    if (!imported->condition.empty()) {
+      declareAliasesOfSides(*imported, options.aliases);
+      variants.emplace_back("while the caches are empty");
+    } else if (!imported->flow) {
+      declareAliases(*imported->parts.front()->getOps<func::FuncOp>().begin(), options.aliases);
     }
+    for (const OwningOpRef<ModuleOp> &part : imported->parts)
+      check((imported->flow && onlyCopies(*part) ? exactPasses : passes).run(*part));
     if (!imported->flow)
       for (Variant &variant : stepVariantsOf(*imported->parts.front())) {
         imported->parts.push_back(std::move(variant.graph));
-        variants.push_back(variant.sizes);
+        variants.push_back(variant.sizes.empty() ? "in a step" : "in a step with " + variant.sizes);
       }
     return std::move(*imported);
   }

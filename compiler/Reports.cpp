@@ -132,8 +132,8 @@ std::string Report::calls() const {
   };
   if (!flow) {
     addCalls(*programs.front());
-    for (auto [sizes, program] : llvm::zip_equal(variants, llvm::drop_begin(programs))) {
-      text += fmt::format("instead, in a step{}{}:\n", sizes.empty() ? "" : " with ", sizes);
+    for (auto [when, program] : llvm::zip_equal(variants, llvm::drop_begin(programs))) {
+      text += fmt::format("instead, {}:\n", when);
       addCalls(*program);
     }
     return text;

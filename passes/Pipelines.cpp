@@ -41,6 +41,7 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
   functions.addPass(createMergeSiblingsPass());
   functions.addPass(createMultiplyCodesPass());
   functions.addPass(createFoldConstantsPass());
+  functions.addPass(createRaiseScalesPass(options));
   functions.addPass(createNarrowPrecisionPass(options));
   functions.addPass(createFindKeyLengthsPass());
   functions.addPass(createFoldUpsamplingPass());

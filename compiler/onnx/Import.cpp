@@ -34,6 +34,14 @@ struct Scope {
   llvm::StringMap<const TensorDef *> initializers;
 };
 
+/// One side of a merged decoder. The condition stays an input, but the nodes read this value.
+struct Side {
+  const InputDef *condition = nullptr;
+  bool holds = false;
+  /// Of the other side, if that has been imported.
+  std::shared_ptr<graph::WeightLedger> ledger;
+};
+
 class Importer {
 public:
   Importer(const ModelDef &model, ArrayRef<Operator> added, func::FuncOp function,
@@ -45,7 +53,7 @@ public:
         hints(signature.namesakes, function, b, equal) {}
 
   /// Without a flow, it completes the function and gives no parts.
-  ImportedModel run(const NamedWeights &named, bool forksOnRanks);
+  ImportedModel run(const NamedWeights &named, const Side &side, bool forksOnRanks);
   bool hasForked() const { return forks.hasForked(); }
 
 private:
@@ -329,7 +337,7 @@ void Importer::narrowPorts(Flow &whole, Tensors &outputs) {
   }
 }
 
-ImportedModel Importer::run(const NamedWeights &named, bool forksOnRanks) {
+ImportedModel Importer::run(const NamedWeights &named, const Side &side, bool forksOnRanks) {
   flow.forksOnRanks = forksOnRanks;
   weights = &named;
   Scope scope{&model.opsets};
@@ -337,6 +345,11 @@ ImportedModel Importer::run(const NamedWeights &named, bool forksOnRanks) {
   for (auto [index, input] : llvm::enumerate(signature.inputs))
     scope.values[input->name] =
         receive(*input, b.tensor(function.getArgument(index)), whole.inputs.emplace_back());
+  if (side.condition) {
+    Tensor &condition = scope.values[side.condition->name];
+    condition = b.constant(graph::Constant::ofInts(
+        condition.elementType(), *condition.type().getStaticShape(), int64_t{side.holds}));
+  }
   for (const TensorDef &tensor : signature.bound)
     scope.initializers[tensor.name] = &tensor;
 
@@ -373,7 +386,7 @@ ImportedModel Importer::run(const NamedWeights &named, bool forksOnRanks) {
 /// Adds to `equal` the dimensions that it finds to be so.
 static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
                                 ArrayRef<Operator> added, const CompileOptions &options,
-                                MLIRContext &context, bool forksOnRanks) {
+                                MLIRContext &context, const Side &side, bool forksOnRanks) {
   Signature signature = resolveSignature(model.graph, options, equal.always, &context);
 
   OpBuilder ops(&context);
@@ -397,11 +410,11 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
             : options.io == "f16" ? Type(ops.getF16Type())
                                   : ops.getBF16Type();
   EqualDimensions found = equal;
-  NamedWeights weights(model.graph, signature.bound, options.refittable, &context);
+  NamedWeights weights(model.graph, signature.bound, options.refittable, &context, side.ledger);
   Importer importer(model, added, function, signature, io, found);
   try {
     CellBudget budget(*module, options);
-    ImportedModel imported = importer.run(weights, forksOnRanks);
+    ImportedModel imported = importer.run(weights, side, forksOnRanks);
     imported.weights = weights.ledger;
     if (!imported.flow)
       imported.parts.push_back(std::move(module));
@@ -414,17 +427,16 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
   } catch (RankForks::TooMany) { // NOLINT(bugprone-empty-catch)
   }
   // The usual ranks alone may still make a model.
-  return importWith(equal, model, added, options, context, /*forksOnRanks=*/false);
+  return importWith(equal, model, added, options, context, side, /*forksOnRanks=*/false);
 }
 
 static ImportedModel buildModel(const ModelDef &model, ArrayRef<Operator> added,
-                                const CompileOptions &options, MLIRContext &context) {
-  checkSupport(model, added);
+                                const CompileOptions &options, MLIRContext &context, const Side &side = {}) {
   // A model with a branch cannot share buffers.
   bool forksOnRanks = options.aliases.empty();
   EqualDimensions equal;
   try {
-    ImportedModel imported = importWith(equal, model, added, options, context, forksOnRanks);
+    ImportedModel imported = importWith(equal, model, added, options, context, side, forksOnRanks);
     if (equal == EqualDimensions())
       return imported;
   } catch (const std::runtime_error &) {
@@ -433,7 +445,28 @@ static ImportedModel buildModel(const ModelDef &model, ArrayRef<Operator> added,
     if (equal.always.empty())
       throw;
   }
-  return importWith(equal, model, added, options, context, forksOnRanks);
+  return importWith(equal, model, added, options, context, side, forksOnRanks);
+}
+
+/// Under --alias, a merged decoder is imported once for each side, so that it has no flow.
+static ImportedModel buildSides(const ModelDef &model, ArrayRef<Operator> added,
+                                const CompileOptions &options, MLIRContext &context) {
+  checkSupport(model, added);
+  const InputDef *condition =
+      options.aliases.empty()
+          ? nullptr
+          : findCondition(model.graph, resolveSignature(model.graph, options, {}, &context).inputs);
+  if (!condition)
+    return buildModel(model, added, options, context);
+  ImportedModel both = buildModel(model, added, options, context, {condition, true});
+  if (both.flow)
+    return both;
+  ImportedModel other = buildModel(model, added, options, context, {condition, false, both.weights});
+  if (other.flow)
+    return other;
+  both.parts.push_back(std::move(other.parts.front()));
+  both.condition = condition->name;
+  return both;
 }
 
 static void collectOperators(const GraphDef &graph, llvm::StringSet<> &used) {
@@ -479,7 +512,7 @@ static ImportedModel importWithPlugins(const ModelSource &source, const CompileO
   if (options.extensions)
     llvm::copy_if(options.extensions->operators, std::back_inserter(added),
                   [&](const Operator &op) { return !plugins.places.contains(op.name); });
-  ImportedModel imported = buildModel(model, added, options, context);
+  ImportedModel imported = buildSides(model, added, options, context);
   imported.pluginFiles = std::move(plugins.files);
   return imported;
 }

@@ -11,7 +11,8 @@
 namespace onnxc {
 
 struct ImportedModel {
-  /// Each has one function, @main. They are the flow's segments, or else there is one.
+  /// Each has one function, @main. They are the flow's segments, or the model with its `condition`
+  /// true and with it false, or else there is one.
   std::vector<mlir::OwningOpRef<mlir::ModuleOp>> parts;
   std::optional<Flow> flow;
   /// Of the model's external data.
@@ -19,6 +20,8 @@ struct ImportedModel {
   /// The plugins, and all that they name.
   std::vector<std::filesystem::path> pluginFiles;
   std::shared_ptr<graph::WeightLedger> weights;
+  /// Under --alias, the input that decides the model's only branches, if there is one.
+  std::string condition;
 };
 
 /// Gives nothing after an error. Of the options it applies `dims`, `shapes`, `bindings` and

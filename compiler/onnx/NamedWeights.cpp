@@ -23,8 +23,8 @@ static bool isFloat(const TensorDef &tensor) {
 }
 
 NamedWeights::NamedWeights(const GraphDef &graph, llvm::ArrayRef<TensorDef> bound, bool refittable,
-                           mlir::MLIRContext *context)
-    : context(context) {
+                           mlir::MLIRContext *context, std::shared_ptr<graph::WeightLedger> earlier)
+    : ledger(earlier ? earlier : std::make_shared<graph::WeightLedger>()), context(context) {
   llvm::StringSet<> inputs, boundNames;
   for (const InputDef &input : graph.inputs)
     inputs.insert(input.name);
@@ -54,7 +54,7 @@ NamedWeights::NamedWeights(const GraphDef &graph, llvm::ArrayRef<TensorDef> boun
     if (isDefault && !listsAll)
       defaults.push_back(tensor->name);
   }
-  if (!defaults.empty())
+  if (!defaults.empty() && !earlier)
     mlir::emitWarning(mlir::UnknownLoc::get(context)) << fmt::format(
         "the input {:?}{} has an initializer, so it is a weight and no input of the "
         "compiled model; `onnxc refit` gives it another value",
@@ -65,7 +65,9 @@ NamedWeights::NamedWeights(const GraphDef &graph, llvm::ArrayRef<TensorDef> boun
 void NamedWeights::add(const TensorDef &tensor, bool isBound, bool isOpaque) {
   if (bitWidth(tensor.type) == 0)
     return;
-  entries[&tensor] = {ledger->weights.size(), isOpaque};
+  size_t number = entries.size();
+  entries[&tensor] = {number, isOpaque};
+  if (number == ledger->weights.size())
   ledger->weights.push_back(
       {tensor.name, static_cast<int32_t>(tensor.type), tensor.shape, isBound});
 }

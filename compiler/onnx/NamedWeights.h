@@ -10,14 +10,15 @@ namespace onnxc::importer {
 
 class NamedWeights {
 public:
-  /// Warns of an input that its initializer turns into a weight.
+  /// Warns of an input that its initializer turns into a weight. `earlier` is null, or the ledger
+  /// of another import of this model, which it goes on with.
   NamedWeights(const GraphDef &graph, llvm::ArrayRef<TensorDef> bound, bool refittable,
-               mlir::MLIRContext *context);
+               mlir::MLIRContext *context, std::shared_ptr<graph::WeightLedger> earlier);
 
   /// Nothing if its name is not its alone.
   std::optional<graph::Constant> constantOf(const TensorDef &tensor) const;
 
-  const std::shared_ptr<graph::WeightLedger> ledger = std::make_shared<graph::WeightLedger>();
+  const std::shared_ptr<graph::WeightLedger> ledger;
 
 private:
   struct Entry {

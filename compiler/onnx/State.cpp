@@ -30,6 +30,24 @@ void markState(func::FuncOp function, ArrayRef<std::string> outputs, ArrayRef<st
       function.setArgAttr(number, kStateAttr, UnitAttr::get(function.getContext()));
 }
 
+const InputDef *findCondition(const GraphDef &graph, ArrayRef<const InputDef *> inputs) {
+  auto isOne = [](const InputDef::Dimension &size) { return size == InputDef::Dimension(int64_t{1}); };
+  llvm::StringMap<const InputDef *> sources;
+  for (const InputDef *input : inputs)
+    if (input->type == DataType::Bool && !input->isSequence && !input->isOptional && input->shape &&
+        llvm::all_of(*input->shape, isOne))
+      sources[input->name] = input;
+  for (const NodeDef *node : orderNodes(graph)) {
+    const InputDef *source = node->inputs.empty() ? nullptr : sources.lookup(node->inputs.front());
+    if (source && node->op == "If")
+      return source;
+    if (source && !node->outputs.empty() &&
+        llvm::is_contained<StringRef>({"Identity", "Not", "Cast", "Squeeze", "Reshape"}, node->op))
+      sources[node->outputs.front()] = source;
+  }
+  return nullptr;
+}
+
 func::FuncOp functionOfInput(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   auto function = argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;

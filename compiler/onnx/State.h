@@ -1,6 +1,7 @@
 // State: inputs whose buffers --alias gives to outputs, so that operators may update them in place.
 #pragma once
 
+#include "compiler/onnx/model/Model.h"
 #include "ir/graph/Builder.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -17,6 +18,9 @@ std::optional<std::string> aliasedInput(llvm::StringRef output, llvm::StringRef 
 /// Marks the arguments that the flags may pair with one of the outputs.
 void markState(mlir::func::FuncOp function, llvm::ArrayRef<std::string> outputs,
                llvm::ArrayRef<std::string> flags);
+
+/// The input of one bool that the graph's first such If takes as its condition, or null.
+const InputDef *findCondition(const GraphDef &graph, llvm::ArrayRef<const InputDef *> inputs);
 
 /// The function, if the value is one of the model's inputs; else null. A flow adds further
 /// arguments for what its regions give.

@@ -13,7 +13,7 @@ struct Compiled {
   /// The flow's segments, or else the whole model and its variants. Each has a program for each
   /// target.
   std::vector<std::vector<Program>> parts;
-  /// What each variant fixes.
+  /// When each variant runs, such as "in a step with seq=1".
   std::vector<std::string> variants;
   std::shared_ptr<graph::WeightLedger> weights;
 

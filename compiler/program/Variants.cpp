@@ -57,6 +57,7 @@ sym::SymbolSet dimensionsBehind(const sym::Expr &size, func::FuncOp function) {
 /// Gives symbols their values throughout a function.
 class Fixer {
 public:
+  explicit Fixer(sym::Substitution values) : values(std::move(values)) {}
   explicit Fixer(const sym::SymbolSet &ones) {
     for (const std::string &name : ones)
       values.emplace(name, 1);
@@ -144,6 +145,10 @@ std::optional<Variant> makeVariant(ModuleOp graph, const sym::SymbolSet &ones,
 }
 
 } // namespace
+
+bool fixSymbols(func::FuncOp function, const sym::Substitution &values) {
+  return Fixer(values).run(function);
+}
 
 std::vector<Variant> stepVariantsOf(ModuleOp graph) {
   func::FuncOp function = functionOf(graph);

@@ -3,6 +3,9 @@
 // has, and else the general program.
 #pragma once
 
+#include "ir/symbolic/Analyzer.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 
@@ -17,5 +20,8 @@ struct Variant {
 /// `graph` has been through the graph pipeline, so the variants share its weights. There are none
 /// unless it attends to state with a number of queries that varies.
 std::vector<Variant> stepVariantsOf(mlir::ModuleOp graph);
+
+/// Gives symbols these values throughout the function. False if a requirement rules them out.
+bool fixSymbols(mlir::func::FuncOp function, const sym::Substitution &values);
 
 } // namespace onnxc

@@ -54,6 +54,30 @@ bool holdsScaledTerms(const graph::Constant &terms, const graph::Constant &facto
   return true;
 }
 
+bool holdsScales(const graph::Constant &scales, Type element) {
+  constexpr double kLargestCode = 256, kSpareDigits = 16;
+  return graph::isLargestWithin(scales, smallestNormal(element) / kSpareDigits,
+                                std::max(largestFinite(element) / kLargestCode, kLargestCode));
+}
+
+graph::Constant areSubnormal(const graph::Constant &constant, Type element) {
+  using enum ScalarFn;
+  using graph::Constant;
+  Type own = constant.elementType(), flag = IntegerType::get(own.getContext(), 1);
+  auto all = [&](double number) { return Constant::ofFloats(own, constant.shape(), number); };
+  Constant sizes = Constant::elementwise(Abs, own, constant);
+  return Constant::elementwise(
+      And, flag,
+      {Constant::elementwise(Lt, flag, {all(0), sizes}),
+       Constant::elementwise(Lt, flag, {sizes, all(smallestNormal(element))})});
+}
+
+bool hasSubnormal(const graph::Constant &constant, Type element) {
+  graph::Constant flags = areSubnormal(constant, element);
+  return !graph::holdsThroughout(
+      graph::Constant::elementwise(ScalarFn::Not, flags.elementType(), flags));
+}
+
 bool holdsEachOf(const graph::Constant &constant, Type element, bool sparesSigned) {
   using enum graph::Assumption::Kind;
   // Below this, a subnormal has lost more than four bits.

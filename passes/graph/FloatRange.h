@@ -23,6 +23,13 @@ bool holdsTerms(const graph::Constant &terms, mlir::Type element);
 bool holdsScaledTerms(const graph::Constant &terms, const graph::Constant &factors,
                       mlir::Type element);
 
+/// For a quantized weight's scales: whether the largest lets it be widened to this type.
+bool holdsScales(const graph::Constant &scales, mlir::Type element);
+
+/// A flag for each element: whether it is not 0, and less in magnitude than any normal number.
+graph::Constant areSubnormal(const graph::Constant &constant, mlir::Type element);
+bool hasSubnormal(const graph::Constant &constant, mlir::Type element);
+
 /// For values that each count by themselves: whether all keep most of their digits. With
 /// `sparesSigned`, a constant that has both signs need only not overflow.
 bool holdsEachOf(const graph::Constant &constant, mlir::Type element, bool sparesSigned);

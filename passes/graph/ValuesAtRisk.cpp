@@ -7,6 +7,7 @@
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Gains.h"
 #include "passes/graph/Match.h"
+#include "passes/graph/WeightOps.h"
 
 using namespace mlir;
 
@@ -167,15 +168,16 @@ private:
 
   /// Whether a product's quantized weight would lose digits or overflow as it is widened.
   bool hasUnfitScales(Operation *op) const {
-    constexpr double kLargestCode = 256, kSpareDigits = 16;
     if (!isa<MatmulOp, ConvOp>(op) || codesOf(op))
       return false;
+    // `raise-scales` has seen to the columns of a packed weight.
+    auto matmul = dyn_cast<MatmulOp>(op);
+    bool eachCounts = matmul && fromScalesByColumn(matmul).empty();
     return llvm::any_of(unpackingOps(op->getOperand(1)), [&](Operation *unpacking) {
       std::optional<Constant> scales =
           isa<BroadcastOp>(unpacking) ? constantBehind(unpacking->getOperand(0)) : std::nullopt;
       return scales &&
-             !isLargestWithin(*scales, smallestNormal(narrow) / kSpareDigits,
-                              std::max(largestFinite(narrow) / kLargestCode, kLargestCode));
+(!holdsScales(*scales, narrow) || (eachCounts && hasSubnormal(*scales, narrow)));
     });
   }
 

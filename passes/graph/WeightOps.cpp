@@ -27,4 +27,26 @@ WeightOps WeightOps::of(Value value) {
   return found;
 }
 
+SmallVector<Operation *> fromScalesByColumn(MatmulOp op) {
+  auto transpose = op.getRhs().getDefiningOp<TransposeOp>();
+  if (!transpose || typeOf(transpose).getRank() != 2 || unpackingOps(transpose).empty())
+    return {};
+  SmallVector<Operation *> chain = {transpose};
+  // A slice cuts off the padding of the last block.
+  for (Value rows = transpose.getInput(); isa_and_present<SliceOp, ReshapeOp>(rows.getDefiningOp());
+       rows = chain.front()->getOperand(0)) {
+    chain.insert(chain.begin(), rows.getDefiningOp());
+    graph::TensorType from = typeOf(chain.front()->getOperand(0));
+    if (from.getRank() == 0 || from.getDim(0) != typeOf(rows).getDim(0))
+      return {};
+  }
+  ElementwiseOp scaled = definedBy(chain.front()->getOperand(0), ScalarFn::Mul);
+  std::optional<Constant> scales =
+      scaled ? constantOf(beforeBroadcast(scaled.getOperand(1))) : std::nullopt;
+  if (!scales || scales->shape().size() != 3 || scales->shape().back() != 1)
+    return {};
+  chain.insert(chain.begin(), scaled);
+  return chain;
+}
+
 } // namespace onnxc

@@ -15,4 +15,8 @@ struct WeightOps {
   bool readsBytes = false;
 };
 
+/// If the weight is codes times constant scales of [columns or 1, blocks, 1], as `pack-weights`
+/// leaves it: that multiplication, and then the views that lead to the matmul. Else nothing.
+llvm::SmallVector<mlir::Operation *> fromScalesByColumn(graph::MatmulOp op);
+
 } // namespace onnxc

@@ -329,6 +329,9 @@ private:
   /// A scatter writes only its updates, if nothing else reads what they replace.
   void replaceInput(OpOperand &output, const Alias &alias) {
     Value input = function.getArgument(alias.input);
+    shared.insert(&output);
+    if (output.get() == input)
+      return;
     auto scatter = output.get().getDefiningOp<ScatterOp>();
     if (scatter && scatter.getInput() == input && input.hasOneUse() &&
         !typeOf(scatter.getUpdates()).getNumElements().is(0)) {
@@ -342,7 +345,6 @@ private:
     }
     output.get().getDefiningOp()->setAttr(kOutputAttr, builder.getI64IntegerAttr(alias.output));
     store(output.get(), rowMajor(typeOf(input).getRank()));
-    shared.insert(&output);
   }
 
   void appendToInput(OpOperand &output, const Alias &alias) {

@@ -95,11 +95,10 @@ onnxc_status onnxc_output_shapes(const onnxc_model *model, const onnxc_tensor *i
                                  size_t num_inputs, int64_t *const *output_shapes,
                                  size_t num_outputs) {
   return guarded([&] {
-    const format::ModelT &metadata = notNull(model, "model")->loaded->metadata();
+    const LoadedModel &loaded = *notNull(model, "model")->loaded;
     Tensors given = array(inputs, num_inputs, "inputs");
     std::span shapes = array(output_shapes, num_outputs, "output_shapes");
-    Binding binding = model->loaded->bindForKnownOutputs(given);
-    writeShapes(outputShapesOf(metadata, binding.sizes), shapes);
+    writeShapes(loaded.outputShapes(given), shapes);
   });
 }
 

@@ -61,22 +61,8 @@ void Context::set(onnxc_option option, int64_t value) {
     runner.executor->configure(options);
 }
 
-static bool hasFixedDimensionsOf(const format::ModelT &variant, Tensors inputs) {
-  return std::ranges::equal(variant.inputs, inputs, [&](const auto &declared, const auto &given) {
-    return std::cmp_equal(given.ndim, declared->dims.size()) && (given.shape || given.ndim == 0) &&
-           std::ranges::equal(
-               declared->dims, std::span(given.shape, given.ndim), [&](uint32_t size, int64_t dim) {
-                 const format::SizeInstruction &own = variant.sizes[size];
-                 return own.op() != format::SizeOp::Constant || own.immediate() == dim;
-               });
-  });
-}
-
 Runner &Context::runnerFor(Tensors inputs) {
-  for (chosen = 1; chosen < runners.size(); ++chosen)
-    if (hasFixedDimensionsOf(runners[chosen].backend.model, inputs))
-      return runners[chosen];
-  return runners[chosen = 0];
+  return runners[chosen = model->partFor(inputs)];
 }
 
 void Context::warm(Tensors inputs) { outputBounds(inputs); }
@@ -115,7 +101,7 @@ void Context::run(Tensors inputs, Tensors outputs, onnxc_stream stream) {
 
 void Context::runFlow(Tensors inputs, Tensors outputs, onnxc_stream stream) {
   const format::ModelT &metadata = model->metadata();
-  Binding binding = model->bindForKnownOutputs(inputs);
+  Binding binding = model->bindForKnownOutputs(metadata, inputs);
   Pointers pointers;
   checkTensors(metadata, binding.sizes, model->info().device, inputs, outputs, pointers);
   const std::vector<std::byte *> &targets = pointers.outputs;

@@ -41,6 +41,17 @@ std::unique_ptr<Backend> load(const format::Reader &file, const std::filesystem:
   return host::createBackend(file, host - programs.begin());
 }
 
+bool hasFixedDimensionsOf(const format::ModelT &variant, Tensors inputs) {
+  return std::ranges::equal(variant.inputs, inputs, [&](const auto &declared, const auto &given) {
+    return std::cmp_equal(given.ndim, declared->dims.size()) && (given.shape || given.ndim == 0) &&
+           std::ranges::equal(
+               declared->dims, std::span(given.shape, given.ndim), [&](uint32_t size, int64_t dim) {
+                 const format::SizeInstruction &own = variant.sizes[size];
+                 return own.op() != format::SizeOp::Constant || own.immediate() == dim;
+               });
+  });
+}
+
 std::vector<const char *> cStrings(const std::vector<std::string> &strings) {
   std::vector<const char *> pointers(strings.size());
   std::ranges::transform(strings, pointers.begin(), &std::string::c_str);
@@ -114,14 +125,27 @@ std::vector<const Backend *> LoadedModel::parts() const {
   return all;
 }
 
-Binding LoadedModel::bindForKnownOutputs(Tensors inputs) const {
+size_t LoadedModel::partFor(Tensors inputs) const {
+  for (size_t variant = 0; variant < segments.size(); ++variant)
+    if (hasFixedDimensionsOf(segments[variant]->model, inputs))
+      return variant + 1;
+  return 0;
+}
+
+std::vector<format::Shape> LoadedModel::outputShapes(Tensors inputs) const {
+  size_t number = metadata().flow.empty() ? partFor(inputs) : 0;
+  const format::ModelT &part = number == 0 ? metadata() : segments[number - 1]->model;
+  return outputShapesOf(part, bindForKnownOutputs(part, inputs).sizes);
+}
+
+Binding LoadedModel::bindForKnownOutputs(const format::ModelT &part, Tensors inputs) const {
   for (const onnxc_tensor_info &tensor : tensors)
     if (tensor.depends_on_data)
       fail(ONNXC_INVALID_ARGUMENT, "\"{}\" {}, so the model needs onnxc_run_values", tensor.name,
            tensor.is_sequence || tensor.is_optional ? "is a sequence or an optional"
                                                     : "has a shape that depends on data");
-  checkSignature(metadata().inputs, inputs, "input");
-  return bindSizes(metadata(), inputs);
+  checkSignature(part.inputs, inputs, "input");
+  return bindSizes(part, inputs);
 }
 
 } // namespace onnxc::runtime

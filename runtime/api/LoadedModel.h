@@ -25,8 +25,12 @@ public:
   /// Those of format::partsOf.
   std::vector<const Backend *> parts() const;
 
-  /// Refuses a model that only onnxc_run_values can run.
-  Binding bindForKnownOutputs(Tensors inputs) const;
+  /// Without a flow: the one of them that takes these inputs.
+  size_t partFor(Tensors inputs) const;
+
+  /// These two refuse a model that only onnxc_run_values can run. `part` is it or a variant.
+  Binding bindForKnownOutputs(const format::ModelT &part, Tensors inputs) const;
+  std::vector<format::Shape> outputShapes(Tensors inputs) const;
 
 private:
   struct Dimensions {

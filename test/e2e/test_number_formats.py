@@ -279,3 +279,22 @@ def test_weights_beyond_f16_are_widened_to_f32(scale, target, tmp_path):
     model = parse(text, q=codes(np.uint8, 40, 4, 32), s=scales)
     folder_with_reference(tmp_path, model, [normal(24, 128, scale=1e3 if scale < 1 else 1e-3)])
     check_folder(tmp_path, tmp_path, *target, *F16, tolerance=0.002)
+
+
+@pytest.mark.parametrize("rows", [1, 24])
+@pytest.mark.parametrize(("bits", "terms"), [(4, 128), (4, 112), (8, 128), (8, 112)])
+def test_columns_of_tiny_scales_keep_their_digits(bits, terms, rows, target, tmp_path):
+    """Each column is judged by itself. The last case has no packed form."""
+    scales = np.float32(0.01 * (1 + np.abs(normal(40, 4))) * np.logspace(0, -7, 40)[:, None])
+    scales[3] = 0
+    header = f"g (float[{rows}, {terms}] x) => (y)"
+    if bits == 4:
+        node = f"com.microsoft.MatMulNBits <K = {terms}, N = 40, bits = 4, block_size = 32>"
+        model = parse(f"{header} {{ y = {node} (x, q, s) }}", q=codes(np.uint8, 40, 4, 16), s=scales)
+    else:
+        nodes = "w = DequantizeLinear <axis = 0, block_size = 32> (q, s) y = MatMul (x, w)"
+        model = parse(f"{header} {{ {nodes} }}", 21, q=codes(np.int8, terms, 40), s=scales.T)
+    x = normal(rows, terms, scale=10)
+    (y,) = run(model, [x], tmp_path, *target, *F16)
+    typical = 10 * np.sqrt(terms) * 2 ** (bits - 2) * scales.max(axis=1)
+    assert (np.abs(y - reference(model, [x])[0]) <= 0.004 * typical).all()

@@ -39,6 +39,12 @@ size_t countWaits(const format::ModelT &model) {
   return format::findWaits(operations, model.is_capturable).size();
 }
 
+bool startsCaches(const format::ModelT &variant) {
+  return llvm::any_of(variant.inputs, [](const auto &input) {
+    return input->sharing && input->dim_names[input->sharing->axis] == "0";
+  });
+}
+
 std::string countCalls(const format::ModelT &model, size_t program) {
   std::map<std::string, int> counts;
   std::vector<Call> calls = callsOf(model, program);
@@ -54,15 +60,18 @@ std::string countCalls(const format::ModelT &model, size_t program) {
                         countOf(countWaits(model), "wait"));
   for (auto [index, count] : llvm::enumerate(counts))
     text += fmt::format("{} {} {}", index == 0 ? ":" : ",", count.second, count.first);
-  if (model.flow.empty() && !model.segments.empty())
-    text +=
-        fmt::format(", or {} in a step",
-                    fmt::join(llvm::map_to_vector(model.segments,
-                                                  [&](const auto &variant) {
-                                                    return variant->programs[program]->steps.size();
-                                                  }),
-                              " or "));
-  return text;
+  if (!model.flow.empty())
+    return text;
+  std::vector<size_t> inSteps;
+  for (const auto &variant : model.segments) {
+    size_t count = variant->programs[program]->steps.size();
+    if (startsCaches(*variant))
+      text += fmt::format(", or {} while the caches are empty", count);
+    else
+      inSteps.push_back(count);
+  }
+  return inSteps.empty() ? text
+                         : fmt::format("{}, or {} in a step", text, fmt::join(inSteps, " or "));
 }
 
 std::vector<double> readTimes(const std::filesystem::path &path, size_t numCalls) {
