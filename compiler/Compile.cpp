@@ -255,21 +255,27 @@ private:
     if (target == settings.targets.end())
       throw std::runtime_error(
           fmt::format("this machine's GPU can tune only for {}, which is no target", local));
-    CompileOptions left = options;
-    for (const OwningOpRef<ModuleOp> &graph : graphs) {
+    CompileOptions share = options;
+    double left = options.tuneSeconds;
+    // Steps are most of a decoder's runs. So its variants go first, and none starves the next.
+    for (size_t done : llvm::seq(graphs.size())) {
+      size_t remaining = graphs.size() - done;
+      const OwningOpRef<ModuleOp> &graph = graphs[variants.empty() ? done : remaining - 1];
       // Such a segment cannot run by itself.
       if (!graph::symbolsOnDevice(*graph.get().getOps<func::FuncOp>().begin()).empty())
         continue;
+      if (done > 0 && left <= 0)
+        return warn(fmt::format("the tuning budget ran out, so {} of the model's {} programs are "
+                                "not tuned",
+                                remaining, graphs.size()));
+      share.tuneSeconds = variants.empty() ? left : left / static_cast<double>(remaining);
       auto start = std::chrono::steady_clock::now();
       Program program(*target, specialize(*graph, *target, Stage::Calls), settings.scheduleRules);
       check(program.schedule(scheduleFile ? &*scheduleFile : nullptr));
       tune::Buckets buckets(program.plan, warner);
       heartbeat.doing(""); // The tuner speaks for itself.
-      tune::tune(std::move(program), buckets, cache, left, warner);
-      left.tuneSeconds -=
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-      if (left.tuneSeconds <= 0)
-        return;
+      tune::tune(std::move(program), buckets, cache, share, warner);
+      left -= std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
   }
 

@@ -109,7 +109,8 @@ void registerPasses() {
       }));
   registerWithFlags<GraphFlags>("fold-scales", "Fold constant scales and shifts into weights",
                                 onePass(createFoldScalesPass));
-  registerWithFlags<GraphFlags>("raise-scales", "Take tiny factors out of quantized weights' columns",
+  registerWithFlags<GraphFlags>("raise-scales",
+                                "Take tiny factors out of quantized weights' columns",
                                 onePass(createRaiseScalesPass));
   registerWithFlags<GraphFlags>("narrow-precision", "Store f32 tensors as f16 or bf16",
                                 onePass(createNarrowPrecisionPass));

@@ -431,7 +431,8 @@ static ImportedModel importWith(EqualDimensions &equal, const ModelDef &model,
 }
 
 static ImportedModel buildModel(const ModelDef &model, ArrayRef<Operator> added,
-                                const CompileOptions &options, MLIRContext &context, const Side &side = {}) {
+                                const CompileOptions &options, MLIRContext &context,
+                                const Side &side = {}) {
   // A model with a branch cannot share buffers.
   bool forksOnRanks = options.aliases.empty();
   EqualDimensions equal;
@@ -461,7 +462,8 @@ static ImportedModel buildSides(const ModelDef &model, ArrayRef<Operator> added,
   ImportedModel both = buildModel(model, added, options, context, {condition, true});
   if (both.flow)
     return both;
-  ImportedModel other = buildModel(model, added, options, context, {condition, false, both.weights});
+  ImportedModel other =
+      buildModel(model, added, options, context, {condition, false, both.weights});
   if (other.flow)
     return other;
   both.parts.push_back(std::move(other.parts.front()));

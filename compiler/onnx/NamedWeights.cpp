@@ -68,8 +68,8 @@ void NamedWeights::add(const TensorDef &tensor, bool isBound, bool isOpaque) {
   size_t number = entries.size();
   entries[&tensor] = {number, isOpaque};
   if (number == ledger->weights.size())
-  ledger->weights.push_back(
-      {tensor.name, static_cast<int32_t>(tensor.type), tensor.shape, isBound});
+    ledger->weights.push_back(
+        {tensor.name, static_cast<int32_t>(tensor.type), tensor.shape, isBound});
 }
 
 std::optional<graph::Constant> NamedWeights::constantOf(const TensorDef &tensor) const {

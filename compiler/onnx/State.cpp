@@ -31,7 +31,9 @@ void markState(func::FuncOp function, ArrayRef<std::string> outputs, ArrayRef<st
 }
 
 const InputDef *findCondition(const GraphDef &graph, ArrayRef<const InputDef *> inputs) {
-  auto isOne = [](const InputDef::Dimension &size) { return size == InputDef::Dimension(int64_t{1}); };
+  auto isOne = [](const InputDef::Dimension &size) {
+    return size == InputDef::Dimension(int64_t{1});
+  };
   llvm::StringMap<const InputDef *> sources;
   for (const InputDef *input : inputs)
     if (input->type == DataType::Bool && !input->isSequence && !input->isOptional && input->shape &&

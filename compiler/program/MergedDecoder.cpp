@@ -147,7 +147,8 @@ struct Side {
           !llvm::is_contained(llvm::map_range(aliases, std::mem_fn(&Alias::output)),
                               output.getOperandNumber()))
         return output;
-    refuse("a merged decoder needs an output that shares no buffer, for the check of its condition");
+    refuse(
+        "a merged decoder needs an output that shares no buffer, for the check of its condition");
   }
 
   void check(const std::string &condition, bool expected, StringRef caches) {

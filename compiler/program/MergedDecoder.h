@@ -1,4 +1,5 @@
-// A merged decoder has a side of a branch that starts its caches, and one that appends to them. Under
+// A merged decoder has a side of a branch that starts its caches, and one that appends to them.
+// Under
 // --alias the first runs exactly when the caches are empty. So the shapes choose the side, as they
 // choose a variant, no run waits for the condition, and a kernel checks that it agrees.
 #pragma once

@@ -177,7 +177,7 @@ private:
       std::optional<Constant> scales =
           isa<BroadcastOp>(unpacking) ? constantBehind(unpacking->getOperand(0)) : std::nullopt;
       return scales &&
-(!holdsScales(*scales, narrow) || (eachCounts && hasSubnormal(*scales, narrow)));
+             (!holdsScales(*scales, narrow) || (eachCounts && hasSubnormal(*scales, narrow)));
     });
   }
 

@@ -29,7 +29,8 @@ static Constant factorsFor(const Constant &magnitudes, Type narrow) {
   auto all = [&](double number) { return Constant::ofFloats(f64, magnitudes.shape(), number); };
   Constant share = withNumber(Div, magnitudes, smallestNormal(narrow));
   Constant bits = withNumber(Div, Constant::elementwise(Log, f64, share), std::numbers::ln2);
-  Constant power = Constant::elementwise(Pow, f64, {all(2), Constant::elementwise(Floor, f64, bits)});
+  Constant power =
+      Constant::elementwise(Pow, f64, {all(2), Constant::elementwise(Floor, f64, bits)});
   return Constant::elementwise(Select, f64, {areSubnormal(magnitudes, narrow), power, all(1)});
 }
 
@@ -47,10 +48,9 @@ static void raiseScales(MatmulOp op, Type narrow, Rewriter &r) {
 
   Constant factors = Constant::elementwise(ScalarFn::Cast, f32, factorsFor(means, narrow));
   graph::Builder &b = r.at(op, chain);
-  Value weight =
-      b.tensor(chain.front()->getOperand(0)) *
-      b.constant(Constant::elementwise(ScalarFn::Div, f32,
-                                       {scales, factors.broadcast(scales.shape())}));
+  Value weight = b.tensor(chain.front()->getOperand(0)) *
+                 b.constant(Constant::elementwise(ScalarFn::Div, f32,
+                                                  {scales, factors.broadcast(scales.shape())}));
   for (Operation *view : llvm::drop_begin(chain)) {
     Operation *copy = b.ops().clone(*view);
     copy->setOperand(0, std::exchange(weight, copy->getResult(0)));

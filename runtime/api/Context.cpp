@@ -61,9 +61,7 @@ void Context::set(onnxc_option option, int64_t value) {
     runner.executor->configure(options);
 }
 
-Runner &Context::runnerFor(Tensors inputs) {
-  return runners[chosen = model->partFor(inputs)];
-}
+Runner &Context::runnerFor(Tensors inputs) { return runners[chosen = model->partFor(inputs)]; }
 
 void Context::warm(Tensors inputs) { outputBounds(inputs); }
 

@@ -128,8 +128,7 @@ bool Refit::areOfExport(const std::vector<Tensor> &tensors) const {
     if (found == names.end() || found->second.front().isTransposed)
       return false;
     const format::NamedWeightT &weight = *refitting.weights[found->second.front().weight];
-    return !weight.layer.empty() || 
-           (weight.is_folded && weight.name.ends_with(".weight_bias"));
+    return !weight.layer.empty() || (weight.is_folded && weight.name.ends_with(".weight_bias"));
   });
 }
 

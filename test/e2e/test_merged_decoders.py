@@ -7,7 +7,7 @@ import onnx
 import onnxc
 import pytest
 import support
-from support import HOST, normal, parse, reference
+from support import F16, HOST, normal, parse, reference
 
 HALF = {"precision": "f16", "io": "f16"}
 CACHES = ["self_k", "self_v", "cross_k", "cross_v"]
@@ -127,13 +127,18 @@ def test_a_condition_that_disagrees_with_the_caches_is_a_fault(target):
             generation.step(np.array([[1]]), length, cached)
 
 
-@pytest.mark.parametrize("flags", [[], ["--precision", "f16", "--io", "f16"]], ids=["f32", "f16"])
-def test_a_step_writes_only_the_new_rows(flags, tmp_path):
-    """Its scores aside, nothing that it stores has the length of a cache."""
+@pytest.mark.parametrize("precision", [[], F16, [*F16, "--io", "f16"]], ids=str)
+def test_a_step_copies_no_cache(precision, tmp_path):
     onnx.save(decoder(), tmp_path / "m.onnx")
-    flags = ["--alias", "auto", *HOST, *flags]
-    step = support.onnxc(tmp_path / "m.onnx", "--emit", "kernels", *flags).stdout
-    raise SystemExit(step)
+    flags = ["--alias", "auto", "--emit", "kernels", *HOST, *precision]
+    general, _, *steps = support.onnxc(tmp_path / "m.onnx", *flags).stdout.split("// -----")
+    assert len(steps) == 2
+    # For several queries, tensor cores take a narrowed copy of a cache that is kept in f32.
+    for program in steps if precision == F16 else [general, *steps]:
+        assert sorted(re.findall(r"plan\.output (\d)", program)) == ["0", "1", "2"]
+        temporaries = re.findall(r"plan\.temporary .*-> <write \w+, (.*)>", program)
+        assert temporaries
+        assert not re.search(r"\b[pe]\b", " ".join(temporaries))
 
 
 @pytest.mark.parametrize(

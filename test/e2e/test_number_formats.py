@@ -290,11 +290,13 @@ def test_columns_of_tiny_scales_keep_their_digits(bits, terms, rows, target, tmp
     header = f"g (float[{rows}, {terms}] x) => (y)"
     if bits == 4:
         node = f"com.microsoft.MatMulNBits <K = {terms}, N = 40, bits = 4, block_size = 32>"
-        model = parse(f"{header} {{ y = {node} (x, q, s) }}", q=codes(np.uint8, 40, 4, 16), s=scales)
+        model = parse(
+            f"{header} {{ y = {node} (x, q, s) }}", q=codes(np.uint8, 40, 4, 16), s=scales
+        )
     else:
         nodes = "w = DequantizeLinear <axis = 0, block_size = 32> (q, s) y = MatMul (x, w)"
         model = parse(f"{header} {{ {nodes} }}", 21, q=codes(np.int8, terms, 40), s=scales.T)
     x = normal(rows, terms, scale=10)
-    (y,) = run(model, [x], tmp_path, *target, *F16)
+    [y] = results(model, [x], tmp_path, *target, *F16)
     typical = 10 * np.sqrt(terms) * 2 ** (bits - 2) * scales.max(axis=1)
     assert (np.abs(y - reference(model, [x])[0]) <= 0.004 * typical).all()

@@ -5,6 +5,7 @@ import os
 import re
 
 import pytest
+from standin import environment
 from support import (
     F16,
     HOST,
@@ -119,3 +120,27 @@ def test_a_spent_budget_leaves_the_defaults(folder):
     assert (folder / "a.bin").read_bytes() == compile_model(
         folder / "model.onnx", folder / "b.bin"
     ).read_bytes()
+
+
+DECODER = """g (float[1, 2, s, 32] x, float[1, 2, 6, 32] past) => (y, present) {
+  present = Concat <axis = 2> (past, x) keys = Transpose <perm = [0, 1, 3, 2]> (present)
+  scores = MatMul (x, keys) shares = Softmax (scores) y = MatMul (shares, present) }"""
+
+
+def test_a_decoder_s_step_is_tuned_too(tmp_path):
+    """The stand-in's timers favour the candidates, which the host target then runs."""
+    folder_with_reference(
+        tmp_path, parse(DECODER), *([normal(1, 2, s, 32), normal(1, 2, 6, 32)] for s in (1, 2))
+    )
+    cache, stand_in = tmp_path / "cache.json", environment(sm=90, timers=True)
+    flags = ["--alias", "auto", "--dim", "s=1..2:2", "--timing-cache", cache]
+    tune = [tmp_path / "model.onnx", "--emit", "calls", *flags, "--tune"]
+    hurried = onnxc(*tune, "--tune-budget", "0", env=stand_in)
+    assert "1 of the model's 2 programs are not tuned" in hurried.stderr
+
+    general, step = onnxc(*tune, env=stand_in).stdout.split("instead, in a step")
+    assert "by the rule tuned" in general
+    assert "by the rule tuned" in step
+    cache.write_text(cache.read_text().replace('"sm_90"', '"host"'))
+    assert "by the rule tuned" in emit(tmp_path, "calls", *flags).stdout.split("instead")[1]
+    check_folder(tmp_path, tmp_path, *HOST, *flags)

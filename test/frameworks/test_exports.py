@@ -96,7 +96,8 @@ def drop_all_metadata(graph):
 
 def drop_all_names(graph):
     drop_all_metadata(graph)
-    names = {node.output[0]: f"t{number}" for number, node in enumerate(graph.node[:-1])}
+    names = {node.output[0]: f"t{number}" for number, node in enumerate(graph.node)}
+    graph.output[0].name = names[graph.output[0].name]
     for node in graph.node:
         node.name = ""
         for values in node.input, node.output:
@@ -126,7 +127,6 @@ def test_a_convolution_that_took_in_a_batch_norm(dynamo, bias, edit, tmp_path):
 
 def test_without_any_sign_of_a_batch_norm_a_checkpoint_proves_the_names(tmp_path):
     old, new = normalized(bias=True), normalized(bias=True)
-    old[2].bias.data.zero_()
     model = export(old, IMAGE, tmp_path, drop_all_names)
     # The export has the compiled values, folded or not.
     exported = onnx.load(tmp_path / "model.onnx")

@@ -133,7 +133,12 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned) {
   return CUDA_SUCCESS;
 }
 CUresult cuEventSynchronize(CUevent) { return CUDA_SUCCESS; }
-CUresult cuEventElapsedTime(float *, CUevent, CUevent) { return CUDA_ERROR_NOT_SUPPORTED; }
+/// Each time is less than the one before, so that a tuner prefers whatever it tries.
+CUresult cuEventElapsedTime(float *ms, CUevent, CUevent) {
+  static float count = 0;
+  *ms = 100 / (++count + 100);
+  return setting("TIMERS", 0) ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) {
   *stream = new CUstream_st;

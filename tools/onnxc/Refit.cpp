@@ -12,7 +12,8 @@ namespace onnxc::cli {
 static std::string remarkOn(const format::NamedWeightT &weight) {
   if (!weight.layer.empty())
     return weight.layer + ".weight, transposed" + (weight.unproved_digest ? " (not proved)" : "");
-  return weight.unproved_digest ? "(not proved)" : fmt::to_string(fmt::join(weight.other_names, ", "));
+  return weight.unproved_digest ? "(not proved)"
+                                : fmt::to_string(fmt::join(weight.other_names, ", "));
 }
 
 static void listWeights(const format::RefittingT &refitting) {
@@ -25,7 +26,7 @@ static void listWeights(const format::RefittingT &refitting) {
   std::vector<std::vector<std::string>> rows;
   for (auto [number, weight] : llvm::enumerate(refitting.weights))
     rows.push_back({weight->name, fmt::format("{}{}", format::nameOf(weight->type), weight->shape),
-isFixed[number] ? "compiled in" : remarkOn(*weight)});
+                    isFixed[number] ? "compiled in" : remarkOn(*weight)});
   printTable(rows);
 }
 

@@ -180,7 +180,7 @@ OnnxOutline outlineOnnx(Bytes bytes, const fs::path &path) {
   Scan scan(bytes, path);
   Message model(bytes);
   Export exported{model.text(ModelField::Producer), model.text(ModelField::Version), scan.nodes,
- scan.values};
+                  scan.values};
   for (const auto &[name, protos] : scan.initializers)
     exported.shapes[name] = protos.front().integers(TensorField::Dims);
   exported.read = [&](const std::string &name) { return scan.read(scan.initializers.at(name)[0]); };
