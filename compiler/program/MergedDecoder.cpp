@@ -174,10 +174,11 @@ void declareAliasesOfSides(ImportedModel &model, ArrayRef<std::string> flags) {
   if (!appendsIfTrue)
     std::swap(model.parts.front(), model.parts.back());
   Side later(*model.parts.front()), first(*model.parts.back());
-  if (!later.patternOfCaches())
-    refuse("neither side of the branch on {0:?} appends to an input, so the shapes cannot tell "
-           "which one runs\n  note: compile each side by itself, with --bind {0}=FILE",
-           model.condition);
+  if (!later.patternOfCaches() || first.patternOfCaches())
+    refuse("an output appends to an input in {1} of the branch on {0:?}, so the shapes cannot tell "
+           "which one runs\n"
+           "  note: compile each side by itself, with --bind {0}=FILE",
+           model.condition, later.patternOfCaches() ? "both sides" : "neither side");
   for (auto [a, b] : llvm::zip_equal(later.outputs(), first.outputs()))
     if (typeOf(a.get()).getRank() != typeOf(b.get()).getRank() ||
         typeOf(a.get()).getElementType() != typeOf(b.get()).getElementType())

@@ -93,13 +93,8 @@ Refit::Given Refit::fitted(const Tensor &tensor, Match match) const {
 
 bool Refit::isUnproved(Match match) const {
   const format::NamedWeightT &weight = *refitting.weights[match.weight];
-  if (weight.unproved_digest == 0 || proved.contains(match.weight))
-    return false;
-  if (!weight.layer.empty())
-    return match.isTransposed;
-  // A bias of zeros cannot prove itself, but no norm went into it if none went into its weight.
-  auto beside = names.find(weight.name.substr(0, weight.name.rfind('.')) + ".weight");
-  return beside == names.end() || !proved.contains(beside->second.front().weight);
+  return weight.unproved_digest != 0 && !proved.contains(match.weight) &&
+         (match.isTransposed || weight.layer.empty());
 }
 
 void Refit::refuseUnproved(Match match) const {
@@ -215,9 +210,17 @@ void Refit::place(const std::vector<Tensor> &tensors, bool isExport) {
   // Beside one of the default exporter's own constants, a tensor may be the export's folded one.
   bool mayBeExport = std::ranges::any_of(
       tensors, [](const Tensor &tensor) { return tensor.name.starts_with("val_"); });
-  for (size_t i = 0; i < all.size(); ++i)
-    if (isProof[i] && (all[i].second.isTransposed || !mayBeExport))
-      proved.insert(all[i].second.weight);
+  for (size_t i = 0; i < all.size(); ++i) {
+    auto [weight, isTransposed] = all[i].second;
+    if (!isProof[i] || (!isTransposed && mayBeExport))
+      continue;
+    proved.insert(weight);
+    // No norm went into a bias if none went into its weight, and zeros could not show that.
+    const std::string &name = refitting.weights[weight]->name;
+    if (auto bias = names.find(name.substr(0, name.rfind('.')) + ".bias");
+        !isTransposed && bias != names.end())
+      proved.insert(bias->second.front().weight);
+  }
 }
 
 void Refit::addAdapter(const Adapter &adapter) {

@@ -154,11 +154,33 @@ def test_what_the_shapes_cannot_choose_is_refused(options, cause):
         build(decoder(), HOST, **options)
 
 
-def test_a_branch_without_a_growing_cache_is_refused():
-    model = parse("""g (float[4] x, bool c) => (y) { y = If (c)
-      <then_branch = a () => (u) { u = Neg (x) }, else_branch = b () => (v) { v = Abs (x) }> }""")
-    with pytest.raises(onnxc.Error, match=r"neither side(.|\n)*--bind c="):
+@pytest.mark.parametrize(
+    ("node", "cause"), [("Neg (x)", "neither side"), ("Concat <axis = 0> (x, x)", "both sides")]
+)
+def test_a_branch_that_is_not_about_the_caches_is_refused(node, cause):
+    model = parse(f"""g (float[n] x, bool c) => (y) {{ y = If (c)
+      <then_branch = a () => (u) {{ u = {node} }}, else_branch = b () => (v) {{ v = {node} }}> }}""")
+    with pytest.raises(onnxc.Error, match=rf"{cause}(.|\n)*--bind c="):
         build(model, HOST, "y=x")
+
+
+def test_without_an_embedding_an_output_checks_the_condition(target):
+    model = parse("""g (float[s, 4] x, float[p, 4] past, bool c) => (y, all) { y, all = If (c) <
+      then_branch = a () => (u, k) { k = Concat <axis = 0> (past, x) u = ReduceSum (k) },
+      else_branch = b () => (v, m) { m = Identity (x) v = ReduceMax (x) }> }""")
+    model, x = build(model, target), normal(2, 4)
+    cache = model.empty((6, 4), np.float32)
+
+    def step(length, cached):
+        inputs = {"x": x, "past": cache.narrow(0, length), "c": np.array(cached)}
+        y = model.run(inputs, [None, cache.narrow(0, length + 2)])["y"].numpy()
+        model.check()
+        return y
+
+    assert step(0, False) == x.max()
+    np.testing.assert_allclose(step(2, True), 2 * x.sum(), rtol=1e-5)
+    with pytest.raises(onnxc.Error, match="must be true"):
+        step(4, False)
 
 
 def test_a_refit_reaches_both_sides_and_every_step(target, tmp_path):
