@@ -159,7 +159,8 @@ def test_what_the_shapes_cannot_choose_is_refused(options, cause):
 )
 def test_a_branch_that_is_not_about_the_caches_is_refused(node, cause):
     model = parse(f"""g (float[n] x, bool c) => (y) {{ y = If (c)
-      <then_branch = a () => (u) {{ u = {node} }}, else_branch = b () => (v) {{ v = {node} }}> }}""")
+      <then_branch = a () => (u) {{ u = {node} }},
+      else_branch = b () => (v) {{ v = {node} }}> }}""")
     with pytest.raises(onnxc.Error, match=rf"{cause}(.|\n)*--bind c="):
         build(model, HOST, "y=x")
 
