@@ -11,6 +11,7 @@
 #include "compiler/codegen/Lookalikes.h"
 #include "compiler/onnx/Import.h"
 #include "compiler/program/Aliases.h"
+#include "compiler/program/MergedDecoder.h"
 #include "compiler/program/Neighbours.h"
 #include "compiler/program/Relatives.h"
 #include "compiler/program/Variants.h"
@@ -199,8 +200,8 @@ private:
       throw std::runtime_error(
           "--alias needs a model without branches, loops, random numbers or "
           "sizes that depend on data\n"
-          "  note: if an input decides the branch, as use_cache_branch does in "
-          "a merged decoder, --bind it");
+          "  note: it takes only a merged decoder's branch, on one input such as "
+          "use_cache_branch; if other inputs decide branches, --bind them");
     listNodes(*imported);
     heartbeat.doing(fmt::format("simplifying {} nodes", result.nodes.size()));
     if (imported->flow) {
@@ -216,14 +217,18 @@ private:
     GraphOptions exact = settings.graph;
     exact.precision = Narrowing::None;
     buildGraphPipeline(exactPasses.nest<func::FuncOp>(), exact);
-    for (const OwningOpRef<ModuleOp> &part : imported->parts) {
-      declareAliases(*part.get().getOps<func::FuncOp>().begin(), options.aliases);
-      check((imported->flow && onlyCopies(*part) ? exactPasses : passes).run(*part));
+    if (!imported->condition.empty()) {
+      declareAliasesOfSides(*imported, options.aliases);
+      variants.emplace_back("while the caches are empty");
+    } else if (!imported->flow) {
+      declareAliases(*imported->parts.front()->getOps<func::FuncOp>().begin(), options.aliases);
     }
+    for (const OwningOpRef<ModuleOp> &part : imported->parts)
+      check((imported->flow && onlyCopies(*part) ? exactPasses : passes).run(*part));
     if (!imported->flow)
       for (Variant &variant : stepVariantsOf(*imported->parts.front())) {
         imported->parts.push_back(std::move(variant.graph));
-        variants.push_back(variant.sizes);
+        variants.push_back(variant.sizes.empty() ? "in a step" : "in a step with " + variant.sizes);
       }
     return std::move(*imported);
   }
@@ -250,21 +255,27 @@ private:
     if (target == settings.targets.end())
       throw std::runtime_error(
           fmt::format("this machine's GPU can tune only for {}, which is no target", local));
-    CompileOptions left = options;
-    for (const OwningOpRef<ModuleOp> &graph : graphs) {
+    CompileOptions share = options;
+    double left = options.tuneSeconds;
+    // Steps are most of a decoder's runs. So its variants go first, and none starves the next.
+    for (size_t done : llvm::seq(graphs.size())) {
+      size_t remaining = graphs.size() - done;
+      const OwningOpRef<ModuleOp> &graph = graphs[variants.empty() ? done : remaining - 1];
       // Such a segment cannot run by itself.
       if (!graph::symbolsOnDevice(*graph.get().getOps<func::FuncOp>().begin()).empty())
         continue;
+      if (done > 0 && left <= 0)
+        return warn(fmt::format("the tuning budget ran out, so {} of the model's {} programs are "
+                                "not tuned",
+                                remaining, graphs.size()));
+      share.tuneSeconds = variants.empty() ? left : left / static_cast<double>(remaining);
       auto start = std::chrono::steady_clock::now();
       Program program(*target, specialize(*graph, *target, Stage::Calls), settings.scheduleRules);
       check(program.schedule(scheduleFile ? &*scheduleFile : nullptr));
       tune::Buckets buckets(program.plan, warner);
       heartbeat.doing(""); // The tuner speaks for itself.
-      tune::tune(std::move(program), buckets, cache, left, warner);
-      left.tuneSeconds -=
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-      if (left.tuneSeconds <= 0)
-        return;
+      tune::tune(std::move(program), buckets, cache, share, warner);
+      left -= std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
   }
 
