@@ -8,6 +8,7 @@ option(ONNXC_BUILD_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Settings)
+include(Precompiled)
 include(Mlir)
 include(Libraries)
 

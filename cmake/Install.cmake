@@ -35,7 +35,8 @@ install(FILES runtime/include/onnxc/runtime.h DESTINATION include/onnxc COMPONEN
 install(FILES ${dlpack}/dlpack/dlpack.h DESTINATION include/onnxc/dlpack COMPONENT development)
 foreach(header IN ITEMS
     compiler/Compile.h compiler/Extensions.h compiler/Options.h
-    passes/Options.h passes/Passes.h passes/graph/Passes.h passes/library/LibraryRules.h
+    passes/Options.h passes/Passes.h passes/graph/Passes.h passes/library/Passes.h
+    passes/validators/LibraryRules.h
     schedules/Facts.h schedules/Kernel.h schedules/Rule.h schedules/Schedule.h
     schedules/ScheduleFile.h schedules/Scheduler.h
     ir/graph/Builder.h ir/graph/Constant.h ir/graph/GraphOps.h ir/graph/Sizes.h ir/graph/Weights.h

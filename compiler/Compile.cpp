@@ -217,7 +217,7 @@ private:
     exact.precision = Narrowing::None;
     buildGraphPipeline(exactPasses.nest<func::FuncOp>(), exact);
     for (const OwningOpRef<ModuleOp> &part : imported->parts) {
-      declareAliases(*part.get().getOps<func::FuncOp>().begin(), options.aliases);
+      declareAliases(graph::functionIn(part.get()), options.aliases);
       check((imported->flow && onlyCopies(*part) ? exactPasses : passes).run(*part));
     }
     if (!imported->flow)
@@ -253,7 +253,7 @@ private:
     CompileOptions left = options;
     for (const OwningOpRef<ModuleOp> &graph : graphs) {
       // Such a segment cannot run by itself.
-      if (!graph::symbolsOnDevice(*graph.get().getOps<func::FuncOp>().begin()).empty())
+      if (!graph::symbolsOnDevice(graph::functionIn(graph.get())).empty())
         continue;
       auto start = std::chrono::steady_clock::now();
       Program program(*target, specialize(*graph, *target, Stage::Calls), settings.scheduleRules);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/graph/Builder.h"
-#include "passes/library/LibraryRules.h"
+#include "passes/validators/LibraryRules.h"
 #include "schedules/Rule.h"
 
 #include "mlir/Pass/PassManager.h"

@@ -78,7 +78,7 @@ static std::string explain(plan::StepOp step, const Program &program) {
 /// What the instruction means for the user, if anything.
 static std::string describe(const Flow::Instruction &instruction, const Flow &flow) {
   using format::FlowOp;
-  if (instruction.op == FlowOp::Read || instruction.op == FlowOp::ReadSigned)
+  if (isRead(instruction.op))
     return "the CPU waits for the GPU, to read a size or a condition, since " + instruction.message;
   if (instruction.op == FlowOp::If || instruction.op == FlowOp::While)
     return flow.isCapturable ? "the GPU decides what runs next"

@@ -10,7 +10,7 @@ using format::FlowOp;
 using Registers = llvm::DenseSet<uint32_t>;
 
 static void followCall(const Flow::Instruction &call, ModuleOp segment, Registers &deciding) {
-  func::FuncOp function = *segment.getOps<func::FuncOp>().begin();
+  func::FuncOp function = graph::functionIn(segment);
   for (auto [position, output] : llvm::enumerate(call.outputs))
     if (deciding.contains(output))
       function.setResultAttr(position, kDecidesAttr, UnitAttr::get(segment.getContext()));
@@ -40,7 +40,7 @@ void markDecidingResults(const Flow &flow, ArrayRef<OwningOpRef<ModuleOp>> segme
 }
 
 bool onlyCopies(ModuleOp segment) {
-  return llvm::all_of((*segment.getOps<func::FuncOp>().begin()).front().without_terminator(),
+  return llvm::all_of(graph::functionIn(segment).front().without_terminator(),
                       llvm::IsaPred<graph::ReshapeOp, graph::ConcatOp>);
 }
 

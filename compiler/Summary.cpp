@@ -110,7 +110,7 @@ std::string listKinds(const Totals &totals) {
 /// A model that waits anywhere has its conditions read too, so those are not the cause.
 std::string whyItWaits(const Flow &flow) {
   for (const Flow::Instruction &instruction : flow.instructions)
-    if (instruction.op == format::FlowOp::Read || instruction.op == format::FlowOp::ReadSigned)
+    if (isRead(instruction.op))
       return instruction.message;
   return "the model has a sequence, an optional or an output of several ranks";
 }

@@ -1,7 +1,7 @@
 // What the passes are told, and the attributes that they leave for their driver.
 #pragma once
 
-#include "passes/library/LibraryRules.h"
+#include "passes/validators/LibraryRules.h"
 
 namespace onnxc {
 

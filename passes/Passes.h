@@ -2,6 +2,8 @@
 #pragma once
 
 #include "passes/Options.h"
+#include "passes/graph/Passes.h"
+#include "passes/library/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
 
@@ -19,12 +21,6 @@ void buildLibraryPipeline(mlir::OpPassManager &functions, const LibraryOptions &
 /// Follows the library pipeline, and leaves kernel.defs and a function of plan ops. `module` is a
 /// pass manager on the module.
 void buildPlanPipeline(mlir::OpPassManager &module, const FusionOptions &options);
-
-/// On func.func.
-std::unique_ptr<mlir::Pass> createFoldConstantsPass();
-
-/// On func.func. Fails if the rules refuse any library call, whichever pass made it.
-std::unique_ptr<mlir::Pass> createVerifyLibraryCallsPass(const LibraryOptions &options);
 
 void registerDialects(mlir::DialectRegistry &registry);
 

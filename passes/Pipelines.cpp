@@ -1,5 +1,6 @@
 #include "passes/Passes.h"
 #include "passes/graph/Passes.h"
+#include "passes/layout/Passes.h"
 #include "passes/library/Passes.h"
 #include "passes/plan/Passes.h"
 #include "passes/quantization/Passes.h"

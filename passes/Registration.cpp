@@ -6,6 +6,7 @@
 #include "ir/tile/TileOps.h"
 #include "passes/Passes.h"
 #include "passes/graph/Passes.h"
+#include "passes/layout/Passes.h"
 #include "passes/library/Passes.h"
 #include "passes/plan/Passes.h"
 #include "passes/quantization/Passes.h"

@@ -1,6 +1,6 @@
 #include "schedules/Schedule.h"
 
-#include "schedules/lowering/Footprint.h"
+#include "schedules/Footprint.h"
 
 using namespace mlir;
 

@@ -1,9 +1,9 @@
 #include "schedules/Scheduler.h"
 
 #include "ir/graph/DeviceSizes.h"
+#include "schedules/Lower.h"
 #include "schedules/Plugins.h"
 #include "schedules/SizeClasses.h"
-#include "schedules/lowering/Lower.h"
 #include "schedules/routines/Routines.h"
 #include "schedules/rules/Rules.h"
 

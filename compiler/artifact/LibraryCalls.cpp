@@ -1,5 +1,6 @@
 #include "compiler/artifact/LibraryCalls.h"
 
+#include "ir/graph/constant/Elements.h"
 #include "ir/library/LibraryOps.h"
 
 using namespace mlir;
@@ -12,17 +13,6 @@ BufferNumbers numberBuffers(func::FuncOp plan) {
     if (isa<plan::InputOp, plan::OutputOp, plan::WeightOp, plan::FaultOp, plan::TemporaryOp>(op))
       numbers.try_emplace(op.getResult(0), numbers.size());
   return numbers;
-}
-
-format::ElementType elementTypeOf(Type element) {
-  using enum format::ElementType;
-  unsigned bits = element.getIntOrFloatBitWidth();
-  if (isa<FloatType>(element))
-    return element.isBF16() ? BF16 : bits == 16 ? F16 : bits == 32 ? F32 : F64;
-  if (bits == 1)
-    return Bool;
-  constexpr format::ElementType kSigned[] = {I8, I16, I32, I64}, kUnsigned[] = {U8, U16, U32, U64};
-  return (element.isUnsignedInteger() ? kUnsigned : kSigned)[llvm::Log2_32(bits / 8)];
 }
 
 namespace {
@@ -39,7 +29,7 @@ struct Describer {
     auto op = value.getDefiningOp<plan::ViewOp>();
     auto described = std::make_unique<format::ViewT>();
     described->buffer = buffers.at(op.getBuffer());
-    described->type = elementTypeOf(op.getType().getElementType());
+    described->type = graph::storageOf(op.getType().getElementType());
     described->offset = sizes.add(op.getOffset());
     described->dims = sizes.add(op.getType().getShape());
     described->strides = sizes.add(op.getStrides());

@@ -11,8 +11,6 @@ using BufferNumbers = llvm::DenseMap<mlir::Value, uint32_t>;
 
 BufferNumbers numberBuffers(mlir::func::FuncOp plan);
 
-format::ElementType elementTypeOf(mlir::Type element);
-
 format::CallUnion describeCall(plan::CallOp call, const BufferNumbers &buffers, SizeProgram &sizes,
                                bool allowTf32);
 

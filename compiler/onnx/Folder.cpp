@@ -1,8 +1,8 @@
 #include "compiler/onnx/Folder.h"
 
 #include "compiler/onnx/SizeRounding.h"
-#include "ir/graph/Interpreter.h"
 #include "ir/graph/Weights.h"
+#include "ir/interpreter/Interpreter.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 

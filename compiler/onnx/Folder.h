@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ir/graph/Builder.h"
-#include "ir/graph/KnownValues.h"
+#include "ir/interpreter/KnownValues.h"
 
 namespace onnxc::importer {
 

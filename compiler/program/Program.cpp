@@ -8,8 +8,7 @@ namespace onnxc {
 
 Program::Program(const Target &target, OwningOpRef<ModuleOp> planned,
                  const schedules::RuleSet *rules)
-    : target(target), module(std::move(planned)), plan(*module->getOps<func::FuncOp>().begin()),
-      rules(rules) {}
+    : target(target), module(std::move(planned)), plan(graph::functionIn(*module)), rules(rules) {}
 
 LogicalResult Program::schedule(ArrayRef<const schedules::ScheduleFile *> files) {
   PassManager passes(module->getContext());

@@ -18,8 +18,6 @@ using namespace graph;
 /// The users that a server is taken to have, where it has several.
 constexpr int64_t kTypicalUsers = 32;
 
-func::FuncOp functionOf(ModuleOp module) { return *module.getOps<func::FuncOp>().begin(); }
-
 bool holdsState(Value keys, ArrayRef<Alias> aliases) {
   llvm::SetVector<Value> sources;
   sources.insert(keys);
@@ -38,10 +36,7 @@ bool holdsState(Value keys, ArrayRef<Alias> aliases) {
 /// The inputs' dimensions that a size is made of, and those that must equal one of them.
 sym::SymbolSet dimensionsBehind(const sym::Expr &size, func::FuncOp function) {
   sym::SymbolSet used = size.symbols(), found;
-  Sizes sizes = Sizes::of(function);
-  for (const Definition &definition : llvm::reverse(sizes.definitions))
-    if (used.contains(definition.symbol))
-      used.merge(definition.value.symbols());
+  addSources(used, Sizes::of(function).definitions);
   sym::Analyzer facts = analyzerFor(function);
   sym::SymbolSet all;
   for (Value input : function.getArguments())
@@ -118,7 +113,7 @@ private:
 std::optional<Variant> makeVariant(ModuleOp graph, const sym::SymbolSet &ones,
                                    const sym::SymbolSet &many) {
   Variant variant = {graph.clone()};
-  func::FuncOp function = functionOf(*variant.graph);
+  func::FuncOp function = functionIn(*variant.graph);
   Sizes sizes = Sizes::of(function);
   sym::Analyzer facts = analyzerFor(function);
   for (const std::string &name : many) {
@@ -146,7 +141,7 @@ std::optional<Variant> makeVariant(ModuleOp graph, const sym::SymbolSet &ones,
 } // namespace
 
 std::vector<Variant> stepVariantsOf(ModuleOp graph) {
-  func::FuncOp function = functionOf(graph);
+  func::FuncOp function = functionIn(graph);
   Sizes sizes = Sizes::of(function);
   auto all = function.getOps<AttentionOp>();
   auto found = llvm::find_if(all, [&](AttentionOp op) {

@@ -7,6 +7,7 @@
 #include "compiler/artifact/LibraryCalls.h"
 #include "compiler/tune/Candidates.h"
 #include "compiler/tune/Contest.h"
+#include "ir/graph/constant/Elements.h"
 #include "ir/kernel/Axes.h"
 #include "runtime/cuda/Trials.h"
 #include "runtime/executor/Failure.h"
@@ -224,8 +225,8 @@ private:
     artifact::BufferNumbers numbers = artifact::numberBuffers(program.plan);
     std::vector<cuda::Trials::Result> results;
     for (Value buffer : step.getLaunch().getWrites())
-      results.push_back({numbers.at(buffer),
-                         artifact::elementTypeOf(kernel::bufferTypeOf(buffer).getElementType())});
+      results.push_back(
+          {numbers.at(buffer), graph::storageOf(kernel::bufferTypeOf(buffer).getElementType())});
     return results;
   }
 

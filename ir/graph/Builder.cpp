@@ -24,8 +24,7 @@ std::string toString(Type element) {
 Builder::Builder(OpBuilder &builder, Location location, sym::Analyzer &facts)
     : builder(builder), location(location), analyzer(facts) {}
 
-//===- Sizes
-//-----------------------------------------------------------------------------------===//
+//===- Sizes -===//
 
 func::FuncOp Builder::function() const {
   Operation *parent = builder.getInsertionBlock()->getParentOp();
@@ -139,8 +138,7 @@ Shape Builder::broadcastShapes(Exprs a, Exprs b) {
   return shape;
 }
 
-//===- Sources
-//---------------------------------------------------------------------------------===//
+//===- Sources -===//
 
 Tensor Builder::constant(const Constant &value) {
   return create<ConstantOp>(Shape(value.shape()), value.elementType(), value);
@@ -189,8 +187,7 @@ Tensor Builder::positions(const Expr &size, int64_t axis, int64_t rank) {
   return reshape(iota(size), shape);
 }
 
-//===- Elementwise
-//-----------------------------------------------------------------------------===//
+//===- Elementwise -===//
 
 Tensor Builder::apply(ScalarFn fn, ArrayRef<Tensor> operands) {
   assert(operands.size() == arityOf(fn) && fn != ScalarFn::Cast && fn != ScalarFn::Convert);

@@ -112,11 +112,13 @@ public:
   Builder(mlir::OpBuilder &builder, mlir::Location location, sym::Analyzer &facts);
 
   Tensor tensor(mlir::Value value) { return {*this, value}; }
+  mlir::Location getLocation() const { return location; }
   void setLocation(mlir::Location where) { location = where; }
   mlir::OpBuilder &ops() const { return builder; }
+  /// The one that ops are inserted into.
+  mlir::func::FuncOp function() const;
 
-  //===- Sizes
-  //---------------------------------------------------------------------------------===//
+  //===- Sizes -===//
 
   const sym::Analyzer &facts() const { return analyzer; }
   /// Has `condition` checked when sizes are bound, unless it is proved. `what` says in a clause
@@ -131,8 +133,7 @@ public:
   /// As NumPy does.
   Shape broadcastShapes(Exprs a, Exprs b);
 
-  //===- Sources
-  //-------------------------------------------------------------------------------===//
+  //===- Sources -===//
 
   Tensor constant(const Constant &value);
   /// Of rank 0. An f16 or bf16 one that would be inexact is an f32 constant and a convert.
@@ -145,8 +146,7 @@ public:
   /// An iota along `axis` of a tensor of `rank` axes, whose other sizes are 1.
   Tensor positions(const sym::Expr &size, int64_t axis, int64_t rank);
 
-  //===- Elementwise
-  //---------------------------------------------------------------------------===//
+  //===- Elementwise -===//
 
   /// Broadcasts its operands as NumPy does. Not for Cast and Convert.
   Tensor apply(ScalarFn fn, llvm::ArrayRef<Tensor> operands);
@@ -175,8 +175,7 @@ public:
   /// As graph.check, with `value` broadcast and given a type that it takes.
   Tensor check(Tensor holds, Tensor value, const sym::Expr &size, llvm::StringRef message);
 
-  //===- Index maps
-  //----------------------------------------------------------------------------===//
+  //===- Index maps -===//
 
   /// Adds leading axes where `shape` has more.
   Tensor broadcast(Tensor x, Exprs shape);
@@ -200,8 +199,7 @@ public:
   /// ONNX's Gather: `axis` is replaced by the axes of `indices`.
   Tensor take(Tensor x, Tensor indices, int64_t axis);
 
-  //===- Reductions
-  //----------------------------------------------------------------------------===//
+  //===- Reductions -===//
 
   /// The axes stay, with size 1.
   Tensor reduce(Combiner combiner, Tensor x, Axes axes);
@@ -226,7 +224,6 @@ private:
   Tensor join(llvm::ArrayRef<Tensor> parts, int64_t axis);
   bool provablyEqual(Exprs a, Exprs b) const;
   sym::Expr broadcastSizes(const sym::Expr &a, const sym::Expr &b, Exprs shapeA, Exprs shapeB);
-  mlir::func::FuncOp function() const;
 
   template <typename Op, typename... Arguments>
   Tensor create(Exprs shape, mlir::Type element, Arguments &&...arguments) {

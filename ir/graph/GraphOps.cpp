@@ -2,13 +2,29 @@
 
 #include "llvm/ADT/SetVector.h"
 
+#include <cmath>
+
 using namespace mlir;
 
 namespace onnxc::graph {
 
+func::FuncOp functionIn(ModuleOp module) { return *module.getOps<func::FuncOp>().begin(); }
+
 int64_t byteWidth(Type element) { return (element.getIntOrFloatBitWidth() + 7) / 8; }
 
 bool isNarrowFloat(Type element) { return element.isF16() || element.isBF16(); }
+
+Constant identityOf(Combiner combiner, Type element) {
+  if (combiner == Combiner::Add || combiner == Combiner::Mul)
+    return Constant::ofInts(element, {}, combiner == Combiner::Mul ? 1 : 0);
+  bool isLeast = combiner == Combiner::Max;
+  if (isa<FloatType>(element))
+    return Constant::ofFloats(element, {}, isLeast ? -HUGE_VAL : HUGE_VAL);
+  unsigned bits = element.getIntOrFloatBitWidth();
+  if (bits == 1 || element.isUnsignedInteger())
+    return Constant::ofInts(element, {}, isLeast ? 0 : static_cast<int64_t>(llvm::maxUIntN(bits)));
+  return Constant::ofInts(element, {}, isLeast ? llvm::minIntN(bits) : llvm::maxIntN(bits));
+}
 
 unsigned arityOf(ScalarFn fn) {
   if (fn == ScalarFn::Select || fn == ScalarFn::Fma)

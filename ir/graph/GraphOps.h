@@ -34,6 +34,9 @@ constexpr llvm::StringLiteral kNodesAttr = "graph.nodes";
 
 inline TensorType typeOf(mlir::Value value) { return mlir::cast<TensorType>(value.getType()); }
 
+/// The one function of a module of graph or plan ops.
+mlir::func::FuncOp functionIn(mlir::ModuleOp module);
+
 /// Of an element in memory.
 int64_t byteWidth(mlir::Type element);
 /// f16 or bf16.
@@ -44,6 +47,9 @@ unsigned arityOf(ScalarFn fn);
 bool isPredicate(ScalarFn fn);
 /// Whether a kernel whose results are narrow may compute it with fewer digits.
 bool hasApproximateForm(ScalarFn fn);
+
+/// What a reduction of no elements gives, as a constant of rank 0.
+Constant identityOf(Combiner combiner, mlir::Type element);
 
 /// Of a matmul or convolution of bytes. Nothing for any other op, or for null.
 std::optional<Factors> codesOf(mlir::Operation *op);

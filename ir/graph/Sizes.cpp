@@ -15,6 +15,12 @@ constexpr StringLiteral kAliasesAttr = "graph.aliases";
 constexpr int64_t kTypicalBatch = 1;
 constexpr int64_t kTypicalLength = 256;
 
+void addSources(sym::SymbolSet &symbols, ArrayRef<Definition> definitions) {
+  for (const Definition &definition : llvm::reverse(definitions))
+    if (symbols.contains(definition.symbol))
+      symbols.merge(definition.value.symbols());
+}
+
 int64_t typicalLength(size_t count) {
   constexpr size_t kBitsOfProduct = 40;
   return count <= 1 ? kTypicalLength

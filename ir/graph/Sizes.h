@@ -29,6 +29,9 @@ struct Definition {
   void teach(sym::Analyzer &facts) const;
 };
 
+/// Adds the symbols that these are defined from.
+void addSources(sym::SymbolSet &symbols, llvm::ArrayRef<Definition> definitions);
+
 /// Whether a size has grown so large that it should go by a name. Sizes that are computed from it
 /// would otherwise repeat it, and a chain of them would double with each link.
 bool needsName(const sym::Expr &size);

@@ -1,6 +1,4 @@
 #include "ir/kernel/Axes.h"
-#include "ir/plugin/PluginOps.h"
-#include "ir/routine/RoutineOps.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -106,9 +104,13 @@ private:
             return op->emitOpError("needs a fault buffer");
           return success();
         })
-        .Case<ReduceOp, DotOp, AttendOp, ConstantOp, ApplyOp, routine::CallOp, plugin::LaunchOp>(
-            [](auto) { return success(); })
-        .Default([&](Operation *) { return op->emitOpError("cannot be in a kernel"); });
+        .Case<ReduceOp, DotOp, AttendOp, ConstantOp, ApplyOp>([](auto) { return success(); })
+        .Default([&](Operation *) -> LogicalResult {
+          // As a routine's call and a plugin's launch have.
+          if (op->hasTrait<OpTrait::HasParent<DefOp>::Impl>())
+            return success();
+          return op->emitOpError("cannot be in a kernel");
+        });
   }
 
   LogicalResult verifyLooping(Operation *op, const Axes &axes) {

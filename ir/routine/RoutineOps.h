@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph/GraphOps.h"
+#include "ir/kernel/KernelOps.h"
 
 #include "ir/routine/CellEnums.h.inc"
 #include "ir/routine/RoutineOpsDialect.h.inc"

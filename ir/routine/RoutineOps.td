@@ -89,7 +89,8 @@ def Routine_RecurrentOp : Routine_Op<"recurrent"> {
 //===- In a kernel.def ----------------------------------------------------------------------------===//
 
 def Routine_CallOp : Op<Routine_Dialect, "call",
-                        [MemoryEffects<[MemWrite]>, IsolatedFromAbove, SingleBlock]> {
+                        [MemoryEffects<[MemWrite]>, IsolatedFromAbove, SingleBlock,
+                         HasParent<"kernel::DefOp">]> {
   let summary = "Runs the routine in its body, in place of a kernel's stores";
   let description = [{
     The points of the parallel axes, in their order, are the elements of the routine's first operand,

@@ -155,16 +155,12 @@ private:
   }
   Value zero(Type type) { return constant(b.getZeroAttr(type)); }
 
-  Value identityOf(Combiner combiner, Type type) {
-    if (combiner == Combiner::Add || combiner == Combiner::Mul)
-      return combiner == Combiner::Add ? zero(type) : constant(b.getOneAttr(type));
-    bool isLeast = combiner == Combiner::Max;
+  Value scalarIdentity(Combiner combiner, Type type) {
+    graph::Constant value = graph::identityOf(combiner, type);
     if (isa<FloatType>(type))
-      return constant(b.getFloatAttr(type, isLeast ? -INFINITY : INFINITY));
-    unsigned bits = type.getIntOrFloatBitWidth();
-    bool isSigned = bits > 1 && !type.isUnsignedInteger();
-    APInt least = isSigned ? APInt::getSignedMinValue(bits) : APInt::getZero(bits);
-    return constant(b.getIntegerAttr(type, isLeast ? least : ~least));
+      return constant(b.getFloatAttr(type, value.floatAt(0)));
+    return constant(
+        b.getIntegerAttr(type, APInt(64, value.intAt(0)).trunc(type.getIntOrFloatBitWidth())));
   }
 
   Value apply(ScalarFn fn, ValueRange inputs) {
@@ -382,7 +378,7 @@ private:
   }
 
   Value compute(const Element &element, graph::PoolOp op) {
-    Value identity = identityOf(op.getCombiner(), scalarTypeOf(element));
+    Value identity = scalarIdentity(op.getCombiner(), scalarTypeOf(element));
     return reduce(op.getCombiner(), emitOr(*element.operands[0], {}, identity), element.loops);
   }
 
@@ -418,7 +414,7 @@ private:
     if (op.getBias())
       score = apply(ScalarFn::Add, {score, cast(emit(*element.operands[3]), type)});
     if (!element.conditions[0].isTrue())
-      score = select(element.conditions[0], {}, score, identityOf(Combiner::Max, type));
+      score = select(element.conditions[0], {}, score, scalarIdentity(Combiner::Max, type));
     Value value =
         op.getLengths() ? emitOr(*element.operands[2], {}, zero(type)) : emit(*element.operands[2]);
     return b.create<kernel::AttendOp>(location, factorsOf(*element.operands[2]), score, value,

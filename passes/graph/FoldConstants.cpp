@@ -5,11 +5,11 @@
 // smallest constant, and a dequantized weight or a large mask stays an op. So do positions and
 // their multiples, which a kernel has for free, a scalar that a convert would round, and whatever
 // takes too long to evaluate.
-#include "ir/graph/KnownValues.h"
 #include "ir/graph/Weights.h"
+#include "ir/interpreter/KnownValues.h"
 #include "ir/routine/RoutineOps.h"
-#include "passes/Passes.h"
 #include "passes/graph/Match.h"
+#include "passes/graph/Passes.h"
 
 using namespace mlir;
 

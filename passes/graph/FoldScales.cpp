@@ -4,8 +4,8 @@
 // a scaled copy. A result that has other users stays, as do quantized weights. So does a scale that
 // is not finite, which would turn a zero weight into NaN, or that takes the weights out of their
 // type's range; and a shift that is there to round what it is added to.
-#include "ir/graph/KnownValues.h"
 #include "ir/graph/Weights.h"
+#include "ir/interpreter/KnownValues.h"
 #include "passes/graph/Decisions.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"

@@ -7,7 +7,7 @@
 //
 // No tap is added, since its weight of zero would spread a NaN. Where the stride does not divide
 // the kernel the windows overlap instead, and a pixel that is in two has half its weight in each.
-#include "ir/graph/KnownValues.h"
+#include "ir/interpreter/KnownValues.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 

@@ -3,7 +3,7 @@
 // Taps that read copies of one pixel become one tap with the sum of their weights. After a
 // doubling, each result of a 3x3 convolution then takes 2x2 taps, and the large image is never
 // stored.
-#include "ir/graph/KnownValues.h"
+#include "ir/interpreter/KnownValues.h"
 #include "passes/graph/MaskValues.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"

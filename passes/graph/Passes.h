@@ -7,6 +7,7 @@ namespace onnxc {
 
 struct GraphOptions;
 
+std::unique_ptr<mlir::Pass> createFoldConstantsPass();
 std::unique_ptr<mlir::Pass> createSimplifyIndexMapsPass();
 std::unique_ptr<mlir::Pass> createSimplifyArithmeticPass();
 std::unique_ptr<mlir::Pass> createMergeDuplicatesPass();

@@ -1,9 +1,9 @@
 // Makes a table of each part of an attention's bias that is looked up from constants, such as
 // relative positions, and starts each row of such a table at an aligned address. A kernel then
 // loads eight scores' biases at once, and gathers nothing.
-#include "ir/graph/KnownValues.h"
+#include "ir/interpreter/KnownValues.h"
 #include "passes/graph/Match.h"
-#include "passes/plan/Passes.h"
+#include "passes/layout/Passes.h"
 
 using namespace mlir;
 

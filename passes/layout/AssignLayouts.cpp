@@ -12,7 +12,7 @@
 #include "passes/layout/InPlaceConcats.h"
 #include "passes/layout/InPlaceScatters.h"
 #include "passes/layout/Needs.h"
-#include "passes/plan/Passes.h"
+#include "passes/layout/Passes.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 

@@ -1,6 +1,6 @@
 // Asks the rules about every library call again, so that no pass can have changed one into a form
 // that they refuse.
-#include "passes/Passes.h"
+#include "passes/library/Passes.h"
 
 using namespace mlir;
 

@@ -1,4 +1,4 @@
-// The passes from a graph with library calls to a plan. Each file's header says what it does.
+// The passes from a graph with layouts to a plan. Each file's header says what it does.
 #pragma once
 
 #include "passes/Options.h"
@@ -6,8 +6,6 @@
 
 namespace onnxc {
 
-std::unique_ptr<mlir::Pass> createAlignBiasesPass();
-std::unique_ptr<mlir::Pass> createAssignLayoutsPass();
 /// On the module, to which it adds the kernels. The others are on func.func.
 std::unique_ptr<mlir::Pass> createFusePass(const FusionOptions &options);
 std::unique_ptr<mlir::Pass> createAssignStreamsPass();

@@ -5,8 +5,8 @@
 // The input has one scale and zero point, and the weight one for each channel. Integer products
 // stay exact. A float one must fit 32 bits, and have channels that fill the tensor cores' packs; if
 // a convolution's does not, its weights are widened now, and not at every run.
-#include "ir/graph/KnownValues.h"
 #include "ir/graph/Weights.h"
+#include "ir/interpreter/KnownValues.h"
 #include "passes/quantization/Passes.h"
 #include "passes/quantization/Quantized.h"
 

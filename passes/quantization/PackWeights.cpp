@@ -3,8 +3,8 @@
 // side in [columns, blocks, terms of a block]. Those of 4 bits are unsigned, two in a byte.
 //
 // A weight stays as it is if its blocks do not divide its terms, or run along its columns.
-#include "ir/graph/KnownValues.h"
 #include "ir/graph/Weights.h"
+#include "ir/interpreter/KnownValues.h"
 #include "passes/quantization/Passes.h"
 #include "passes/quantization/Quantized.h"
 

@@ -1,6 +1,6 @@
 // The C API: null checks, and exceptions turned into statuses.
 #include "runtime/api/Context.h"
-#include "runtime/cuda/Gpu.h"
+#include "runtime/driver/Gpu.h"
 #include "runtime/executor/Failure.h"
 
 using namespace onnxc;

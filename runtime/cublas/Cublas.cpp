@@ -3,7 +3,7 @@
 #include "runtime/cublas/Cublas.h"
 
 #include "runtime/cublas/Epilogues.h"
-#include "runtime/cuda/Probe.h"
+#include "runtime/driver/Probe.h"
 #include "runtime/executor/Failure.h"
 #include "runtime/executor/SharedLibrary.h"
 

@@ -2,7 +2,7 @@
 // PTX that the driver compiles, so it serves any model.bin on any GPU.
 #pragma once
 
-#include "runtime/cuda/Driver.h"
+#include "runtime/driver/Driver.h"
 #include "runtime/executor/Problem.h"
 
 #include <map>

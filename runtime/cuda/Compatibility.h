@@ -1,7 +1,7 @@
 // Which of a file's programs a GPU can run.
 #pragma once
 
-#include "runtime/cuda/Gpu.h"
+#include "runtime/driver/Gpu.h"
 #include "runtime/format/Model.h"
 
 namespace onnxc::cuda {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/cuda/Memory.h"
+#include "runtime/driver/Memory.h"
 #include "runtime/executor/Backend.h"
 
 namespace onnxc::cuda {

@@ -1,7 +1,7 @@
 // Records a flow as a CUDA graph, with a conditional node for each branch and loop.
 #pragma once
 
-#include "runtime/cuda/Gpu.h"
+#include "runtime/driver/Gpu.h"
 #include "runtime/executor/Recorder.h"
 
 namespace onnxc::cuda {

@@ -1,6 +1,6 @@
 #include "runtime/cuda/Parameters.h"
 
-#include "runtime/cuda/Driver.h"
+#include "runtime/driver/Driver.h"
 #include "runtime/executor/Frame.h"
 
 namespace onnxc::cuda {

@@ -1,7 +1,7 @@
 // A kernel's arguments in the form that the driver takes.
 #pragma once
 
-#include "runtime/cuda/Gpu.h"
+#include "runtime/driver/Gpu.h"
 #include "runtime/format/KernelAbi.h"
 #include "runtime/format/Model.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/CudaBackend.h"
-#include "runtime/cuda/Library.h"
+#include "runtime/driver/Library.h"
 
 namespace onnxc::cuda {
 

@@ -1,8 +1,8 @@
 #include "runtime/cudnn/Cudnn.h"
 
-#include "runtime/cuda/Driver.h"
-#include "runtime/cuda/Probe.h"
 #include "runtime/cudnn/Operations.h"
+#include "runtime/driver/Driver.h"
+#include "runtime/driver/Probe.h"
 #include "runtime/executor/Failure.h"
 
 #include <algorithm>

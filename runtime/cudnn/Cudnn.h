@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/cuda/Library.h"
+#include "runtime/driver/Library.h"
 
 #include <memory>
 

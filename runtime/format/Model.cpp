@@ -61,8 +61,7 @@ std::vector<size_t> findWaits(std::span<const FlowOp> operations, bool isCaptura
   size_t position = 0;
   bool hasWaited = false;
   for (FlowOp op : operations) {
-    bool waits = op == FlowOp::Read || op == FlowOp::ReadSigned ||
-                 (!isCapturable && (op == FlowOp::If || op == FlowOp::While));
+    bool waits = isRead(op) || (!isCapturable && (op == FlowOp::If || op == FlowOp::While));
     if (waits && !hasWaited)
       positions.push_back(position);
     hasWaited = waits || (hasWaited && op == FlowOp::Move);

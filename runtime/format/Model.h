@@ -21,6 +21,8 @@ int64_t bytesOf(ElementType type, std::span<const int64_t> shape = {});
 /// Those that have the steps: a flow's segments, or else the model and its variants.
 std::vector<const ModelT *> partsOf(const ModelT &model);
 
+inline bool isRead(FlowOp op) { return op == FlowOp::Read || op == FlowOp::ReadSigned; }
+
 /// The instructions of a flow at which the CPU waits, its end aside. Reads in a row count once.
 std::vector<size_t> findWaits(std::span<const FlowOp> operations, bool isCapturable);
 

@@ -4,16 +4,6 @@ using namespace mlir;
 
 namespace onnxc::schedules {
 
-SmallVector<sym::Expr> delinearize(const sym::Expr &position, ArrayRef<sym::Expr> extents) {
-  SmallVector<sym::Expr> parts(extents.size());
-  sym::Expr rest = position;
-  for (size_t i = extents.size(); i-- > 0;) {
-    parts[i] = i == 0 ? rest : rest % extents[i];
-    rest = rest / extents[i];
-  }
-  return parts;
-}
-
 Evaluator::Evaluator(KernelBuilder &builder)
     : builder(&builder), valid(builder.kernel.axes().size()) {}
 

@@ -11,6 +11,7 @@
 //   SmallVector<Value> eight = evaluator.evaluate(dot.getLhs()).over({lane});
 #pragma once
 
+#include "schedules/Footprint.h"
 #include "schedules/lowering/KernelBuilder.h"
 
 namespace onnxc::schedules {
@@ -82,9 +83,5 @@ private:
   /// By a subscript's definition and one of its values.
   llvm::DenseMap<std::pair<mlir::Value, mlir::Value>, sym::Expr> subscriptNames;
 };
-
-/// The position of each part in a count over all their points, the last part fastest.
-llvm::SmallVector<sym::Expr> delinearize(const sym::Expr &position,
-                                         llvm::ArrayRef<sym::Expr> extents);
 
 } // namespace onnxc::schedules

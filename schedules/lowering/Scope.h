@@ -1,8 +1,8 @@
 // One place in a kernel's loop nest: where each loop stands, and the values known there.
 #pragma once
 
+#include "schedules/Footprint.h"
 #include "schedules/lowering/Evaluator.h"
-#include "schedules/lowering/Footprint.h"
 
 namespace onnxc::schedules {
 

@@ -1,8 +1,8 @@
 // Fills and reads the shared memory of a placed value.
 #pragma once
 
+#include "schedules/Footprint.h"
 #include "schedules/lowering/Evaluator.h"
-#include "schedules/lowering/Footprint.h"
 
 namespace onnxc::schedules {
 

@@ -1,5 +1,5 @@
 #include "runtime/cublas/Epilogues.h"
-#include "runtime/cuda/Memory.h"
+#include "runtime/driver/Memory.h"
 #include "runtime/host/Elements.h"
 
 #include <catch2/catch_test_macros.hpp>

@@ -1,6 +1,6 @@
 // Random kernels under random legal schedules, run on the host target against plain loops.
+#include "schedules/Lower.h"
 #include "schedules/Scheduler.h"
-#include "schedules/lowering/Lower.h"
 #include "test/harness/Harness.h"
 
 #include <catch2/catch_test_macros.hpp>

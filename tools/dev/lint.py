@@ -14,8 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
-# Another version of clang cannot read the precompiled header.
-PRECOMPILED_HEADER = re.compile(r"-Winvalid-pch|-fpch-\S+|-Xclang -include-pch -Xclang \S+")
+PRECOMPILED_HEADER = re.compile(r"-Winvalid-pch .* -Xclang -include -Xclang (\S+)")
 
 
 def output_of(*command: str | Path) -> str:
@@ -43,6 +42,13 @@ def digest(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
+def as_plain_includes(precompiled: re.Match[str]) -> str:
+    """Another version of clang cannot read it, and would take our headers in it for system ones."""
+    headers = re.findall(r"#include <(.*)>", Path(precompiled[1]).read_text())
+    theirs = (h for h in headers if not (ROOT / h).exists() and not (BUILD / h).exists())
+    return " ".join(f"-include {header}" for header in theirs)
+
+
 def tidy(files: list[str], prefix: Path, cache: Path) -> bool:
     """Skips the sources that have passed before with the same contents, includes and checks."""
     cache.mkdir(parents=True, exist_ok=True)
@@ -52,7 +58,7 @@ def tidy(files: list[str], prefix: Path, cache: Path) -> bool:
     def check(entry: dict[str, str]) -> bool:
         parts = [*settings, *includes[BUILD / entry["output"]]]
         stamp = cache / hashlib.sha256(b"".join(map(digest, parts))).hexdigest()
-        command = shlex.split(PRECOMPILED_HEADER.sub("", entry["command"]))
+        command = shlex.split(PRECOMPILED_HEADER.sub(as_plain_includes, entry["command"]))
         toolchain = Path(command[0]).parents[1]
         flags = [*command[1 : command.index("-o")], "-w", f"--gcc-toolchain={toolchain}"]
         flags += [f"--sysroot={path}" for path in toolchain.glob("*/sysroot")]

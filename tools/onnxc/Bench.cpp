@@ -1,4 +1,5 @@
 #include "runtime/format/Temporary.h"
+#include "tools/onnxc/Commands.h"
 #include "tools/onnxc/Inputs.h"
 #include "tools/onnxc/Profile.h"
 #include "tools/onnxc/Terminal.h"

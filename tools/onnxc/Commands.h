@@ -1,20 +1,12 @@
 // The subcommands. Each throws for bad input, and otherwise returns the exit status.
 #pragma once
 
+#include "tools/onnxc/Session.h"
 #include "tools/onnxc/quantize/Quantize.h"
 
 namespace onnxc::cli {
 
-struct Tensor;
-
 enum ExitStatus : uint8_t { Success = 0, Failure = 1, WrongUsage = 2 };
-
-/// A model.bin, and the number of the GPU to run it on.
-struct ModelChoice {
-  std::filesystem::path path;
-  std::optional<int> device;
-  int64_t seed = 0;
-};
 
 struct CompileCommand {
   std::filesystem::path model, output;

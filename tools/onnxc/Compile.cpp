@@ -1,7 +1,7 @@
 #include "compiler/Spellings.h"
 #include "ir/target/Target.h"
 #include "tools/onnxc/Bindings.h"
-#include "tools/onnxc/Session.h"
+#include "tools/onnxc/Commands.h"
 #include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/tensors/Files.h"
 

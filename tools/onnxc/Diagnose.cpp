@@ -2,8 +2,8 @@
 //
 // Looking at each node's result instead would change what is fused, and so what is ever rounded.
 #include "runtime/format/Temporary.h"
+#include "tools/onnxc/Commands.h"
 #include "tools/onnxc/Inputs.h"
-#include "tools/onnxc/Session.h"
 #include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/tensors/Compare.h"
 

@@ -1,7 +1,7 @@
 #include "runtime/format/Container.h"
 #include "runtime/format/OutputFile.h"
+#include "tools/onnxc/Commands.h"
 #include "tools/onnxc/Inputs.h"
-#include "tools/onnxc/Session.h"
 #include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/tensors/Files.h"
 

@@ -1,13 +1,20 @@
 // The runtime's C API, with ownership and exceptions.
 #pragma once
 
-#include "tools/onnxc/Commands.h"
 #include "tools/onnxc/tensors/Tensor.h"
 
+#include <filesystem>
 #include <memory>
 #include <onnxc/runtime.h>
 
 namespace onnxc::cli {
+
+/// A model.bin, and the number of the GPU to run it on.
+struct ModelChoice {
+  std::filesystem::path path;
+  std::optional<int> device;
+  int64_t seed = 0;
+};
 
 /// That of the GPU, or "host" if none is named and the machine has none.
 std::string targetToRunOn(std::optional<int> device);

@@ -1,7 +1,7 @@
 #include "runtime/format/Temporary.h"
+#include "tools/onnxc/Commands.h"
 #include "tools/onnxc/Inputs.h"
 #include "tools/onnxc/Reference.h"
-#include "tools/onnxc/Session.h"
 #include "tools/onnxc/Terminal.h"
 #include "tools/onnxc/tensors/Compare.h"
 

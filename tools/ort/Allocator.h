@@ -1,7 +1,7 @@
 // The GPU's memory for ONNX Runtime's tensors.
 #pragma once
 
-#include "runtime/cuda/Memory.h"
+#include "runtime/driver/Memory.h"
 #include "tools/ort/Streams.h"
 
 #include <map>

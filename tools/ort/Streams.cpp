@@ -1,6 +1,6 @@
 #include "tools/ort/Streams.h"
 
-#include "runtime/cuda/Memory.h"
+#include "runtime/driver/Memory.h"
 
 namespace onnxc::ort {
 using cuda::driver;

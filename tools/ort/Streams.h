@@ -1,7 +1,7 @@
 // CUDA streams for ONNX Runtime, and the copies on them.
 #pragma once
 
-#include "runtime/cuda/Gpu.h"
+#include "runtime/driver/Gpu.h"
 #include "tools/ort/Status.h"
 
 #include <atomic>

@@ -1,7 +1,7 @@
 // Tells whether anything has written to frozen weights. On a GPU, it is one launch that reads each
 // byte once, however many tensors there are, on a stream of its own beside the model's run.
 #include "compiler/codegen/Nvrtc.h"
-#include "runtime/cuda/Memory.h"
+#include "runtime/driver/Memory.h"
 
 #include <fmt/format.h>
 #include <map>

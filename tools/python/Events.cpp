@@ -1,5 +1,5 @@
 // CUDA events, by which a DeviceArray orders the streams that use it.
-#include "runtime/cuda/Gpu.h"
+#include "runtime/driver/Gpu.h"
 
 #include <nanobind/nanobind.h>
 

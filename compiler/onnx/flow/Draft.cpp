@@ -40,10 +40,11 @@ sym::SymbolSet symbolsIn(Operation *op) {
   return symbols;
 }
 
-void addSources(sym::SymbolSet &symbols, ArrayRef<graph::Definition> definitions) {
-  for (const graph::Definition &definition : llvm::reverse(definitions))
-    if (symbols.contains(definition.symbol))
-      symbols.merge(definition.value.symbols());
+bool dependOn(sym::SymbolSet symbols, ArrayRef<Expr> variables,
+              ArrayRef<graph::Definition> definitions) {
+  addSources(symbols, definitions);
+  return llvm::any_of(variables,
+                      [&](const Expr &variable) { return symbols.contains(variable.name()); });
 }
 
 void tidy(func::FuncOp function, const sym::Analyzer &facts) {

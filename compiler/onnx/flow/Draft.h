@@ -63,8 +63,9 @@ std::string escaped(llvm::StringRef text);
 sym::SymbolSet symbolsIn(mlir::Operation *op);
 sym::SymbolSet symbolsIn(llvm::ArrayRef<sym::Expr> sizes);
 
-/// Adds the symbols that these are defined from.
-void addSources(sym::SymbolSet &symbols, llvm::ArrayRef<graph::Definition> definitions);
+/// Whether these symbols have one of the variables among them, or are defined from one.
+bool dependOn(sym::SymbolSet symbols, llvm::ArrayRef<sym::Expr> variables,
+              llvm::ArrayRef<graph::Definition> definitions);
 
 /// States each size in terms of all that the function knows, and drops the ops that nothing uses.
 /// Fails if its requirements contradict each other.

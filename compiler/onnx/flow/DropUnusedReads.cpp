@@ -11,10 +11,6 @@ using sym::SymbolSet;
 
 namespace {
 
-bool isRead(const Recorded &step) {
-  return step.op == FlowOp::Read || step.op == FlowOp::ReadSigned;
-}
-
 class Liveness {
 public:
   explicit Liveness(const Draft &draft)
@@ -48,7 +44,7 @@ private:
   void survey(ArrayRef<Recorded> steps) {
     for (const Recorded &step : steps) {
       // One that refuses a negative size is of use by itself.
-      if (isRead(step) && (!step.mayBeNegative || step.op == FlowOp::ReadSigned)) {
+      if (isRead(step.op) && (!step.mayBeNegative || step.op == FlowOp::ReadSigned)) {
         for (const sym::Expr &variable : step.variables) {
           sources[variable.name()].symbols.merge(symbolsIn(step.variables));
           sources[variable.name()].value = step.reads.front();
@@ -98,7 +94,7 @@ private:
 
 void drop(std::vector<Recorded> &steps, const SymbolSet &unused) {
   llvm::erase_if(steps, [&](const Recorded &step) {
-    return isRead(step) && unused.contains(step.variables.front().name());
+    return isRead(step.op) && unused.contains(step.variables.front().name());
   });
   for (Recorded &step : steps) {
     // Those that are still to be checked have only variables that are used.

@@ -198,10 +198,8 @@ void FlowBuilder::abandon(const Knowledge &knowledge) {
 }
 
 bool FlowBuilder::precedes(const sym::Cond &condition, size_t numVariables) const {
-  sym::SymbolSet symbols = condition.symbols();
-  addSources(symbols, graph::Sizes::of(function).definitions);
-  return llvm::none_of(llvm::drop_begin(variables, numVariables),
-                       [&](const Expr &variable) { return symbols.contains(variable.name()); });
+  return !dependOn(condition.symbols(), ArrayRef(variables).drop_front(numVariables),
+                   graph::Sizes::of(function).definitions);
 }
 
 static void replaceIn(std::vector<Recorded> &steps, Value input, Value value) {

@@ -7,9 +7,7 @@ using namespace mlir;
 namespace onnxc::importer {
 using format::FlowOp;
 
-static bool onlyReads(const Recorded &step) {
-  return step.op == FlowOp::Read || step.op == FlowOp::ReadSigned || step.op == FlowOp::Move;
-}
+static bool onlyReads(const Recorded &step) { return isRead(step.op) || step.op == FlowOp::Move; }
 
 /// For each value, the position of the last step that it needs.
 static DenseMap<Value, size_t> findLastNeeds(const LinearFlow &flow, func::FuncOp function) {

@@ -6,7 +6,7 @@
 #include "compiler/onnx/flow/Linearize.h"
 #include "compiler/onnx/model/Error.h"
 #include "ir/graph/DeviceSizes.h"
-#include "ir/graph/Interpreter.h"
+#include "ir/interpreter/Interpreter.h"
 #include "ir/plugin/PluginOps.h"
 #include "runtime/format/Model.h"
 
@@ -283,9 +283,7 @@ std::vector<OwningOpRef<ModuleOp>> FlowBuilder::outline(ArrayRef<Tensor> outputs
       addVariableNamed(fmt::format("unknown{}", std::max<size_t>(variables.size(), 1)), 1);
   graph::Sizes known = graph::Sizes::of(function);
   auto followsFromInputs = [&](sym::SymbolSet symbols) {
-    addSources(symbols, known.definitions);
-    return llvm::none_of(variables,
-                         [&](const Expr &variable) { return symbols.contains(variable.name()); });
+    return !dependOn(std::move(symbols), variables, known.definitions);
   };
   Draft draft{function, std::move(recorded), std::move(scopes), std::move(bounds)};
   for (const auto &[value, form] : forms)

@@ -2,7 +2,7 @@
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Reduction.h"
 #include "compiler/onnx/ops/Routines.h"
-#include "compiler/onnx/plugins/TensorRt.h"
+#include "compiler/onnx/ops/TensorRt.h"
 
 namespace onnxc::importer {
 namespace {

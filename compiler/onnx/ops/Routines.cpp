@@ -21,8 +21,8 @@ static Tensor scanByReductions(Combiner combiner, Tensor x, bool exclusive) {
       2);
 }
 
-static bool followsFromInputs(const Expr &size, Builder &b) {
-  auto function = mlir::cast<mlir::func::FuncOp>(b.ops().getBlock()->getParentOp());
+static bool followsFromArguments(const Expr &size, Builder &b) {
+  mlir::func::FuncOp function = b.function();
   std::vector<graph::Definition> definitions = graph::Sizes::of(function).definitions;
   sym::SymbolSet used = size.symbols();
   addSources(used, definitions);
@@ -44,7 +44,7 @@ static Tensor scanByRoutine(Combiner combiner, Tensor x, bool exclusive) {
       !b.facts().canProve(x.dim(0) * ceilDiv(x.dim(2), 32) >= kEnoughRows)) {
     span = b.facts().simplify(max(ceilDiv(length, kSpan * kMostSpans), 1) * kSpan);
     // With a span that only the device knows, the totals would have no bound that is of use.
-    span = span.constant() ? span : followsFromInputs(length, b) ? b.define(span) : kSpan;
+    span = span.constant() ? span : followsFromArguments(length, b) ? b.define(span) : kSpan;
     Expr whole = max(length - 1, 0) / span;
     whole = whole.constant() ? whole : b.define(whole);
     totals = b.squeeze(

@@ -10,9 +10,7 @@ template <typename Op, typename... Arguments>
 Tensor makeRoutine(Builder &b, Shape shape, mlir::Type element, Arguments &&...arguments) {
   for (Expr &size : shape)
     size = b.facts().simplify(size);
-  // Only an op that the builder makes shows its location.
-  mlir::Location location = mlir::Value(b.iota(1)).getLoc();
-  return b.tensor(b.ops().create<Op>(location, graph::TensorType::get(shape, element),
+  return b.tensor(b.ops().create<Op>(b.getLocation(), graph::TensorType::get(shape, element),
                                      std::forward<Arguments>(arguments)...));
 }
 

@@ -1,8 +1,8 @@
 // Operators that read an image between its pixels.
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Composites.h"
+#include "compiler/onnx/ops/TensorRt.h"
 #include "compiler/onnx/ops/Window.h"
-#include "compiler/onnx/plugins/TensorRt.h"
 
 #include <cmath>
 

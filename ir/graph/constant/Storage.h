@@ -107,4 +107,7 @@ private:
   std::map<const Strided *, std::vector<std::byte>> sources;
 };
 
+/// Shrinks to 1 each axis along which the elements are known to repeat.
+Constant withoutRepeats(const Constant &constant);
+
 } // namespace onnxc::graph

@@ -1,5 +1,5 @@
 // The transforms that stay pending on a large constant.
-#include "ir/graph/constant/Evaluation.h"
+#include "ir/graph/GraphOps.h"
 #include "ir/graph/constant/Storage.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"

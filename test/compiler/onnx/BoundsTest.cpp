@@ -1,7 +1,7 @@
 // Random integer graphs, whose bounds are held against what the interpreter computes.
 #include "compiler/onnx/Bounds.h"
 #include "ir/graph/Builder.h"
-#include "ir/graph/Interpreter.h"
+#include "ir/interpreter/Interpreter.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <random>

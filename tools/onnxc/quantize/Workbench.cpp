@@ -3,7 +3,7 @@
 #include "compiler/Spellings.h"
 #include "compiler/onnx/Import.h"
 #include "compiler/onnx/Types.h"
-#include "ir/graph/KnownValues.h"
+#include "ir/interpreter/KnownValues.h"
 #include "passes/Passes.h"
 #include "runtime/format/OutputFile.h"
 #include "tools/onnxc/quantize/Numbers.h"
@@ -17,7 +17,7 @@ struct Workbench::Import {
   mlir::MLIRContext context;
   ImportedModel model;
 
-  mlir::func::FuncOp main() { return *model.parts[0]->getOps<mlir::func::FuncOp>().begin(); }
+  mlir::func::FuncOp main() { return graph::functionIn(*model.parts[0]); }
   mlir::ValueRange results() { return main().front().getTerminator()->getOperands(); }
 };
 

@@ -1,7 +1,7 @@
 // The interpreter's ops that combine elements. They accumulate in 64 bits.
 #include "ir/graph/Builder.h"
 #include "ir/graph/Weights.h"
-#include "ir/graph/constant/Evaluation.h"
+#include "ir/interpreter/Evaluation.h"
 
 #include <cmath>
 #include <numeric>
@@ -37,20 +37,6 @@ static Constant tabulate(const Evaluation &run, Prepare prepare) {
 }
 
 template <typename T>
-static T identityOf(Combiner combiner, Type type) {
-  if (combiner == Combiner::Add || combiner == Combiner::Mul)
-    return combiner == Combiner::Mul;
-  bool isMax = combiner == Combiner::Max;
-  unsigned bits = type.getIntOrFloatBitWidth();
-  if constexpr (std::is_floating_point_v<T>)
-    return isMax ? -HUGE_VAL : HUGE_VAL;
-  else if (type.isUnsignedInteger() || bits == 1)
-    return isMax ? 0 : llvm::maxUIntN(bits);
-  else
-    return isMax ? llvm::minIntN(bits) : llvm::maxIntN(bits);
-}
-
-template <typename T>
 static T combine(Combiner combiner, T total, T next, bool isUnsigned) {
   if (combiner == Combiner::Add || combiner == Combiner::Mul)
     return combiner == Combiner::Add ? total + next : total * next;
@@ -69,8 +55,9 @@ static Constant pool(const Evaluation &run, Combiner combiner, Dims window, Dims
   const Constant &input = run.operands[0];
   Type type = input.elementType();
   return tabulate(run, [&]<typename T>(T) {
-    return [&, x = lanes<T>(input), isUnsigned = type.isUnsignedInteger()](Dims index) {
-      T total = identityOf<T>(combiner, type);
+    return [&, x = lanes<T>(input), isUnsigned = type.isUnsignedInteger(),
+            identity = lanes<T>(identityOf(combiner, type)).front()](Dims index) {
+      T total = identity;
       forEachIndex(window, [&](Dims tap) {
         int64_t at = positionOf(input.shape(), [&](size_t axis) {
           return index[axis] * strides[axis] + tap[axis] * dilations[axis] - low[axis];

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/cuda/Driver.h"
+#include "runtime/driver/Driver.h"
 
 #include <mutex>
 #include <onnxc/runtime.h>

@@ -1,6 +1,6 @@
 // The limits of cuDNN and cuBLASLt. A limit on what is computed is a guard, and so holds for every
 // fused form; an op's own validator has only the limits of its epilogue.
-#include "passes/library/LibraryRules.h"
+#include "passes/validators/LibraryRules.h"
 
 #include <fmt/format.h>
 

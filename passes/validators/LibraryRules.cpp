@@ -1,4 +1,4 @@
-#include "passes/library/LibraryRules.h"
+#include "passes/validators/LibraryRules.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/cuda/Gpu.h"
+#include "runtime/driver/Gpu.h"
 
 #include "runtime/executor/Failure.h"
 

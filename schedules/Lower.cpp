@@ -1,4 +1,4 @@
-#include "schedules/lowering/Lower.h"
+#include "schedules/Lower.h"
 
 #include "schedules/lowering/Exchange.h"
 #include "schedules/routines/Routines.h"

@@ -1,4 +1,4 @@
-#include "compiler/onnx/plugins/TensorRt.h"
+#include "compiler/onnx/ops/TensorRt.h"
 
 #include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/plugins/Lowering.h"

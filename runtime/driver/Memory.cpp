@@ -1,4 +1,4 @@
-#include "runtime/cuda/Memory.h"
+#include "runtime/driver/Memory.h"
 
 #include "runtime/executor/Failure.h"
 #include "runtime/executor/Frame.h"

@@ -1,7 +1,7 @@
 // Device memory. All of it is made and freed inside a Gpu::Scope.
 #pragma once
 
-#include "runtime/cuda/Gpu.h"
+#include "runtime/driver/Gpu.h"
 
 #include <functional>
 

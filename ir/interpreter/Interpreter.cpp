@@ -1,9 +1,9 @@
 // The interpreter's dispatch, its sources and its index maps.
-#include "ir/graph/Interpreter.h"
+#include "ir/interpreter/Interpreter.h"
 
 #include "ir/graph/Builder.h"
-#include "ir/graph/constant/Evaluation.h"
 #include "ir/graph/constant/Storage.h"
+#include "ir/interpreter/Evaluation.h"
 #include "ir/routine/RoutineOps.h"
 
 #include "llvm/ADT/APSInt.h"

@@ -1,6 +1,6 @@
-#include "runtime/cuda/Probe.h"
+#include "runtime/driver/Probe.h"
 
-#include "runtime/cuda/Memory.h"
+#include "runtime/driver/Memory.h"
 #include "runtime/host/Elements.h"
 
 #include <algorithm>

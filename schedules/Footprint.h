@@ -5,6 +5,10 @@
 
 namespace onnxc::schedules {
 
+/// The position of each part in a count over all their points, the last part fastest.
+llvm::SmallVector<sym::Expr> delinearize(const sym::Expr &position,
+                                         llvm::ArrayRef<sym::Expr> extents);
+
 /// A position for each loop that has one, by the loop's number.
 using Positions = std::vector<std::optional<sym::Expr>>;
 

@@ -1,4 +1,4 @@
-#include "runtime/cuda/Driver.h"
+#include "runtime/driver/Driver.h"
 
 #include "runtime/executor/Failure.h"
 

@@ -49,7 +49,4 @@ Constant evaluateOp(MatmulOp op, const Evaluation &run);
 Constant evaluateOp(ConvOp op, const Evaluation &run);
 Constant evaluateOp(AttentionOp op, const Evaluation &run);
 
-/// Shrinks to 1 each axis along which the elements are known to repeat.
-Constant withoutRepeats(const Constant &constant);
-
 } // namespace onnxc::graph

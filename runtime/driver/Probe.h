@@ -2,7 +2,7 @@
 // make 0 of NaN or of minus infinity. A trial has memory of its own, and `stream` is idle.
 #pragma once
 
-#include "runtime/cuda/Library.h"
+#include "runtime/driver/Library.h"
 
 namespace onnxc::cuda {
 

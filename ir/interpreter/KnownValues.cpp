@@ -1,8 +1,8 @@
-#include "ir/graph/KnownValues.h"
+#include "ir/interpreter/KnownValues.h"
 
-#include "ir/graph/Interpreter.h"
-#include "ir/graph/constant/Evaluation.h"
 #include "ir/graph/constant/Storage.h"
+#include "ir/interpreter/Evaluation.h"
+#include "ir/interpreter/Interpreter.h"
 #include "ir/routine/RoutineOps.h"
 
 using namespace mlir;

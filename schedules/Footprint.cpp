@@ -1,6 +1,4 @@
-#include "schedules/lowering/Footprint.h"
-
-#include "schedules/lowering/Evaluator.h"
+#include "schedules/Footprint.h"
 
 using namespace mlir;
 
@@ -10,6 +8,16 @@ using Kind = LoopInfo::Kind;
 
 /// More than any GPU has, and small enough to multiply by.
 static constexpr int64_t kTooManyElements = int64_t{1} << 24;
+
+SmallVector<sym::Expr> delinearize(const sym::Expr &position, ArrayRef<sym::Expr> extents) {
+  SmallVector<sym::Expr> parts(extents.size());
+  sym::Expr rest = position;
+  for (size_t i = extents.size(); i-- > 0;) {
+    parts[i] = i == 0 ? rest : rest % extents[i];
+    rest = rest / extents[i];
+  }
+  return parts;
+}
 
 sym::Expr positionOf(const Schedule &s, Loop loop, const Positions &positions) {
   if (const std::optional<sym::Expr> &own = positions[static_cast<unsigned>(loop)])
