@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CASES = Path(__file__).parent / "cases"
 BUILD = Path(os.environ.get("ONNXC_BUILD", ROOT / "build"))
 ONNXC = os.environ.get("ONNXC") or shutil.which("onnxc", path=f"{ROOT}/bin:{BUILD}/bin")
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 SANITIZED = "ONNXC_SANITIZED" in os.environ
 HOST = ["--target", "host"]
 F16 = ["--precision", "f16"]
@@ -110,6 +111,7 @@ def normal(*shape, seed=0, scale=1.0):
 
 
 def blocks(page, language):
+    """The manual's code blocks. test_conventions.py sees only calls with literal arguments."""
     return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 

@@ -1,5 +1,6 @@
 """The manual says what the product does."""
 
+import json
 import os
 import re
 import shlex
@@ -10,16 +11,15 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import BUILD, HOST, ONNXC, ROOT, blocks, normal, onnxc, parse, write_example
+from standin import environment
+from support import BUILD, HOST, ONNXC, PAGES, ROOT, blocks, normal, onnxc, parse, write_example
 
-PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
 
-
-def run_lines(page, language, folder, *flags):
-    for line in blocks(page, language)[0].splitlines():
+def run_lines(block, folder, *flags, env=None):
+    for line in block.splitlines():
         command, arrow, file = line.removeprefix("onnxc").partition(">")
         command = f"{shlex.quote(ONNXC)}{command} {shlex.join(flags)} {arrow}{file}"
-        subprocess.run(command, shell=True, check=True, cwd=folder)
+        subprocess.run(command, shell=True, check=True, cwd=folder, env=env)
 
 
 def test_the_operator_list_is_current():
@@ -34,12 +34,12 @@ def test_every_flag_is_in_the_manual():
 
 def test_the_command_line_examples_run(tmp_path):
     write_example(tmp_path)
-    run_lines("cli.md", "sh", tmp_path)
+    run_lines(blocks("cli.md", "sh")[0], tmp_path)
 
 
 def test_a_printed_schedule_compiles(tmp_path):
     write_example(tmp_path)
-    run_lines("scheduling.md", "text", tmp_path, *HOST)
+    run_lines(blocks("scheduling.md", "text")[0], tmp_path, *HOST)
 
 
 def test_the_plugin_s_command_runs(tmp_path):
@@ -47,13 +47,25 @@ def test_the_plugin_s_command_runs(tmp_path):
     model.opset_import.add(domain="com.example", version=1)
     onnx.save(model, tmp_path / "model.onnx")
     shutil.copytree(ROOT / "examples/plugin", tmp_path, dirs_exist_ok=True)
-    run_lines("plugins.md", "text", tmp_path, *HOST)
+    run_lines(blocks("plugins.md", "text")[0], tmp_path, *HOST)
 
 
-@pytest.mark.gpu
-def test_the_tuning_commands_run(tmp_path):
+@pytest.mark.parametrize("is_stand_in", [True, pytest.param(False, marks=pytest.mark.gpu)])
+def test_the_tuning_commands_run(is_stand_in, tmp_path):
     write_example(tmp_path)
-    run_lines("tuning.md", "text", tmp_path)
+    env = environment(sm=90) if is_stand_in else None
+    run_lines(blocks("tuning.md", "text")[0], tmp_path, env=env)
+    assert json.loads((tmp_path / "model.timings.json").read_text())["entries"]
+
+
+def test_the_benchmark_s_command_runs(target, tmp_path):
+    """On the example model as a finished export, since the zoo's need torchvision and minutes."""
+    write_example(tmp_path / "models/convnet")
+    python, *arguments = shlex.split(blocks("performance.md", "sh")[0])
+    arguments += ["convnet", "--out", tmp_path, "--onnxc", ONNXC, *target]
+    assert python == "python"
+    subprocess.run([sys.executable, *arguments], check=True, cwd=ROOT)
+    assert "convnet" in (tmp_path / "results.md").read_text()
 
 
 def test_the_commands_for_random_graphs_run():
@@ -68,13 +80,21 @@ def test_the_commands_for_random_graphs_run():
     assert b"2 passed" in printed
 
 
-def test_the_fault_is_the_one_that_is_printed(tmp_path):
-    text = "g (int64[1] at) => (y) { [embed] y = Gather (table, at) }"
-    onnx.save(parse(text, table=normal(4, 2)), tmp_path / "model.onnx")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[embed] y = Gather (table, at)", blocks("faults.md", "text")[0]),
+        ("k = Div (at, by)  [top] y, z = TopK (table, k)", blocks("faults.md", "text")[1]),
+    ],
+    ids=["index", "size"],
+)
+def test_the_fault_is_the_one_that_is_printed(text, message, tmp_path):
+    model = parse(f"g (int64[1] at) => (y) {{ {text} }}", table=normal(4, 8), by=np.array(11111))
+    onnx.save(model, tmp_path / "model.onnx")
     np.save(tmp_path / "at.npy", [99999])
     onnxc("model.onnx", "-o", "model.bin", *HOST, cwd=tmp_path)
     result = onnxc("run", "model.bin", "at.npy", "-o", ".", status=1, cwd=tmp_path)
-    assert blocks("faults.md", "text")[0] in result.stderr
+    assert message in result.stderr
 
 
 C_PROGRAM = """#include <onnxc/runtime.h>
@@ -101,7 +121,8 @@ def test_the_c_examples_run(tmp_path):
     for name, nodes in graphs.items():
         onnx.save(parse(f"g (float[2, 2] x) => (y) {{ {nodes} }}"), tmp_path / "model.onnx")
         onnxc("model.onnx", "-o", f"{name}.bin", *HOST, cwd=tmp_path)
-    (tmp_path / "main.c").write_text(C_PROGRAM.format(*blocks("c-api.md", "c")))
+    run, run_bounded = blocks("c-api.md", "c")
+    (tmp_path / "main.c").write_text(C_PROGRAM.format(run, run_bounded))
     headers = ROOT / "runtime/include", f"{sys.prefix}/include"
     flags = [*(f"-I{folder}" for folder in headers), f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib"]
     subprocess.run(["clang", "main.c", *flags, "-lonnxc_runtime"], check=True, cwd=tmp_path)
@@ -125,20 +146,29 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
 
 
 def test_the_tile_program_is_the_one_that_is_printed(tmp_path):
-    onnx.save(parse(blocks("scheduling.md", "onnx")[-1]), model := tmp_path / "m.onnx")
+    onnx.save(parse(blocks("scheduling.md", "onnx")[1]), model := tmp_path / "m.onnx")
     printed = onnxc(model, "--emit", "schedule", "--target", "sm_90").stdout
     for line in blocks("scheduling.md", "mlir")[0].splitlines():
         assert f"#| {line}" in printed
 
 
-@pytest.mark.parametrize("stage", ["graph", "kernels", "schedule", "cuda", "calls"])
+LISTINGS = {
+    "graph": blocks("walkthrough.md", "graph")[0],
+    "kernels": blocks("walkthrough.md", "kernels")[0],
+    "schedule": blocks("walkthrough.md", "schedule")[0],
+    "cuda": blocks("walkthrough.md", "cuda")[0],
+    "calls": blocks("walkthrough.md", "calls")[0],
+}
+
+
+@pytest.mark.parametrize("stage", LISTINGS)
 def test_the_walkthrough_lists_what_is_printed(stage, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "block.txt").write_text(blocks("walkthrough.md", "onnx")[0])
     exec(blocks("walkthrough.md", "python")[0], {})
     command = blocks("walkthrough.md", "text")[0].replace("STAGE", stage).split()[1:]
     rest = onnxc(*command, cwd=tmp_path).stdout
-    for piece in re.split(r"\n|\.\.\.", blocks("walkthrough.md", stage)[0]):
+    for piece in re.split(r"\n|\.\.\.", LISTINGS[stage]):
         assert piece.strip() in rest
         rest = rest[rest.index(piece.strip()) + len(piece.strip()) :]
 

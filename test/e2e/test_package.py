@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -40,6 +41,13 @@ def examples(prefix, tmp_path_factory):
     settings = {"PREFIX": str(prefix), "CC": "clang", "CXX": "clang++", "CMAKE_GENERATOR": "Ninja"}
     run("bash", "-ec", blocks("embedding.md", "sh")[0], cwd=folder, env=os.environ | settings)
     return folder
+
+
+def test_the_readme_s_first_commands_run():
+    demo, test = (shlex.split(line, True) for line in blocks("../README.md", "sh")[0].splitlines())
+    result = run(*demo, cwd=ROOT)
+    assert "1 of 1 output right" in result.stdout + result.stderr
+    assert shlex.join(test) in (ROOT / ".ci/run").read_text().splitlines()
 
 
 def test_the_archive_needs_nothing_from_where_it_was_built(prefix, tmp_path):

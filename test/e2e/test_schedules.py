@@ -11,7 +11,7 @@ from support import (
     GENERATED,
     HOST,
     PATHS,
-    ROOT,
+    blocks,
     calls,
     check_folder,
     folder_with_reference,
@@ -144,13 +144,14 @@ def test_explain_warns_of_heavy_work_in_scalar_code(tmp_path):
     assert "warning" not in onnxc(*command, *F16).stdout
 
 
-MANUAL = ROOT / "docs/scheduling.md"
-EXAMPLES = re.findall(r"```schedule\n(.*?)```\s*```nest\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+EXAMPLES = list(
+    zip(blocks("scheduling.md", "schedule"), blocks("scheduling.md", "nest"), strict=True)
+)
 
 
 @pytest.mark.parametrize(("schedule", "nest"), EXAMPLES, ids=lambda text: text.split()[0])
 def test_the_manual_shows_the_nest_that_a_schedule_yields(schedule, nest, tmp_path):
-    text = re.search(r"```onnx\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]
+    text = blocks("scheduling.md", "onnx")[0]
     folder_with_reference(tmp_path, parse(text), [normal(6, 64), normal(64)])
     flags = edited(tmp_path, schedule)
     lines = emit(tmp_path, "schedule", *flags).stdout.splitlines()

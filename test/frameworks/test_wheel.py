@@ -67,8 +67,12 @@ def test_it_has_type_stubs():
 
 
 @pytest.mark.filterwarnings("error:onnxc leaves")
-@pytest.mark.parametrize("page", ["python.md", "frameworks.md"])
-def test_the_examples_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "examples",
+    [blocks("python.md", "python"), blocks("frameworks.md", "python")],
+    ids=["python", "frameworks"],
+)
+def test_the_examples_run(examples, tmp_path, monkeypatch):
     write_example(tmp_path)
     monkeypatch.chdir(tmp_path)
-    exec("".join(blocks(page, "python")), {})
+    exec("".join(examples), {})
