@@ -81,17 +81,17 @@ def test_the_commands_for_random_graphs_run():
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("node", "value", "message"),
     [
-        ("[embed] y = Gather (table, at)", blocks("faults.md", "text")[0]),
-        ("k = Div (at, by)  [top] y, z = TopK (table, k)", blocks("faults.md", "text")[1]),
+        ("[embed] y = Gather (table, at)", 99999, blocks("faults.md", "text")[0]),
+        ("[top] y, z = TopK (table, at)", 9, blocks("faults.md", "text")[1]),
     ],
     ids=["index", "size"],
 )
-def test_the_fault_is_the_one_that_is_printed(text, message, tmp_path):
-    model = parse(f"g (int64[1] at) => (y) {{ {text} }}", table=normal(4, 8), by=np.array(11111))
+def test_the_fault_is_the_one_that_is_printed(node, value, message, tmp_path):
+    model = parse(f"g (int64[1] at) => (y) {{ {node} }}", table=normal(4, 8))
     onnx.save(model, tmp_path / "model.onnx")
-    np.save(tmp_path / "at.npy", [99999])
+    np.save(tmp_path / "at.npy", [value])
     onnxc("model.onnx", "-o", "model.bin", *HOST, cwd=tmp_path)
     result = onnxc("run", "model.bin", "at.npy", "-o", ".", status=1, cwd=tmp_path)
     assert message in result.stderr

@@ -133,7 +133,11 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned) {
   return CUDA_SUCCESS;
 }
 CUresult cuEventSynchronize(CUevent) { return CUDA_SUCCESS; }
-CUresult cuEventElapsedTime(float *, CUevent, CUevent) { return CUDA_ERROR_NOT_SUPPORTED; }
+/// Everything takes equally long, so the tuner keeps its defaults.
+CUresult cuEventElapsedTime(float *milliseconds, CUevent, CUevent) {
+  *milliseconds = 1;
+  return CUDA_SUCCESS;
+}
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) {
   *stream = new CUstream_st;
