@@ -53,7 +53,7 @@ def test_the_plugin_s_command_runs(tmp_path):
 @pytest.mark.parametrize("is_stand_in", [True, pytest.param(False, marks=pytest.mark.gpu)])
 def test_the_tuning_commands_run(is_stand_in, tmp_path):
     write_example(tmp_path)
-    env = environment(sm=90) if is_stand_in else None
+    env = environment(sm=90, timers=True) if is_stand_in else None
     run_lines(blocks("tuning.md", "text")[0], tmp_path, env=env)
     assert json.loads((tmp_path / "model.timings.json").read_text())["entries"]
 

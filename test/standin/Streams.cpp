@@ -133,10 +133,11 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned) {
   return CUDA_SUCCESS;
 }
 CUresult cuEventSynchronize(CUevent) { return CUDA_SUCCESS; }
-/// Everything takes equally long, so the tuner keeps its defaults.
-CUresult cuEventElapsedTime(float *milliseconds, CUevent, CUevent) {
-  *milliseconds = 1;
-  return CUDA_SUCCESS;
+/// Each time is less than the one before, so that a tuner prefers whatever it tries.
+CUresult cuEventElapsedTime(float *ms, CUevent, CUevent) {
+  static float count = 0;
+  *ms = 100 / (++count + 100);
+  return setting("TIMERS", 0) ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) {
