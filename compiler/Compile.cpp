@@ -221,7 +221,7 @@ private:
       declareAliasesOfSides(*imported, options.aliases);
       variants.emplace_back("while the caches are empty");
     } else if (!imported->flow) {
-      declareAliases(*imported->parts.front()->getOps<func::FuncOp>().begin(), options.aliases);
+      declareAliases(graph::functionIn(*imported->parts.front()), options.aliases);
     }
     for (const OwningOpRef<ModuleOp> &part : imported->parts)
       check((imported->flow && onlyCopies(*part) ? exactPasses : passes).run(*part));
@@ -262,7 +262,7 @@ private:
       size_t remaining = graphs.size() - done;
       const OwningOpRef<ModuleOp> &graph = graphs[variants.empty() ? done : remaining - 1];
       // Such a segment cannot run by itself.
-      if (!graph::symbolsOnDevice(*graph.get().getOps<func::FuncOp>().begin()).empty())
+      if (!graph::symbolsOnDevice(graph::functionIn(graph.get())).empty())
         continue;
       if (done > 0 && left <= 0)
         return warn(fmt::format("the tuning budget ran out, so {} of the model's {} programs are "

@@ -2,7 +2,7 @@
 // lines, and take twice the requests to the L2 cache.
 #include "passes/graph/Match.h"
 #include "passes/layout/Estimates.h"
-#include "passes/plan/Passes.h"
+#include "passes/layout/Passes.h"
 
 using namespace mlir;
 

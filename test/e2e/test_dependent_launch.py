@@ -9,11 +9,10 @@ from streams import Stream
 from support import GENERATED, calls, compile_model, normal, parse
 
 PRODUCER = parse("g (float[4, 64] x) => (y) { y = Sin (x) }")
-# One branch is a single kernel, and the other a chain.
-BRANCHES = parse(
-    """g (float[n] u, float[4, 64] y) => (q, p) {
-      q = Neg (u)  columns = Softmax <axis = 0> (y)  p = Softmax <axis = 1> (columns) }"""
-)
+# One branch is a single kernel, and the other a chain. Both are long enough for a stream each.
+CHAIN = " ".join(f"y{i + 1} = Softmax <axis = {i % 2}> (y{i})" for i in range(12))
+BRANCHES = parse(f"g (float[n] u, float[4, 64] y0) => (q, y12) {{ q = Neg (u) {CHAIN} }}")
+LONG = "--dim", "n=0..4000000:2400000"
 USE_GRAPHS, USE_BRANCHES = 2, 4
 
 
@@ -46,8 +45,8 @@ def edges_in_a_capture(producer, consumer, length, branches, invited):
 @pytest.fixture(scope="module")
 def chained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chained")
-    binaries = build(PRODUCER, folder / "a.bin"), build(BRANCHES, folder / "b.bin")
-    assert len({call["stream"] for call in calls(folder / "b.onnx", folder, *GENERATED)}) == 2
+    binaries = build(PRODUCER, folder / "a.bin"), build(BRANCHES, folder / "b.bin", *LONG)
+    assert {call["stream"] for call in calls(folder / "b.onnx", folder, *GENERATED, *LONG)} == {0, 1}
     return binaries
 
 
