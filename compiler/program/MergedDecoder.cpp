@@ -31,7 +31,7 @@ bool followsFromAnInput(Value value) {
 }
 
 struct Side {
-  explicit Side(ModuleOp module) : function(*module.getOps<func::FuncOp>().begin()) {}
+  explicit Side(ModuleOp module) : function(graph::functionIn(module)) {}
 
   MutableArrayRef<OpOperand> outputs() { return function.front().getTerminator()->getOpOperands(); }
   std::string nameOfOutput(int64_t number) {
