@@ -8,11 +8,10 @@ namespace onnxc {
 namespace {
 
 /// A step that moves more bytes keeps the memory busy by itself, and its start hardly counts.
-int64_t lab(const char *n, int64_t d) { return getenv(n) ? atoi(getenv(n)) : d; }
-const int64_t kMostTraffic = lab("LAB_TRAFFIC", 16) << 20;
+constexpr int64_t kMostTraffic = 16 << 20;
 /// Fewer bytes come in the time that their kernel takes to start, and more do not stay in the
 /// cache.
-const int64_t kLeastPrefetch = 32 << 10, kMostPrefetch = lab("LAB_PREF", 12) << 20;
+constexpr int64_t kLeastPrefetch = 32 << 10, kMostPrefetch = 12 << 20;
 /// A model with fewer weights finds them in the cache from its run before.
 constexpr int64_t kCachedWeights = 8 << 20;
 /// A GEMV with a matrix this large is bound by the memory, and not by its latency.
@@ -48,7 +47,7 @@ public:
     plan::StepOp helper;
     for (plan::StepOp step : steps) {
       // It loads as much by itself before its wait, and more would hold up the kernels before it.
-      if (streamsMatrix(step) && !getenv("LAB_OLDPREF"))
+      if (streamsMatrix(step))
         helper = nullptr;
       if (Value weight = mainWeightOf(step); weight && helper) {
         StepHints &hints = program.hints[helper];
@@ -66,9 +65,6 @@ public:
   }
 
   void planStarts(ArrayRef<plan::StepOp> steps) {
-    bool hasAttention = !getenv("LAB_NOALLKEEP") && llvm::any_of(steps, [&](plan::StepOp step) {
-      return ruleOf(step) == "tensor-attention";
-    });
     for (auto [i, step] : llvm::enumerate(steps)) {
       // Its warps hold their weights in shared memory, and start beside those of the kernel before.
       if (ruleOf(step) == "tensor-gemv")
@@ -77,9 +73,8 @@ public:
         continue;
       StepHints &hints = program.hints[step];
       plan::StepOp next = i + 1 < steps.size() ? steps[i + 1] : step;
-      hints.keepsShared |= (usesTensorCores(step) || usesTensorCores(next) ||
-                            (hasAttention && isScalarGemv(step))) &&
-                           !needsL1(step) && !needsL1(next);
+      hints.keepsShared |=
+          (usesTensorCores(step) || usesTensorCores(next)) && !needsL1(step) && !needsL1(next);
       // Beside another product, two such blocks would not fit, and it could not start early. Beside
       // a persistent one it cannot anyway.
       hints.spreads =
@@ -96,9 +91,7 @@ public:
     // A step with early reads counts on the kernels that it reads from to have waited by its start.
     DenseSet<Value> countedOn;
     for (plan::StepOp step : program.steps()) {
-      plan::StepOp along = step->hasAttr(fusion::kStartsAlongAttr) && !getenv("LAB_LATE")
-                               ? lastNeededBy(step)
-                               : nullptr;
+      plan::StepOp along = step->hasAttr(fusion::kStartsAlongAttr) ? lastNeededBy(step) : nullptr;
       if (along && ruleOf(along).ends_with("gemv"))
         triggerEarly(along);
       if (!readsResultsEarly(step))
@@ -149,11 +142,9 @@ private:
   bool isPersistent(plan::StepOp step) const {
     return loop::KernelOp(program.alternativesOf(step).front().kernel).getPersistent();
   }
-  bool isScalarGemv(plan::StepOp step) const {
-    return llvm::is_contained({"gemv", "low-batch-gemv"}, ruleOf(step));
-  }
   bool streamsMatrix(plan::StepOp step) const {
-    return isScalarGemv(step) && bytesOfWeight(mainWeightOf(step)) >= kStreamedMatrix;
+    return llvm::is_contained({"gemv", "low-batch-gemv"}, ruleOf(step)) &&
+           bytesOfWeight(mainWeightOf(step)) >= kStreamedMatrix;
   }
   /// A window reads each pixel many times, and the loads that a GEMV has in flight take room there.
   bool needsL1(plan::StepOp step) const { return ruleOf(step) == "window" || streamsMatrix(step); }

@@ -10,7 +10,7 @@ namespace onnxc::fusion {
 
 static constexpr int64_t kMostPoints = 1024;
 /// A thread does the kernels one after the other, so more would take longer than a launch.
-static constexpr size_t kMostOps = 256, kMostKernels = 8;
+static constexpr size_t kMostOps = 256, kMostKernels = 8, kMostBuffers = 32;
 
 static int64_t pointsOf(kernel::DefOp def) {
   return sym::product(def.getParallelExtents()).constant().value_or(0);
@@ -22,6 +22,10 @@ static bool caresForApproximation(kernel::DefOp def) {
   return llvm::any_of(def.getOps<kernel::ApplyOp>(), [](kernel::ApplyOp op) {
     return op.getType().isF32() && graph::hasApproximateForm(op.getFn());
   });
+}
+
+static bool overlap(ArrayRef<Value> a, ArrayRef<Value> b) {
+  return std::ranges::find_first_of(a, b) != a.end();
 }
 
 bool SmallKernels::isSmall(kernel::DefOp def) {
@@ -47,12 +51,16 @@ kernel::StoreOp SmallKernels::scalarIn(Value buffer) const {
 bool SmallKernels::accepts(const EmittedKernel &kernel) const {
   kernel::DefOp def = *kernel.def;
   size_t ops = opsOf(def);
+  DenseSet<Value> buffers(llvm::from_range, llvm::concat<const Value>(kernel.reads, kernel.writes));
   for (const EmittedKernel &member : members) {
     kernel::DefOp other = *member.def;
     ops += opsOf(other);
+    buffers.insert_range(llvm::concat<const Value>(member.reads, member.writes));
     if ((def.getApproximate() != other.getApproximate() && caresForApproximation(def) &&
          caresForApproximation(other)) ||
-        std::ranges::find_first_of(kernel.writes, member.reads) != kernel.writes.end())
+        overlap(kernel.writes, member.reads) ||
+        // The parts of a wide concat share one function, and each mix of them would need its own.
+        overlap(kernel.writes, member.writes))
       return false;
     for (auto [buffer, argument] : llvm::zip(kernel.reads, def.getBody()->getArguments()))
       if (llvm::is_contained(member.writes, buffer) &&
@@ -61,7 +69,8 @@ bool SmallKernels::accepts(const EmittedKernel &kernel) const {
             })))
         return false;
   }
-  return ops <= kMostOps && members.size() < kMostKernels;
+  return ops <= kMostOps && members.size() < kMostKernels &&
+         (members.empty() || buffers.size() <= kMostBuffers);
 }
 
 EmittedKernel SmallKernels::take() {

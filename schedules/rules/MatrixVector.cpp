@@ -74,7 +74,7 @@ static Loop packTerms(Schedule &s, const Stream &matrix) {
 /// All of a thread's part of the matrix is in registers, so weights are loaded before the wait.
 static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) {
   constexpr int64_t kMaxLoads = 16, kMaxWarpSteps = 4, kMostThreads = 512, kMaxResults = 16;
-  constexpr int64_t kWarpsPerMultiprocessor = 16, kFewLoads = 4;
+  constexpr int64_t kWarpsPerMultiprocessor = 16, kFewLoads = 8;
   auto matrices = llvm::filter_to_vector(s.kernel().accesses(), [&](const MemoryAccess &access) {
     return !access.isStore() && access.axes == matrix.load.axes;
   });
@@ -106,9 +106,7 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
     spare = std::min<int64_t>(2 * spare, 4);
   // One vector costs little to load again. Few registers then leave room for the next kernel's
   // blocks, which load their weights meanwhile.
-  int64_t loads = batch == 1 && matrix.load.elementBytes() > 1
-                      ? (getenv("LAB_LOADS") ? atoi(getenv("LAB_LOADS")) : kFewLoads)
-                      : kMaxLoads;
+  int64_t loads = batch == 1 && matrix.load.elementBytes() > 1 ? kFewLoads : kMaxLoads;
   int64_t most = std::min({spare, loads / loadsPerRow, kMaxResults / batch});
   int64_t perThread = std::bit_floor<uint64_t>(std::max<int64_t>(most, 1));
   rows = splitOffUnrolled(s, rows,

@@ -125,7 +125,7 @@ bool reduceAlongRows(Schedule &s, const Stream &stream, Splitting splitting) {
         stream.group == s.axes().inner() &&
         !s.facts().canProve(s.extent(packs) <= kResidentThreads * team.stepsInFlight) &&
         !s.extent(packs).constant())
-      team.threads = kResidentThreads;
+      team.threads = kResidentThreads / 2;
     bool fits = s.typical(packs) <= team.threads * team.maxSteps;
     if (fits && isReadAgain(s, stream) &&
         !s.facts().canProve(s.extent(packs) <= team.threads * team.maxSteps)) {

@@ -83,9 +83,9 @@ ONNXC_DEVICE void forEachPack(SharedAddress tile, auto visit) {
   }
 }
 
-/// Calls `visit(address, row, 0, pack, indexOf(row))` for this thread's packs, of rows that are found
-/// through an index in memory. The lanes that share rows share out their indices, and load them all
-/// before the first copy needs one.
+/// Calls `visit(address, row, 0, pack, indexOf(row))` for this thread's packs, of rows that are
+/// found through an index in memory. The lanes that share rows share out their indices, and load
+/// them all before the first copy needs one.
 template <Fill F>
 ONNXC_DEVICE void forEachIndexedPack(SharedAddress tile, auto indexOf, auto visit) {
   constexpr u32 kPacks = F.packs, kAll = F.rows * kPacks, kRounds = (kAll - 1) / F.threads + 1;
@@ -102,15 +102,20 @@ ONNXC_DEVICE void forEachIndexedPack(SharedAddress tile, auto indexOf, auto visi
         indexOf(shuffled<F.order>(fn::min(rowIn(done + thread % kSharers), u32(F.rows - 1))));
   ONNXC_UNROLL
   for (u32 round = 0; round < kRounds; ++round) {
-    auto index = shuffle(indices[round / kSharers],
-                         laneNumber() / kSharers * kSharers + round % kSharers);
+    auto index =
+        shuffle(indices[round / kSharers], laneNumber() / kSharers * kSharers + round % kSharers);
     u32 row = rowIn(round), pack = (round * F.threads % kPacks + thread) % kPacks;
+    // Eight rows on, the swizzle repeats.
+    SharedAddress at = F.threads % (8 * kPacks) == 0
+                           ? byteAt<F>(tile, rowIn(0), pack * kPackBytes) +
+                                 round * (F.threads / kPacks) * F.rowBytes
+                           : byteAt<F>(tile, row, pack * kPackBytes);
     if ((round + 1) * F.threads <= kAll || row < F.rows)
-      visit(byteAt<F>(tile, row, pack * kPackBytes), shuffled<F.order>(row), 0, pack, index);
+      visit(at, shuffled<F.order>(row), 0, pack, index);
   }
 }
 
-/// That a thread has met a rare case.
+/// That a warp has met a rare case.
 struct Flag {
   bool isRaised = false;
 };
@@ -119,7 +124,7 @@ ONNXC_DEVICE void raiseIf(Flag &flag, bool condition) { flag.isRaised |= conditi
 /// The same packs as `forEachIndexedPack`, in little code.
 template <Fill F>
 ONNXC_DEVICE void forEachPackIfRaised(const Flag &flag, SharedAddress tile, auto visit) {
-  if (!flag.isRaised)
+  if (!warpAny(flag.isRaised))
     return;
   ONNXC_UNROLL_BY(1)
   for (u32 i = threadIdx.x % F.threads; i < F.rows * F.packs; i += F.threads)
@@ -157,6 +162,26 @@ ONNXC_DEVICE void copyPack(int action, SharedAddress to, const T *buffer, Index 
   else
     asm volatile("" : : "l"(buffer + offset), "r"(u32(mask)));
 #endif
+}
+
+/// An index of -1 gives zeros, and a lower one leaves the pack alone.
+template <typename T, typename Index>
+ONNXC_DEVICE void copyIndexedPack(int action, SharedAddress to, const T *buffer, Index offset,
+                                  Index index, bool exists) {
+  bool writes = index >= -1 || !exists, reads = exists && index >= 0;
+#if !defined(ONNXC_HOST) && ONNXC_SM >= 80
+  // In a branch, each copy would work out its base addresses again.
+  if (action == kCopy) {
+    asm volatile("{ .reg .pred p, skip; setp.ne.u32 p, %2, 0; setp.eq.u32 skip, %3, 0;"
+                 "@p cp.async.cg.shared.global [%0], [%1], 16, skip; }"
+                 :
+                 : "r"(to), "l"(buffer + offset), "r"(u32(writes)), "r"(u32(reads))
+                 : "memory");
+    return;
+  }
+#endif
+  if (writes)
+    copyPack<false>(action, to, buffer, offset, reads);
 }
 
 ONNXC_DEVICE void clearPack(SharedAddress at) { store(sharedPointer<u32>(at), Array<u32, 4>{}); }

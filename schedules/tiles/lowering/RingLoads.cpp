@@ -30,7 +30,8 @@ static int64_t elementsOfPack(const TileLoad &load) {
 /// The one subscript through which a copy finds each of its rows, or null.
 static Value indexOfRows(const Emitter &e, const TileLoad &load) {
   kernel::LoadOp source = load.source;
-  if (!source || load.type.getFirst() != Terms)
+  if (!source || load.type.getFirst() != Terms ||
+      e.axes.in(source.getMask()).intersects(load.contiguous))
     return nullptr;
   auto indices = llvm::filter_to_vector(source.getSubscripts(), [&](Value subscript) {
     return !e.program.batch.contains(e.axes.of(subscript));
@@ -48,13 +49,7 @@ RingLoads::RingLoads(const Emitter &e, const Place &place, const Place::Steps &s
     if (!fresh || fresh->position || !indexOfRows(e, load) || !band ||
         !e.program.batch.contains(e.axes.in(band->end)))
       continue;
-    LastRow &last = lastRows[&load] = {max(place.inBatch.here(band->end) - 1, 0), std::nullopt,
-                                       e.make({kHeader, "tile::Flag"})};
-    if (load.isEarly) {
-      Evaluator values = place.inBatch;
-      sym::Cond exists = bindPoint(values, e.program.dimensions.terms, last.position);
-      last.isNew = exists && fresh->isAt(values);
-    }
+    lastRows[&load] = {max(place.inBatch.here(band->end) - 1, 0), e.make({kHeader, "tile::Flag"})};
   }
 }
 
@@ -179,20 +174,6 @@ void RingLoads::start(const Tile &tile, Value action) const {
   });
 }
 
-void RingLoads::copyIndexed(const Tile &tile, Value action, Value index) const {
-  Type type = e.b.indices.type();
-  Lambda indexOf = {{e.i32}, [&](ValueRange row) {
-                      Evaluator values = place.inBatch;
-                      bindPoint(values, e.program.dimensions.terms,
-                                firstRowOf(tile) + e.b.indices.name(row[0], tile.slot.rows));
-                      return Values{e.b.scalars.cast(values.evaluate(index).values.front(), type)};
-                    }};
-  Lambda copy = e.procedure(4, [&](ValueRange pack) { copyPack(tile, action, pack); });
-  copy.parameters.push_back(type);
-  e.call({kHeader, fmt::format("tile::forEachIndexedPack<{}>", spellFill(tile))}, tile.address,
-         {indexOf, copy});
-}
-
 /// All blocks read small weights from the same few lines of the L2 cache, which serves them in
 /// turn.
 static bool staysInL1(const TileLoad &load) {
@@ -202,23 +183,60 @@ static bool staysInL1(const TileLoad &load) {
                              kMostBytes / graph::byteWidth(buffer.getElementType());
 }
 
+/// All that is the same along a row is decided once, by the lane that loads its index.
+void RingLoads::copyIndexed(const Tile &tile, Value action, Value index) const {
+  // As `tile::copyIndexedPack` takes them.
+  constexpr int64_t kZeros = -1, kLeftToAppend = -2;
+  Scalars &scalars = e.b.scalars;
+  Indices &indices = e.b.indices;
+  kernel::LoadOp source = tile.load.source;
+  auto test = [&](const sym::Cond &cond) { return indices.test(indices.simplify(cond)); };
+  auto constant = [&](int64_t value) { return scalars.integer(indices.type(), value); };
+  auto indexOf = [&](ValueRange given) {
+    Evaluator values = place.inBatch;
+    Expr row = indices.name(given[0], tile.slot.rows);
+    sym::Cond exists = bind(values, tile, row, 0, elementsOfPack(tile.load), 0);
+    sym::Cond isLeft = isLeftToAppend(tile, values, exists);
+    if (auto last = lastRows.find(&tile.load); last != lastRows.end()) {
+      sym::Cond isLast = eq(firstRowOf(tile) + row, last->second.position);
+      e.call({kHeader, "tile::raiseIf"}, {last->second.hasOthers, test(isLeft && !isLast)});
+      isLeft = isLeft || (exists && isLast);
+    }
+    Value own = scalars.cast(values.evaluate(index).values.front(), indices.type());
+    own = scalars.select(test(exists && values.locate(source).mask), own, constant(kZeros));
+    return Values{scalars.select(test(isLeft), constant(kLeftToAppend), own)};
+  };
+  Lambda copy = e.procedure(4, [&](ValueRange pack) {
+    Evaluator values = place.inBatch;
+    // The index says whether the row exists, which leaves the pack's place in any row.
+    sym::Cond exists = bind(values, {tile.load, tile.slot, tile.address, 0}, 0,
+                            indices.name(pack[3], tile.slot.packs), elementsOfPack(tile.load), 0);
+    bindPack(values, tile, pack, 0);
+    values.set(index, {{}, {pack.back()}});
+    e.call({kHeader, "tile::copyIndexedPack"},
+           {action, pack[0], e.b.bufferFor(source.getBuffer()),
+            indices.offset(values.locate(source).offset, source.getBuffer().getType()), pack.back(),
+            test(exists)});
+  });
+  copy.parameters.push_back(indices.type());
+  e.call({kHeader, fmt::format("tile::forEachIndexedPack<{}>", spellFill(tile))}, tile.address,
+         {Lambda{{e.i32}, indexOf}, copy});
+}
+
+sym::Cond RingLoads::isLeftToAppend(const Tile &tile, Evaluator &values,
+                                    const sym::Cond &exists) const {
+  if (std::optional<NewRow> fresh = NewRow::of(e, tile.load))
+    return exists && fresh->isAt(values);
+  if (tile.load.view != View::Appended)
+    return sym::Cond::constant(false);
+  return tile.load.source ? exists && !values.locate(tile.load.source).mask : exists;
+}
+
 void RingLoads::copyPack(const Tile &tile, Value action, ValueRange pack) const {
   Evaluator values = place.inBatch;
-  sym::Cond exists = bindPack(values, tile, pack, 0), isLeftToAppend = sym::Cond::constant(false);
-  if (Value index = indexOfRows(e, tile.load))
-    values.set(index, {{}, {pack.back()}});
+  sym::Cond exists = bindPack(values, tile, pack, 0);
   kernel::LoadOp source = tile.load.source;
-  if (std::optional<NewRow> fresh = NewRow::of(e, tile.load))
-    isLeftToAppend = exists && fresh->isAt(values);
-  else if (tile.load.view == View::Appended)
-    isLeftToAppend = source ? exists && !values.locate(source).mask : exists;
-  if (auto last = lastRows.find(&tile.load); last != lastRows.end()) {
-    Expr row = firstRowOf(tile) + e.b.indices.name(pack[1], tile.slot.rows);
-    e.call({kHeader, "tile::raiseIf"},
-           {last->second.hasOthers, e.b.indices.test(e.b.indices.simplify(
-                                        isLeftToAppend && ne(row, last->second.position)))});
-  }
-  e.when(!isLeftToAppend, [&] {
+  e.when(!isLeftToAppend(tile, values, exists), [&] {
     if (!source)
       return (void)e.call({kHeader, "tile::clearPack"}, pack[0]);
     Element first = values.locate(source);
@@ -270,24 +288,22 @@ void RingLoads::append(const Tile &tile) const {
   Expr first = load.copied, end = e.axes.extent(e.program.dimensions[load.type.getFirst()]);
   std::optional<NewRow> fresh = NewRow::of(e, load);
   auto appendEach = [&](ValueRange pack) { appendPack(tile, *fresh, pack); };
-  std::optional<sym::Cond> isNew;
   if (auto last = lastRows.find(&load); last != lastRows.end()) {
-    first = last->second.position, isNew = last->second.isNew;
     e.call({kHeader, fmt::format("tile::forEachPackIfRaised<{}>", spellFill(tile))},
            {last->second.hasOthers, tile.address}, e.procedure(4, appendEach));
+    first = last->second.position, end = first + 1, fresh.reset();
   } else if (fresh && fresh->position) {
-    first = this->place.inBatch.here(*fresh->position);
+    first = this->place.inBatch.here(*fresh->position), end = first + 1;
   } else if (fresh) {
     return forEachPack(tile, appendEach);
   }
-  end = fresh ? first + 1 : end;
   Lambda compute = e.procedure(3, [&](ValueRange given) {
     Evaluator values = this->place.inBatch;
     Dim lane = e.b.addDim(width);
     Expr row = e.b.indices.name(given[1], tile.slot.rows), run = e.b.indices.name(given[2], runs);
     sym::Cond exists = bind(values, tile, row, run, width, lane.symbol);
     exists = exists.substitute({{lane.symbol.name(), 0}});
-    e.when(exists && (isNew ? *isNew : fresh ? fresh->isAt(values) : sym::Cond()), [&] {
+    e.when(fresh ? exists && fresh->isAt(values) : exists, [&] {
       Values inputs = {given[0]};
       inputs.append(values.evaluate(fresh ? fresh->value : load.value).over({lane}));
       e.call({kHeader, fmt::format("tile::writeRun<{}>", spellStored(load))}, inputs);

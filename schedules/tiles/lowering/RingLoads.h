@@ -28,12 +28,11 @@ private:
     mlir::Value address;
     sym::Expr step;
   };
-  /// In a paged cache the new row is the last that is seen, and any other that shares its slot.
+  /// In a paged cache the new row is the last that is seen, unless the table is unusual. So that
+  /// row is never copied, but computed as it is.
   struct LastRow {
     sym::Expr position;
-    /// Empty if it cannot be known before the wait.
-    std::optional<sym::Cond> isNew;
-    /// A `tile::Flag`, for a thread that has left another row out.
+    /// A `tile::Flag`, for a warp that has left another row out, since it has the new one's slot.
     mlir::Value hasOthers;
   };
   using Visit = llvm::function_ref<void(const Tile &)>;
@@ -52,6 +51,7 @@ private:
   sym::Expr firstRowOf(const Tile &tile) const;
 
   void start(const Tile &tile, mlir::Value action) const;
+  sym::Cond isLeftToAppend(const Tile &tile, Evaluator &values, const sym::Cond &exists) const;
   void copyIndexed(const Tile &tile, mlir::Value action, mlir::Value index) const;
   void copyPack(const Tile &tile, mlir::Value action, mlir::ValueRange pack) const;
   void computePack(const Tile &tile, mlir::ValueRange pack) const;

@@ -36,8 +36,7 @@ public:
     } else {
       // A short cache takes one step, and its code should then be straight.
       bool mayHaveOneStep =
-          e.layout.hasOneStep ||
-          (e.program.band && e.tiling.rows == Tiling::kWarpRows && !getenv("LAB_NOPEEL"));
+          e.layout.hasOneStep || (e.program.band && e.tiling.rows == Tiling::kWarpRows);
       if (mayHaveOneStep && !e.tiling.usesTma() && !isAsync)
         e.when(steps.count > 0, [&] { runPeeled(); });
       else
