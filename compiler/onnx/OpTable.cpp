@@ -4,6 +4,38 @@
 
 namespace onnxc::importer {
 
+// The families, each with a file in ops/. They are not in the header, so that a new one does not
+// recompile the others.
+llvm::ArrayRef<OpLowering> activationOps();
+llvm::ArrayRef<OpLowering> arithmeticOps();
+llvm::ArrayRef<OpLowering> attentionOps();
+llvm::ArrayRef<OpLowering> cachedAttentionOps();
+llvm::ArrayRef<OpLowering> controlOps();
+llvm::ArrayRef<OpLowering> convolutionOps();
+llvm::ArrayRef<OpLowering> einsumOps();
+llvm::ArrayRef<OpLowering> expertOps();
+llvm::ArrayRef<OpLowering> fusionOps();
+llvm::ArrayRef<OpLowering> gatherOps();
+llvm::ArrayRef<OpLowering> generatorOps();
+llvm::ArrayRef<OpLowering> matmulOps();
+llvm::ArrayRef<OpLowering> normalizationOps();
+llvm::ArrayRef<OpLowering> orderingOps();
+llvm::ArrayRef<OpLowering> packedAttentionOps();
+llvm::ArrayRef<OpLowering> poolingOps();
+llvm::ArrayRef<OpLowering> quantizationOps();
+llvm::ArrayRef<OpLowering> quantizedFusionOps();
+llvm::ArrayRef<OpLowering> randomOps();
+llvm::ArrayRef<OpLowering> recurrentOps();
+llvm::ArrayRef<OpLowering> reductionOps();
+llvm::ArrayRef<OpLowering> reshapingOps();
+llvm::ArrayRef<OpLowering> resizeOps();
+llvm::ArrayRef<OpLowering> retiredOps();
+llvm::ArrayRef<OpLowering> samplingOps();
+llvm::ArrayRef<OpLowering> scatterOps();
+llvm::ArrayRef<OpLowering> sequenceOps();
+llvm::ArrayRef<OpLowering> signalOps();
+llvm::ArrayRef<OpLowering> slicingOps();
+
 static const std::map<llvm::StringRef, const OpLowering *> &table() {
   static const auto rows = [] {
     std::map<llvm::StringRef, const OpLowering *> byName;
