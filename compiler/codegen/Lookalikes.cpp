@@ -1,11 +1,15 @@
 #include "compiler/codegen/Lookalikes.h"
 
+#include "compiler/codegen/Spelling.h"
+
+#include <bit>
+
 using namespace mlir;
 
 namespace onnxc::codegen {
 namespace {
 
-/// Fewer keep their constants, which fold into instructions.
+/// Fewer keep their integers, which fold into instructions. A float costs as little as a parameter.
 constexpr size_t kMinVariants = 16;
 /// Each takes 8 bytes, and every driver allows 4 KiB. The rest is left for tensor maps.
 constexpr size_t kMaxParameters = 448;
@@ -16,7 +20,8 @@ struct Pattern {
   /// Of all but the holes. Kernels that collide only gain parameters to no purpose.
   size_t hash = 0;
   SmallVector<OpOperand *> holes;
-  std::vector<int64_t> values;
+  /// A float is its bits.
+  std::vector<int64_t> values, integers;
 };
 
 /// Divisors, shifts and the counts of loops are worth far more as constants.
@@ -30,6 +35,21 @@ bool mayBeParameter(OpOperand &use) {
   return !isa<loop::ForOp, loop::IntrinsicOp>(use.getOwner());
 }
 
+/// The number by which the use multiplies or divides, as a quantized layer does by its scales. An
+/// approximate division multiplies by the inverse.
+std::optional<float> factorAt(OpOperand &use, loop::KernelOp kernel) {
+  auto apply = dyn_cast<kernel::ApplyOp>(use.getOwner());
+  auto number = dyn_cast<FloatAttr>(use.get().getDefiningOp<kernel::ConstantOp>().getValue());
+  if (!apply || !number || !number.getType().isF32())
+    return std::nullopt;
+  if (apply.getFn() == ScalarFn::Mul ||
+      (apply.getFn() == ScalarFn::Div && !kernel.getApproximate()))
+    return number.getValue().convertToFloat();
+  if (apply.getFn() == ScalarFn::Div && use.getOperandNumber() == 1 && hasReciprocal(use.get()))
+    return 1 / number.getValue().convertToFloat();
+  return std::nullopt;
+}
+
 Pattern patternOf(loop::KernelOp kernel) {
   Pattern pattern{kernel};
   DenseMap<Value, size_t> numbers;
@@ -39,6 +59,7 @@ Pattern patternOf(loop::KernelOp kernel) {
     mix(buffer ? buffer.getElementType() : type);
   }
   mix(kernel.getBlockAttr());
+  mix(kernel.getApproximate());
   kernel.getBody()->walk([&](Operation *op) {
     if (isa<kernel::ConstantOp>(op))
       return;
@@ -52,6 +73,11 @@ Pattern patternOf(loop::KernelOp kernel) {
         mix(use.get().getType());
         pattern.holes.push_back(&use);
         pattern.values.push_back(cast<IntegerAttr>(constant.getValue()).getInt());
+        pattern.integers.push_back(pattern.values.back());
+      } else if (std::optional<float> factor = factorAt(use, kernel)) {
+        mix(use.get().getType());
+        pattern.holes.push_back(&use);
+        pattern.values.push_back(std::bit_cast<int32_t>(*factor));
       } else {
         mix(constant.getValue());
       }
@@ -65,18 +91,16 @@ Value addSize(loop::KernelOp kernel, Type type) {
   Value size = kernel.getBody()->addArgument(b.getI64Type(), kernel.getLoc());
   if (type == size.getType())
     return size;
-  return b.create<kernel::ApplyOp>(kernel.getLoc(), type, ScalarFn::Cast, size);
+  size = b.create<kernel::ApplyOp>(kernel.getLoc(), b.getI32Type(), ScalarFn::Cast, size);
+  if (!type.isF32())
+    return size;
+  return b.create<loop::IntrinsicOp>(kernel.getLoc(), type, "Types.cuh", "bitCast<f32>", size, 0)
+      .getResult(0);
 }
 
 void parameterize(ArrayRef<Pattern> family) {
-  std::set<std::vector<int64_t>> variants;
-  for (const Pattern &member : family)
-    variants.insert(member.values);
-  if (variants.size() < kMinVariants)
-    return;
-
   // Holes that have the same value in each member share a parameter.
-  std::map<std::pair<unsigned, std::vector<int64_t>>, size_t> parameterOf;
+  std::map<std::pair<const void *, std::vector<int64_t>>, size_t> parameterOf;
   SmallVector<SmallVector<size_t>> holesOfParameter;
   for (auto [hole, use] : llvm::enumerate(family.front().holes)) {
     std::vector<int64_t> column;
@@ -85,7 +109,7 @@ void parameterize(ArrayRef<Pattern> family) {
     if (llvm::all_equal(column))
       continue;
     auto [entry, isNew] = parameterOf.try_emplace(
-        {use->get().getType().getIntOrFloatBitWidth(), std::move(column)}, parameterOf.size());
+        {use->get().getType().getAsOpaquePointer(), std::move(column)}, parameterOf.size());
     (isNew ? holesOfParameter.emplace_back() : holesOfParameter[entry->second]).push_back(hole);
   }
   loop::KernelOp first = family.front().kernel;
@@ -98,8 +122,11 @@ void parameterize(ArrayRef<Pattern> family) {
     for (ArrayRef<size_t> holes : holesOfParameter) {
       sizes.push_back(member.values[holes.front()]);
       Value size = addSize(kernel, member.holes[holes.front()]->get().getType());
-      for (size_t hole : holes)
+      for (size_t hole : holes) {
         member.holes[hole]->set(size);
+        if (size.getType().isF32() && kernel.getApproximate())
+          cast<kernel::ApplyOp>(member.holes[hole]->getOwner()).setFn(ScalarFn::Mul);
+      }
     }
     kernel.setSizes(sizes);
   }
@@ -114,8 +141,15 @@ void parameterizeLookalikes(ArrayRef<loop::KernelOp> kernels) {
     std::vector<Pattern> &family = families[{pattern.hash, pattern.holes.size()}];
     family.push_back(std::move(pattern));
   }
-  for (const auto &[key, family] : families)
-    parameterize(family);
+  for (const auto &[key, family] : families) {
+    std::map<std::vector<int64_t>, std::vector<Pattern>> byIntegers;
+    for (const Pattern &member : family)
+      byIntegers[member.integers].push_back(member);
+    if (byIntegers.size() >= kMinVariants)
+      parameterize(family);
+    else
+      llvm::for_each(llvm::make_second_range(byIntegers), parameterize);
+  }
 }
 
 } // namespace onnxc::codegen

@@ -101,14 +101,13 @@ std::string functionFor(ScalarFn fn) {
   }
 }
 
-/// Whether the value is a constant whose reciprocal is an ordinary f32.
+} // namespace
+
 bool hasReciprocal(Value value) {
   auto constant = value.getDefiningOp<kernel::ConstantOp>();
   return constant &&
          std::isnormal(1 / float(cast<FloatAttr>(constant.getValue()).getValueAsDouble()));
 }
-
-} // namespace
 
 std::string spellType(Type type) {
   if (auto buffer = dyn_cast<kernel::BufferType>(type)) {

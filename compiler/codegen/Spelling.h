@@ -28,4 +28,7 @@ std::string spellKernelName(llvm::StringRef name);
 /// Text that cannot end or continue a line comment.
 std::string spellComment(llvm::StringRef text);
 
+/// Whether it is a constant that an approximate division may multiply by the inverse of.
+bool hasReciprocal(mlir::Value value);
+
 } // namespace onnxc::codegen

@@ -1,10 +1,11 @@
 // Writes a tensor-core GEMV around Gemv.cuh. Each warp brings its own terms of the matrices and the
-// vectors into shared memory, a round at a time, so the block meets only for a statistic and for the
-// final sums. The first round's weights come before the wait. They take no registers meanwhile, so
-// they can do so while the kernel before fills the multiprocessor.
+// vectors into shared memory, a round at a time, so the block meets only for a statistic and for
+// the final sums. The first round's weights come before the wait. They take no registers meanwhile,
+// so they can do so while the kernel before fills the multiprocessor.
 #include "schedules/gemv/TensorGemv.h"
 #include "schedules/lowering/DeviceCalls.h"
 #include "schedules/lowering/Exchange.h"
+#include "schedules/tiles/Packs.h"
 
 using namespace mlir;
 
@@ -13,11 +14,7 @@ namespace {
 using sym::Expr;
 
 constexpr std::string_view kHeader = "Gemv.cuh";
-/// A lane converts this many neighbouring terms of a vector together.
-constexpr int64_t kRun = 8;
 constexpr int64_t kQuadLanes = 4, kQuads = 8, kSumsOfLane = 4;
-/// In elements. With it, two vectors' packs lie in different banks.
-constexpr int64_t kVectorPadding = 32;
 
 class GemvLowering : DeviceCalls {
 public:
@@ -25,7 +22,9 @@ public:
       : DeviceCalls(b), gemv(gemv), tiling(tiling), vectors(vectors),
         threads(tiling.warps * Target::kWarpSize), terms(*axes.extent(gemv.terms).constant()),
         termsOfRound(int64_t{tiling.packs} * gemv.termsOfStep()),
-        slabs(tiling.columns / GemvTiling::kSlabColumns), inBlock(b), inVectors(b) {}
+        slabs(tiling.columns / GemvTiling::kSlabColumns),
+        runLength(kPackBytes / graph::byteWidth(gemv.element)),
+        sumType(gemv.matrices.front().product.getType()), inBlock(b), inVectors(b) {}
 
   void run() {
     locate();
@@ -44,7 +43,7 @@ public:
     for (kernel::ReduceOp statistic : gemv.statistics)
       inVectors.set(statistic, reduce(statistic));
 
-    Values sums(gemv.matrices.size() * slabs * kSumsOfLane, b.scalars.zero(f32));
+    Values sums(gemv.matrices.size() * slabs * kSumsOfLane, b.scalars.zero(sumType));
     sums = multiply(first, sums);
     if (int64_t rounds = llvm::divideCeilSigned(terms, termsOfRound * tiling.warps); rounds > 1)
       sums = b.repeat(rounds - 1, sums, [&](const Expr &before, ValueRange carried) {
@@ -90,22 +89,25 @@ private:
     warp = named(b.threadRank() / Target::kWarpSize, tiling.warps);
     laneInWarp = named(lane(), Target::kWarpSize);
 
-    vector = b.addDim(vectors), term = b.addDim(kRun);
+    vector = b.addDim(vectors), term = b.addDim(runLength);
     inVectors = inBlock;
     bindPoint(inVectors, gemv.vectors, vectors == 1 ? 0 : vector.symbol);
-    staged = b.addShared(gemv.element, tiling.warps * vectors * (termsOfRound + kVectorPadding));
-    packs = b.addShared(b.builder.getIntegerType(CHAR_BIT, /*isSigned=*/false), gemv.bytesFor(tiling));
+    staged = b.addShared(gemv.element, tiling.warps * vectors * vectorStride());
+    packs =
+        b.addShared(b.builder.getIntegerType(CHAR_BIT, /*isSigned=*/false), gemv.bytesFor(tiling));
   }
 
   /// Odd steps swap neighbouring columns, so that a column's packs are copied to different banks.
   Expr placeOf(size_t matrix, const Expr &column, const Expr &step, const Expr &pack) const {
-    Expr tile = (warp * tiling.packs + step) * std::ssize(gemv.matrices) + static_cast<int64_t>(matrix);
+    Expr tile =
+        (warp * tiling.packs + step) * std::ssize(gemv.matrices) + static_cast<int64_t>(matrix);
     return (tile * tiling.columns + column / 2 * 2 + (column + step) % 2) * kQuadLanes + pack;
   }
 
-  Expr stagedAt(const Expr &which) const {
-    return (warp * vectors + which) * (termsOfRound + kVectorPadding);
-  }
+  /// With the padding, two vectors' packs lie in different banks.
+  int64_t vectorStride() const { return termsOfRound + kQuadLanes * runLength; }
+
+  Expr stagedAt(const Expr &which) const { return (warp * vectors + which) * vectorStride(); }
 
   Evaluator at(const Expr &column, const Expr &first) const {
     Evaluator values = inBlock;
@@ -125,7 +127,8 @@ private:
         Element from = values.locate(load);
         call({kHeader, "gemv::copyPack"},
              {packs, number(placeOf(which, column, pack / kQuadLanes, pack % kQuadLanes)),
-              b.bufferFor(load.getBuffer()), b.indices.offset(from.offset, load.getBuffer().getType()),
+              b.bufferFor(load.getBuffer()),
+              b.indices.offset(from.offset, load.getBuffer().getType()),
               b.indices.test(from.mask)});
       }
     }
@@ -146,9 +149,9 @@ private:
             if (parameter)
               loadAhead(row.values, parameter, INT32_MAX);
         }
-    for (int64_t done = 0; done < termsOfRound / kRun; done += Target::kWarpSize) {
-      Expr run = done + laneInWarp, first = start + run * kRun;
-      sym::Cond exists = b.indices.simplify(run * kRun < termsOfRound && first < terms);
+    for (int64_t done = 0; done < termsOfRound / runLength; done += Target::kWarpSize) {
+      Expr run = done + laneInWarp, first = start + run * runLength;
+      sym::Cond exists = b.indices.simplify(run * runLength < termsOfRound && first < terms);
       round.runs.push_back({inVectors, run, exists});
       round.runs.back().values.bindFused(gemv.terms, first + term.symbol, exists);
     }
@@ -168,7 +171,7 @@ private:
 
   /// So that their latency overlaps the statistics' and the products'.
   void loadOperands(Round &round, MutableArrayRef<Result> results, bool onlyWeights) const {
-    constexpr int64_t kBytesForVectors = 64, kBytesForResults = 16;
+    constexpr int64_t kBytesForVectors = 128, kBytesForResults = 16;
     int64_t room = kBytesForVectors;
     for (Run &run : round.runs)
       room = loadAhead(run.values, gemv.vector, room, onlyWeights);
@@ -182,7 +185,7 @@ private:
     constexpr int64_t kMostUnrolled = 4;
     AxisSet looped = axes.loopedBy(op);
     int64_t length = *axes.extent(looped).constant();
-    Dim own = b.addDim(std::gcd(length, kRun));
+    Dim own = b.addDim(std::gcd(length, int64_t{8}));
     Value identity = b.scalars.identity(op.getCombiner(), op.getType());
     auto add = [&](const Expr &round, ValueRange before) {
       Evaluator values = inVectors;
@@ -193,7 +196,8 @@ private:
       Values after;
       for (auto [total, at] : llvm::zip_equal(before, pointsOf({vector}))) {
         Values run = llvm::map_to_vector(pointsOf({own}, at), std::bind_front(&Tile::at, &all));
-        Value part = b.scalars.select(exists, b.scalars.combineAll(op.getCombiner(), run), identity);
+        Value part =
+            b.scalars.select(exists, b.scalars.combineAll(op.getCombiner(), run), identity);
         after.push_back(b.scalars.combine(op.getCombiner(), total, part));
       }
       return after;
@@ -213,7 +217,7 @@ private:
   void stage(Run &run) {
     for (kernel::ReduceOp statistic : gemv.statistics)
       run.values.set(statistic, inVectors.evaluate(statistic));
-    int64_t ofPack = gemv.termsOfPack() / kRun, ofStep = kQuadLanes * ofPack;
+    int64_t ofPack = gemv.termsOfPack() / runLength, ofStep = kQuadLanes * ofPack;
     Expr slot = run.number / ofStep * ofStep + run.number % ofPack * kQuadLanes +
                 run.number / ofPack % kQuadLanes;
     Tile all = run.values.evaluate(gemv.vector);
@@ -221,8 +225,10 @@ private:
     Values values;
     for (const Point &at : pointsOf({vector, term})) {
       int64_t place = gemv.bits == 4 ? at[term] % 4 * 2 + at[term] / 4 : at[term];
-      elements.push_back({stagedAt(at[vector]) + slot * kRun + place, run.number * kRun < termsOfRound});
-      values.push_back(b.scalars.select(b.indices.mask(run.exists), all.at(at), b.scalars.zero(f32)));
+      elements.push_back(
+          {stagedAt(at[vector]) + slot * runLength + place, run.number * runLength < termsOfRound});
+      values.push_back(b.scalars.select(b.indices.mask(run.exists), all.at(at),
+                                        b.scalars.zero(gemv.vector.getType())));
     }
     b.store(staged, elements, values);
   }
@@ -235,13 +241,13 @@ private:
     const TensorGemv::Matrix &matrix = *row.matrix;
     Value pack = make({kHeader, "gemv::readPack"}, {packs, number(row.place)});
     if (!matrix.scale)
-      return pack;
+      return gemv.factors == Factors::E4M3 ? make({kHeader, "gemv::widenE4M3"}, pack) : pack;
     kernel::LoadOp scale = Kernel::loadOf(matrix.scale), codes = matrix.load;
     bool scalesInF16 = scale && scale.getBuffer().getType().getElementType().isF16();
-    return make({kHeader, fmt::format("gemv::widen<{}, {}, {}, {}, {}>",
-                                                  spellElement(gemv.element), scalesInF16 ? "f16" : "f32",
-                                                  spellElement(codes.getType()), gemv.bits, !gemv.scalesSums)},
-                            {pack, scalarOf(row, matrix.zero), scalarOf(row, matrix.scale)});
+    return make({kHeader, fmt::format("gemv::widen<{}, {}, {}, {}, {}>", spellElement(gemv.element),
+                                      scalesInF16 ? "f16" : "f32", spellElement(codes.getType()),
+                                      gemv.bits, !gemv.scalesSums)},
+                {pack, scalarOf(row, matrix.zero), scalarOf(row, matrix.scale)});
   }
 
   Values multiply(Round &round, ValueRange before) {
@@ -250,21 +256,26 @@ private:
     Values sums = before;
     Row *row = round.rows.begin();
     // A lane past the last vector repeats it, for results that nothing uses.
-    Expr own = stagedAt(min(laneInWarp / kQuadLanes, vectors - 1)) + laneInWarp % kQuadLanes * kRun;
+    Expr own =
+        stagedAt(min(laneInWarp / kQuadLanes, vectors - 1)) + laneInWarp % kQuadLanes * runLength;
     for (int64_t step = 0; step < tiling.packs; ++step) {
-      Value factors = make({kHeader, fmt::format("gemv::readVector<{}>", gemv.bits)},
-                           {staged, number(own + step * gemv.termsOfStep())});
+      Value factors =
+          make({kHeader, fmt::format("gemv::readVector<{}>", gemv.termsOfPack() / runLength)},
+               {staged, number(own + step * gemv.termsOfStep())});
       for (Value *slab = sums.begin(); slab != sums.end(); slab += kSumsOfLane, row += 2) {
+        Type rowType =
+            gemv.element.isInteger() ? kernel::LoadOp(row->matrix->load).getType() : gemv.element;
         Values inputs = {widen(row[0]), widen(row[1]), factors};
         for (int64_t i = 0; i < kSumsOfLane; ++i)
           inputs.push_back(gemv.scalesSums ? b.scalars.zero(f32) : slab[i]);
         Values products =
-            call({kHeader, fmt::format("gemv::multiply<{}>", spellElement(gemv.element))}, inputs,
-                 {}, SmallVector<Type>(kSumsOfLane, f32));
+            call({kHeader, fmt::format("gemv::multiply<{}, {}>", spellElement(rowType),
+                                       spellElement(gemv.element))},
+                 inputs, {}, SmallVector<Type>(kSumsOfLane, sumType));
         for (auto [i, product] : llvm::enumerate(products))
-          slab[i] = gemv.scalesSums
-                        ? b.scalars.addProduct(slab[i], product, scalarOf(row[i / 2], row->matrix->scale))
-                        : product;
+          slab[i] = gemv.scalesSums ? b.scalars.addProduct(slab[i], product,
+                                                           scalarOf(row[i / 2], row->matrix->scale))
+                                    : product;
       }
     }
     return sums;
@@ -272,14 +283,14 @@ private:
 
   void finish(ValueRange sums, MutableArrayRef<Result> results) {
     int64_t ofMatrix = vectors * tiling.columns, ofWarp = ofMatrix * std::ssize(gemv.matrices);
-    Value partials = b.addShared(f32, tiling.warps * ofWarp);
+    Value partials = b.addShared(sumType, tiling.warps * ofWarp);
     std::vector<Element> elements;
     for (int64_t i = 0; i < std::ssize(sums); ++i) {
       Expr which = laneInWarp % kQuadLanes * 2 + i % 2;
       Expr column = i / 2 % (2 * slabs) * kQuads + laneInWarp / kQuadLanes;
-      elements.push_back({warp * ofWarp + i / (slabs * kSumsOfLane) * ofMatrix +
-                              which * tiling.columns + column,
-                          which < vectors});
+      elements.push_back(
+          {warp * ofWarp + i / (slabs * kSumsOfLane) * ofMatrix + which * tiling.columns + column,
+           which < vectors});
     }
     b.store(partials, elements, sums);
     b.barrier();
@@ -289,9 +300,11 @@ private:
         for (auto [number, matrix] : llvm::enumerate(gemv.matrices)) {
           elements.clear();
           for (int64_t each = 0; each < tiling.warps; ++each)
-            elements.push_back({each * ofWarp + static_cast<int64_t>(number) * ofMatrix + result.number});
-          result.values.set(matrix.product,
-                            {{}, {b.scalars.combineAll(Combiner::Add, b.load(partials, elements))}});
+            elements.push_back(
+                {each * ofWarp + static_cast<int64_t>(number) * ofMatrix + result.number});
+          result.values.set(
+              matrix.product,
+              {{}, {b.scalars.combineAll(Combiner::Add, b.load(partials, elements))}});
         }
         result.values.evaluateAll(Kernel::valuesOf(b.kernel.stores()));
         for (kernel::StoreOp store : b.kernel.stores())
@@ -303,6 +316,9 @@ private:
   const TensorGemv &gemv;
   const GemvTiling &tiling;
   const int64_t vectors, threads, terms, termsOfRound, slabs;
+  /// A lane converts this many neighbouring terms of a vector together, which make a pack.
+  const int64_t runLength;
+  const Type sumType;
   Expr firstColumn, warp, laneInWarp;
   Dim vector, term;
   /// The second has all the vectors, and their statistics.

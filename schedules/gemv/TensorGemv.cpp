@@ -19,7 +19,9 @@ public:
       : gemv(std::move(gemv)), tiling(tiling), vectors(vectors) {}
 
   std::string text() const override { return "gemv" + printParameters(numbersOf(tiling)); }
-  std::string math() const override { return gemv.element.isF16() ? "f16" : "bf16"; }
+  std::string math() const override {
+    return gemv.element.isInteger() ? "int8" : gemv.element.isF16() ? "f16" : "bf16";
+  }
   void lower(KernelBuilder &builder) const override {
     lowerTensorGemv(builder, gemv, tiling, vectors);
   }
@@ -30,16 +32,26 @@ private:
   int64_t vectors;
 };
 
+/// A product of codes widens each to the type of its sum.
+Value codeBehind(Value factor) { return factor.getDefiningOp()->getOperand(0); }
+
 bool addMatrix(Schedule &s, TensorGemv &gemv, kernel::DotOp dot) {
   Value matrix = dot.getRhs();
-  if (dot.getLhs() != gemv.vector || s.axes().loopedBy(dot) != gemv.terms ||
-      s.axes().of(matrix).intersects(gemv.vectors) || !Kernel::reductionsBehind(matrix).empty())
+  if ((gemv.factors == Factors::Int8 ? codeBehind(dot.getLhs()) : dot.getLhs()) != gemv.vector ||
+      s.axes().loopedBy(dot) != gemv.terms || s.axes().of(matrix).intersects(gemv.vectors) ||
+      !Kernel::reductionsBehind(matrix).empty())
     return s.fail("the products do not share their vectors and terms");
   int bits = 16;
   bool scalesSums = false;
-  if (kernel::LoadOp load = Kernel::loadOf(matrix);
-      load && load.getBuffer().getType().getElementType() == gemv.element &&
-      loadsPacks(s, load, gemv.terms)) {
+  if (gemv.factors == Factors::Int8 || gemv.factors == Factors::E4M3) {
+    kernel::LoadOp load = Kernel::loadOf(codeBehind(matrix));
+    if (!loadsPacks(s, load, gemv.terms))
+      return s.fail("the matrix is not whole packs of codes along its terms");
+    bits = 8;
+    gemv.matrices.push_back({dot, load});
+  } else if (kernel::LoadOp load = Kernel::loadOf(matrix);
+             load && load.getBuffer().getType().getElementType() == gemv.element &&
+             loadsPacks(s, load, gemv.terms)) {
     gemv.matrices.push_back({dot, load});
   } else if (std::optional<Widening> widening = findWidening(s, matrix, gemv.terms)) {
     bits = widening->codes.nibbles ? 4 : 8;
@@ -69,18 +81,23 @@ std::optional<TensorGemv> TensorGemv::match(Schedule &s) {
   const kernel::Axes &axes = s.axes();
   ArrayRef<Operation *> reductions = s.kernel().reductions();
   auto last = reductions.empty() ? nullptr : dyn_cast<kernel::DotOp>(reductions.back());
-  if (!last || !(last.getFactors() == Factors::F16 ||
-                 (last.getFactors() == Factors::BF16 && s.target().hasBf16())))
-    return refuse("the kernel does not end in a product that tensor cores take in 16 bits");
+  Factors factors = last ? last.getFactors() : Factors::Exact;
+  if (factors == Factors::Exact || factors == Factors::TF32 ||
+      (factors == Factors::BF16 && !s.target().hasBf16()) ||
+      (factors == Factors::Int8 && !s.target().hasInt8Mma()))
+    return refuse("the kernel does not end in a product that tensor cores take in 8 or 16 bits");
 
   TensorGemv gemv;
-  gemv.vector = last.getLhs();
+  gemv.factors = factors;
+  gemv.vector = factors == Factors::Int8 ? codeBehind(last.getLhs()) : last.getLhs();
   gemv.terms = axes.loopedBy(last);
   AxisSet left = axes.of(gemv.vector) - gemv.terms, right = axes.of(last.getRhs()) - gemv.terms;
   gemv.vectors = left - right, gemv.columns = right - left;
   gemv.batch = axes.parallel() - gemv.vectors - gemv.columns;
   Builder types(last.getContext());
-  gemv.element = last.getFactors() == Factors::F16 ? types.getF16Type() : types.getBF16Type();
+  gemv.element = factors == Factors::Int8   ? gemv.vector.getType()
+                 : factors == Factors::BF16 ? types.getBF16Type()
+                                            : types.getF16Type();
   if (gemv.columns.empty() || gemv.terms.empty() || !axes.parallel().contains(left | right) ||
       !axes.extent(gemv.terms).constant())
     return refuse("the product has no columns, or no fixed number of terms");

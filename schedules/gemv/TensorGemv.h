@@ -22,7 +22,7 @@ struct TensorGemv {
   struct Matrix {
     mlir::Value product;
     kernel::LoadOp load;
-    /// Both are null for floats, and the zero point may be.
+    /// Both are null unless the codes are widened to floats, and the zero point may be.
     mlir::Value scale, zero;
   };
 
@@ -41,11 +41,13 @@ struct TensorGemv {
   AxisSet vectors, columns, terms;
   /// The parallel axes that are neither.
   AxisSet batch;
+  /// For int8, its codes.
   mlir::Value vector;
+  Factors factors = Factors::F16;
   llvm::SmallVector<Matrix, 2> matrices;
   /// The reductions behind the vector, in their order.
   llvm::SmallVector<kernel::ReduceOp, 2> statistics;
-  /// f16 or bf16.
+  /// Of the vectors as they are multiplied: f16, which holds fp8 too, bf16, or a byte.
   mlir::Type element;
   /// Of a matrix's element in memory.
   int bits = 16;

@@ -270,6 +270,27 @@ def test_other_gpus_run_the_same_files(flags, tmp_path):
     check_folder(tmp_path, tmp_path, *flags, *F16, "--dim", "n=70", tolerance=0.002)
 
 
+@pytest.mark.parametrize("flags", [[], F16], ids=["f32", "f16"])
+def test_layers_that_differ_only_in_their_scales_share_their_code(flags, target, tmp_path):
+    layers = "".join(
+        f"q{i} = QuantizeLinear (x{i}, s{i}, zero) d{i} = DequantizeLinear (q{i}, s{i}, zero) "
+        f"p{i} = MatMul (d{i}, w) x{i + 1} = Mul (p{i}, t{i}) "
+        for i in range(5)
+    )
+    text = f"g (float[24, 32] x0) => (x5) {{ w = DequantizeLinear (c, one) {layers} }}"
+    # Powers of two keep every sum exact, so that no rounding can differ.
+    scales = {f"s{i}": np.float32(2**i * 4) for i in range(5)}
+    scales |= {f"t{i}": np.float32(0.5 / 2 ** (i % 3)) for i in range(5)}
+    weights = np.int8(normal(32, 32) * 0.8)
+    model = parse(text, c=weights, one=np.float32(1), zero=np.int8(0), **scales)
+    folder_with_reference(tmp_path, model, [np.round(normal(24, 32) * 20)])
+    check_folder(tmp_path, tmp_path, *target, *flags, "--disable", "all")
+    code = onnxc(
+        tmp_path / "model.onnx", "--emit", "cuda", "--target", "sm_90", *flags, "--disable", "all"
+    )
+    assert code.stdout.count("ONNXC_KERNEL") <= 3
+
+
 @pytest.mark.parametrize("scale", [1e-8, 1e3])
 def test_weights_beyond_f16_are_widened_to_f32(scale, target, tmp_path):
     text = """g (float[24, 128] x) => (y) {

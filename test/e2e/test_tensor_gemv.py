@@ -3,9 +3,19 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 from contrib import codes
-from support import GENERATED, calls, check_folder, folder_with_reference, normal, onnxc, parse
+from support import (
+    GENERATED,
+    calls,
+    check_folder,
+    folder_with_reference,
+    normal,
+    onnxc,
+    parse,
+    results,
+)
 
 NORMS = {
     "none": "v = Identity (x)",
@@ -21,7 +31,9 @@ def product(name, terms, columns, bits=16, block=None, zeros=False):
         weight = normal(terms, columns, scale=terms**-0.5, seed=seed)
         return f"{name} = MatMul (v, {name}w)", {name + "w": weight}
     if not block:
-        text = f"{name}f = DequantizeLinear <axis = 1> ({name}w, {name}s) {name} = MatMul (v, {name}f)"
+        text = (
+            f"{name}f = DequantizeLinear <axis = 1> ({name}w, {name}s) {name} = MatMul (v, {name}f)"
+        )
         scales = (1 + abs(normal(columns, seed=seed))) / 128 * terms**-0.5
         return text, {name + "w": codes(terms, columns, dtype="i1", seed=seed), name + "s": scales}
     blocks = terms // block
@@ -49,12 +61,20 @@ def layer(rows, terms, columns, norm="none", gated=False, **matrix):
 
 def write(folder, model, *rows):
     terms, columns = (x.type.tensor_type.shape.dim[1].dim_value for x in model.graph.input)
-    return folder_with_reference(folder, model, *([normal(n, terms), normal(n, columns)] for n in rows))
+    return folder_with_reference(
+        folder, model, *([normal(n, terms), normal(n, columns)] for n in rows)
+    )
+
+
+def rules(folder, *flags):
+    return [call["rule"] for call in calls(folder / "model.onnx", folder, *flags)]
 
 
 def forced(folder, flags, tiling):
     printed = onnxc(folder / "model.onnx", "--emit", "schedule", *flags).stdout
-    (folder / "forced.txt").write_text(re.findall(r"^kernel \w+", printed, re.M)[-1] + f"\n{tiling}\n")
+    (folder / "forced.txt").write_text(
+        re.findall(r"^kernel \w+", printed, re.M)[-1] + f"\n{tiling}\n"
+    )
     return [*flags, "--schedule", folder / "forced.txt"]
 
 
@@ -87,7 +107,33 @@ def test_any_tiling_is_right(matrix, rows, norm, gated, tiling, target, tmp_path
 def test_bf16_is_right(matrix, target, tmp_path):
     write(tmp_path, layer(5, 352, 200, "rms", **MATRICES[matrix]), 5)
     flags = [*target, "--precision", "bf16", *GENERATED]
-    check_folder(tmp_path, tmp_path, *forced(tmp_path, flags, "tensorize gemv columns=16 warps=2 packs=2"), tolerance=0.02)
+    check_folder(
+        tmp_path,
+        tmp_path,
+        *forced(tmp_path, flags, "tensorize gemv columns=16 warps=2 packs=2"),
+        tolerance=0.02,
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("kinds", ["i1 i1", "u1 i1", "u1 u1"])
+def test_products_of_codes_are_exact(kinds, rows, target, tmp_path):
+    left, right = kinds.split()
+    text = f"g ({np.dtype(left)}[{rows}, 4112] x) => (y) {{ y = MatMulInteger (x, w) }}"
+    x, w = codes(rows, 4112, dtype=left) | 96, codes(4112, 40, dtype=right) | 96
+    (y,) = results(parse(text, w=w), [x], tmp_path, *target, *GENERATED)
+    np.testing.assert_array_equal(y, x.astype("i4") @ w.astype("i4"))
+    assert rules(tmp_path, *target, *GENERATED) == ["tensor-gemv"]
+
+
+@pytest.mark.parametrize("to", ["int8", "fp8"])
+def test_a_quantized_layer_is_one_call_with_its_norm(to, target, tmp_path):
+    write(tmp_path, layer(3, 576, 130, "rms", True), 3)
+    data, model = tmp_path / "test_data_set_0", tmp_path / "model.onnx"
+    onnxc("quantize", model, data, "--to", to, "-o", tmp_path / "q.onnx", *target)
+    write(tmp_path, onnx.load(tmp_path / "q.onnx"), 3)
+    check_folder(tmp_path, tmp_path, *target, *GENERATED, tolerance=0.002)
+    assert rules(tmp_path, *target, *GENERATED) == ["tensor-gemv"]
 
 
 @pytest.mark.parametrize("gpu", ["sm_75", "sm_86", "sm_90"])
@@ -95,7 +141,7 @@ def test_a_dynamic_batch_is_one_call_with_its_norm(gpu, tmp_path):
     write(tmp_path, layer("n", 576, 130, "rms", True, **MATRICES["nibbles_32"]), 1, 2, 4, 5)
     check_folder(tmp_path, tmp_path, "--target", f"host:{gpu}", *FLAGS, tolerance=0.002)
     flags = ["--target", gpu, *FLAGS, "--dim", "n=4"]
-    assert [call["rule"] for call in calls(tmp_path / "model.onnx", tmp_path, *flags)] == ["tensor-gemv"]
+    assert rules(tmp_path, *flags) == ["tensor-gemv"]
 
 
 @pytest.mark.parametrize(
