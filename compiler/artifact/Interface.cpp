@@ -122,8 +122,17 @@ SizeProgram describe(const Flow &flow, format::ModelT &model) {
     size.size = sizes.add(sym::Expr::symbol(symbol));
     size.typical = flow.sizes.typical.at(symbol);
   };
-  for (const std::string &symbol : symbols)
-    nameSize(addTo(model.symbols), symbol);
+  sym::Analyzer required;
+  for (const graph::Requirement &stated : flow.sizes.requirements)
+    if (stated.condition.symbols().size() == 1)
+      required.assume(stated.condition);
+  for (const std::string &symbol : symbols) {
+    format::NamedSizeT &size = addTo(model.symbols);
+    nameSize(size, symbol);
+    sym::Range range = required.range(sym::Expr::symbol(symbol));
+    size.least = range.min.value_or(0);
+    size.most = range.max.value_or(INT64_MAX);
+  }
   for (const graph::Requirement &stated : flow.sizes.requirements) {
     if (sizes.isOnDevice(stated.condition.symbols()))
       continue;

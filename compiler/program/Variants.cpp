@@ -17,6 +17,8 @@ using namespace graph;
 
 /// The users that a server is taken to have, where it has several.
 constexpr int64_t kTypicalUsers = 32;
+/// So many are one GEMV on tensor cores, which also does the norm before it.
+constexpr int64_t kFewUsers = 8;
 
 bool holdsState(Value keys, ArrayRef<Alias> aliases) {
   llvm::SetVector<Value> sources;
@@ -110,17 +112,27 @@ private:
   sym::Substitution values;
 };
 
-/// In it the `ones` are 1, and the `many` are typically a server's users.
+/// In it the `ones` are 1. The `users` are typically a server's, or else from 2 to `kFewUsers`.
 std::optional<Variant> makeVariant(ModuleOp graph, const sym::SymbolSet &ones,
-                                   const sym::SymbolSet &many) {
+                                   const sym::SymbolSet &users, bool areFew) {
   Variant variant = {graph.clone()};
   func::FuncOp function = functionIn(*variant.graph);
   Sizes sizes = Sizes::of(function);
   sym::Analyzer facts = analyzerFor(function);
-  for (const std::string &name : many) {
-    sym::Range range = facts.range(sym::Expr::symbol(name));
+  std::set<std::string> named;
+  for (const std::string &name : users) {
+    sym::Expr count = sym::Expr::symbol(name);
+    sym::Range range = facts.range(count);
     sizes.typical[name] =
-        std::max(std::min(kTypicalUsers, range.max.value_or(INT64_MAX)), range.min.value_or(0));
+        std::max(std::min(areFew ? kFewUsers : kTypicalUsers, range.max.value_or(INT64_MAX)),
+                 range.min.value_or(0));
+    if (!areFew)
+      continue;
+    if (facts.canProve(count <= kFewUsers) || facts.canProve(count > kFewUsers))
+      return std::nullopt;
+    std::string bound = fmt::format("{}<={}", StringRef(name).split('@').first.str(), kFewUsers);
+    sizes.requirements.push_back({count >= 2 && count <= kFewUsers, "this step needs " + bound});
+    named.insert(bound);
   }
   sizes.store(function);
   if (!Fixer(ones).run(function))
@@ -132,7 +144,6 @@ std::optional<Variant> makeVariant(ModuleOp graph, const sym::SymbolSet &ones,
   buildVariantPipeline(passes.nest<func::FuncOp>());
   if (failed(verify(*variant.graph)) || failed(passes.run(*variant.graph)))
     return std::nullopt;
-  std::set<std::string> named;
   for (StringRef name : ones)
     named.insert(name.split('@').first.str() + "=1");
   variant.sizes = fmt::to_string(fmt::join(named, ", "));
@@ -163,12 +174,14 @@ std::vector<Variant> stepVariantsOf(ModuleOp graph) {
   bool isTold = llvm::any_of(users, [&](auto &name) { return sizes.typical.contains(name); });
 
   std::vector<Variant> variants;
-  auto add = [&](const sym::SymbolSet &ones, const sym::SymbolSet &many) {
-    if (std::optional<Variant> variant = makeVariant(graph, ones, many))
+  auto add = [&](const sym::SymbolSet &ones, const sym::SymbolSet &counted, bool areFew = false) {
+    if (std::optional<Variant> variant = makeVariant(graph, ones, counted, areFew))
       variants.push_back(std::move(*variant));
   };
   if (!users.empty())
     add(both, {});
+  if (!users.empty() && !isTold && isNarrowFloat(query.getElementType()))
+    add(positions, users, /*areFew=*/true);
   if (!positions.empty() || (!users.empty() && !isTold))
     add(positions, isTold ? sym::SymbolSet() : users);
   return variants;

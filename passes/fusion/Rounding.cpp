@@ -41,14 +41,23 @@ llvm::DenseSet<Value> findValuesToRound(ArrayRef<std::unique_ptr<Group>> groups)
   return rounded;
 }
 
+static bool addsOne(Operation *op) {
+  return applies(op, {ScalarFn::Add}) &&
+         llvm::any_of(op->getOperands(), [](Value each) { return splatValue(each) == 1; });
+}
+
 /// Whether the model's own types hide what the approximate functions lose. Only erf and tanh lose
 /// more than the last digits of an f32.
 static bool roundsToNarrowAnyway(const Group &group) {
   auto isNarrow = [](Value value) { return isNarrowFloat(typeOf(value).getElementType()); };
+  auto isHidden = [&](Operation *op) {
+    // Near 0 the fast erf has few right digits, which do not count beside a GELU's 1.
+    if (applies(op, {ScalarFn::Erf}) && !llvm::all_of(op->getUsers(), addsOne))
+      return false;
+    return !applies(op, {ScalarFn::Erf, ScalarFn::Tanh}) || isNarrow(op->getResult(0));
+  };
   return llvm::all_of(group.stores, [&](auto &store) { return isNarrow(store.target); }) &&
-         llvm::all_of(group.ops, [&](Operation *op) {
-           return !applies(op, {ScalarFn::Erf, ScalarFn::Tanh}) || isNarrow(op->getResult(0));
-         });
+         llvm::all_of(group.ops, isHidden);
 }
 
 llvm::DenseSet<const Group *> findExactGroups(ArrayRef<std::unique_ptr<Group>> groups,

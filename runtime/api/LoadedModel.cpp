@@ -41,13 +41,17 @@ std::unique_ptr<Backend> load(const format::Reader &file, const std::filesystem:
   return host::createBackend(file, host - programs.begin());
 }
 
-bool hasFixedDimensionsOf(const format::ModelT &variant, Tensors inputs) {
+bool fitsDimensionsOf(const format::ModelT &variant, Tensors inputs) {
   return std::ranges::equal(variant.inputs, inputs, [&](const auto &declared, const auto &given) {
     return std::cmp_equal(given.ndim, declared->dims.size()) && (given.shape || given.ndim == 0) &&
            std::ranges::equal(
                declared->dims, std::span(given.shape, given.ndim), [&](uint32_t size, int64_t dim) {
                  const format::SizeInstruction &own = variant.sizes[size];
-                 return own.op() != format::SizeOp::Constant || own.immediate() == dim;
+                 if (own.op() == format::SizeOp::Constant)
+                   return own.immediate() == dim;
+                 return std::ranges::all_of(variant.symbols, [&](const auto &symbol) {
+                   return symbol->size != size || (symbol->least <= dim && dim <= symbol->most);
+                 });
                });
   });
 }
@@ -127,7 +131,7 @@ std::vector<const Backend *> LoadedModel::parts() const {
 
 size_t LoadedModel::partFor(Tensors inputs) const {
   for (size_t variant = 0; variant < segments.size(); ++variant)
-    if (hasFixedDimensionsOf(segments[variant]->model, inputs))
+    if (fitsDimensionsOf(segments[variant]->model, inputs))
       return variant + 1;
   return 0;
 }

@@ -116,15 +116,25 @@ def test_flash_attention_reads_the_pages_in_place(options, precision, target, tm
     assert {"attention", "tensor-attention"} & set(rules(tmp_path / "model.bin"))
 
 
-def test_a_block_outside_the_cache_is_an_error(target, tmp_path):
+@pytest.mark.parametrize(
+    ("number", "at", "value", "message"),
+    [
+        (7, (1, 0), 9, "the block 9 must be one of the 9 in its cache"),
+        (6, 1, -1, "the length -1 in its past_seqlens is negative"),
+        (5, 0, 1, "must rise from 0 to its 9 tokens"),
+        (5, 2, 3, "must rise from 0 to its 9 tokens"),
+        (5, 4, 10, "must rise from 0 to its 9 tokens"),
+    ],
+)
+def test_a_place_outside_the_pages_is_an_error(number, at, value, message, target, tmp_path):
     inputs = pages()
-    inputs[-1][1, 0] = 9
+    inputs[number][at] = value
     write_folder(tmp_path, paged(), [(inputs, [])])
     binary = compile_model(tmp_path / "model.onnx", tmp_path / "m.bin", *target)
     error = onnxc(
         "run", binary, tmp_path / "test_data_set_0", "-o", tmp_path / "y", status=1
     ).stderr
-    assert "the block 9 must be one of the 9 in its cache" in error
+    assert message in error
 
 
 def test_a_cache_of_codes_acts_as_one_of_their_values(target, tmp_path):

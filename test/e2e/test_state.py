@@ -147,7 +147,7 @@ def two_layers():
 
 def test_a_step_has_kernels_of_its_own(target):
     stateful = Stateful(two_layers(), target, **HALF)
-    for users in (1, 3):
+    for users in (1, 3, 8, 9):
         stateful.held.clear()
         steps = [
             [
@@ -164,7 +164,7 @@ def test_a_step_folds_its_update_and_reads_its_lengths_early(tmp_path):
     onnx.save(two_layers(), model := tmp_path / "m.onnx")
     flags = [model, *F16, "--io", "f16", "--alias", "auto", "--target", "sm_90", "--emit"]
     _, *steps = support.onnxc(*flags, "calls").stdout.split("instead, in a step with ")
-    assert [step.split(":")[0] for step in steps] == ["n=1, s=1", "s=1"]
+    assert [step.split(":")[0] for step in steps] == ["n=1, s=1", "n<=8, s=1", "s=1"]
     for step in steps:
         kinds = re.findall(r"kernel ([a-z]+)_", step)
         assert kinds[-3:] == ["attention", "matmul", "attention"]
@@ -218,7 +218,9 @@ def test_long_rows_of_scattered_pages(width, users, target):
         if length == 300:
             # A ring of pages shows the new row at an earlier place too.
             table[:, 2] = table[:, (length - 1) // 16]
-        q, *new = (normal(users, heads, width, seed=length + i) for i, heads in enumerate([4, 2, 2]))
+        q, *new = (
+            normal(users, heads, width, seed=length + i) for i, heads in enumerate([4, 2, 2])
+        )
         at = np.arange(length)
         inputs = [x.reshape(users, -1) for x in (4 * q, *new)]
         places = [np.arange(users + 1), np.full(users, length - 1), table]

@@ -325,11 +325,20 @@ struct Pages {
     Tensor sequence = b.sum(asInt64(b.slice(starts, 0, 1, batch) <= token), {1});
     valid = node.checks.that(sequence < batch, token,
                              "the token {value} lies past its cumulative_sequence_length");
-    Tensor first =
-        b.take(b.reshape(asInt64(node.input(6)), batch), sequence, 0) - b.take(starts, sequence, 0);
-    positions = first + token;
-    lengths = first + b.take(starts, sequence + 1, 0);
-    valid = both(valid, node.checks.that((positions >= 0) & (lengths <= room), lengths,
+    Tensor start = b.take(starts, sequence, 0), end = b.take(starts, sequence + 1, 0),
+           past = b.take(b.reshape(asInt64(node.input(6)), batch), sequence, 0);
+    valid = both(
+        valid,
+        node.checks.that((start >= 0) & (start <= token) & (end > token) & (end <= tokens), token,
+                         "its cumulative_sequence_length must rise from 0 to its {size} tokens, "
+                         "and does not at the token {value}",
+                         tokens));
+    valid = both(valid, node.checks.that(past >= 0, past,
+                                         "the length {value} in its past_seqlens is negative"));
+    // So that the rotary tables report no fault of their own.
+    positions = orElse(valid, past - start + token, 0);
+    lengths = past - start + end;
+    valid = both(valid, node.checks.that(lengths <= room, lengths,
                                          "the sequence length {value} does not fit the {size} "
                                          "positions of its block_table",
                                          room));

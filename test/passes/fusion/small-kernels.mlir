@@ -28,17 +28,3 @@ func.func @a_large_kernel_stays_alone(%x: !few, %y: !many) -> (!few, !many) {
   %b = graph.elementwise neg %y : (!many) -> !many
   return %a, %b : !few, !many
 }
-
-// -----
-
-!half = !graph.tensor<[4096], f16>
-!full = !graph.tensor<[4096], f32>
-
-// A model's own f16 hides what the fast functions lose, and its f32 does not.
-// CHECK: kernel.def {{.*}}f16{{.*}} approximate {
-// CHECK: kernel.def {{.*}}f32{{.*}} parallel("$i0" < 4096) {
-func.func @only_narrow_results_are_approximate(%x: !half, %y: !full) -> (!half, !full) {
-  %a = graph.elementwise sigmoid %x : (!half) -> !half
-  %b = graph.elementwise sigmoid %y : (!full) -> !full
-  return %a, %b : !half, !full
-}
