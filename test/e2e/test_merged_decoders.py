@@ -132,7 +132,7 @@ def test_a_step_copies_no_cache(precision, tmp_path):
     onnx.save(decoder(), tmp_path / "m.onnx")
     flags = ["--alias", "auto", "--emit", "kernels", *HOST, *precision]
     general, _, *steps = support.onnxc(tmp_path / "m.onnx", *flags).stdout.split("// -----")
-    assert len(steps) == (3 if "f16" in flags else 2)
+    assert len(steps) == (3 if precision else 2)
     # For several queries, tensor cores take a narrowed copy of a cache that is kept in f32.
     for program in steps if precision == F16 else [general, *steps]:
         assert sorted(re.findall(r"plan\.output (\d)", program)) == ["0", "1", "2"]
