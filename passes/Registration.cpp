@@ -97,8 +97,8 @@ void registerPasses() {
         createSplitStatisticsPass, createSimplifyAttentionPass, createNormalizeMatmulsPass,
         createMergeSiblingsPass,   createPadChannelsPass,       createStoreCodesPass,
         createPackWeightsPass,     createMultiplyCodesPass,     createAssignLayoutsPass,
-        createAlignWeightsPass, createAssignStreamsPass,   createPlanMemoryPass,        createOrderSubpixelsPass,
-        createAlignBiasesPass})
+        createAlignWeightsPass,    createAssignStreamsPass,     createPlanMemoryPass,
+        createOrderSubpixelsPass,  createAlignBiasesPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });
   PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",

@@ -16,6 +16,7 @@ llvm::DenseSet<mlir::Value> findValuesToRound(llvm::ArrayRef<std::unique_ptr<Gro
 /// quotient among `deciding` is approximate; and a value is the same in each group that computes
 /// it. Unless the user asked for a narrow precision, a group must also store only narrow floats.
 llvm::DenseSet<const Group *> findExactGroups(llvm::ArrayRef<std::unique_ptr<Group>> groups,
-                                              const llvm::DenseSet<mlir::Value> &deciding, bool isNarrowed);
+                                              const llvm::DenseSet<mlir::Value> &deciding,
+                                              bool isNarrowed);
 
 } // namespace onnxc::fusion

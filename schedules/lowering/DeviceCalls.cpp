@@ -9,8 +9,8 @@ DeviceCalls::DeviceCalls(KernelBuilder &b)
     : b(b), axes(b.kernel.axes()), i32(b.builder.getI32Type()), f32(b.builder.getF32Type()),
       object(b.builder.getNoneType()) {}
 
-Values DeviceCalls::call(const DeviceFunction &function, ValueRange inputs, ArrayRef<Lambda> lambdas,
-                     TypeRange results) const {
+Values DeviceCalls::call(const DeviceFunction &function, ValueRange inputs,
+                         ArrayRef<Lambda> lambdas, TypeRange results) const {
   auto op = b.create<loop::IntrinsicOp>(results, StringRef(function.header), function.name, inputs,
                                         lambdas.size());
   for (auto [region, lambda] : llvm::zip_equal(op.getLambdas(), lambdas))
@@ -19,7 +19,7 @@ Values DeviceCalls::call(const DeviceFunction &function, ValueRange inputs, Arra
 }
 
 Value DeviceCalls::make(const DeviceFunction &function, ValueRange inputs,
-                    ArrayRef<Lambda> lambdas) const {
+                        ArrayRef<Lambda> lambdas) const {
   return call(function, inputs, lambdas, object).front();
 }
 
@@ -61,7 +61,7 @@ Expr DeviceCalls::named(const Expr &position, const Expr &count) const {
 Expr DeviceCalls::lane() const { return b.id(LaunchUnit::ThreadX) % Target::kWarpSize; }
 
 int64_t DeviceCalls::loadAhead(Evaluator &values, ValueRange roots, int64_t room,
-                           bool onlyWeights) const {
+                               bool onlyWeights) const {
   for (Operation *op : Kernel::cone(roots, kernel::isReduction)) {
     auto load = dyn_cast<kernel::LoadOp>(op);
     if (!load || values.has(load) || !load.getSubscripts().empty() ||

@@ -13,30 +13,30 @@ Parameters numbersOf(const Tiling &t, Spelling spelling) {
   int firstGroups = t.firstWarps / kTeamWarps;
   if (spelling == Spelling::Warps)
     return parametersOf({{"row-warps", t.firstWarps},
-                   {"key-warps", t.termTeams},
-                   {"warp-keys", t.terms / t.termTeams},
-                   {"stages", t.stages},
-                   {"cluster", t.split}});
+                         {"key-warps", t.termTeams},
+                         {"warp-keys", t.terms / t.termTeams},
+                         {"stages", t.stages},
+                         {"cluster", t.split}});
   if (spelling == Spelling::Groups)
     return parametersOf({{"rows", t.rows},
-                   {"columns", t.columns},
-                   {"depth", t.terms},
-                   {"stages", t.stages},
-                   {"split", t.split},
-                   {"row-groups", t.swapped ? t.secondTeams : firstGroups},
-                   {"column-groups", t.swapped ? firstGroups : t.secondTeams},
-                   {"depth-groups", t.termTeams},
-                   {"window", t.window}});
+                         {"columns", t.columns},
+                         {"depth", t.terms},
+                         {"stages", t.stages},
+                         {"split", t.split},
+                         {"row-groups", t.swapped ? t.secondTeams : firstGroups},
+                         {"column-groups", t.swapped ? firstGroups : t.secondTeams},
+                         {"depth-groups", t.termTeams},
+                         {"window", t.window}});
   return parametersOf({{"rows", t.rows},
-                 {"columns", t.columns},
-                 {"depth", t.terms},
-                 {"stages", t.stages},
-                 {"groups", firstGroups},
-                 {"persistent", t.pipeline == Pipeline::Persistent},
-                 {"multicast", t.multicast},
-                 {"split", t.split},
-                 {"window", t.window},
-                 {"swapped", t.swapped}});
+                       {"columns", t.columns},
+                       {"depth", t.terms},
+                       {"stages", t.stages},
+                       {"groups", firstGroups},
+                       {"persistent", t.pipeline == Pipeline::Persistent},
+                       {"multicast", t.multicast},
+                       {"split", t.split},
+                       {"window", t.window},
+                       {"swapped", t.swapped}});
 }
 
 } // namespace

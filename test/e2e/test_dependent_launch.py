@@ -46,7 +46,8 @@ def edges_in_a_capture(producer, consumer, length, branches, invited):
 def chained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chained")
     binaries = build(PRODUCER, folder / "a.bin"), build(BRANCHES, folder / "b.bin", *LONG)
-    assert {call["stream"] for call in calls(folder / "b.onnx", folder, *GENERATED, *LONG)} == {0, 1}
+    listed = calls(folder / "b.onnx", folder, *GENERATED, *LONG)
+    assert {call["stream"] for call in listed} == {0, 1}
     return binaries
 
 

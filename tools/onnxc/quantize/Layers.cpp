@@ -53,7 +53,9 @@ struct Gates {
   Gates(const Document &document, const llvm::StringSet<> &constants) {
     for (const Node &node : document.nodes()) {
       auto isPooled = [&](const std::string &name) { return pooled.contains(name); };
-      auto isSmall = [&](const std::string &name) { return isPooled(name) || constants.contains(name); };
+      auto isSmall = [&](const std::string &name) {
+        return isPooled(name) || constants.contains(name);
+      };
       if (isOneOf(node, {"GlobalAveragePool", "GlobalMaxPool", "ReduceMean"}) ||
           (!isOneOf(node, {"Expand", "Resize", "Upsample", "Tile", "ConvTranspose"}) &&
            llvm::any_of(node.input(), isPooled) && llvm::all_of(node.input(), isSmall)))
@@ -70,8 +72,11 @@ struct Gates {
       return nullptr;
     if (pooled.contains(node.input(0)))
       return "its input is one pixel";
-    int64_t uses = std::reduce(weight.shape.begin() + 2, weight.shape.end(), weight.shape[0], std::multiplies());
-    return gated.contains(node.input(0)) && uses < kUsesWorthAPass ? "too few outputs for a gated input" : nullptr;
+    int64_t uses = std::reduce(weight.shape.begin() + 2, weight.shape.end(), weight.shape[0],
+                               std::multiplies());
+    return gated.contains(node.input(0)) && uses < kUsesWorthAPass
+               ? "too few outputs for a gated input"
+               : nullptr;
   }
 
   llvm::StringSet<> pooled, gated;
