@@ -56,3 +56,20 @@ def test_a_kernel_that_early_reads_count_on_waits_first(alias, triggers, tmp_pat
     onnx.save(model, tmp_path / "m.onnx")
     code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *alias).stdout
     assert ("letNextStart(" in code) == triggers
+
+
+@pytest.mark.parametrize(("source", "triggers"), [("new", False), ("later", True)])
+def test_a_gemv_lets_attention_start_only_once_its_early_reads_are_whole(
+    source, triggers, tmp_path
+):
+    """`new` has ended when the queries' GEMV starts only if another kernel lies between them."""
+    text = f"""g (float16[1, 1, 256] x, float16[1, 4, 512, 64] keys, float16[1, 4, 512, 64] values,
+      int32[1] last, int32 total) => (y, new_keys, new_values) {{
+      new = MatMul (x, w) later = MatMul (new, u) p = MatMul ({source}, v) q = Relu (p)
+      y, new_keys, new_values = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 4>
+        (q, new, new, keys, values, last, total) }}"""
+    weights = {name: normal(256, 256, seed=ord(name)).astype("float16") for name in "uvw"}
+    model = parse(text, **weights)
+    onnx.save(model, tmp_path / "m.onnx")
+    code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", "--alias", "auto")
+    assert ("letNextStart(" in code.stdout) == triggers
