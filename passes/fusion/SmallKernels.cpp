@@ -1,6 +1,7 @@
 #include "passes/fusion/SmallKernels.h"
 
 #include "passes/fusion/Normalize.h"
+#include "schedules/Footprint.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -108,14 +109,13 @@ EmittedKernel SmallKernels::take() {
   for (auto [number, member] : llvm::enumerate(members)) {
     kernel::DefOp def = *member.def;
     // A thread past the kernel's end repeats its last point, and stores nothing.
-    sym::Expr rest = pointsOf(def) == points ? point
-                     : pointsOf(def) == 1    ? 0
-                                             : min(point, pointsOf(def) - 1);
+    sym::Expr own = pointsOf(def) == points ? point
+                    : pointsOf(def) == 1    ? 0
+                                            : min(point, pointsOf(def) - 1);
     sym::Substitution names;
-    for (size_t i = def.getParallel().size(); i-- > 0;) {
-      names[def.getParallel()[i].name()] = i == 0 ? rest : rest % def.getParallelExtents()[i];
-      rest = rest / def.getParallelExtents()[i];
-    }
+    for (auto [symbol, position] :
+         llvm::zip_equal(def.getParallel(), schedules::delinearize(own, def.getParallelExtents())))
+      names[symbol.name()] = position;
     for (kernel::SubscriptOp op : def.getOps<kernel::SubscriptOp>())
       names[op.getSymbol().name()] =
           sym::Expr::symbol(fmt::format("{}_{}", op.getSymbol().name(), number));

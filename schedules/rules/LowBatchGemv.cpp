@@ -9,10 +9,8 @@ Decision scheduleLowBatchGemv(Schedule &s) {
   if (!product)
     return {s.failure()};
   sym::Expr vectors = s.axes().extent(product->batch);
-  // Every vector up to the bound costs arithmetic, whether it is there or not.
-  int64_t bound = s.typical(vectors) <= kMaxLowBatch / 2 ? kMaxLowBatch / 2 : kMaxLowBatch;
-  if (!s.facts().canProve(vectors <= kMaxLowBatch) && !s.facts().expect(vectors <= bound))
-    return decline("cannot prove that {}, the number of vectors, is at most {}", vectors, bound);
+  if (!requireLowBatch(s, vectors))
+    return {s.failure()};
   // A convolution to a few channels reads its input many times over, and waits for arithmetic.
   const MemoryAccess &matrix = product->matrix.load;
   auto dot = mlir::dyn_cast<kernel::DotOp>(s.kernel().reductions().front());

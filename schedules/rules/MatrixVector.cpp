@@ -9,6 +9,13 @@ namespace onnxc::schedules {
 /// Along less than this, threads cannot read the matrix together.
 static constexpr int64_t kLeastContiguous = 16;
 
+bool requireLowBatch(Schedule &s, const sym::Expr &vectors) {
+  // Every vector up to the bound costs work, whether it is there or not.
+  int64_t bound = s.typical(vectors) <= kMaxLowBatch / 2 ? kMaxLowBatch / 2 : kMaxLowBatch;
+  return s.facts().canProve(vectors <= kMaxLowBatch) || s.facts().expect(vectors <= bound) ||
+         s.fail("cannot prove that {}, the number of vectors, is at most {}", vectors, bound);
+}
+
 std::optional<MatrixVector> MatrixVector::match(Schedule &s) {
   auto refuse = [&](std::string_view reason) {
     s.fail("{}", reason);

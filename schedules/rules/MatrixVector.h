@@ -8,6 +8,9 @@ namespace onnxc::schedules {
 /// With more vectors than this, arithmetic and not memory decides the time.
 constexpr int64_t kMaxLowBatch = 8;
 
+/// Proves that the vectors are so few, or guards by it. Else it fails the schedule.
+bool requireLowBatch(Schedule &s, const sym::Expr &vectors);
+
 /// A reduction of a large operand, which is read once, against small ones that all its rows share.
 /// What else the kernel computes before or after it does not matter.
 struct MatrixVector {

@@ -59,20 +59,17 @@ Decision scheduleTensorGemv(Schedule &s) {
   if (!gemv)
     return {s.failure()};
   sym::Expr vectors = s.axes().extent(gemv->vectors);
-  int64_t typical = s.typical(vectors);
   int64_t size = s.typical(s.axes().extent(gemv->batch | gemv->columns | gemv->terms)) *
                  std::ssize(gemv->matrices);
-  if (size < kLeastMatrix || typical > kMaxLowBatch)
+  if (size < kLeastMatrix || s.typical(vectors) > kMaxLowBatch)
     return decline("the matrix is small, or the vectors are many");
   Schedule trial = s;
   if (std::optional<MatrixVector> product = MatrixVector::match(trial);
       product && product->isForTiles(s))
     return decline("a tile program streams so large a matrix faster");
   // One vector is the common case whatever is typical, and has a kernel of its own.
-  int64_t bound = typical <= kMaxLowBatch / 2 ? kMaxLowBatch / 2 : kMaxLowBatch;
-  if (!s.facts().hope(vectors <= 1) && !s.facts().canProve(vectors <= kMaxLowBatch) &&
-      !s.facts().expect(vectors <= bound))
-    return decline("cannot prove that {}, the number of vectors, is at most {}", vectors, bound);
+  if (!s.facts().hope(vectors <= 1) && !requireLowBatch(s, vectors))
+    return {s.failure()};
   if (gemv->bits == 16 && s.facts().canProve(vectors <= (size < kLargeMatrix / 2 ? 1 : 2)))
     return decline("the ordinary cores keep up with floats for so few vectors");
   std::vector<GemvTiling> tilings = listTilings(s, *gemv);
