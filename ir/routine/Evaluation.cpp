@@ -3,6 +3,7 @@
 #include "ir/routine/RoutineOps.h"
 
 #include <complex>
+#include <map>
 #include <numbers>
 
 using namespace mlir;
@@ -91,6 +92,26 @@ static Constant sortSpans(Op op, const Constant &x, Dims shape) {
   return Constant::ofInts(op.getType().getElementType(), shape, words);
 }
 
+static Constant group(GroupOp op, const Constant &x, Dims shape) {
+  std::vector<int64_t> keys = x.ints(), result(shape[0], -1);
+  int64_t rows = op.getRowsAttr().getInt(), count = std::ssize(keys), live = 0;
+  int64_t tiles = (shape[0] - count - 1) / (rows + 1);
+  std::map<int64_t, std::vector<int64_t>> members;
+  for (int64_t position : llvm::seq(count))
+    members[keys[position]].push_back(position);
+  for (const auto &[key, positions] : members) {
+    int64_t place = live * rows;
+    for (int64_t position : positions) {
+      result[position] = place;
+      result[count + place++] = position / x.shape()[1];
+    }
+    std::fill(result.begin() + count + tiles * rows + live, result.end(), key);
+    live = llvm::divideCeilSigned(place, rows);
+  }
+  result.back() = live;
+  return Constant::ofInts(op.getType().getElementType(), shape, result);
+}
+
 static Constant transform(FftOp op, const Constant &x, Dims shape) {
   int64_t length = x.shape()[1], parts = x.shape()[2];
   double step = (op.getInverse() ? 2 : -2) * std::numbers::pi / static_cast<double>(length);
@@ -111,6 +132,7 @@ Constant evaluate(Operation *op, ArrayRef<Constant> operands, Dims shape) {
   return TypeSwitch<Operation *, Constant>(op)
       .Case([&](ScanOp typed) { return scan(typed, operands[0]); })
       .Case<SortOp, MergeOp>([&](auto typed) { return sortSpans(typed, operands[0], shape); })
+      .Case([&](GroupOp typed) { return group(typed, operands[0], shape); })
       .Case([&](FftOp typed) { return transform(typed, operands[0], shape); })
       .Default([](Operation *other) -> Constant {
         throw graph::InvalidOperands(other->getName().getStringRef().str() + " only runs");
@@ -124,7 +146,7 @@ double workOf(Operation *op) {
   double elements = count(graph::typeOf(op->getOperand(0)).getNumElements());
   return TypeSwitch<Operation *, double>(op)
       .Case([&](ScanOp) { return elements; })
-      .Case<SortOp, MergeOp>([&](auto) { return elements * std::log2(elements + 2); })
+      .Case<SortOp, MergeOp, GroupOp>([&](auto) { return elements * std::log2(elements + 2); })
       .Case([&](FftOp fft) { return elements * count(fft.getType().getDim(1)); })
       .Default(HUGE_VAL);
 }

@@ -21,7 +21,7 @@ void RoutineDialect::initialize() {
 }
 
 bool isRoutine(Operation *op) {
-  return isa_and_present<ScanOp, SortOp, MergeOp, SuppressOp, FftOp, RecurrentOp>(op);
+  return isa_and_present<ScanOp, SortOp, MergeOp, GroupOp, SuppressOp, FftOp, RecurrentOp>(op);
 }
 
 int64_t wordsOfEntry(Type element) { return element.getIntOrFloatBitWidth() == 64 ? 2 : 1; }
@@ -124,6 +124,14 @@ LogicalResult MergeOp::verify() {
   if (getRun() < 1 || getSpan() % getRun() != 0)
     return emitOpError("needs a span of whole runs");
   return verifyEntries(*this, words);
+}
+
+LogicalResult GroupOp::verify() {
+  if (failed(verifyRank(*this, getKeys(), 2)) || failed(verifyRank(*this, getResult(), 1)))
+    return failure();
+  if (!elementOf(getKeys()).isSignlessInteger(64) || getRowsAttr().getInt() < 1)
+    return emitOpError("needs keys of i64, and tiles that have rows");
+  return verifyType(*this, getResult(), getType().getShape(), elementOf(getKeys()));
 }
 
 LogicalResult SuppressOp::verify() {

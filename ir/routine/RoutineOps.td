@@ -49,6 +49,19 @@ def Routine_MergeOp : Routine_Op<"merge"> {
   let assemblyFormat = "$input `run` $run `span` $span `keep` $keep" # signature;
 }
 
+def Routine_GroupOp : Routine_Op<"group"> {
+  let summary = "Sorts the keys of [items, choices] into tiles of `rows`, each of which has one key";
+  let description = [{
+    Keys are i64, from 0 to below `groups`. The groups follow in order, and each starts a tile. Within
+    a group the order is open. The result is an i64 vector of four parts: each key's row among all
+    the tiles' rows; each row's item, or -1; each tile's group; and the number of tiles in use. Its
+    size must allow for as many tiles as any keys could need. Spare ones get the last group that has
+    keys. With no keys, the result is undefined.
+  }];
+  let arguments = (ins Graph_Tensor:$keys, Graph_ExprAttr:$groups, I64Attr:$rows);
+  let assemblyFormat = "$keys `groups` $groups `rows` $rows" # signature;
+}
+
 def Routine_SuppressOp : Routine_Op<"suppress"> {
   let summary = "Non-maximum suppression: keeps each candidate that overlaps none that was kept before";
   let description = [{

@@ -20,6 +20,8 @@ constexpr double kFlopsPerMicrosecond = 4e8, kBytesPerMicrosecond = 2.5e6;
 constexpr int64_t kTinyBytes = 16 << 10;
 /// What a graph with several roots or many joins takes longer to start than a chain.
 constexpr double kForkTime = 8;
+/// What the simulation must gain for each wait, since it takes early starts to be slower than most.
+constexpr double kLeastGain = 0.25;
 /// A result this large has threads enough for every multiprocessor, however short the step.
 constexpr int64_t kFillingBytes = 2 << 20;
 
@@ -114,6 +116,20 @@ double assignStreams(func::FuncOp function, bool forksFreely) {
   return *llvm::max_element(freeAt);
 }
 
+/// Puts all steps on stream 0, if the streams that they have, which take `time`, gain too little.
+void chainUnlessSlower(func::FuncOp function, double time) {
+  Estimates estimates(function);
+  double gain = -time;
+  for (StepOp step : function.getOps<StepOp>())
+    gain += durationOf(step, estimates) - kLeastGain * static_cast<double>(step.getAfter().size());
+  if (gain >= 0)
+    return;
+  for (StepOp step : function.getOps<StepOp>()) {
+    step.setStream(0);
+    step.setAfter({});
+  }
+}
+
 struct AssignStreamsPass : PassWrapper<AssignStreamsPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(AssignStreamsPass)
 
@@ -121,8 +137,10 @@ struct AssignStreamsPass : PassWrapper<AssignStreamsPass, OperationPass<func::Fu
   StringRef getDescription() const override { return "Run independent steps side by side"; }
   void runOnOperation() override {
     double forked = assignStreams(getOperation(), /*forksFreely=*/true);
-    if (assignStreams(getOperation(), /*forksFreely=*/false) > forked + kForkTime)
-      assignStreams(getOperation(), /*forksFreely=*/true);
+    double time = assignStreams(getOperation(), /*forksFreely=*/false);
+    if (time > forked + kForkTime)
+      time = assignStreams(getOperation(), /*forksFreely=*/true);
+    chainUnlessSlower(getOperation(), time);
   }
 };
 

@@ -34,12 +34,21 @@ static RoutineLaunch launchOfOp(ScanOp op, const Schedule &s) {
 
 static RoutineLaunch launchOfOp(SortOp op, const Schedule &) {
   constexpr int64_t kSelecting = 256, kLeastSorting = 128, kMostSorting = 512;
+  constexpr int64_t kWarp = Target::kWarpSize, kWarpsOfBlock = 4, kMostOfLane = 16,
+                    kMostRounds = 16;
   auto span = static_cast<int64_t>(op.getSpan()), keep = static_cast<int64_t>(op.getKeep());
   ArrayRef<Expr> shape = op.getInput().getType().getShape();
   int64_t entryBytes = 8 * wordsOfEntry(op.getInput().getType().getElementType());
   RoutineLaunch launch{.header = "Sort.cuh",
                        .sizes = {shape[0], shape[1], op.getType().getDim(1)},
                        .blocks = shape[0] * ceilDiv(shape[1], span)};
+  if (keep <= kMostRounds && span >= kWarp && span <= kMostOfLane * kWarp) {
+    launch.threads = kWarpsOfBlock * kWarp;
+    launch.blocks = ceilDiv(launch.blocks, kWarpsOfBlock);
+    launch.callee =
+        fmt::format("selectInWarps<{}, {}, {}, {}>", kWarpsOfBlock, span, keep, op.getDescending());
+    return launch;
+  }
   if (keep <= kMaxSelected && span >= 4 * kSelecting) {
     // No more threads than it keeps have elements that pass the bound.
     int64_t room = powerOfTwoFor(keep * span / kSelecting, 2, span);
@@ -71,6 +80,22 @@ static RoutineLaunch launchOfOp(MergeOp op, const Schedule &) {
           .blocks = ceilDiv(shape[0] * shape[1], kThreads),
           .threads = kThreads,
           .synchronizes = false};
+}
+
+static RoutineLaunch launchOfOp(GroupOp op, const Schedule &s) {
+  // Each block reads all the keys.
+  constexpr int64_t kMostBlocks = 32, kWordsOfThread = 3;
+  graph::TensorType keys = op.getKeys().getType();
+  int64_t rows = op.getRowsAttr().getInt();
+  Expr count = keys.getNumElements(), tiles = (op.getType().getDim(0) - count - 1) / (rows + 1);
+  int64_t threads = powerOfTwoFor(s.typical(count), 256, 1024);
+  Expr blocks = min(ceilDiv(count, threads), kMostBlocks);
+  return {.header = "Group.cuh",
+          .callee = fmt::format("groupIntoTiles<{}, {}>", threads, rows),
+          .sizes = {count, keys.getDim(1), op.getGroups(), tiles, blocks},
+          .blocks = blocks,
+          .threads = threads,
+          .sharedBytes = 4 * (threads / Target::kWarpSize + kWordsOfThread * threads + 1)};
 }
 
 static RoutineLaunch launchOfOp(SuppressOp op, const Schedule &s) {
@@ -113,7 +138,7 @@ static RoutineLaunch launchOfOp(FftOp op, const Schedule &) {
 
 RoutineLaunch launchOf(Operation *routine, const Schedule &schedule) {
   return TypeSwitch<Operation *, RoutineLaunch>(routine)
-      .Case<ScanOp, SortOp, MergeOp, SuppressOp, FftOp>(
+      .Case<ScanOp, SortOp, MergeOp, GroupOp, SuppressOp, FftOp>(
           [&](auto op) { return launchOfOp(op, schedule); })
       .Case([&](RecurrentOp op) { return launchOfRecurrent(op, schedule); });
 }

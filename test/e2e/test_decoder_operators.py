@@ -230,6 +230,30 @@ def test_tokens_are_sorted_into_tiles_of_one_expert(op, precision, target, tmp_p
     assert rules(tmp_path / "model.bin").count("tensor-matmul") == 4
 
 
+@pytest.mark.parametrize(("count", "tokens"), [(300, 100), (40, 1100), (3, 17000)])
+def test_routing_of_many_experts_or_many_tokens(count, tokens, target, tmp_path):
+    weights = {"up": normal(count, 8, 4), "down": normal(count, 4, 4)}
+    model = experts("MoE", SWIGLU, "up, , down", 4, count, **weights)
+    inputs = [[normal(tokens, 4), normal(tokens, count)]]
+    check(model, inputs, tmp_path, [*target, "--dim", f"t={tokens}"])
+
+
+def test_routing_by_constant_scores(tmp_path):
+    weights = {"up": normal(6, 8, 4), "down": normal(6, 4, 4), "scores": normal(150, 6)}
+    text = f"""g (float[150, 4] x) => (y) {{
+      y = com.microsoft.MoE <k = 2, {SWIGLU}> (x, scores, up, , down) }}"""
+    check(parse(text, **weights), [[normal(150, 4)]], tmp_path, HOST)
+    assert "routine" not in rules(tmp_path / "model.bin")
+
+
+def test_routing_is_three_kernels_in_a_chain(tmp_path):
+    weights = {"up": normal(64, 128, 64), "down": normal(64, 64, 64)}
+    onnx.save(experts("MoE", SWIGLU, "up, , down", 64, 64, **weights), path := tmp_path / "m.onnx")
+    calls = onnxc(path, "--target", "sm_90", "--dim", "t=4096", "--emit", "calls").stdout
+    kernels = re.findall(r"kernel ([a-z]+)_.* on stream 0:", calls)
+    assert kernels == ["sort", "reduce", "group", "map", "matmul", "matmul", "reduce"]
+
+
 def test_spare_tiles_are_skipped(target, tmp_path):
     weights = {"up": normal(6, 1024, 256, scale=0.05), "down": normal(6, 256, 512, scale=0.05)}
     model = experts("MoE", SWIGLU, "up, , down", 256, **weights)

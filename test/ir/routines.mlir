@@ -47,3 +47,13 @@ func.func @an_lstm_has_two_states(%x: !x, %w: !w, %b: !b, %h: !h) -> !y {
   %y = routine.recurrent lstm %x, %w, %b, %h : (!x, !w, !b, !h) -> !y
   return %y : !y
 }
+
+// -----
+
+!x = !graph.tensor<[4, 2], i32>
+!y = !graph.tensor<[29], i64>
+func.func @narrow_keys(%x: !x) -> !y {
+  // expected-error @+1 {{needs keys of i64}}
+  %y = routine.group %x groups 2 rows 4 : (!x) -> !y
+  return %y : !y
+}

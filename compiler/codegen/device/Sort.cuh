@@ -98,14 +98,6 @@ ONNXC_DEVICE void sortSpans(i64 *out, Index rows, Index length, Index kept, Elem
   }
 }
 
-ONNXC_DEVICE int takeSlot(int *counter) {
-#ifdef ONNXC_HOST
-  return (*counter)++;
-#else
-  return atomicAdd(counter, 1);
-#endif
-}
-
 /// The same for one span of which few are kept. No entry that is kept comes after the `Keep`-th of
 /// the threads' first entries, so only those up to there are sorted. `Room` holds that many.
 template <int Threads, int Span, int Keep, int Room, bool Descending, typename Index,
@@ -151,6 +143,56 @@ ONNXC_DEVICE void selectFromSpans(i64 *out, Index rows, Index length, Index kept
   sortInBlock<Threads>(entries, size, size);
   if (Index place = span * Keep + thread; thread < Keep && place < kept)
     reinterpret_cast<E *>(out)[row * kept + place] = entries[thread];
+}
+
+/// The first of all the lanes' entries, found 32 bits at a time.
+template <int Words>
+ONNXC_DEVICE Entry<Words> firstInWarp(Entry<Words> own) {
+  bool isTied = true;
+  auto least = [&](u32 bits) ONNXC_LAMBDA {
+    u32 found = warpMin(isTied ? bits : ~0u);
+    isTied = isTied && bits == found;
+    return u64(found);
+  };
+  ONNXC_UNROLL
+  for (u64 &word : own.words) {
+    u64 high = least(u32(word >> 32));
+    word = high << 32 | least(u32(word));
+  }
+  return own;
+}
+
+/// For short spans of which few are kept. A warp holds a span, and takes out one entry at a time.
+template <int Warps, int Span, int Keep, bool Descending, typename Index, typename Element>
+ONNXC_DEVICE void selectInWarps(i64 *out, Index rows, Index length, Index kept, Element element) {
+  using E = decltype(entryOf<Descending>(element(rows), 0));
+  constexpr int kEach = Span / kWarpSize;
+  int lane = threadIdx.x % kWarpSize;
+  Index spans = (length + Span - 1) / Span;
+  Index warp = Index(blockIdx.x) * Warps + Index(threadIdx.x / kWarpSize);
+  Index row = fn::min(warp / spans, rows - 1), span = warp % spans;
+
+  E own[kEach], chosen = E::padding();
+  ONNXC_UNROLL
+  for (int i = 0; i < kEach; ++i) {
+    Index position = span * Span + i * kWarpSize + lane;
+    E entry =
+        entryOf<Descending>(element(row * length + fn::min(position, length - 1)), u32(position));
+    own[i] = position < length ? entry : E::padding();
+  }
+  for (int round = 0; round < Keep; ++round) {
+    E first = own[0];
+    ONNXC_UNROLL
+    for (int i = 1; i < kEach; ++i)
+      first = own[i] < first ? own[i] : first;
+    first = firstInWarp(first);
+    chosen = lane == round ? first : chosen;
+    ONNXC_UNROLL
+    for (int i = 0; i < kEach; ++i)
+      own[i] = first < own[i] ? own[i] : E::padding();
+  }
+  if (Index place = span * Keep + lane; warp / spans < rows && lane < Keep && place < kept)
+    reinterpret_cast<E *>(out)[row * kept + place] = chosen;
 }
 
 /// A thread finds one entry's rank in its span by bisection, in `Ways` runs at once.

@@ -31,6 +31,8 @@ ONNXC_DEVICE T *peerShared(T *address, int rank) {
   return (T *)((char *)address + (rank - clusterRank()) * host::self->sharedStride);
 }
 
+ONNXC_DEVICE int takeSlot(int *counter) { return (*counter)++; }
+
 ONNXC_DEVICE bool countArrival(u32 *counter, u32 count) {
   if (__atomic_add_fetch(counter, 1, __ATOMIC_ACQ_REL) != count)
     return false;
@@ -76,6 +78,9 @@ ONNXC_DEVICE T *peerShared(T *address, int rank) {
   return peer;
 }
 
+/// Adds one to a counter in shared memory, and gives what it was.
+ONNXC_DEVICE int takeSlot(int *counter) { return atomicAdd(counter, 1); }
+
 ONNXC_DEVICE bool countArrival(u32 *counter, u32 count) {
   u32 earlier; // `inc` wraps to zero after its operand.
   asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
@@ -86,6 +91,19 @@ ONNXC_DEVICE bool countArrival(u32 *counter, u32 count) {
 }
 
 #endif
+
+ONNXC_DEVICE u32 warpMin(u32 value) {
+#if ONNXC_SM >= 80
+  return __reduce_min_sync(~0u, value);
+#else
+  ONNXC_UNROLL
+  for (int laneMask = 1; laneMask < kWarpSize; laneMask *= 2) {
+    u32 other = shuffleXor(value, laneMask);
+    value = other < value ? other : value;
+  }
+  return value;
+#endif
+}
 
 /// Waits for the kernel before, then lets the next start. Only weights may be read earlier.
 ONNXC_DEVICE void wait() {

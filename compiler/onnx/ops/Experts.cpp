@@ -3,8 +3,8 @@
 // grouped product on tensor cores.
 #include "compiler/onnx/Codes.h"
 #include "compiler/onnx/OpTable.h"
-#include "compiler/onnx/ops/Composites.h"
 #include "compiler/onnx/ops/Quantization.h"
+#include "compiler/onnx/ops/Routines.h"
 #include "passes/graph/SpareBatches.h"
 
 #include <cmath>
@@ -37,13 +37,17 @@ Routes route(Node &node, const Expr &tokens, const Expr &count, Tensor given) {
   int64_t k = node.positiveAttr("k", 1);
   b.require(k <= count, [&] { return fmt::format("its k must be at most its {} experts", count); });
   Tensor experts = sortedPositions(scores, /*descending=*/true, k);
-  Tensor weights =
-      node.boolAttr("use_sparse_mixer", false)
-          ? sparseMixerWeights(scores, experts)
-          : takeAlong(given ? asFloat32(b.reshape(given, scores.shape())) : b.softmax(scores, {1}),
-                      experts, 1);
-  return {experts, node.boolAttr("normalize_routing_weights", false) ? weights / b.sum(weights, {1})
-                                                                     : weights};
+  bool normalizes = node.boolAttr("normalize_routing_weights", false);
+  auto normalized = [&](Tensor weights) {
+    return Routes{experts, normalizes ? weights / b.sum(weights, {1}) : weights};
+  };
+  if (node.boolAttr("use_sparse_mixer", false))
+    return normalized(sparseMixerWeights(scores, experts));
+  if (given)
+    return normalized(takeAlong(asFloat32(b.reshape(given, scores.shape())), experts, 1));
+  // Normalizing cancels the scores that were not chosen.
+  return {experts, normalizes ? b.softmax(takeAlong(scores, experts, 1), {1})
+                              : takeAlong(b.softmax(scores, {1}), experts, 1)};
 }
 
 std::string activationOf(Node &node) {
@@ -78,26 +82,20 @@ using Weights = llvm::function_ref<Tensor(size_t layer, Tensor experts, const Ex
 struct Tiles {
   Tiles(Tensor chosen, const Expr &numExperts, int64_t rows) {
     Builder &b = chosen.builder();
-    mlir::Type i32 = b.ops().getI32Type();
     Expr routes = chosen.type().getNumElements();
     Expr count = b.facts().simplify(min(routes, (routes + numExperts * (rows - 1)) / rows));
     count = count.constant() ? count : b.define(count);
-    // The axes are [expert, route].
-    Tensor isOwn = b.cast(b.equal(b.positions(numExperts, 0, 2), flatten(chosen)), i32);
-    Tensor through = scan(Combiner::Add, isOwn, 1);
-    Tensor own = (asInt64(b.sum(isOwn, {1})) + (rows - 1)) / rows;
-    Tensor ends =
-        b.sum(b.select(b.iota(numExperts) <= b.positions(numExperts, 0, 2), flatten(own), 0), {1});
-    Tensor place = b.gather(through, {flatten(chosen)}, {-1, 0}, routes);
-    places = b.reshape(b.take(flatten(ends - own), flatten(chosen), 0) * rows + asInt64(place) - 1,
-                       chosen.shape());
-    sources = b.scatter(b.broadcast(b.scalar(-1, places.elementType()), {count, rows}), places,
-                        b.positions(chosen.dim(0), 0, 2));
-    experts = flatten(b.reduce(
-        Combiner::Max,
-        b.select((ends - own <= b.iota(count)) & (own > 0), b.positions(numExperts, 0, 2), 0),
-        {0}));
-    isLive = b.positions(count, 0, 3) < b.reshape(b.sum(own, {0}), {});
+    Tensor all = makeRoutine<routine::GroupOp>(b, {routes + count * (rows + 1) + 1},
+                                               chosen.elementType(), chosen, numExperts, rows);
+    Expr start = 0;
+    auto nextPart = [&](llvm::ArrayRef<Expr> shape) {
+      Expr size = sym::product(shape);
+      return b.reshape(b.slice(all, 0, std::exchange(start, start + size), size), shape);
+    };
+    places = nextPart(chosen.shape());
+    sources = nextPart({count, rows});
+    experts = nextPart(count);
+    isLive = b.positions(count, 0, 3) < nextPart({});
   }
 
   /// `x` is [tile, row, feature].
