@@ -5,4 +5,4 @@ onnxc_add_library(onnxc_import . flow model ops plugins)
 onnxc_use_mlir(onnxc_import)
 target_link_libraries(onnxc_import
   PUBLIC onnxc_ir onnxc_format
-  PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+  PRIVATE onnxc_passes ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)

@@ -78,10 +78,10 @@ bool hasSubnormal(const graph::Constant &constant, Type element) {
       graph::Constant::elementwise(ScalarFn::Not, flags.elementType(), flags));
 }
 
-bool holdsEachOf(const graph::Constant &constant, Type element, bool sparesSigned) {
+static bool holdsEachFrom(double least, const graph::Constant &constant, Type element,
+                          bool sparesSigned) {
   using enum graph::Assumption::Kind;
-  // Below this, a subnormal has lost more than four bits.
-  double least = smallestNormal(element) / 16, most = largestFinite(element);
+  double most = largestFinite(element);
   auto fits = [&](double x) {
     return x == 0 || !std::isfinite(x) || (std::abs(x) >= least && std::abs(x) <= most);
   };
@@ -94,6 +94,16 @@ bool holdsEachOf(const graph::Constant &constant, Type element, bool sparesSigne
     return false;
   graph::assume(constant, {sparesSigned ? EachOrSigned : Each, least, most});
   return true;
+}
+
+bool holdsEachOf(const graph::Constant &constant, Type element, bool sparesSigned) {
+  // Below this, a subnormal has lost more than four bits.
+  return holdsEachFrom(smallestNormal(element) / 16, constant, element, sparesSigned);
+}
+
+bool holdsEachScale(const graph::Constant &scales, Type element) {
+  // Trained weights of 8 bits do have scales that lose a bit or two.
+  return holdsEachFrom(smallestNormal(element) / 4, scales, element, /*sparesSigned=*/false);
 }
 
 } // namespace onnxc

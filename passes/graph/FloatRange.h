@@ -25,6 +25,8 @@ bool holdsScaledTerms(const graph::Constant &terms, const graph::Constant &facto
 
 /// For a quantized weight's scales: whether the largest lets it be widened to this type.
 bool holdsScales(const graph::Constant &scales, mlir::Type element);
+/// Whether even the smallest keeps its digits. Its block may meet the only large inputs.
+bool holdsEachScale(const graph::Constant &scales, mlir::Type element);
 
 /// A flag for each element: whether it is not 0, and less in magnitude than any normal number.
 graph::Constant areSubnormal(const graph::Constant &constant, mlir::Type element);

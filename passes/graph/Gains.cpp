@@ -3,6 +3,7 @@
 #include "ir/graph/Weights.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
+#include "passes/graph/WeightOps.h"
 
 #include <cmath>
 
@@ -19,6 +20,9 @@ static constexpr double kLargeWeight = 256;
 /// About a thousand products of codes, each some thirty steps from 0.
 static constexpr double kGainOfCodeSums = 32768;
 
+/// The same for a few hundred products of an ordinary value and a code, over their scale.
+static constexpr double kGainOfCodes = 64;
+
 static double rootMeanSquare(const Constant &constant) {
   std::vector<double> values = untraced(constant).floats();
   double squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
@@ -33,7 +37,7 @@ static double roughMagnitude(const Constant &constant) {
   return largest;
 }
 
-Gains::Gains(Type narrow) : least(smallestNormal(narrow)) {}
+Gains::Gains(Type narrow) : narrow(narrow), least(smallestNormal(narrow)) {}
 
 double Gains::of(Value value) const {
   std::optional<Constant> constant = floatsBehind(value);
@@ -42,6 +46,10 @@ double Gains::of(Value value) const {
 
 double Gains::ofProduct(Operation *op, bool isFollowed) const {
   double gain = 1;
+  WeightSources sources = WeightSources::of(op->getOperand(1));
+  for (const Constant &source : sources.constants)
+    if (!sources.fits(source, narrow))
+      gain *= roughMagnitude(source) * (sources.areScales ? kGainOfCodes : 1);
   for (OpOperand &operand : op->getOpOperands()) {
     std::optional<Constant> weight = constantOf(operand.get());
     if (!weight) {

@@ -21,6 +21,7 @@ private:
   double ofProduct(mlir::Operation *op, bool isFollowed) const;
   double ofResult(mlir::Operation *op) const;
 
+  mlir::Type narrow;
   double least;
   llvm::DenseMap<mlir::Value, double> extreme;
 };

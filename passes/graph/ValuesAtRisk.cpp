@@ -166,19 +166,22 @@ private:
     });
   }
 
-  /// Whether a product's quantized weight would lose digits or overflow as it is widened.
-  bool hasUnfitScales(Operation *op) const {
+  /// Whether a product's quantized or gathered weight would lose digits or overflow.
+  bool hasUnfitWeight(Operation *op) const {
     if (!isa<MatmulOp, ConvOp>(op) || codesOf(op))
       return false;
-    // `raise-scales` has seen to the columns of a packed weight.
-    auto matmul = dyn_cast<MatmulOp>(op);
-    bool eachCounts = matmul && fromScalesByColumn(matmul).empty();
-    return llvm::any_of(unpackingOps(op->getOperand(1)), [&](Operation *unpacking) {
-      std::optional<Constant> scales =
-          isa<BroadcastOp>(unpacking) ? constantBehind(unpacking->getOperand(0)) : std::nullopt;
-      return scales &&
-             (!holdsScales(*scales, narrow) || (eachCounts && hasSubnormal(*scales, narrow)));
+    WeightSources sources = WeightSources::of(op->getOperand(1));
+    bool eachCounts = sources.areScales && isa<MatmulOp>(op);
+    return llvm::any_of(sources.constants, [&](const Constant &source) {
+      return !sources.fits(source, narrow) || (eachCounts && !holdsEachScale(source, narrow));
     });
+  }
+
+  /// An f32 product gains nothing if its weight is made in the narrow type.
+  void keepWeightOf(Operation *product) {
+    for (Operation *op : WeightOps::of(product->getOperand(1), /*anyIndices=*/true).ops)
+      if (isF32(op->getResult(0)))
+        risks.kept.insert(op->getResult(0));
   }
 
   bool fits(const Constant &constant, Operation *user) const {
@@ -243,8 +246,11 @@ private:
     // Its gain says whether the scale brings a sum of codes back into range.
     bool rescales = applies(op, {ScalarFn::Mul}) && isSumOfCodes(op->getOperand(0));
     bool isUnfit = !rescales && inherits(op, risks.unfit);
+    bool isWeightUnfit = hasUnfitWeight(op);
+    if (isWeightUnfit)
+      keepWeightOf(op);
     if (gains.visit(op, afterLayer.contains(result) && !isUnfit) || isUnfit ||
-        huge.contains(result) || startsRisk(op) || hasUnfitScales(op) ||
+        huge.contains(result) || startsRisk(op) || isWeightUnfit ||
         (!rescales && hasUnfitConstant(op)))
       markUnfit(result);
     if (inherits(op, deciding)) {

@@ -1,5 +1,6 @@
 #include "passes/graph/WeightOps.h"
 
+#include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
 
 using namespace mlir;
@@ -7,7 +8,7 @@ using namespace mlir;
 namespace onnxc {
 using namespace graph;
 
-WeightOps WeightOps::of(Value value) {
+WeightOps WeightOps::of(Value value, bool anyIndices) {
   constexpr size_t kMaxOps = 64;
   WeightOps found;
   for (SmallVector<Value> pending = {value}; !pending.empty();) {
@@ -22,9 +23,26 @@ WeightOps WeightOps::of(Value value) {
                               IotaOp>(op))
       return {};
     else if (found.ops.insert(op))
-      llvm::append_range(pending, op->getOperands());
+      llvm::append_range(pending, op->getOperands().take_front(
+                                      anyIndices && isa<GatherOp>(op) ? 1 : op->getNumOperands()));
   }
   return found;
+}
+
+WeightSources WeightSources::of(Value weight) {
+  WeightOps made = WeightOps::of(weight, /*anyIndices=*/true);
+  WeightSources found = {.areScales = made.readsBytes};
+  for (Operation *op : made.ops)
+    if (found.areScales || isa<GatherOp>(op))
+      for (Value operand : op->getOperands())
+        if (std::optional<Constant> constant = constantOf(operand);
+            constant && constant->elementType().isF32())
+          found.constants.push_back(*constant);
+  return found;
+}
+
+bool WeightSources::fits(const Constant &source, Type narrow) const {
+  return areScales ? holdsScales(source, narrow) : holdsTerms(source, narrow);
 }
 
 SmallVector<Operation *> fromScalesByColumn(MatmulOp op) {

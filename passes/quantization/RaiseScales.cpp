@@ -3,7 +3,8 @@
 // Tensor cores take a widened weight in the narrow type, where a column of tiny scales would be
 // subnormal. Its factor is a power of two that makes it just normal, so its sums stay small. The
 // other columns' factor is 1, and a weight without such a column stays as it is. So does one that
-// is tiny throughout, which is multiplied in f32.
+// is tiny throughout. That is multiplied in f32, as one with tiny blocks in an ordinary column is:
+// a factor for those could make the column's sums overflow.
 #include "ir/graph/Weights.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"

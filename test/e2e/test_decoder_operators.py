@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from contrib import check, codes, softmax
-from support import HOST, compile_model, normal, onnxc, parse, reference, write_folder
+from support import HOST, compile_model, normal, onnxc, parse, reference, results, write_folder
 
 TABLES = {"cosines": np.cos(normal(40, 8)), "sines": np.sin(normal(40, 8))}
 
@@ -228,6 +228,47 @@ def test_tokens_are_sorted_into_tiles_of_one_expert(op, precision, target, tmp_p
     inputs = [[normal(len(each), 64), each] for each in scores]
     check(model, inputs, tmp_path, flags, tolerance=2e-2 if precision == "f16" else None)
     assert rules(tmp_path / "model.bin").count("tensor-matmul") == 4
+
+
+@pytest.mark.parametrize("tokens", [1, 40])
+@pytest.mark.parametrize(
+    ("op", "dtype", "first", "second", "size"),
+    [
+        ("QMoE", "f4", [1e-9, 1e-9], 0.02, 1.0),
+        ("QMoE", "f4", [0.02, 2e-8], 0.02, [1e-4, 1e4]),
+        ("QMoE", "f4", [2e4, 2e4], 0.02, 1e-2),
+        ("QMoE", "f2", [0.02, 2e-8], 0.02, [1e-4, 1e4]),
+        ("QMoE", "f2", [2e4, 2e4], 1e-6, 1e-2),
+        ("MoE", "f4", [1e-9, 1e-9], 0.02, 1.0),
+    ],
+)
+def test_experts_whose_weights_f16_cannot_hold(
+    op, dtype, first, second, size, tokens, target, tmp_path
+):
+    """`first` and `size` are for each half of the input's channels."""
+    packed = {"up": codes(3, 64, 32), "down": codes(3, 64, 32, seed=1)}
+    spread = 1 + np.abs(normal(3, 64, 2))
+    scales = {"s": np.float32(spread * first), "t": np.float32(spread * second)}
+    up, down = (
+        (np.stack([q & 15, q >> 4], -1).reshape(3, 64, 64) - 8.0) * scale.repeat(32, -1)
+        for q, scale in zip(packed.values(), scales.values(), strict=True)
+    )
+    if op == "MoE":
+        operands, weights = "up, , down", {"up": np.float32(up), "down": np.float32(down)}
+    else:
+        operands, weights = "up, s, , down, t", packed | scales
+    element = {"f4": "float", "f2": "float16"}[dtype]
+    text = f"""g ({element}[{tokens}, 64] x, {element}[{tokens}, 3] scores) => (y) {{
+      y = com.microsoft.{op} <k = 1, activation_type = "silu", normalize_routing_weights = 1>
+          (x, scores, {operands}) }}"""
+    x = (normal(tokens, 64) * np.resize(size, 2).repeat(32)).astype("f2")
+    chosen = np.arange(tokens) % 3
+    inputs = [x.astype(dtype), np.eye(3, dtype=dtype)[chosen]]
+    flags = [*target, "--precision", "f16"] if dtype == "f4" else target
+    [y] = results(parse(text, **weights), inputs, tmp_path, *flags)
+    hidden = np.einsum("tnk,tk->tn", up[chosen], x)
+    wanted = np.einsum("tnk,tk->tn", down[chosen], hidden * (1 + np.tanh(hidden / 2)) / 2)
+    assert np.linalg.norm(y - wanted) <= 2e-3 * np.linalg.norm(wanted)
 
 
 @pytest.mark.parametrize(("count", "tokens"), [(300, 100), (40, 1100), (3, 17000)])

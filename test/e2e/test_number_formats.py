@@ -321,3 +321,24 @@ def test_columns_of_tiny_scales_keep_their_digits(bits, terms, rows, target, tmp
     [y] = results(model, [x], tmp_path, *target, *F16)
     typical = 10 * np.sqrt(terms) * 2 ** (bits - 2) * scales.max(axis=1)
     assert (np.abs(y - reference(model, [x])[0]) <= 0.004 * typical).all()
+
+
+@pytest.mark.parametrize("rows", [1, 24])
+@pytest.mark.parametrize(
+    ("dtype", "bits", "tiny"), [("f4", 4, 2e-8), ("f4", 4, 5e-6), ("f4", 8, 5e-6), ("f2", 4, 2e-7)]
+)
+def test_tiny_blocks_of_an_ordinary_column_keep_their_digits(
+    dtype, bits, tiny, rows, target, tmp_path
+):
+    """They meet the only inputs that are large."""
+    scales = ((1 + np.abs(normal(40, 4))) * [0.002, tiny, 0.002, 0.002]).astype(dtype)
+    x = (normal(rows, 4, 32) * np.array([[1e-4], [1e4], [1e-4], [1e-4]])).astype("f2")
+    q = codes(np.uint8, 40, 4, 4 * bits)
+    text = f"""g ({"float" if dtype == "f4" else "float16"}[{rows}, 128] x) => (y) {{
+      y = com.microsoft.MatMulNBits <K = 128, N = 40, bits = {bits}, block_size = 32> (x, q, s) }}"""
+    inputs = [x.reshape(rows, 128).astype(dtype)]
+    [y] = results(parse(text, q=q, s=scales), inputs, tmp_path, *target, *F16)
+    whole = q if bits == 8 else np.stack([q & 15, q >> 4], -1).reshape(40, 4, 32)
+    weights = (whole - 2.0 ** (bits - 1)) * scales[..., None]
+    wanted = np.einsum("rbk,nbk->rn", x.astype("f8"), weights)
+    assert np.linalg.norm(y - wanted) <= 1e-3 * np.linalg.norm(wanted)

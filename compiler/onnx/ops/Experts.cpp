@@ -5,6 +5,7 @@
 #include "compiler/onnx/OpTable.h"
 #include "compiler/onnx/ops/Quantization.h"
 #include "compiler/onnx/ops/Routines.h"
+#include "passes/graph/FloatRange.h"
 #include "passes/graph/SpareBatches.h"
 
 #include <cmath>
@@ -114,10 +115,11 @@ struct Tiles {
 
 class Mixture {
 public:
-  /// Each layer has `stride` inputs from the third on, of which its bias is the last.
-  Mixture(Node &node, size_t stride, Weights weightsOf)
-      : node(node), b(node.input(0).builder()), stride(stride), weightsOf(weightsOf),
-        numExperts(node.inputOfRank(2, 3, 3).dim(0)) {}
+  /// Each layer has `stride` inputs from the third on, of which its bias is the last. The
+  /// layers multiply `element`s.
+  Mixture(Node &node, size_t stride, mlir::Type element, Weights weightsOf)
+      : node(node), b(node.input(0).builder()), stride(stride), element(element),
+        weightsOf(weightsOf), numExperts(node.inputOfRank(2, 3, 3).dim(0)) {}
 
   /// Each way takes all the tokens or none, and kernels without any are not launched.
   Tensor mix(Tensor givenWeights) {
@@ -149,7 +151,6 @@ public:
 
 private:
   Tensor multiply(Tensor rows, Tensor weights) {
-    mlir::Type element = node.input(0).elementType();
     int64_t last = weights.rank() - 1;
     return b.matmul(b.convert(rows, element),
                     b.swapAxes(b.convert(weights, element), last - 1, last));
@@ -165,7 +166,7 @@ private:
   Tensor byTiles(Tensor x, Tensor experts, int64_t rows) {
     Tiles tiles(experts, numExperts, rows);
     Tensor sorted = b.select(b.unsqueeze(tiles.sources >= 0, {2}), b.take(x, tiles.sources, 0), 0);
-    auto stored = [&](Tensor y) { return tiles.liveOf(b.convert(y, x.elementType())); };
+    auto stored = [&](Tensor y) { return tiles.liveOf(b.convert(y, element)); };
     Tensor y = stored(throughLayers(stored(sorted), tiles.experts,
                                     std::bind_front(&Mixture::multiply, this), stored));
     return b.take(b.regroup(y, 0, 2, y.dim(0) * y.dim(1)), tiles.places, 0);
@@ -204,6 +205,7 @@ private:
   Node &node;
   Builder &b;
   size_t stride;
+  mlir::Type element;
   Weights weightsOf;
   Expr numExperts;
 };
@@ -215,7 +217,23 @@ Tensor lowerMoe(Node &node, Builder &b) {
     Tensor all = node.input(2 + 2 * layer);
     return b.take(b.regroup(all, 1, 3, {all.dim(1) * all.dim(2) / inputs, inputs}), experts, 0);
   };
-  return Mixture(node, 2, weightsOf).mix({});
+  return Mixture(node, 2, node.input(0).elementType(), weightsOf).mix({});
+}
+
+/// The input's type, unless the widened weights would overflow it or lose their digits.
+mlir::Type typeThatHoldsWeights(Node &node) {
+  mlir::Type own = node.input(0).elementType();
+  if (!graph::isNarrowFloat(own))
+    return own;
+  for (size_t input : {3, 6, 9}) {
+    std::optional<graph::Constant> scales =
+        node.hasInput(input) ? floatsBehind(node.input(input)) : std::nullopt;
+    // A subnormal times a whole number needs no finer digits than it has.
+    if (scales && (!holdsScales(*scales, own) ||
+                   (scales->elementType() != own && !holdsEachScale(*scales, own))))
+      return mlir::Float32Type::get(own.getContext());
+  }
+  return own;
 }
 
 Tensor lowerQuantizedMoe(Node &node, Builder &b) {
@@ -252,7 +270,7 @@ Tensor lowerQuantizedMoe(Node &node, Builder &b) {
     return (asFloat32(b.take(unpackBits(bytes, bits), experts, 0)) - zero) *
            asFloat32(chosen(scales));
   };
-  return Mixture(node, 3, weightsOf).mix(node.optionalInput(14));
+  return Mixture(node, 3, typeThatHoldsWeights(node), weightsOf).mix(node.optionalInput(14));
 }
 
 } // namespace
