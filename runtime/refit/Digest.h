@@ -23,6 +23,9 @@ private:
                                                                  XXH3_freeState};
 };
 
+/// In place of the digest of a weight whose name no values can prove.
+constexpr uint64_t kUnprovable = 1;
+
 inline uint64_t digestOf(std::span<const std::byte> bytes) {
   return XXH3_64bits(bytes.data(), bytes.size());
 }

@@ -22,6 +22,9 @@ static constexpr const char *kExportAgain =
     "refit from a new export, or compile one that was made with optimize=False, or with "
     "do_constant_folding=False if dynamo=False";
 
+static constexpr const char *kExportWithNames =
+    "refit from a new export, or compile one that still has its metadata or its nodes' names";
+
 static const format::RefittingT &refittingOf(const format::Reader &file) {
   if (!file.model().refitting)
     fail(ONNXC_INVALID_ARGUMENT, "this model.bin does not record how its weights were made; "
@@ -107,6 +110,8 @@ void Refit::refuseUnproved(Match match) const {
           : fmt::format("the exporter made {:?} of {:?}, and left no trace of whether it only "
                         "transposed it or also computed with it",
                         weight.name, weight.layer + ".weight");
+  if (weight.unproved_digest == kUnprovable)
+    fail(ONNXC_INVALID_ARGUMENT, "{}\n  note: {}", doubt, kExportWithNames);
   fail(
       ONNXC_INVALID_ARGUMENT,
       "{}\n"
@@ -166,6 +171,14 @@ void Refit::add(std::vector<Tensor> tensors) {
   place(tensors, isExport);
 }
 
+/// Tools number their constants, as in "val_3". A parameter outside any module is rarely so named,
+/// and has several floats.
+static bool mayBeExportersOwn(const Tensor &tensor) {
+  return tensor.name.find('.') == std::string::npos &&
+         (tensor.name.find_last_not_of("0123456789") + 1 != tensor.name.size() ||
+          !numeric::isFloat(tensor.type) || tensor.size() <= 1);
+}
+
 void Refit::place(const std::vector<Tensor> &tensors, bool isExport) {
   std::map<size_t, std::pair<const Tensor *, Match>> sources;
   for (const Tensor &tensor : tensors) {
@@ -207,9 +220,8 @@ void Refit::place(const std::vector<Tensor> &tensors, bool isExport) {
     isProof[i] = !numeric::isFloat(own.type) ||
                  numeric::largestMagnitude({own.type, own.bytes.data()}, own.size()) > 0;
   });
-  // Beside one of the default exporter's own constants, a tensor may be the export's folded one.
-  bool mayBeExport = std::ranges::any_of(
-      tensors, [](const Tensor &tensor) { return tensor.name.starts_with("val_"); });
+  // Beside one of an exporter's own constants, a tensor may be the export's folded one.
+  bool mayBeExport = std::ranges::any_of(tensors, mayBeExportersOwn);
   for (size_t i = 0; i < all.size(); ++i) {
     auto [weight, isTransposed] = all[i].second;
     if (!isProof[i] || (!isTransposed && mayBeExport))

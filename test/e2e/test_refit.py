@@ -1,5 +1,6 @@
 """New weights in a compiled model. The judge is a fresh compile, bit for bit."""
 
+import contextlib
 import ctypes
 import json
 import threading
@@ -378,6 +379,35 @@ def test_a_name_that_the_exporter_does_not_vouch_for_needs_the_checkpoint_first(
     for files in ["old.npz", "new.npz"], ["new.npz"]:
         support.onnxc("refit", "m.bin", *files, "-o", "m.bin", cwd=tmp_path)
         np.testing.assert_allclose(onnxc.load(tmp_path / "m.bin")(x), expected, atol=1e-5)
+
+
+def without_names(producer):
+    """A convolution into which an exporter may have folded a BatchNorm."""
+    text = "g (float[1, 2, 3, 3] x) => (y) { t = Conv (x, w, b) y = Reshape (t, t7) }"
+    weights = {"0.weight": normal(4, 2, 3, 3), "0.bias": normal(4), "t7": np.array([2, 2])}
+    model = parse(text, **weights)
+    model.graph.node[0].input[1:] = ["0.weight", "0.bias"]
+    model.producer_name, model.producer_version = producer, "2.9"
+    return model, weights
+
+
+@pytest.mark.parametrize(("producer", "count"), [("pytorch", 1), ("pytorch", 3), ("", 3)])
+def test_an_export_s_own_initializers_prove_no_name(producer, count):
+    exported, own = without_names(producer)
+    model = build(exported)
+    with contextlib.suppress(onnxc.Error):
+        model.refit(dict(list(own.items())[:count]))
+    with pytest.raises(onnxc.Error, match=r"no trace .* BatchNorm"):
+        model.refit({"0.weight": normal(4, 2, 3, 3, seed=1)})
+
+
+def test_a_checkpoint_proves_the_names_of_a_file_from_no_known_exporter():
+    exported, own = without_names("")
+    model, x = build(exported), normal(1, 2, 3, 3)
+    before = model(x)
+    model.refit({"0.weight": own["0.weight"]})
+    model.refit({name: 2 * own[name] for name in ("0.weight", "0.bias")})
+    np.testing.assert_array_equal(model(x), 2 * before)
 
 
 def test_a_weight_that_torchscript_scaled_is_refused(tmp_path):

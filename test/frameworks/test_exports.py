@@ -125,7 +125,7 @@ def test_a_convolution_that_took_in_a_batch_norm(dynamo, bias, edit, tmp_path):
     assert_is(model, old, IMAGE)
 
 
-def test_without_any_sign_of_a_batch_norm_a_checkpoint_proves_the_names(tmp_path):
+def test_without_any_sign_of_a_batch_norm_only_an_export_is_taken(tmp_path):
     old, new = normalized(bias=True), normalized(bias=True)
     model = export(old, IMAGE, tmp_path, drop_all_names)
     # The export has the compiled values, folded or not.
@@ -136,10 +136,15 @@ def test_without_any_sign_of_a_batch_norm_a_checkpoint_proves_the_names(tmp_path
     for net, name in (old, "0.weight"), (new, "0.weight"), (new, "0.bias"), (new, "2.weight"):
         with pytest.raises(onnxc.Error, match=r"no trace .* BatchNorm"):
             model.refit({name: net.state_dict()[name]})
-    model.refit({"2.weight": old[2].weight})
-    old[2] = new[2]
-    model.refit({"2.weight": new[2].weight, "2.bias": new[2].bias})
-    assert_is(model, old, IMAGE)
+    own = {x.name: onnx.numpy_helper.to_array(x) for x in exported.graph.initializer}
+    with pytest.raises(onnxc.Error, match=r"no trace .* BatchNorm"):
+        model.refit(own)
+    export(new, IMAGE, tmp_path)
+    exported = onnx.load(tmp_path / "model.onnx")
+    drop_all_names(exported.graph)
+    onnx.save(exported, tmp_path / "new.onnx")
+    model.refit(tmp_path / "new.onnx")
+    assert_is(model, new, IMAGE)
 
 
 @pytest.mark.parametrize("words", [16, 2048])

@@ -183,7 +183,8 @@ private:
   }
 
   /// Any sign may be missing, since later tools drop metadata and rename values. With none either
-  /// way, a checkpoint must prove the names.
+  /// way, a checkpoint must prove the names. It cannot for an exporter that is known to fold under
+  /// the same names, since that one's initializers look just like a checkpoint.
   void findFoldedNorm(const Message &node) {
     Names inputs = inputsOf(node);
     if (inputs.size() < 2)
@@ -208,7 +209,8 @@ private:
         origins[name].isFolded = true;
       else if (isInDoubt && takesNorms && file.shapes.contains(name) && !isAsTrained(node))
         if (std::optional<Tensor> tensor = file.read(name))
-          origins[name].unprovedDigest = digestOf(tensor->bytes);
+          origins[name].unprovedDigest =
+              file.producer == "pytorch" ? kUnprovable : digestOf(tensor->bytes);
     }
   }
 
