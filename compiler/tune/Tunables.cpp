@@ -15,6 +15,18 @@ static std::string callOf(plan::StepOp step) {
   return "kernel";
 }
 
+/// Whether data says how much of a reduction's work is done, as the lengths of a cache do, or the
+/// number of tiles that experts use.
+static bool hasWorkSetByData(kernel::DefOp def) {
+  sym::SymbolSet subscripts, inMasks;
+  for (Operation &op : *def.getBody())
+    TypeSwitch<Operation *>(&op)
+        .Case([&](kernel::SubscriptOp each) { subscripts.insert(each.getSymbol().name()); })
+        .Case<kernel::LoadOp, kernel::StoreOp>(
+            [&](auto access) { inMasks.merge(access.getMask().symbols()); });
+  return !def.getInner().empty() && sym::intersect(subscripts, inMasks);
+}
+
 std::vector<Tunable> findTunables(const Program &program, const Buckets &buckets) {
   SymbolTable symbols(*program.module);
   llvm::MapVector<std::pair<StringRef, std::string>, std::vector<size_t>,
@@ -24,13 +36,18 @@ std::vector<Tunable> findTunables(const Program &program, const Buckets &buckets
     if (!step->hasAttr(plan::kUpdatesAttr)) // Running it again would change its result.
       alike[{step.getLaunch().getKernel(), callOf(step)}].push_back(position);
 
+  // Trials set all integers to 1, which is no typical length, position or mix of tokens.
+  bool takesIntegers = llvm::any_of(func::FuncOp(program.plan).getArguments(), [](Value input) {
+    return isa<IntegerType>(graph::typeOf(input).getElementType());
+  });
   std::vector<Tunable> tunables;
   std::set<TimingCache::Key> seen;
   for (auto [number, profile] : llvm::enumerate(buckets.profiles())) {
     for (const auto &[call, steps] : alike) {
       auto def = symbols.lookup<kernel::DefOp>(call.first);
       // A routine has one schedule, and no guard can test a size on the device.
-      if (schedules::routineOf(def) || !graph::sizesOnDevice(def).empty())
+      if (schedules::routineOf(def) || !graph::sizesOnDevice(def).empty() ||
+          (takesIntegers && hasWorkSetByData(def)))
         continue;
       sym::Cond reach = buckets.reachOf(profile, def);
       TimingCache::Key key = {schedules::fingerprint(def), call.second, reach.str(),

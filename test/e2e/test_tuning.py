@@ -4,6 +4,7 @@ import json
 import os
 import re
 
+import onnx
 import pytest
 from standin import environment
 from support import (
@@ -144,3 +145,18 @@ def test_a_decoder_s_step_is_tuned_too(tmp_path):
     cache.write_text(cache.read_text().replace('"sm_90"', '"host"'))
     assert "by the rule tuned" in emit(tmp_path, "calls", *flags).stdout.split("instead")[1]
     check_folder(tmp_path, tmp_path, *HOST, *flags)
+
+
+def test_attention_over_lengths_that_are_given_is_not_tuned(tmp_path):
+    """The tuner's made-up lengths say nothing of real ones."""
+    cache = "float16[1, 2, 512, 64]"
+    text = f"""g (float16[1, 1, 256] q, float16[1, 1, 128] new, {cache} past_k, {cache} past_v,
+        int32[1] last, int32 total) => (y, k, v) {{
+      [attend] a, k, v = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2>
+          (q, new, new, past_k, past_v, last, total)
+      [product] y = MatMul (a, w) }}"""
+    onnx.save(parse(text, w=normal(256, 512).astype("f2")), path := tmp_path / "model.onnx")
+    flags = ["--alias", "auto", "--tune", "--emit", "calls"]
+    calls = onnxc(path, *flags, env=environment(sm=90, timers=True)).stdout
+    assert re.search(r"matmul_\w+, by the rule tuned", calls)
+    assert re.search(r"attention_\w+, by the rule tensor-attention", calls)
