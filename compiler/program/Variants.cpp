@@ -4,6 +4,7 @@
 #include "ir/graph/Sizes.h"
 #include "ir/plugin/PluginOps.h"
 #include "passes/Passes.h"
+#include "schedules/LowBatch.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -17,8 +18,6 @@ using namespace graph;
 
 /// The users that a server is taken to have, where it has several.
 constexpr int64_t kTypicalUsers = 32;
-/// So many are one GEMV on tensor cores, which also does the norm before it.
-constexpr int64_t kFewUsers = 8;
 
 bool holdsState(Value keys, ArrayRef<Alias> aliases) {
   llvm::SetVector<Value> sources;
@@ -112,7 +111,7 @@ private:
   sym::Substitution values;
 };
 
-/// In it the `ones` are 1. The `users` are typically a server's, or else from 2 to `kFewUsers`.
+/// In it the `ones` are 1. The `users` are typically a server's, or else from 2 to `kMaxGemvRows`.
 std::optional<Variant> makeVariant(ModuleOp graph, const sym::SymbolSet &ones,
                                    const sym::SymbolSet &users, bool areFew) {
   Variant variant = {graph.clone()};
@@ -124,14 +123,14 @@ std::optional<Variant> makeVariant(ModuleOp graph, const sym::SymbolSet &ones,
     sym::Expr count = sym::Expr::symbol(name);
     sym::Range range = facts.range(count);
     sizes.typical[name] =
-        std::max(std::min(areFew ? kFewUsers : kTypicalUsers, range.max.value_or(INT64_MAX)),
+        std::max(std::min(areFew ? kMaxGemvRows : kTypicalUsers, range.max.value_or(INT64_MAX)),
                  range.min.value_or(0));
     if (!areFew)
       continue;
-    if (facts.canProve(count <= kFewUsers) || facts.canProve(count > kFewUsers))
+    if (facts.canProve(count <= kMaxGemvRows) || facts.canProve(count > kMaxGemvRows))
       return std::nullopt;
-    std::string bound = fmt::format("{}<={}", StringRef(name).split('@').first.str(), kFewUsers);
-    sizes.requirements.push_back({count >= 2 && count <= kFewUsers, "this step needs " + bound});
+    std::string bound = fmt::format("{}<={}", StringRef(name).split('@').first.str(), kMaxGemvRows);
+    sizes.requirements.push_back({count >= 2 && count <= kMaxGemvRows, "this step needs " + bound});
     named.insert(bound);
   }
   sizes.store(function);

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "passes/graph/Rewriter.h"
+#include "schedules/LowBatch.h"
 
 namespace onnxc {
-
-/// With no more rows than this, a matmul only waits for its weights, and needs no tensor cores.
-constexpr int64_t kMaxGemvRows = 8;
 
 /// Tensor cores need a multiple of this many narrow channels.
 constexpr int64_t kChannelMultiple = 8;

@@ -242,10 +242,9 @@ private:
     Value pack = make({kHeader, "gemv::readPack"}, {packs, number(row.place)});
     if (!matrix.scale)
       return gemv.factors == Factors::E4M3 ? make({kHeader, "gemv::widenE4M3"}, pack) : pack;
-    kernel::LoadOp scale = Kernel::loadOf(matrix.scale), codes = matrix.load;
-    bool scalesInF16 = scale && scale.getBuffer().getType().getElementType().isF16();
+    kernel::LoadOp codes = matrix.load;
     return make({kHeader, fmt::format("gemv::widen<{}, {}, {}, {}, {}>", spellElement(gemv.element),
-                                      scalesInF16 ? "f16" : "f32", spellElement(codes.getType()),
+                                      spellScale(matrix.scale), spellElement(codes.getType()),
                                       gemv.bits, !gemv.scalesSums)},
                 {pack, scalarOf(row, matrix.zero), scalarOf(row, matrix.scale)});
   }

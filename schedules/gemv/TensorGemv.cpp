@@ -129,11 +129,11 @@ int64_t TensorGemv::bytesFor(const GemvTiling &tiling) const {
 void TensorGemv::tensorize(Schedule &s, const GemvTiling &tiling) const {
   constexpr int kMostWarps = Target::kMaxThreadsPerBlock / Target::kWarpSize;
   int64_t bound = 1;
-  while (bound <= GemvTiling::kMaxVectors && !s.facts().canProve(s.axes().extent(vectors) <= bound))
+  while (bound <= kMaxGemvRows && !s.facts().canProve(s.axes().extent(vectors) <= bound))
     ++bound;
-  if (bound > GemvTiling::kMaxVectors)
+  if (bound > kMaxGemvRows)
     s.fail("cannot prove that {}, the number of vectors, is at most {}", s.axes().extent(vectors),
-           GemvTiling::kMaxVectors);
+           kMaxGemvRows);
   else if (tiling.columns % GemvTiling::kSlabColumns != 0 || tiling.warps > kMostWarps)
     s.fail("the columns must be a multiple of {}, and the warps at most {}",
            GemvTiling::kSlabColumns, kMostWarps);

@@ -2,13 +2,14 @@
 // and its warps share the terms. Unlike a tile program, it may first normalize the vectors.
 #pragma once
 
+#include "schedules/LowBatch.h"
 #include "schedules/tiles/Views.h"
 
 namespace onnxc::schedules {
 
 struct GemvTiling {
   /// What one instruction gives.
-  static constexpr int kSlabColumns = 16, kMaxVectors = 8;
+  static constexpr int kSlabColumns = 16;
 
   /// Of a block.
   int columns, warps;

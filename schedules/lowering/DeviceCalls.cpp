@@ -100,6 +100,11 @@ sym::Cond bindPoint(Evaluator &values, AxisSet axes, const Expr &point, const sy
   return exists;
 }
 
+std::string_view spellScale(Value scale) {
+  kernel::LoadOp load = Kernel::loadOf(scale);
+  return load && load.getBuffer().getType().getElementType().isF16() ? "f16" : "f32";
+}
+
 sym::Cond bindRun(Evaluator &values, AxisSet axes, const Expr &run, int64_t width, const Expr &lane,
                   const sym::Cond &valid) {
   SmallVector<Expr> extents = extentsOf(values, axes);

@@ -51,6 +51,8 @@ public:
 
 /// As the device headers name it.
 std::string_view spellElement(mlir::Type element);
+/// f16 for a weight's scale that is loaded as one, and so needs no rounding. Else f32.
+std::string_view spellScale(mlir::Value scale);
 
 /// Puts the axes at point `run * width + lane` of all theirs. No division depends on the lane if
 /// the width divides the last extent. Returns whether there is such a point.

@@ -11,7 +11,7 @@ Decision scheduleGemv(Schedule &s) {
   for (unsigned axis : product->batch.members()) {
     // An empty batch launches nothing, so it may come along.
     sym::Expr extent = s.axes().extent(axis);
-    bool isUsuallySmall = s.typical(s.axes().extent(product->batch)) <= kMaxLowBatch;
+    bool isUsuallySmall = s.typical(s.axes().extent(product->batch)) <= kMaxGemvRows;
     if (!(isUsuallySmall ? s.facts().hope(extent <= 1) : s.facts().canProve(extent <= 1)))
       return decline("cannot prove that {} is 1, the number of vectors", extent);
   }

@@ -14,7 +14,7 @@ Decision scheduleLowBatchGemv(Schedule &s) {
   // A convolution to a few channels reads its input many times over, and waits for arithmetic.
   const MemoryAccess &matrix = product->matrix.load;
   auto dot = mlir::dyn_cast<kernel::DotOp>(s.kernel().reductions().front());
-  if (dot && dot.getFactors() != Factors::Exact && vectors.is(kMaxLowBatch) &&
+  if (dot && dot.getFactors() != Factors::Exact && vectors.is(kMaxGemvRows) &&
       s.typical(s.axes().extent(matrix.axes)) > 2 * s.typical(matrix.buffer.getNumElements()) &&
       !matrix.isWeight())
     return decline("the matrix is read in overlapping windows, which is work for tensor cores");

@@ -11,8 +11,8 @@ static constexpr int64_t kLeastContiguous = 16;
 
 bool requireLowBatch(Schedule &s, const sym::Expr &vectors) {
   // Every vector up to the bound costs work, whether it is there or not.
-  int64_t bound = s.typical(vectors) <= kMaxLowBatch / 2 ? kMaxLowBatch / 2 : kMaxLowBatch;
-  return s.facts().canProve(vectors <= kMaxLowBatch) || s.facts().expect(vectors <= bound) ||
+  int64_t bound = s.typical(vectors) <= kMaxGemvRows / 2 ? kMaxGemvRows / 2 : kMaxGemvRows;
+  return s.facts().canProve(vectors <= kMaxGemvRows) || s.facts().expect(vectors <= bound) ||
          s.fail("cannot prove that {}, the number of vectors, is at most {}", vectors, bound);
 }
 
@@ -57,7 +57,7 @@ bool MatrixVector::isForTiles(const Schedule &s) const {
          Kernel::loadOf(dot.getLhs()) && Kernel::loadOf(dot.getRhs()) && load.isWeight() &&
          !load.isIndirect() && !load.axes.intersects(batch) &&
          load.axes.contains(s.axes().parallel().members().back()) && !matrix.runsAcrossResults(s) &&
-         s.typical(s.axes().extent(batch)) > kMaxLowBatch / 2 &&
+         s.typical(s.axes().extent(batch)) > kMaxGemvRows / 2 &&
          s.typical(s.axes().extent(load.axes)) >= kLargeMatrix;
 }
 

@@ -1,14 +1,12 @@
 // What the two GEMV rules share.
 #pragma once
 
+#include "schedules/LowBatch.h"
 #include "schedules/rules/Reducing.h"
 
 namespace onnxc::schedules {
 
-/// With more vectors than this, arithmetic and not memory decides the time.
-constexpr int64_t kMaxLowBatch = 8;
-
-/// Proves that the vectors are so few, or guards by it. Else it fails the schedule.
+/// Proves that the vectors are at most `kMaxGemvRows`, or guards by it. Else it fails the schedule.
 bool requireLowBatch(Schedule &s, const sym::Expr &vectors);
 
 /// A reduction of a large operand, which is read once, against small ones that all its rows share.

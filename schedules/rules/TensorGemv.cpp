@@ -61,7 +61,7 @@ Decision scheduleTensorGemv(Schedule &s) {
   sym::Expr vectors = s.axes().extent(gemv->vectors);
   int64_t size = s.typical(s.axes().extent(gemv->batch | gemv->columns | gemv->terms)) *
                  std::ssize(gemv->matrices);
-  if (size < kLeastMatrix || s.typical(vectors) > kMaxLowBatch)
+  if (size < kLeastMatrix || s.typical(vectors) > kMaxGemvRows)
     return decline("the matrix is small, or the vectors are many");
   Schedule trial = s;
   if (std::optional<MatrixVector> product = MatrixVector::match(trial);

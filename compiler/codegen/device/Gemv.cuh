@@ -59,13 +59,10 @@ ONNXC_DEVICE Pairs<8> widenE4M3(Pack pack) {
 /// four terms on, which stand at the same place in the word's other half.
 template <typename T, typename Scale, typename Code, int Bits, bool Scales>
 ONNXC_DEVICE Pairs<Bits> widen(Pack pack, f32 zero, f32 scale) {
-  constexpr int kShift = Scales ? tile::kShiftOfCodes<T, Scale, Bits> : 0;
-  constexpr u32 kLow = 0x64006400 - kShift * 0x04000400, kHigh = kLow - 0x10001000;
-  constexpr f32 kGain = 1 << kShift;
-  zero += kIsSame<Code, i8> ? 128 : 0;
-  u32 lowZeros = packPair<f16>((zero + 1024) / kGain, (zero + 1024) / kGain);
-  u32 highZeros = packPair<f16>((zero + 64) / kGain, (zero + 64) / kGain);
-  u32 scales = kIsSame<T, f16> ? packPair<f16>(scale * kGain, scale * kGain) : bitCast<u32>(scale);
+  using AsF16 = tile::CodesAsF16<T, Code, Scales ? tile::kShiftOfCodes<T, Scale, Bits> : 0>;
+  constexpr u32 kLow = AsF16::base(false) * 0x10001, kHigh = AsF16::base(true) * 0x10001;
+  u32 lowZeros = AsF16::zeros(zero, false, false), highZeros = AsF16::zeros(zero, true, true);
+  u32 scales = AsF16::scales(scale);
   Pairs<Bits> pairs;
   ONNXC_UNROLL
   for (int i = 0; i < 64 / Bits; ++i) {

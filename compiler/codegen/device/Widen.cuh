@@ -58,15 +58,36 @@ constexpr int kShiftOfCodes = kIsSame<T, f16> && !kIsSame<Scale, f16> ? Bits - 1
 
 /// A code needs no conversion: as the last digits of an f16 it adds itself to 1024, and four bits
 /// further up to 64. The zero point takes those away again.
+template <typename T, typename Code, int Shift>
+struct CodesAsF16 {
+  static constexpr bool kIsSigned = kIsSame<Code, i8>;
+  static constexpr f32 kGain = 1 << Shift;
+
+  /// The f16 that takes a code in.
+  ONNXC_DEVICE constexpr u32 base(bool isHigh) {
+    return (isHigh ? 0x5400 : 0x6400) - Shift * 0x400;
+  }
+  /// The zero point is a whole number that fits a code.
+  ONNXC_DEVICE u32 zeros(f32 zero, bool isFirstHigh, bool isSecondHigh) {
+    zero += kIsSigned ? 128 : 0;
+    return packPair<f16>((zero + (isFirstHigh ? 64 : 1024)) / kGain,
+                         (zero + (isSecondHigh ? 64 : 1024)) / kGain);
+  }
+  /// For `scalePair`.
+  ONNXC_DEVICE u32 scales(f32 scale) {
+    return kIsSame<T, f16> ? packPair<f16>(scale * kGain, scale * kGain) : bitCast<u32>(scale);
+  }
+};
+
 template <typename T, typename Scale, int Bits, int Slabs, int Steps, typename Codes>
 struct Widened {
   using Element = T;
   static constexpr int kBits = Bits;
   static constexpr bool kIsMadeOnDemand = true;
-  static constexpr bool kIsSigned = kIsSame<typename Codes::Element, i8>;
-  static constexpr int kShift = kShiftOfCodes<T, Scale, Bits>;
+  using AsF16 = CodesAsF16<T, typename Codes::Element, kShiftOfCodes<T, Scale, Bits>>;
+  static constexpr bool kIsSigned = AsF16::kIsSigned;
   /// The two f16 that a pair of codes is added to.
-  static constexpr u32 kBase = (Bits == 4 ? 0x54006400 : 0x64006400) - kShift * 0x04000400;
+  static constexpr u32 kBase = AsF16::base(Bits == 4) << 16 | AsF16::base(false);
 
   Codes codes;
   /// For each of the lane's two rows.
@@ -78,16 +99,10 @@ ONNXC_DEVICE Factor widen(auto codes) {
   return {codes};
 }
 
-/// The zero point is a whole number that fits a code.
 template <int Slab, int Step, int Half, typename Factor>
 ONNXC_DEVICE void setScale(Factor &factor, f32 scale, f32 zero) {
-  zero += factor.kIsSigned ? 128 : 0;
-  constexpr f32 kGain = 1 << Factor::kShift;
-  factor.zeros[Slab][Step][Half] =
-      packPair<f16>((zero + 1024) / kGain, (zero + (factor.kBits == 4 ? 64 : 1024)) / kGain);
-  factor.scales[Slab][Step][Half] = kIsSame<typename Factor::Element, f16>
-                                        ? packPair<f16>(scale * kGain, scale * kGain)
-                                        : bitCast<u32>(scale);
+  factor.zeros[Slab][Step][Half] = Factor::AsF16::zeros(zero, false, Factor::kBits == 4);
+  factor.scales[Slab][Step][Half] = Factor::AsF16::scales(scale);
 }
 
 template <int Team, typename T, typename Scale, int Bits, int Slabs, int Steps, typename Codes>

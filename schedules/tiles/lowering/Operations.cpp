@@ -87,12 +87,10 @@ std::string Operations::spellType(Value tile) const {
                        share);
   int steps = share * e.program.elementBytes() / kMmaBytes;
   if (auto widen = tile.getDefiningOp<tile::WidenOp>()) {
-    kernel::LoadOp scale = Kernel::loadOf(e.b.kernel.valueNumbered(widen.getScaleAttr().getInt()));
-    bool scalesInF16 =
-        scale && scale.getBuffer().getType().getElementType().isF16() && type.getElement().isF16();
+    Value scale = e.b.kernel.valueNumbered(widen.getScaleAttr().getInt());
     return fmt::format("tile::Widened<{}, {}, {}, {}, {}, {}>", spellFactor(type.getElement()),
-                       scalesInF16 ? "f16" : "f32", e.program.loadOf(widen.getCodes()).bits,
-                       e.tiling.slabs(), steps, spellType(widen.getCodes()));
+                       spellScale(scale), e.program.loadOf(widen.getCodes()).bits, e.tiling.slabs(),
+                       steps, spellType(widen.getCodes()));
   }
   return fmt::format("tile::Fragments<{}, {}, {}>", spellFactor(type.getElement()),
                      e.tiling.slabs(), steps);
