@@ -133,6 +133,8 @@ private:
       return {};
     if (op.getFn() == Mod && facts.canProve(*b.least > 0))
       return {0, *b.greatest - 1};
+    if (op.getFn() == And && facts.canProve(*b.least >= 0))
+      return {0, *b.greatest};
     // With one bound missing, a sum may wrap and break the other.
     if (!a.least || !a.greatest)
       return {};

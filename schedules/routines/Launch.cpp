@@ -95,7 +95,7 @@ static RoutineLaunch launchOfOp(GroupOp op, const Schedule &s) {
           .sizes = {count, keys.getDim(1), op.getGroups(), tiles, blocks},
           .blocks = blocks,
           .threads = threads,
-          .sharedBytes = 4 * (threads / Target::kWarpSize + kWordsOfThread * threads + 1)};
+          .sharedBytes = 4 * (threads / Target::kWarpSize + kWordsOfThread * (threads + 1))};
 }
 
 static RoutineLaunch launchOfOp(SuppressOp op, const Schedule &s) {

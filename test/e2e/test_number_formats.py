@@ -335,7 +335,8 @@ def test_tiny_blocks_of_an_ordinary_column_keep_their_digits(
     x = (normal(rows, 4, 32) * np.array([[1e-4], [1e4], [1e-4], [1e-4]])).astype("f2")
     q = codes(np.uint8, 40, 4, 4 * bits)
     text = f"""g ({"float" if dtype == "f4" else "float16"}[{rows}, 128] x) => (y) {{
-      y = com.microsoft.MatMulNBits <K = 128, N = 40, bits = {bits}, block_size = 32> (x, q, s) }}"""
+      y = com.microsoft.MatMulNBits <K = 128, N = 40, bits = {bits}, block_size = 32>
+          (x, q, s) }}"""
     inputs = [x.reshape(rows, 128).astype(dtype)]
     [y] = results(parse(text, q=q, s=scales), inputs, tmp_path, *target, *F16)
     whole = q if bits == 8 else np.stack([q & 15, q >> 4], -1).reshape(40, 4, 32)

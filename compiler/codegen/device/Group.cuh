@@ -12,9 +12,9 @@ ONNXC_DEVICE void groupIntoTiles(i64 *places, Index count, Index choices, Index 
                                  Index blocks, Element element) {
   constexpr int kAtOnce = 8, kWarps = Threads / kWarpSize;
   i64 *sources = places + count, *owners = sources + tiles * Rows;
-  // The scan has the first words.
-  int *earlier = sharedMemory<int>() + kWarps, *totals = earlier + Threads;
-  int *firstTiles = totals + Threads, *lastOwner = firstTiles + Threads;
+  // The scan has the first words. What is not to be counted goes to one more counter.
+  int *earlier = sharedMemory<int>() + kWarps, *totals = earlier + Threads + 1;
+  int *firstTiles = totals + Threads + 1, *lastOwner = firstTiles + Threads;
   int thread = threadIdx.x, lane = thread % kWarpSize, live = 0;
   Index block = blockIdx.x, share = (count + blocks - 1) / blocks;
   Index start = block * share, end = fn::min(start + share, count);
@@ -29,9 +29,11 @@ ONNXC_DEVICE void groupIntoTiles(i64 *places, Index count, Index choices, Index 
       for (int i = 0; i < kAtOnce; ++i)
         slots[i] = slotOf(fn::min(first + i * Threads, count - 1));
       ONNXC_UNROLL
-      for (int i = 0; i < kAtOnce; ++i)
-        if (first + i * Threads < count && slots[i] < Threads)
-          takeSlot((first + i * Threads < start ? earlier : totals) + slots[i]);
+      for (int i = 0; i < kAtOnce; ++i) {
+        Index position = first + i * Threads;
+        takeSlot((position < start ? earlier : totals) +
+                 (position < count ? fn::min<u32>(slots[i], Threads) : Threads));
+      }
     }
     barrier();
     int total = totals[thread] += earlier[thread], own = (total + Rows - 1) / Rows;
@@ -42,6 +44,8 @@ ONNXC_DEVICE void groupIntoTiles(i64 *places, Index count, Index choices, Index 
       *lastOwner = int(low) + thread;
     barrier();
 
+    // Few of these loops have a second round, and longer code would only take longer to fetch.
+    ONNXC_UNROLL_BY(1)
     for (Index position = start + thread; position < end; position += Threads) {
       if (u32 slot = slotOf(position); slot < Threads) {
         Index place = Index(firstTiles[slot]) * Rows + takeSlot(earlier + slot);
@@ -49,11 +53,14 @@ ONNXC_DEVICE void groupIntoTiles(i64 *places, Index count, Index choices, Index 
         sources[place] = position / choices;
       }
     }
+    ONNXC_UNROLL_BY(1)
     for (Index slot = thread / kWarpSize * blocks + block;
          slot < fn::min<Index>(groups - low, Threads); slot += kWarps * blocks) {
       Index first = firstTiles[slot], used = (totals[slot] + Rows - 1) / Rows;
+      ONNXC_UNROLL_BY(1)
       for (Index row = totals[slot] + lane; row < used * Rows; row += kWarpSize)
         sources[first * Rows + row] = -1;
+      ONNXC_UNROLL_BY(1)
       for (Index tile = lane; tile < used; tile += kWarpSize)
         owners[first + tile] = low + slot;
     }
@@ -61,8 +68,10 @@ ONNXC_DEVICE void groupIntoTiles(i64 *places, Index count, Index choices, Index 
   }
 
   Index rank = block * Threads + thread;
+  ONNXC_UNROLL_BY(1)
   for (Index row = Index(live) * Rows + rank; row < tiles * Rows; row += blocks * Threads)
     sources[row] = -1;
+  ONNXC_UNROLL_BY(1)
   for (Index tile = live + rank; tile <= tiles; tile += blocks * Threads)
     owners[tile] = tile < tiles ? *lastOwner : live;
 }

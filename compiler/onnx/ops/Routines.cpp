@@ -117,7 +117,7 @@ Tensor sortedPositions(Tensor x, bool descending, const Expr &count) {
   shape.back() = count;
   // The minimum changes nothing, but tells the checks of indices that they are in range.
   Tensor word = b.reshape(b.slice(entries, 2, entries.dim(2) - 1, 1), shape);
-  return b.min(b.binary(ScalarFn::Mod, word, kLongest + 1), max(length - 1, 0));
+  return b.min(word & kLongest, max(length - 1, 0));
 }
 
 //===- Fourier transforms -===//
