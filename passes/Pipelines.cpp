@@ -68,6 +68,8 @@ void buildLibraryPipeline(OpPassManager &functions, const LibraryOptions &option
 void buildPlanPipeline(OpPassManager &module, const FusionOptions &options) {
   module.addNestedPass<func::FuncOp>(createAlignBiasesPass());
   module.addNestedPass<func::FuncOp>(createAlignWeightsPass());
+  module.addNestedPass<func::FuncOp>(createSplitPoolsPass());
+  module.addNestedPass<func::FuncOp>(createNestLayersPass());
   module.addNestedPass<func::FuncOp>(createAssignLayoutsPass());
   module.addPass(createFusePass(options));
   module.addNestedPass<func::FuncOp>(createAssignStreamsPass());

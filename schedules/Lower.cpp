@@ -64,7 +64,7 @@ void loadWeightsAndWait(Scope &scope) {
 
 /// Threads that a store's loops do not tell apart hold the same value, and the first stores it.
 sym::Cond isFirstOfItsKind(Scope &scope, AxisSet looped) {
-  SmallVector<LaunchUnit> own = scope.unitsAlong(looped);
+  SmallVector<LaunchUnit> own = scope.unitsAlong(looped | scope.schedule.axes().parallel());
   sym::Cond first;
   for (LaunchUnit unit : scope.unitsAlong(scope.schedule.axes().inner()))
     if (!llvm::is_contained(own, unit))

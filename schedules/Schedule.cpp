@@ -19,6 +19,10 @@ std::string_view nameOf(LaunchUnit unit) {
   return kNames[static_cast<size_t>(unit)];
 }
 
+static bool isReducedAcrossBlocks(const LoopInfo &loop) {
+  return !loop.isParallel && loop.isOnBlocks();
+}
+
 Schedule::Schedule(const Kernel &kernel, const Target &target, Facts facts)
     : source(&kernel), gpu(target), known(std::move(facts)) {
   for (unsigned axis = 0; axis < axes().size(); ++axis)
@@ -257,14 +261,19 @@ Schedule &Schedule::vectorize(Loop loop) {
   return *this;
 }
 
-/// Inner loops may take the same threads in turn, but not one inside the other.
+/// Loops may take the same threads in turn, but not one inside the other. Every store is inside the
+/// parallel loops.
 bool Schedule::canShareUnit(Loop loop, Loop other) {
   const LoopInfo &a = (*this)[loop], &b = (*this)[other];
   auto hasBoth = [&](Operation *op) {
     AxisSet around = axes().of(op) | axes().loopedBy(op);
+    if (isa<kernel::StoreOp>(op))
+      around |= axes().parallel();
     return around.intersects(a.axes) && around.intersects(b.axes);
   };
-  if (a.isParallel || b.isParallel || b.isOnBlocks() || llvm::any_of(source->ops(), hasBoth))
+  bool blocksMeet = llvm::any_of(loops, isReducedAcrossBlocks);
+  if ((a.isParallel && b.isParallel) || ((a.isParallel || b.isParallel) && blocksMeet) ||
+      a.axes.empty() || b.axes.empty() || b.isOnBlocks() || llvm::any_of(source->ops(), hasBoth))
     return fail("{} already runs {}", nameOf(b.unit), b.name);
   return a.width == b.width ||
          fail("{} has {} threads, and {} needs {}", nameOf(b.unit), b.width, a.name, a.width);
@@ -317,9 +326,12 @@ std::optional<std::string> Schedule::obstacleToBlocks(AxisSet inner) const {
 
 /// Only the last block to finish goes on, so blocks can meet just once.
 bool Schedule::canReduceAcrossBlocks(Loop loop) {
-  if (llvm::any_of(loops,
-                   [](const LoopInfo &other) { return !other.isParallel && other.isOnBlocks(); }))
+  if (llvm::any_of(loops, isReducedAcrossBlocks))
     return fail("only one loop can be reduced across blocks");
+  for (const LoopInfo &a : loops)
+    for (const LoopInfo &b : loops)
+      if (a.isOnThreads() && b.isOnThreads() && a.unit == b.unit && a.isParallel && !b.isParallel)
+        return fail("blocks cannot meet while {} runs both {} and {}", nameOf(a.unit), a.name, b.name);
   if (std::optional<std::string> obstacle = obstacleToBlocks((*this)[loop].axes))
     return fail("{}", *obstacle);
   return require(extent(loop) >= 1);

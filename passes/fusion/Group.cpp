@@ -1,6 +1,7 @@
 #include "passes/fusion/Group.h"
 
 #include "ir/library/LibraryOps.h"
+#include "passes/layout/Marks.h"
 #include "passes/layout/Strides.h"
 
 using namespace mlir;
@@ -48,7 +49,16 @@ void Group::addRootAxes() {
   Exprs shape = typeOf(base).getShape();
   std::optional<graph::ConvGeometry> conv = geometryOf(base.getDefiningOp());
   baseIndex.resize(shape.size());
+  auto patch = base.getDefiningOp()
+                   ? base.getDefiningOp()->getAttrOfType<DenseI64ArrayAttr>(layout::kPatchAttr)
+                   : nullptr;
   for (int64_t axis : layout::orderOf(base)) {
+    // Before any index can split the axis in another way.
+    if (patch && axis == patch[0]) {
+      sym::Expr patches = addAxis(shape[axis] / patch[1], /*isRoot=*/true);
+      baseIndex[axis] = patches * patch[1] + addAxis(patch[1], /*isRoot=*/true);
+      continue;
+    }
     if (!conv || !conv->transposed || axis < 2 || conv->dilations[axis - 2] != 1 ||
         conv->strides[axis - 2] == 1) {
       baseIndex[axis] = addAxis(shape[axis], /*isRoot=*/true);

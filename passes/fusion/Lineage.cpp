@@ -6,6 +6,7 @@
 #include "ir/routine/RoutineOps.h"
 #include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
+#include "passes/layout/Marks.h"
 #include "passes/layout/Strides.h"
 
 using namespace mlir;
@@ -73,6 +74,11 @@ double Lineage::bytesOf(Value value) const {
 }
 
 Ancestry Lineage::derive(Operation *op) const {
+  if (op->hasAttr(layout::kPoolsPatchAttr))
+    return {.latest = of(op->getOperand(0)).latest,
+            .isEpilogue = true,
+            .postDominates = true,
+            .lastView = op};
   if (isHeavy(op))
     return {.latest = op,
             .isEpilogue = isAnchor(op),

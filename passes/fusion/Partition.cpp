@@ -14,6 +14,7 @@
 #include "passes/graph/Gathered.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/InPlaceScatters.h"
+#include "passes/layout/Marks.h"
 #include "passes/layout/Strides.h"
 #include "passes/quantization/Quantized.h"
 
@@ -75,7 +76,7 @@ private:
     if (routine::isRoutine(op))
       return addRoutine(op, needs);
     bool isFree = layout::isView(op) && llvm::none_of(needs, std::mem_fn(&Element::isTangled));
-    if (isFree || (op->hasAttr(layout::kPrologueAttr) && !readWhole.contains(value)) ||
+    if (isFree || op->hasAttr(layout::kNestedAttr) || (op->hasAttr(layout::kPrologueAttr) && !readWhole.contains(value)) ||
         (!mustStore && (isPositions(op) || splatOf(value))))
       return compute(needs);
     if (lineage.of(value).isEpilogue)
@@ -142,6 +143,8 @@ private:
         group.rowAxes = Group::axesIn(element->index);
         row = walkedRow(*element, reduce);
       }
+      if (op->hasAttr(layout::kPoolsPatchAttr))
+        row = forwardIndex(op->getOperand(0), group);
       if (!isa<ConstantOp>(op))
         group.ops.insert(op);
       auto need = [&](Element &operand) { pending[operand.value].push_back(&operand); };
@@ -324,6 +327,11 @@ private:
     Shape index = forwardIndex(view->getOperand(0), group);
     if (auto transpose = dyn_cast<TransposeOp>(view))
       return applyPermutation(Exprs(index), transpose.getPerm());
+    if (auto reduce = dyn_cast<ReduceOp>(view)) {
+      for (int64_t axis : reduce.getAxes())
+        index[axis] = 0;
+      return index;
+    }
     index = reshapeIndex(index, typeOf(view->getOperand(0)).getShape(), typeOf(value).getShape());
     for (sym::Expr &subscript : index)
       subscript = group.simplify(subscript, group.baseMask);

@@ -1,6 +1,7 @@
 #include "passes/fusion/Rounding.h"
 
 #include "passes/graph/Match.h"
+#include "passes/layout/Marks.h"
 
 using namespace mlir;
 
@@ -56,7 +57,12 @@ static bool roundsToNarrowAnyway(const Group &group) {
       return false;
     return !applies(op, {ScalarFn::Erf, ScalarFn::Tanh}) || isNarrow(op->getResult(0));
   };
-  return llvm::all_of(group.stores, [&](auto &store) { return isNarrow(store.target); }) &&
+  // The patches of a narrow image are wide only until they are merged.
+  auto endsNarrow = [&](const Group::Store &store) {
+    Operation *op = store.target.getDefiningOp();
+    return isNarrow(op && op->hasAttr(layout::kPoolsPatchAttr) ? group.base : store.target);
+  };
+  return llvm::all_of(group.stores, endsNarrow) &&
          llvm::all_of(group.ops, isHidden);
 }
 

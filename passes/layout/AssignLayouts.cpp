@@ -11,6 +11,7 @@
 #include "passes/graph/Match.h"
 #include "passes/layout/InPlaceConcats.h"
 #include "passes/layout/InPlaceScatters.h"
+#include "passes/layout/Marks.h"
 #include "passes/layout/Needs.h"
 #include "passes/layout/Passes.h"
 
@@ -236,6 +237,8 @@ private:
   }
 
   void satisfy(OpOperand &operand, const Need &need) {
+    if (Operation *op = operand.get().getDefiningOp(); op && op->hasAttr(kNestedAttr))
+      return;
     if (isa<MatmulOp>(operand.getOwner()) && markUnpacking(operand.get()))
       return;
     if (markGathered(operand, need))

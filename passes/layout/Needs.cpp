@@ -5,6 +5,7 @@
 #include "ir/routine/RoutineOps.h"
 #include "ir/target/Target.h"
 #include "passes/graph/Gathered.h"
+#include "passes/layout/Marks.h"
 
 using namespace mlir;
 
@@ -132,6 +133,10 @@ std::optional<Need> needOf(OpOperand &operand, const sym::Analyzer &facts,
   unsigned position = operand.getOperandNumber();
   if ((routine::isRoutine(op) && position > 0) || isa<plugin::CallOp>(op))
     return wholeBuffer(value, facts);
+  // Neighbouring threads take its results, since they summed the nested product's terms.
+  if (op->hasAttr(kFollowsNestedAttr) && position == 1)
+    return contiguousAlong(value, withInnermost(rank, isa<graph::ConvOp>(op) ? 0 : rank - 1),
+                           Kind::IfConstant);
   bool hasFewRows = estimates.hasFewRows(op);
   if (isa<graph::MatmulOp>(op)) {
     Order order = withInnermost(rank, position == 0 ? rank - 1 : rank - 2);

@@ -1,4 +1,4 @@
-// The passes from a graph with layouts to a plan. Each file's header says what it does.
+// The passes that make kernels and a plan of a graph. Each file's header says what it does.
 #pragma once
 
 #include "passes/Options.h"
@@ -8,6 +8,8 @@ namespace onnxc {
 
 /// On the module, to which it adds the kernels. The others are on func.func.
 std::unique_ptr<mlir::Pass> createFusePass(const FusionOptions &options);
+std::unique_ptr<mlir::Pass> createSplitPoolsPass();
+std::unique_ptr<mlir::Pass> createNestLayersPass();
 std::unique_ptr<mlir::Pass> createAssignStreamsPass();
 std::unique_ptr<mlir::Pass> createPlanMemoryPass();
 

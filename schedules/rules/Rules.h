@@ -5,6 +5,7 @@
 
 namespace onnxc::schedules {
 
+Decision scheduleNestedGemv(Schedule &s);
 Decision scheduleTensorGemv(Schedule &s);
 Decision scheduleGemv(Schedule &s);
 Decision scheduleLowBatchGemv(Schedule &s);

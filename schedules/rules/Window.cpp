@@ -1,9 +1,12 @@
 // Windows that overlap: pooling, and depthwise and direct convolution. A thread takes a vector of
 // channels at several neighbouring positions, and loads each element that they share once.
+// Where the kernel also pools patches of its result, a block takes one patch of some channels.
 #include "schedules/rules/Rules.h"
 #include "schedules/rules/Sizing.h"
 
 using namespace mlir;
+
+static int64_t lab(const char *name, int64_t usual) { return getenv(name) ? atoll(getenv(name)) : usual; } // LAB
 
 namespace onnxc::schedules {
 namespace {
@@ -44,8 +47,20 @@ bool spans(const Schedule &s, const MemoryAccess &load, unsigned axis, unsigned 
   return false;
 }
 
-/// The parallel axis along which windows overlap and that is innermost in the input.
-std::optional<unsigned> slidingAxis(const Schedule &s) {
+/// The inner axes along which there are several windows, whose results are then reduced.
+AxisSet patchAxes(const Schedule &s) {
+  ArrayRef<Operation *> reductions = s.kernel().reductions();
+  if (reductions.size() < 2)
+    return {};
+  AxisSet patch = s.axes().of(reductions.front()) & s.axes().inner();
+  auto poolsPatch = [&](Operation *op) {
+    return isa<kernel::ReduceOp>(op) && s.axes().loopedBy(op) == patch;
+  };
+  return llvm::all_of(reductions.drop_front(), poolsPatch) ? patch : AxisSet();
+}
+
+/// The axis of the results along which windows overlap and that is innermost in the input.
+std::optional<unsigned> slidingAxis(const Schedule &s, AxisSet patch) {
   std::optional<unsigned> sliding;
   for (const MemoryAccess &load : s.kernel().accesses()) {
     auto stride = [&](unsigned axis) { return s.kernel().typicalStride(load, axis); };
@@ -53,8 +68,8 @@ std::optional<unsigned> slidingAxis(const Schedule &s) {
       return stride(axis) > 0 && s.typical(Loop(axis)) > stride(other) / stride(axis) &&
              spans(s, load, axis, other, stride(other));
     };
-    for (unsigned position : (load.axes & s.axes().parallel()).members())
-      for (unsigned tap : (load.axes & s.axes().inner()).members())
+    for (unsigned position : (load.axes & (s.axes().parallel() | patch)).members())
+      for (unsigned tap : (load.axes & (s.axes().inner() - patch)).members())
         if (reaches(position, tap) && reaches(tap, position))
           sliding = std::max(sliding.value_or(0), position);
   }
@@ -71,10 +86,10 @@ int64_t positionsPerThread(Schedule &s, Loop loop, int64_t most) {
 }
 
 /// Unrolls inner loops from the innermost on, while the code stays small.
-void unrollTaps(Schedule &s, int64_t results, bool sharesLoads) {
+void unrollTaps(Schedule &s, AxisSet patch, int64_t results, bool sharesLoads) {
   for (AxisSet group : s.kernel().innerGroups()) {
     int64_t room = kMaxUnrolledTerms / results;
-    SmallVector<unsigned> taps = group.members();
+    SmallVector<unsigned> taps = (group - patch).members();
     for (unsigned axis : llvm::reverse(taps)) {
       int64_t extent = s.extent(Loop(axis)).constant().value_or(INT64_MAX);
       bool isLongRow = sharesLoads && axis == taps.back() && extent <= kMaxTermsOfRow / results;
@@ -89,20 +104,71 @@ void unrollTaps(Schedule &s, int64_t results, bool sharesLoads) {
   }
 }
 
+/// How many threads lie along the channels, beside `members` along the patch. The best leaves the
+/// busiest multiprocessor the fewest warps.
+int64_t threadsAlongChannels(const Schedule &s, int64_t packs, int64_t packsOfSector, int64_t least,
+                             int64_t members, int64_t patches) {
+  const int64_t kUsualThreads = lab("LAB_THREADS", 320);
+  auto warpsFor = [&](int64_t threads) {
+    return ceilDiv(patches * ceilDiv(packs, threads), s.target().multiprocessors) *
+           ceilDiv(threads * members, Target::kWarpSize);
+  };
+  int64_t best = least;
+  for (int64_t threads = least; threads <= std::min(packs, kUsualThreads / members); ++threads)
+    if ((threads % packsOfSector == 0 || threads == packs) &&
+        (warpsFor(threads) < warpsFor(best) || best * members < 2 * Target::kWarpSize))
+      best = threads;
+  return best;
+}
+
+/// The patch stays in the block's registers, so that it is computed once for the store and the pool.
+void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int64_t results) {
+  constexpr int64_t kSectorBytes = 32, kMostThreads = 512;
+  bool isBusy = results >= kMaxResultsPerThread;
+  Loop packs = points.pop_back_val();
+  Loops within = Schedule::loopsOf(patch);
+  int64_t size = s.typical(s.axes().extent(patch));
+  // A warp that reads fewer neighbouring channels waits for the L1 cache.
+  int64_t least = std::min<int64_t>(s.typical(packs), isBusy ? lab("LAB_LANES", 16) : lab("LAB_LANES1", 8));
+
+  int64_t most = std::clamp<int64_t>(std::max({results / width, ceilDiv(size * least, kMostThreads), lab("LAB_POS", 1)}), 1, kMaxPositions);
+  int64_t positions = positionsPerThread(s, within.back(), most);
+  if (size * least > positions * Target::kMaxThreadsPerBlock / 2)
+    positions = std::max(positions, std::min(most, s.typical(within.back())));
+  within.back() = splitOffUnrolled(s, within.back(), positions, "position");
+  unrollTaps(s, patch, width * positions, /*sharesLoads=*/positions > 1);
+  if (within.size() > 1 && isBusy && size * least > positions * lab("LAB_ROWTHREADS", 256) && s.typical(within.front()) % 2 == 0 &&
+      width * positions <= kMaxResultsPerThread)
+    within.front() = splitOffUnrolled(s, within.front(), 2, "row");
+
+  Loop members = s.fuse(within, "member");
+  s.reduceAcross(members, LaunchUnit::ThreadY);
+  least = std::clamp<int64_t>(kMostThreads / s.typical(members), 1, least);
+  int64_t patches = 1;
+  for (Loop loop : points)
+    patches *= s.typical(loop);
+  int64_t packBytes = width * s.kernel().accesses().front().elementBytes();
+  int64_t threads = threadsAlongChannels(s, s.typical(packs), ceilDiv(kSectorBytes, packBytes), least, s.typical(members), patches);
+  auto [share, thread] = s.split(packs, s.choose(threads, {8, 16, 32}), Tail::Guard, "share", "thread");
+  points.push_back(share);
+  s.bind(s.fuse(points, "block"), LaunchUnit::BlockX).bind(thread, LaunchUnit::ThreadX);
+}
+
 } // namespace
 
 Decision scheduleWindow(Schedule &s) {
-  std::optional<unsigned> sliding = slidingAxis(s);
-  if (!sliding)
+  AxisSet patch = patchAxes(s);
+  std::optional<unsigned> sliding = slidingAxis(s, patch);
+  if (!sliding || s.axes().parallel().empty())
     return decline("no input is read in overlapping windows");
 
   unsigned last = s.axes().parallel().members().back();
-  int64_t spare = s.typical(s.axes().extent(s.axes().parallel())) /
+  int64_t spare = s.typical(s.axes().extent(s.axes().parallel() | patch)) /
                   (s.target().multiprocessors * kEnoughThreads);
   int64_t results =
       s.choose(std::clamp<int64_t>(spare, 2, kMaxResultsPerThread), {2, 4, 8, 16, 32, 64});
   // A thread holds the weights of each of its channels.
-  bool hasManyTaps = s.typical(s.axes().extent(s.axes().inner())) > 9;
+  bool hasManyTaps = s.typical(s.axes().extent(s.axes().inner() - patch)) > 9;
   int64_t widest = powerOfTwoWithin(results / 2 + 1, 1,
                                     std::min<int64_t>(fullPack(s, last), hasManyTaps ? 2 : 4));
   int64_t width = packWidth(s, s.extent(Loop(last)),
@@ -111,12 +177,16 @@ Decision scheduleWindow(Schedule &s) {
 
   Loops points = Schedule::loopsOf(s.axes().parallel());
   points[last] = splitOffVector(s, points[last], width);
+  if (!patch.empty()) {
+    spreadPatches(s, points, patch, width, results);
+    return accept();
+  }
   int64_t positions = 1;
   if (*sliding != last || width == 1)
     positions = positionsPerThread(s, points[*sliding],
                                    std::clamp<int64_t>(results / width, 1, kMaxPositions));
   points[*sliding] = splitOffUnrolled(s, points[*sliding], positions, "position");
-  unrollTaps(s, width * positions, /*sharesLoads=*/positions > 1);
+  unrollTaps(s, patch, width * positions, /*sharesLoads=*/positions > 1);
 
   Loop threads = s.fuse(points, "points");
   spreadOverGrid(s, threads, std::min<int64_t>(threadsPerBlockFor(s, s.typical(threads)), 128),
