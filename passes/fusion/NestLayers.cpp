@@ -76,7 +76,7 @@ private:
   ReduceOp poolBefore(const Layer &layer) const {
     Value value = layer.input();
     while (Operation *op = value.getDefiningOp()) {
-      if (!isa<ElementwiseOp, ReshapeOp>(op))
+      if (!isa<ElementwiseOp, ReshapeOp, PadOp>(op))
         return dyn_cast<ReduceOp>(op);
       value = op->getOperand(0);
     }
@@ -105,7 +105,7 @@ private:
           ops.insert(operand.getDefiningOp());
     auto isInside = [&](Operation *op) { return op == layer.op || ops.contains(op); };
     auto canNest = [&](Operation *op) {
-      return (op == source || isa<ElementwiseOp, ReshapeOp>(op)) &&
+      return (op == source || isa<ElementwiseOp, ReshapeOp, PadOp>(op)) &&
              llvm::all_of(op->getUsers(), isInside);
     };
     if (ops.empty() || !llvm::all_of(ops, canNest))

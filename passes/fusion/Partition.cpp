@@ -155,7 +155,9 @@ private:
   /// The host's group computes and stores the value, and the others load it.
   void store(Element &host, ArrayRef<Element *> needs) {
     Group &group = *host.group;
-    group.stores.push_back(
+    // The image leaves before its threads meet to pool it.
+    bool isFirst = group.anchor && group.anchor->hasAttr(layout::kPatchAttr);
+    group.stores.insert(isFirst ? group.stores.begin() : group.stores.end(),
         {&host, host.value, host.isFactor ? group.onceFor(host.index) : sym::Cond()});
     for (Element *element : needs)
       element->group == &group ? compute(element) : load(element);

@@ -89,9 +89,11 @@ Decision scheduleNestedGemv(Schedule &s) {
   }
   blocks.push_back(columns);
   s.bind(s.fuse(blocks, "block"), LaunchUnit::BlockX);
+  if (lab("LAB_NOCC", 0))
+    s.occupy(1);
 
   for (const MemoryAccess &access : s.kernel().accesses())
-    if (access.isWeight() && access.axes.intersects(s.axes().inner()))
+    if (access.isWeight())
       attempt(s,
               [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
   return accept();

@@ -108,13 +108,14 @@ void unrollTaps(Schedule &s, AxisSet patch, int64_t results, bool sharesLoads) {
 /// busiest multiprocessor the fewest warps.
 int64_t threadsAlongChannels(const Schedule &s, int64_t packs, int64_t packsOfSector, int64_t least,
                              int64_t members, int64_t patches) {
-  const int64_t kUsualThreads = lab("LAB_THREADS", 320);
+  const int64_t kUsualThreads = lab("LAB_THREADS", 256);
   auto warpsFor = [&](int64_t threads) {
+    // A tail's masks take registers, and keep each store apart.
     return ceilDiv(patches * ceilDiv(packs, threads), s.target().multiprocessors) *
-           ceilDiv(threads * members, Target::kWarpSize);
+           ceilDiv(threads * members, Target::kWarpSize) * (packs % threads == 0 ? 10 : lab("LAB_TAIL", 11));
   };
   int64_t best = least;
-  for (int64_t threads = least; threads <= std::min(packs, kUsualThreads / members); ++threads)
+  for (int64_t threads = least - least / 4; threads <= std::min(packs, kUsualThreads / members); ++threads)
     if ((threads % packsOfSector == 0 || threads == packs) &&
         (warpsFor(threads) < warpsFor(best) || best * members < 2 * Target::kWarpSize))
       best = threads;
@@ -143,7 +144,7 @@ void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int6
 
   Loop members = s.fuse(within, "member");
   s.reduceAcross(members, LaunchUnit::ThreadY);
-  least = std::clamp<int64_t>(kMostThreads / s.typical(members), 1, least);
+  least = std::min<int64_t>(least, std::bit_floor<uint64_t>(std::max<int64_t>((isBusy ? lab("LAB_THREADS", 256) : kMostThreads) / s.typical(members), 1)));
   int64_t patches = 1;
   for (Loop loop : points)
     patches *= s.typical(loop);
@@ -152,6 +153,12 @@ void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int6
   auto [share, thread] = s.split(packs, s.choose(threads, {8, 16, 32}), Tail::Guard, "share", "thread");
   points.push_back(share);
   s.bind(s.fuse(points, "block"), LaunchUnit::BlockX).bind(thread, LaunchUnit::ThreadX);
+  if (int64_t regs = isBusy ? (within.size() > 1 && s[within.front()].name == "rows" ? lab("LAB_REGS2", 0) : lab("LAB_REGS", 0)) : lab("LAB_REGS1", 0))
+    s.occupy(std::clamp<int64_t>(65536 / regs / llvm::alignTo(s.threadsPerBlock(), 32), 1, 16));
+  // They are then loaded before the wait.
+  for (const MemoryAccess &access : s.kernel().accesses())
+    if (lab("LAB_WEIGHTS", 1) > isBusy && access.isWeight() && !access.axes.intersects(patch))
+      attempt(s, [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
 }
 
 } // namespace
