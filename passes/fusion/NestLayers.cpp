@@ -21,6 +21,8 @@ const int64_t kMaxNestedBytes = lab("LAB_NEST", 48) << 10;
 constexpr int64_t kMaxImages = 256;
 /// What a block may read of one image's patches.
 constexpr int64_t kMaxMergedElements = 1 << 14;
+/// Images that merge their own patches do not share their loads of the weights.
+constexpr int64_t kMaxRereadWeights = 1 << 21;
 
 /// A constant matrix of floats times a vector for each image.
 struct Layer {
@@ -48,7 +50,8 @@ struct Layer {
 
 class Nester {
 public:
-  explicit Nester(func::FuncOp function) : estimates(function), lineage(function, estimates) {}
+  explicit Nester(Rewriter &r)
+      : facts(r.facts()), estimates(r.function()), lineage(r.function(), estimates) {}
 
   void run() {
     for (Operation *op : lineage.order())
@@ -58,7 +61,8 @@ public:
 
 private:
   void visit(const Layer &layer) {
-    if (estimates.hasFewRows(layer.op))
+    int64_t fewImages = std::min(kMaxGemvRows, kMaxRereadWeights / (layer.inputs * layer.outputs));
+    if (facts.canProve(typeOf(layer.input()).getNumElements() <= fewImages * layer.inputs))
       nestMerge(layer);
     std::optional<Layer> inner = Layer::of(lineage.of(layer.input()).latest);
     // Matmuls of one depth would share their loop.
@@ -115,6 +119,7 @@ private:
     return true;
   }
 
+  const sym::Analyzer &facts;
   Estimates estimates;
   Lineage lineage;
 };
@@ -124,5 +129,5 @@ private:
 
 std::unique_ptr<Pass> onnxc::createNestLayersPass() {
   return createRewritePass("nest-layers", "Give the small layers after a global pool one kernel",
-                           [](Rewriter &r) { fusion::Nester(r.function()).run(); });
+                           [](Rewriter &r) { fusion::Nester(r).run(); });
 }

@@ -107,10 +107,11 @@ void split(ReduceOp reduce, Value image, const Patch &patch, Rewriter &r) {
 }
 
 void addNote(Operation *anchor, StringRef note) {
-  SmallVector<StringRef> notes = {note};
+  llvm::SetVector<StringRef> notes;
   if (auto earlier = anchor->getAttrOfType<ArrayAttr>(kNotesAttr))
-    llvm::append_range(notes, earlier.getAsValueRange<StringAttr>());
-  anchor->setAttr(kNotesAttr, mlir::Builder(anchor).getStrArrayAttr(notes));
+    notes.insert_range(earlier.getAsValueRange<StringAttr>());
+  notes.insert(note);
+  anchor->setAttr(kNotesAttr, mlir::Builder(anchor).getStrArrayAttr(notes.getArrayRef()));
 }
 
 void splitPools(Rewriter &r) {

@@ -143,16 +143,20 @@ void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int6
     within.front() = splitOffUnrolled(s, within.front(), 2, "row");
 
   Loop members = s.fuse(within, "member");
-  s.reduceAcross(members, LaunchUnit::ThreadY);
+  // Neighbouring threads read neighbouring elements, also where the input is stored in planes.
+  std::optional<MemoryAccess> input = largestLoad(s, [&](auto &load) { return load.axes.intersects(patch); });
+  std::optional<unsigned> contiguous = input ? s.kernel().contiguousAxis(*input) : std::nullopt;
+  bool isPlanar = contiguous && s.axes().inner().contains(*contiguous);
+  s.reduceAcross(members, isPlanar ? LaunchUnit::ThreadX : LaunchUnit::ThreadY);
   least = std::min<int64_t>(least, std::bit_floor<uint64_t>(std::max<int64_t>((isBusy ? lab("LAB_THREADS", 256) : kMostThreads) / s.typical(members), 1)));
   int64_t patches = 1;
   for (Loop loop : points)
     patches *= s.typical(loop);
-  int64_t packBytes = width * s.kernel().accesses().front().elementBytes();
+  int64_t packBytes = width * (input ? input->elementBytes() : 1);
   int64_t threads = threadsAlongChannels(s, s.typical(packs), ceilDiv(kSectorBytes, packBytes), least, s.typical(members), patches);
   auto [share, thread] = s.split(packs, s.choose(threads, {8, 16, 32}), Tail::Guard, "share", "thread");
   points.push_back(share);
-  s.bind(s.fuse(points, "block"), LaunchUnit::BlockX).bind(thread, LaunchUnit::ThreadX);
+  s.bind(s.fuse(points, "block"), LaunchUnit::BlockX).bind(thread, isPlanar ? LaunchUnit::ThreadY : LaunchUnit::ThreadX);
   if (int64_t regs = isBusy ? (within.size() > 1 && s[within.front()].name == "rows" ? lab("LAB_REGS2", 0) : lab("LAB_REGS", 0)) : lab("LAB_REGS1", 0))
     s.occupy(std::clamp<int64_t>(65536 / regs / llvm::alignTo(s.threadsPerBlock(), 32), 1, 16));
   // They are then loaded before the wait.
@@ -166,7 +170,8 @@ void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int6
 Decision scheduleWindow(Schedule &s) {
   AxisSet patch = patchAxes(s);
   std::optional<unsigned> sliding = slidingAxis(s, patch);
-  if (!sliding || s.axes().parallel().empty())
+  bool poolsProducts = !patch.empty() && isa<kernel::DotOp>(s.kernel().reductions().front());
+  if ((!sliding && !poolsProducts) || s.axes().parallel().empty())
     return decline("no input is read in overlapping windows");
 
   unsigned last = s.axes().parallel().members().back();

@@ -121,6 +121,14 @@ def test_another_reader_splits_the_rows_in_another_way(target, tmp_path):
     assert calls_from_window_on(check(model, [(1, 8, 12, 12)], tmp_path, *target)) == 2
 
 
+def test_an_image_in_planes(target, tmp_path):
+    text = """g (float[2, 6, 20, 20] x) => (y, d) {
+      [window] d = Conv <group = 6, pads = [1, 1, 1, 1]> (x, filter) [pool] y = GlobalMaxPool (d)
+    }"""
+    model = parse(text, filter=normal(6, 1, 3, 3))
+    assert calls_from_window_on(check(model, [(2, 6, 20, 20)], tmp_path, *target)) == 2
+
+
 def test_a_dynamic_width_keeps_the_pool_apart(tmp_path):
     onnx.save(squeeze_and_excite("1, 8, 9, w", 16), tmp_path / "m.onnx")
     report = onnxc("explain", tmp_path / "m.onnx", *HOST).stdout

@@ -59,3 +59,18 @@ kernel.def @pooled(%a: !kernel.buffer<read f32, 12544>, %b: !kernel.buffer<read 
   %y = kernel.reduce add %x over ["$k"] : f32
   kernel.store %y to %c["$i"] : <write f32, 512>
 }
+
+// The patch has no serial loop, so its windows are computed once for both stores.
+// CHECK: kernel {{[0-9a-f]+}}  # patches, by window
+// CHECK-NOT: #| {{ *}}for
+// CHECK: thread.y {{.*}} then combine
+// CHECK-NOT: #| {{ *}}for
+kernel.def @patches(%a: !kernel.buffer<read f32, 65664>, %b: !kernel.buffer<write f32, 65536>,
+                   %c: !kernel.buffer<write f32, 2048>)
+    parallel("$p" < 32, "$c" < 64) inner("$i" < 32, "$k" < 3) {
+  %x = kernel.load %a["64*(32*$p + $i + $k) + $c"] : <read f32, 65664>
+  %y = kernel.reduce max %x over ["$k"] : f32
+  kernel.store %y to %b["64*(32*$p + $i) + $c"] over ["$i"] : <write f32, 65536>
+  %sum = kernel.reduce add %y over ["$i"] : f32
+  kernel.store %sum to %c["64*$p + $c"] : <write f32, 2048>
+}
