@@ -1,4 +1,4 @@
-// RUN: onnxc-opt --assign-layouts --fuse --split-input-file %s | FileCheck %s
+// RUN: onnxc-opt --split-pools --assign-layouts --fuse --split-input-file %s | FileCheck %s
 
 
 !half = !graph.tensor<[4096], f16>
@@ -26,4 +26,18 @@ func.func @an_erf_is_approximate_only_beside_a_one(%x: !x, %y: !x) -> (!x, !x) {
   %erf = graph.elementwise erf %y : (!x) -> !x
   %sum = graph.elementwise add %erf, %one : (!x, !x) -> !x
   return %alone, %sum : !x, !x
+}
+
+// -----
+
+!x = !graph.tensor<[1, 16, 14, 14], f16>
+!w = !graph.tensor<[16, 1, 3, 3], f16>
+!sum = !graph.tensor<[1, 16, 1, 1], f16>
+
+// CHECK: kernel.def @conv{{.*}}<write f32, 112>{{.*}} approximate {
+func.func @wide_sums_of_patches_end_narrow(%x: !x, %w: !w) -> !sum {
+  %y = graph.conv %x, %w strides [1, 1] dilations [1, 1] low [1, 1] high [1, 1] groups 16 : (!x, !w) -> !x
+  %z = graph.elementwise sigmoid %y : (!x) -> !x
+  %sum = graph.reduce add %z [2, 3] : (!x) -> !sum
+  return %sum : !sum
 }
