@@ -18,7 +18,7 @@ using namespace graph;
 /// One block holds the inner layer's weights in registers.
 const int64_t kMaxNestedBytes = lab("LAB_NEST", 48) << 10;
 /// With more images, tensor cores gain more by sharing the weights.
-constexpr int64_t kMaxImages = 256;
+const int64_t kMaxImages = lab("LAB_IMAGES", 32);
 /// What a block may read of one image's patches.
 constexpr int64_t kMaxMergedElements = 1 << 14;
 /// Images that merge their own patches do not share their loads of the weights.

@@ -5,9 +5,9 @@
 // reading it again. An image that is one patch needs no merge.
 #include "ir/library/LibraryOps.h"
 #include "passes/fusion/Lineage.h"
-#include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
 #include "passes/layout/Marks.h"
+#include "passes/layout/Strides.h"
 #include "passes/plan/Passes.h"
 
 using namespace mlir;
@@ -17,6 +17,7 @@ static int64_t lab(const char *name, int64_t usual) { return getenv(name) ? atol
 namespace onnxc::fusion {
 namespace {
 using namespace graph;
+using layout::Exprs;
 
 /// In positions. Smaller patches leave too much to the merge, and larger ones do not fit a block.
 const int64_t kLeastPatch = 12, kSmallPatch = lab("LAB_SMALL", 32), kLargePatch = lab("LAB_LARGE", 128);
@@ -130,7 +131,7 @@ void splitPools(Rewriter &r) {
         !slidesOverChannelsLast(anchor, lineage))
       continue;
     std::optional<Patch> patch = choosePatch(anchor->getResult(0), estimates);
-    if (isSpreadAgain(reduce) && canShareRows(reduce, estimates)) {
+    if (isSpreadAgain(reduce)) {
       addNote(anchor, "the global pool is left to the kernel that spreads it over the image");
     } else if (!patch) {
       addNote(anchor, "the global pool is a call of its own: no patch of a fixed size is known to "

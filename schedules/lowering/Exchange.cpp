@@ -45,12 +45,14 @@ struct Teams {
         part.addOuter(id / lanes, width / lanes);
       } else {
         team.addOuter(id, width);
+        differAlongX |= unit == LaunchUnit::ThreadX && width > 1;
       }
       stride *= width;
     }
   }
 
   Count team, member;
+  bool differAlongX = false;
   /// Shuffles reach the members of one part.
   Count part;
   SmallVector<int64_t> laneMasks;
@@ -124,7 +126,9 @@ private:
     int64_t count = std::ssize(values), parts = teams.part.size, slots = teams.team.size * count;
     // With many results, the threads share out the work instead of each doing all of it.
     bool sharesWork = count * parts > kMaxReads;
-    int64_t slotStride = sharesWork ? 1 : parts, partStride = sharesWork ? slots : 1;
+    // Neighbouring threads of different teams would else meet in one bank.
+    bool isByPart = sharesWork || (teams.differAlongX && !getenv("LAB_OLDX"));
+    int64_t slotStride = isByPart ? 1 : parts, partStride = isByPart ? slots : 1;
     Value memory = builder.addShared(type, slots * parts);
     sym::Expr firstSlot = teams.team.position * count;
 
@@ -142,8 +146,12 @@ private:
       builder.barrier();
       results = builder.load(memory, series({firstSlot}, count));
     } else {
+      std::vector<Element> all;
       for (int64_t i = 0; i < count; ++i)
-        results.push_back(combineSeries(memory, {(firstSlot + i) * slotStride}, parts, 1));
+        llvm::append_range(all, series({(firstSlot + i) * slotStride}, parts, partStride));
+      Values loaded = builder.load(memory, all);
+      for (int64_t i = 0; i < count; ++i)
+        results.push_back(scalars.combineAll(combiner, Values(ArrayRef(loaded).slice(i * parts, parts))));
     }
     if (builder.isInLoop())
       builder.barrier();

@@ -89,7 +89,7 @@ Decision scheduleNestedGemv(Schedule &s) {
   }
   blocks.push_back(columns);
   s.bind(s.fuse(blocks, "block"), LaunchUnit::BlockX);
-  if (lab("LAB_NOCC", 0))
+  // With registers to spare, all of a thread's loads are in flight together.
     s.occupy(1);
 
   for (const MemoryAccess &access : s.kernel().accesses())

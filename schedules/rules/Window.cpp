@@ -132,13 +132,13 @@ void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int6
   // A warp that reads fewer neighbouring channels waits for the L1 cache.
   int64_t least = std::min<int64_t>(s.typical(packs), isBusy ? lab("LAB_LANES", 16) : lab("LAB_LANES1", 8));
 
-  int64_t most = std::clamp<int64_t>(std::max({results / width, ceilDiv(size * least, kMostThreads), lab("LAB_POS", 1)}), 1, kMaxPositions);
+  int64_t most = std::clamp<int64_t>(std::max({results / width, ceilDiv(size * least, kMostThreads), lab("LAB_POS", 4)}), 1, kMaxPositions);
   int64_t positions = positionsPerThread(s, within.back(), most);
   if (size * least > positions * Target::kMaxThreadsPerBlock / 2)
     positions = std::max(positions, std::min(most, s.typical(within.back())));
   within.back() = splitOffUnrolled(s, within.back(), positions, "position");
   unrollTaps(s, patch, width * positions, /*sharesLoads=*/positions > 1);
-  if (within.size() > 1 && isBusy && size * least > positions * lab("LAB_ROWTHREADS", 256) && s.typical(within.front()) % 2 == 0 &&
+  if (within.size() > 1 && isBusy && width <= lab("LAB_ROWWIDTH", 2) && s.typical(within.front()) % 2 == 0 &&
       width * positions <= kMaxResultsPerThread)
     within.front() = splitOffUnrolled(s, within.front(), 2, "row");
 
@@ -157,8 +157,8 @@ void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int6
   auto [share, thread] = s.split(packs, s.choose(threads, {8, 16, 32}), Tail::Guard, "share", "thread");
   points.push_back(share);
   s.bind(s.fuse(points, "block"), LaunchUnit::BlockX).bind(thread, isPlanar ? LaunchUnit::ThreadY : LaunchUnit::ThreadX);
-  if (int64_t regs = isBusy ? (within.size() > 1 && s[within.front()].name == "rows" ? lab("LAB_REGS2", 0) : lab("LAB_REGS", 0)) : lab("LAB_REGS1", 0))
-    s.occupy(std::clamp<int64_t>(65536 / regs / llvm::alignTo(s.threadsPerBlock(), 32), 1, 16));
+  if (!isBusy && lab("LAB_OCC1", 0))
+    s.occupy(1);
   // They are then loaded before the wait.
   for (const MemoryAccess &access : s.kernel().accesses())
     if (lab("LAB_WEIGHTS", 1) > isBusy && access.isWeight() && !access.axes.intersects(patch))
@@ -182,7 +182,7 @@ Decision scheduleWindow(Schedule &s) {
   // A thread holds the weights of each of its channels.
   bool hasManyTaps = s.typical(s.axes().extent(s.axes().inner() - patch)) > 9;
   int64_t widest = powerOfTwoWithin(results / 2 + 1, 1,
-                                    std::min<int64_t>(fullPack(s, last), hasManyTaps ? 2 : 4));
+                                    std::min<int64_t>(fullPack(s, last), hasManyTaps ? 2 : patch.empty() ? 4 : lab("LAB_WIDTH", 4)));
   int64_t width = packWidth(s, s.extent(Loop(last)),
                             s.choose(widest, {std::min(2 * widest, fullPack(s, last)),
                                               std::max<int64_t>(widest / 2, 1)}));
