@@ -98,7 +98,8 @@ void registerPasses() {
         createMergeSiblingsPass,   createPadChannelsPass,       createStoreCodesPass,
         createPackWeightsPass,     createMultiplyCodesPass,     createAssignLayoutsPass,
         createAlignWeightsPass,    createAssignStreamsPass,     createPlanMemoryPass,
-        createOrderSubpixelsPass,  createAlignBiasesPass, createSplitPoolsPass, createNestLayersPass})
+        createOrderSubpixelsPass,  createAlignBiasesPass,       createSplitPoolsPass,
+        createNestLayersPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });
   PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",

@@ -331,7 +331,8 @@ bool Schedule::canReduceAcrossBlocks(Loop loop) {
   for (const LoopInfo &a : loops)
     for (const LoopInfo &b : loops)
       if (a.isOnThreads() && b.isOnThreads() && a.unit == b.unit && a.isParallel && !b.isParallel)
-        return fail("blocks cannot meet while {} runs both {} and {}", nameOf(a.unit), a.name, b.name);
+        return fail("blocks cannot meet while {} runs both {} and {}", nameOf(a.unit), a.name,
+                    b.name);
   if (std::optional<std::string> obstacle = obstacleToBlocks((*this)[loop].axes))
     return fail("{}", *obstacle);
   return require(extent(loop) >= 1);

@@ -9,16 +9,14 @@
 
 using namespace mlir;
 
-static int64_t lab(const char *name, int64_t usual) { return getenv(name) ? atoll(getenv(name)) : usual; } // LAB
-
 namespace onnxc::fusion {
 namespace {
 using namespace graph;
 
 /// One block holds the inner layer's weights in registers.
-const int64_t kMaxNestedBytes = lab("LAB_NEST", 48) << 10;
+constexpr int64_t kMaxNestedBytes = 48 << 10;
 /// With more images, tensor cores gain more by sharing the weights.
-const int64_t kMaxImages = lab("LAB_IMAGES", 32);
+constexpr int64_t kMaxImages = 128;
 /// What a block may read of one image's patches.
 constexpr int64_t kMaxMergedElements = 1 << 14;
 /// Images that merge their own patches do not share their loads of the weights.
@@ -37,7 +35,9 @@ struct Layer {
     TensorType weight = typeOf(op->getOperand(1));
     std::optional<int64_t> inputs = input.getDim(conv ? 1 : -1).constant();
     std::optional<int64_t> outputs = result.getDim(conv ? 1 : -1).constant();
-    auto isPoint = [](TensorType type) { return sym::product(type.getShape().drop_front(2)).is(1); };
+    auto isPoint = [](TensorType type) {
+      return sym::product(type.getShape().drop_front(2)).is(1);
+    };
     if (!constantOf(op->getOperand(1)) || !isa<FloatType>(weight.getElementType()) || inputs < 2 ||
         outputs < 2 || !weight.getNumElements().is(*inputs * *outputs) ||
         (conv && !(isPoint(input) && isPoint(result))))
@@ -68,7 +68,8 @@ private:
     // Matmuls of one depth would share their loop.
     if (!inner || inner->outputs != layer.inputs || inner->inputs <= layer.inputs ||
         !poolBefore(*inner) || lineage.bytesOf(inner->op->getOperand(1)) > kMaxNestedBytes ||
-        layer.outputs > inner->inputs || estimates.elements(layer.input()) > kMaxImages * layer.inputs)
+        layer.outputs > inner->inputs ||
+        estimates.elements(layer.input()) > kMaxImages * layer.inputs)
       return;
     if (nest(layer, inner->op)) {
       layer.op->setAttr(layout::kFollowsNestedAttr, UnitAttr::get(layer.op->getContext()));
@@ -88,7 +89,6 @@ private:
   }
 
   void nestMerge(const Layer &layer) {
-    if (lab("LAB_NOMERGE", 0)) return; // LAB
     ReduceOp merge = poolBefore(layer);
     Operation *patches = merge ? merge.getInput().getDefiningOp() : nullptr;
     if (patches && patches->hasAttr(layout::kPoolsPatchAttr) &&

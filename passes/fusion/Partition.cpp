@@ -76,7 +76,8 @@ private:
     if (routine::isRoutine(op))
       return addRoutine(op, needs);
     bool isFree = layout::isView(op) && llvm::none_of(needs, std::mem_fn(&Element::isTangled));
-    if (isFree || op->hasAttr(layout::kNestedAttr) || (op->hasAttr(layout::kPrologueAttr) && !readWhole.contains(value)) ||
+    if (isFree || op->hasAttr(layout::kNestedAttr) ||
+        (op->hasAttr(layout::kPrologueAttr) && !readWhole.contains(value)) ||
         (!mustStore && (isPositions(op) || splatOf(value))))
       return compute(needs);
     if (lineage.of(value).isEpilogue)
@@ -157,7 +158,8 @@ private:
     Group &group = *host.group;
     // The image leaves before its threads meet to pool it.
     bool isFirst = group.anchor && group.anchor->hasAttr(layout::kPatchAttr);
-    group.stores.insert(isFirst ? group.stores.begin() : group.stores.end(),
+    group.stores.insert(
+        isFirst ? group.stores.begin() : group.stores.end(),
         {&host, host.value, host.isFactor ? group.onceFor(host.index) : sym::Cond()});
     for (Element *element : needs)
       element->group == &group ? compute(element) : load(element);

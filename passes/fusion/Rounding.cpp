@@ -8,14 +8,6 @@ using namespace mlir;
 namespace onnxc::fusion {
 using namespace graph;
 
-/// Such a sum is never spread over its image again, so nothing shows whether its terms were rounded.
-static bool onlySumsPatches(Operation *op) {
-  while (isa_and_present<ReshapeOp>(op) || applies(op, {ScalarFn::Convert}))
-    op = soleUser(op->getResult(0));
-  auto reduce = dyn_cast_if_present<ReduceOp>(op);
-  return !getenv("LAB_ROUND") && reduce && reduce.getCombiner() == Combiner::Add && op->hasAttr(layout::kPoolsPatchAttr);
-}
-
 llvm::DenseSet<Value> findValuesToRound(ArrayRef<std::unique_ptr<Group>> groups) {
   // Values that end up rounded, each with whether anyone could tell.
   SmallVector<std::pair<Value, bool>> pending;
@@ -27,7 +19,7 @@ llvm::DenseSet<Value> findValuesToRound(ArrayRef<std::unique_ptr<Group>> groups)
     for (const Group::Store &store : group->stores)
       addIfNarrow(store.element->value,
                   llvm::any_of(store.element->value.getUsers(),
-                               [&](Operation *user) { return group->ops.contains(user) && !onlySumsPatches(user); }));
+                               [&](Operation *user) { return group->ops.contains(user); }));
     for (Operation *op : group->ops)
       if (isComparison(op) || roundsToInteger(op))
         for (Value operand : op->getOperands())
@@ -70,8 +62,7 @@ static bool roundsToNarrowAnyway(const Group &group) {
     Operation *op = store.target.getDefiningOp();
     return isNarrow(op && op->hasAttr(layout::kPoolsPatchAttr) ? group.base : store.target);
   };
-  return llvm::all_of(group.stores, endsNarrow) &&
-         llvm::all_of(group.ops, isHidden);
+  return llvm::all_of(group.stores, endsNarrow) && llvm::all_of(group.ops, isHidden);
 }
 
 llvm::DenseSet<const Group *> findExactGroups(ArrayRef<std::unique_ptr<Group>> groups,

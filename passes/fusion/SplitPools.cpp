@@ -12,19 +12,17 @@
 
 using namespace mlir;
 
-static int64_t lab(const char *name, int64_t usual) { return getenv(name) ? atoll(getenv(name)) : usual; } // LAB
-
 namespace onnxc::fusion {
 namespace {
 using namespace graph;
 using layout::Exprs;
 
 /// In positions. Smaller patches leave too much to the merge, and larger ones do not fit a block.
-const int64_t kLeastPatch = 12, kSmallPatch = lab("LAB_SMALL", 32), kLargePatch = lab("LAB_LARGE", 128);
+constexpr int64_t kLeastPatch = 12, kSmallPatch = 32, kLargePatch = 128;
 /// The GPU is busy with about this many patches of single channels.
-const int64_t kEnoughPatches = lab("LAB_ENOUGH", 3200);
+constexpr int64_t kEnoughPatches = 3200;
 /// A patch may be so many times as large if that saves the merge.
-const int64_t kWholeImageFactor = lab("LAB_WHOLE", 2);
+constexpr int64_t kWholeImageFactor = 2;
 
 /// `length` positions of `axis`, and all of the later axes.
 struct Patch {
@@ -51,10 +49,11 @@ Value pooledImage(ReduceOp reduce, const Rewriter &r) {
   while (isa_and_present<ReshapeOp>(image.getDefiningOp()))
     image = image.getDefiningOp()->getOperand(0);
   Exprs whole = typeOf(image).getShape(), result = reduce.getType().getShape();
-  bool isGlobal = whole.size() > 2 && result.size() > 2 &&
-                  r.equal(whole.take_front(2), typeOf(reduce.getInput()).getShape().take_front(2)) &&
-                  r.equal(whole.take_front(2), result.take_front(2)) &&
-                  sym::product(result.drop_front(2)).is(1);
+  bool isGlobal =
+      whole.size() > 2 && result.size() > 2 &&
+      r.equal(whole.take_front(2), typeOf(reduce.getInput()).getShape().take_front(2)) &&
+      r.equal(whole.take_front(2), result.take_front(2)) &&
+      sym::product(result.drop_front(2)).is(1);
   return isGlobal && isa<FloatType>(reduce.getType().getElementType()) ? image : nullptr;
 }
 
@@ -116,7 +115,6 @@ void addNote(Operation *anchor, StringRef note) {
 }
 
 void splitPools(Rewriter &r) {
-  if (lab("LAB_NOPOOL", 0)) return; // LAB
   Estimates estimates(r.function());
   Lineage lineage(r.function(), estimates);
   // The lineage knows only the ops that are there now.

@@ -127,7 +127,7 @@ private:
     // With many results, the threads share out the work instead of each doing all of it.
     bool sharesWork = count * parts > kMaxReads;
     // Neighbouring threads of different teams would else meet in one bank.
-    bool isByPart = sharesWork || (teams.differAlongX && !getenv("LAB_OLDX"));
+    bool isByPart = sharesWork || teams.differAlongX;
     int64_t slotStride = isByPart ? 1 : parts, partStride = isByPart ? slots : 1;
     Value memory = builder.addShared(type, slots * parts);
     sym::Expr firstSlot = teams.team.position * count;
@@ -151,7 +151,8 @@ private:
         llvm::append_range(all, series({(firstSlot + i) * slotStride}, parts, partStride));
       Values loaded = builder.load(memory, all);
       for (int64_t i = 0; i < count; ++i)
-        results.push_back(scalars.combineAll(combiner, Values(ArrayRef(loaded).slice(i * parts, parts))));
+        results.push_back(
+            scalars.combineAll(combiner, Values(ArrayRef(loaded).slice(i * parts, parts))));
     }
     if (builder.isInLoop())
       builder.barrier();

@@ -9,14 +9,12 @@
 
 using namespace mlir;
 
-static int64_t lab(const char *name, int64_t usual) { return getenv(name) ? atoll(getenv(name)) : usual; } // LAB
-
 namespace onnxc::schedules {
 namespace {
 
-const int64_t kMostThreads = lab("LAB_NTHREADS", 768), kMaxSteps = 16;
+constexpr int64_t kMostThreads = 768, kMaxSteps = 16;
 /// With fewer, a thread gains less than it takes to meet the others.
-const int64_t kLeastSteps = lab("LAB_NSTEPS", 2);
+constexpr int64_t kLeastSteps = 2;
 
 /// The inner axes of each reduction. The first and the last may be empty.
 struct Nest {
@@ -59,11 +57,11 @@ Decision scheduleNestedGemv(Schedule &s) {
   int64_t lanes = std::min(threadsAlongRow(s.typical(packs), 1), kMostThreads);
   shareAmong(s, packs, {lanes, LaunchUnit::ThreadX, kMaxSteps});
 
-  int64_t wanted = std::max(size(nest->patches) / (2 * kLeastSteps), size(nest->hidden) / kLeastSteps);
-  int64_t members = std::clamp<int64_t>(wanted, 1, kMostThreads / lanes);
-  members = ceilDiv(wanted, ceilDiv(std::max<int64_t>(wanted, 1), members));
+  int64_t wanted = std::max<int64_t>(
+      {size(nest->patches) / (2 * kLeastSteps), size(nest->hidden) / kLeastSteps, 1});
+  int64_t members = ceilDiv(wanted, ceilDiv(wanted, kMostThreads / lanes));
   // Only whole warps shuffle.
-  members = llvm::alignTo(std::max<int64_t>(members, 1), ceilDiv(Target::kWarpSize, lanes));
+  members = llvm::alignTo(members, ceilDiv(Target::kWarpSize, lanes));
   members = s.choose(members, {2 * members, ceilDiv(members, 2)});
   for (AxisSet axes : {nest->patches, nest->hidden})
     if (!axes.empty())
@@ -74,9 +72,12 @@ Decision scheduleNestedGemv(Schedule &s) {
   AxisSet results = s.axes().parallel() - nest->vectors;
   Loop columns = s.fuse(Schedule::loopsOf(results), "column");
   if (!nest->hidden.empty()) {
-    // Blocks repeat the inner product, so there are only as many as have a multiprocessor each.
+    // Blocks repeat the inner product, so only a few vectors get several each.
     std::optional<int64_t> vectors = s.axes().extent(nest->vectors).constant();
-    int64_t shares = vectors ? std::max<int64_t>(lab("LAB_NBLOCKS", s.target().multiprocessors) / std::max<int64_t>(*vectors, 1), 1) : 1;
+    int64_t shares =
+        vectors
+            ? std::max<int64_t>(s.target().multiprocessors / 2 / std::max<int64_t>(*vectors, 1), 1)
+            : 1;
     int64_t most = results.empty() ? 1 : fullPack(s, results.members().back());
     int64_t width = powerOfTwoWithin(ceilDiv(s.typical(columns), lanes * shares), 1, most);
     columns = splitOffVector(s, columns, packWidth(s, s.extent(columns), width));
@@ -90,7 +91,7 @@ Decision scheduleNestedGemv(Schedule &s) {
   blocks.push_back(columns);
   s.bind(s.fuse(blocks, "block"), LaunchUnit::BlockX);
   // With registers to spare, all of a thread's loads are in flight together.
-    s.occupy(1);
+  s.occupy(1);
 
   for (const MemoryAccess &access : s.kernel().accesses())
     if (access.isWeight())

@@ -5,7 +5,7 @@ namespace onnxc::schedules {
 RuleSet RuleSet::standard() {
   RuleSet rules;
   rules.list = {
-      {getenv("LAB_NOKEEP") ? "window" : "nested-gemv", scheduleNestedGemv},
+      {"nested-gemv", scheduleNestedGemv},
       {"tensor-gemv", scheduleTensorGemv},
       {"gemv", scheduleGemv},
       {"low-batch-gemv", scheduleLowBatchGemv},

@@ -6,8 +6,6 @@
 
 using namespace mlir;
 
-static int64_t lab(const char *name, int64_t usual) { return getenv(name) ? atoll(getenv(name)) : usual; } // LAB
-
 namespace onnxc::schedules {
 namespace {
 
@@ -104,65 +102,93 @@ void unrollTaps(Schedule &s, AxisSet patch, int64_t results, bool sharesLoads) {
   }
 }
 
-/// How many threads lie along the channels, beside `members` along the patch. The best leaves the
-/// busiest multiprocessor the fewest warps.
-int64_t threadsAlongChannels(const Schedule &s, int64_t packs, int64_t packsOfSector, int64_t least,
-                             int64_t members, int64_t patches) {
-  const int64_t kUsualThreads = lab("LAB_THREADS", 256);
-  auto warpsFor = [&](int64_t threads) {
-    // A tail's masks take registers, and keep each store apart.
-    return ceilDiv(patches * ceilDiv(packs, threads), s.target().multiprocessors) *
-           ceilDiv(threads * members, Target::kWarpSize) * (packs % threads == 0 ? 10 : lab("LAB_TAIL", 11));
-  };
-  int64_t best = least;
-  for (int64_t threads = least - least / 4; threads <= std::min(packs, kUsualThreads / members); ++threads)
-    if ((threads % packsOfSector == 0 || threads == packs) &&
-        (warpsFor(threads) < warpsFor(best) || best * members < 2 * Target::kWarpSize))
-      best = threads;
-  return best;
-}
+/// A block's threads, for a kernel that pools patches.
+struct PatchBlock {
+  static constexpr int64_t kUsualThreads = 256, kMostThreads = 512;
 
-/// The patch stays in the block's registers, so that it is computed once for the store and the pool.
-void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int64_t results) {
-  constexpr int64_t kSectorBytes = 32, kMostThreads = 512;
-  bool isBusy = results >= kMaxResultsPerThread;
-  Loop packs = points.pop_back_val();
+  /// There are enough results for each thread to take the most.
+  bool isBusy;
+  /// Threads along the patch.
+  int64_t members = 1;
+  /// Threads along the channels. With fewer, a warp waits for the L1 cache.
+  int64_t leastLanes = 1;
+};
+
+/// Gives each thread several positions, and returns the loop over the threads.
+Loop splitPatch(Schedule &s, AxisSet patch, const PatchBlock &block, int64_t width,
+                int64_t results) {
+  constexpr int64_t kLeastPositions = 4;
   Loops within = Schedule::loopsOf(patch);
-  int64_t size = s.typical(s.axes().extent(patch));
-  // A warp that reads fewer neighbouring channels waits for the L1 cache.
-  int64_t least = std::min<int64_t>(s.typical(packs), isBusy ? lab("LAB_LANES", 16) : lab("LAB_LANES1", 8));
-
-  int64_t most = std::clamp<int64_t>(std::max({results / width, ceilDiv(size * least, kMostThreads), lab("LAB_POS", 4)}), 1, kMaxPositions);
+  int64_t needed =
+      ceilDiv(s.typical(s.axes().extent(patch)) * block.leastLanes, PatchBlock::kMostThreads);
+  int64_t most = std::clamp(std::max(results / width, needed), kLeastPositions, kMaxPositions);
   int64_t positions = positionsPerThread(s, within.back(), most);
-  if (size * least > positions * Target::kMaxThreadsPerBlock / 2)
+  if (positions < needed)
     positions = std::max(positions, std::min(most, s.typical(within.back())));
   within.back() = splitOffUnrolled(s, within.back(), positions, "position");
   unrollTaps(s, patch, width * positions, /*sharesLoads=*/positions > 1);
-  if (within.size() > 1 && isBusy && width <= lab("LAB_ROWWIDTH", 2) && s.typical(within.front()) % 2 == 0 &&
+  // Two rows share most of their loads, and halve the block.
+  if (block.isBusy && within.size() > 1 && s.typical(within.front()) % 2 == 0 &&
       width * positions <= kMaxResultsPerThread)
     within.front() = splitOffUnrolled(s, within.front(), 2, "row");
+  return s.fuse(within, "member");
+}
 
-  Loop members = s.fuse(within, "member");
-  // Neighbouring threads read neighbouring elements, also where the input is stored in planes.
-  std::optional<MemoryAccess> input = largestLoad(s, [&](auto &load) { return load.axes.intersects(patch); });
-  std::optional<unsigned> contiguous = input ? s.kernel().contiguousAxis(*input) : std::nullopt;
-  bool isPlanar = contiguous && s.axes().inner().contains(*contiguous);
-  s.reduceAcross(members, isPlanar ? LaunchUnit::ThreadX : LaunchUnit::ThreadY);
-  least = std::min<int64_t>(least, std::bit_floor<uint64_t>(std::max<int64_t>((isBusy ? lab("LAB_THREADS", 256) : kMostThreads) / s.typical(members), 1)));
+/// The number of threads along the channels that leaves the busiest multiprocessor the least work.
+int64_t lanesOf(const Schedule &s, const PatchBlock &block, int64_t patches, int64_t packs,
+                int64_t packBytes) {
+  constexpr int64_t kSectorBytes = 32;
+  auto cost = [&](int64_t lanes) {
+    // A tail's masks take registers, and keep each store apart.
+    return ceilDiv(patches * ceilDiv(packs, lanes), s.target().multiprocessors) *
+           ceilDiv(lanes * block.members, Target::kWarpSize) * (packs % lanes == 0 ? 10 : 11);
+  };
+  // A multiprocessor needs several blocks, so that one can load while another ends.
+  int64_t threads = block.isBusy ? PatchBlock::kUsualThreads : PatchBlock::kMostThreads;
+  int64_t best = std::min<int64_t>(
+      block.leastLanes, std::bit_floor<uint64_t>(std::max<int64_t>(threads / block.members, 1)));
+  int64_t most = std::min(packs, PatchBlock::kUsualThreads / block.members);
+  for (int64_t lanes = best - best / 4; lanes <= most; ++lanes)
+    if ((lanes * packBytes % kSectorBytes == 0 || lanes == packs) &&
+        (cost(lanes) < cost(best) || best * block.members < 2 * Target::kWarpSize))
+      best = lanes;
+  return best;
+}
+
+/// A block holds its patch in registers, so that it is computed once for the store and the pool.
+void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int64_t results) {
+  Loop packs = points.pop_back_val();
+  PatchBlock block = {.isBusy = results >= kMaxResultsPerThread};
+  block.leastLanes = std::min<int64_t>(s.typical(packs), block.isBusy ? 16 : 8);
+  Loop members = splitPatch(s, patch, block, width, results);
+  block.members = s.typical(members);
+
+  std::optional<MemoryAccess> input =
+      largestLoad(s, [&](const MemoryAccess &load) { return load.axes.intersects(patch); });
   int64_t patches = 1;
   for (Loop loop : points)
     patches *= s.typical(loop);
-  int64_t packBytes = width * (input ? input->elementBytes() : 1);
-  int64_t threads = threadsAlongChannels(s, s.typical(packs), ceilDiv(kSectorBytes, packBytes), least, s.typical(members), patches);
-  auto [share, thread] = s.split(packs, s.choose(threads, {8, 16, 32}), Tail::Guard, "share", "thread");
+  int64_t lanes =
+      lanesOf(s, block, patches, s.typical(packs), width * (input ? input->elementBytes() : 1));
+  auto [share, thread] =
+      s.split(packs, s.choose(lanes, {8, 16, 32}), Tail::Guard, "share", "thread");
   points.push_back(share);
-  s.bind(s.fuse(points, "block"), LaunchUnit::BlockX).bind(thread, isPlanar ? LaunchUnit::ThreadY : LaunchUnit::ThreadX);
-  if (!isBusy && lab("LAB_OCC1", 0))
-    s.occupy(1);
-  // They are then loaded before the wait.
+
+  // Neighbouring threads read neighbouring elements, also where the input is stored in planes.
+  std::optional<unsigned> contiguous = input ? s.kernel().contiguousAxis(*input) : std::nullopt;
+  bool isPlanar = contiguous && s.axes().inner().contains(*contiguous);
+  s.reduceAcross(members, isPlanar ? LaunchUnit::ThreadX : LaunchUnit::ThreadY);
+  s.bind(thread, isPlanar ? LaunchUnit::ThreadY : LaunchUnit::ThreadX);
+  s.bind(s.fuse(points, "block"), LaunchUnit::BlockX);
+  if (block.isBusy)
+    return;
+
+  // Only the latency counts. So the weights come before the wait, and all other loads together.
+  s.occupy(1);
   for (const MemoryAccess &access : s.kernel().accesses())
-    if (lab("LAB_WEIGHTS", 1) > isBusy && access.isWeight() && !access.axes.intersects(patch))
-      attempt(s, [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
+    if (access.isWeight() && !access.axes.intersects(patch))
+      attempt(s,
+              [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
 }
 
 } // namespace
@@ -181,8 +207,10 @@ Decision scheduleWindow(Schedule &s) {
       s.choose(std::clamp<int64_t>(spare, 2, kMaxResultsPerThread), {2, 4, 8, 16, 32, 64});
   // A thread holds the weights of each of its channels.
   bool hasManyTaps = s.typical(s.axes().extent(s.axes().inner() - patch)) > 9;
-  int64_t widest = powerOfTwoWithin(results / 2 + 1, 1,
-                                    std::min<int64_t>(fullPack(s, last), hasManyTaps ? 2 : patch.empty() ? 4 : lab("LAB_WIDTH", 4)));
+  bool takesTwoRows = !patch.empty() && results >= kMaxResultsPerThread;
+  int64_t widest =
+      powerOfTwoWithin(results / 2 + 1, 1,
+                       std::min<int64_t>(fullPack(s, last), hasManyTaps || takesTwoRows ? 2 : 4));
   int64_t width = packWidth(s, s.extent(Loop(last)),
                             s.choose(widest, {std::min(2 * widest, fullPack(s, last)),
                                               std::max<int64_t>(widest / 2, 1)}));
