@@ -5,6 +5,7 @@ namespace onnxc::schedules {
 RuleSet RuleSet::standard() {
   RuleSet rules;
   rules.list = {
+      {"nested-gemv", scheduleNestedGemv},
       {"tensor-gemv", scheduleTensorGemv},
       {"gemv", scheduleGemv},
       {"low-batch-gemv", scheduleLowBatchGemv},

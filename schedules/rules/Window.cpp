@@ -1,5 +1,6 @@
 // Windows that overlap: pooling, and depthwise and direct convolution. A thread takes a vector of
 // channels at several neighbouring positions, and loads each element that they share once.
+// Where the kernel also pools patches of its result, a block takes one patch of some channels.
 #include "schedules/rules/Rules.h"
 #include "schedules/rules/Sizing.h"
 
@@ -44,8 +45,20 @@ bool spans(const Schedule &s, const MemoryAccess &load, unsigned axis, unsigned 
   return false;
 }
 
-/// The parallel axis along which windows overlap and that is innermost in the input.
-std::optional<unsigned> slidingAxis(const Schedule &s) {
+/// The inner axes along which there are several windows, whose results are then reduced.
+AxisSet patchAxes(const Schedule &s) {
+  ArrayRef<Operation *> reductions = s.kernel().reductions();
+  if (reductions.size() < 2)
+    return {};
+  AxisSet patch = s.axes().of(reductions.front()) & s.axes().inner();
+  auto poolsPatch = [&](Operation *op) {
+    return isa<kernel::ReduceOp>(op) && s.axes().loopedBy(op) == patch;
+  };
+  return llvm::all_of(reductions.drop_front(), poolsPatch) ? patch : AxisSet();
+}
+
+/// The axis of the results along which windows overlap and that is innermost in the input.
+std::optional<unsigned> slidingAxis(const Schedule &s, AxisSet patch) {
   std::optional<unsigned> sliding;
   for (const MemoryAccess &load : s.kernel().accesses()) {
     auto stride = [&](unsigned axis) { return s.kernel().typicalStride(load, axis); };
@@ -53,8 +66,8 @@ std::optional<unsigned> slidingAxis(const Schedule &s) {
       return stride(axis) > 0 && s.typical(Loop(axis)) > stride(other) / stride(axis) &&
              spans(s, load, axis, other, stride(other));
     };
-    for (unsigned position : (load.axes & s.axes().parallel()).members())
-      for (unsigned tap : (load.axes & s.axes().inner()).members())
+    for (unsigned position : (load.axes & (s.axes().parallel() | patch)).members())
+      for (unsigned tap : (load.axes & (s.axes().inner() - patch)).members())
         if (reaches(position, tap) && reaches(tap, position))
           sliding = std::max(sliding.value_or(0), position);
   }
@@ -71,10 +84,10 @@ int64_t positionsPerThread(Schedule &s, Loop loop, int64_t most) {
 }
 
 /// Unrolls inner loops from the innermost on, while the code stays small.
-void unrollTaps(Schedule &s, int64_t results, bool sharesLoads) {
+void unrollTaps(Schedule &s, AxisSet patch, int64_t results, bool sharesLoads) {
   for (AxisSet group : s.kernel().innerGroups()) {
     int64_t room = kMaxUnrolledTerms / results;
-    SmallVector<unsigned> taps = group.members();
+    SmallVector<unsigned> taps = (group - patch).members();
     for (unsigned axis : llvm::reverse(taps)) {
       int64_t extent = s.extent(Loop(axis)).constant().value_or(INT64_MAX);
       bool isLongRow = sharesLoads && axis == taps.back() && extent <= kMaxTermsOfRow / results;
@@ -89,34 +102,131 @@ void unrollTaps(Schedule &s, int64_t results, bool sharesLoads) {
   }
 }
 
+/// A block's threads, for a kernel that pools patches.
+struct PatchBlock {
+  static constexpr int64_t kUsualThreads = 256, kMostThreads = 512;
+
+  /// There are enough results for each thread to take the most.
+  bool isBusy;
+  /// Threads along the patch.
+  int64_t members = 1;
+  /// Threads along the channels. With fewer, a warp waits for the L1 cache.
+  int64_t leastLanes = 1;
+};
+
+/// Gives each thread several positions, and returns the loop over the threads.
+Loop splitPatch(Schedule &s, AxisSet patch, const PatchBlock &block, int64_t width,
+                int64_t results) {
+  constexpr int64_t kLeastPositions = 4;
+  Loops within = Schedule::loopsOf(patch);
+  int64_t needed =
+      ceilDiv(s.typical(s.axes().extent(patch)) * block.leastLanes, PatchBlock::kMostThreads);
+  int64_t most = std::clamp(std::max(results / width, needed), kLeastPositions, kMaxPositions);
+  int64_t positions = positionsPerThread(s, within.back(), most);
+  if (positions < needed)
+    positions = std::max(positions, std::min(most, s.typical(within.back())));
+  within.back() = splitOffUnrolled(s, within.back(), positions, "position");
+  unrollTaps(s, patch, width * positions, /*sharesLoads=*/positions > 1);
+  // Two rows share most of their loads, and halve the block.
+  if (block.isBusy && within.size() > 1 && s.typical(within.front()) % 2 == 0 &&
+      width * positions <= kMaxResultsPerThread)
+    within.front() = splitOffUnrolled(s, within.front(), 2, "row");
+  return s.fuse(within, "member");
+}
+
+/// The number of threads along the channels that leaves the busiest multiprocessor the least work.
+int64_t lanesOf(const Schedule &s, const PatchBlock &block, int64_t patches, int64_t packs,
+                int64_t packBytes) {
+  constexpr int64_t kSectorBytes = 32;
+  auto cost = [&](int64_t lanes) {
+    // A tail's masks take registers, and keep each store apart.
+    return ceilDiv(patches * ceilDiv(packs, lanes), s.target().multiprocessors) *
+           ceilDiv(lanes * block.members, Target::kWarpSize) * (packs % lanes == 0 ? 10 : 11);
+  };
+  // A multiprocessor needs several blocks, so that one can load while another ends.
+  int64_t threads = block.isBusy ? PatchBlock::kUsualThreads : PatchBlock::kMostThreads;
+  int64_t best = std::min<int64_t>(
+      block.leastLanes, std::bit_floor<uint64_t>(std::max<int64_t>(threads / block.members, 1)));
+  int64_t most = std::min(packs, PatchBlock::kUsualThreads / block.members);
+  for (int64_t lanes = best - best / 4; lanes <= most; ++lanes)
+    if ((lanes * packBytes % kSectorBytes == 0 || lanes == packs) &&
+        (cost(lanes) < cost(best) || best * block.members < 2 * Target::kWarpSize))
+      best = lanes;
+  return best;
+}
+
+/// A block holds its patch in registers, so that it is computed once for the store and the pool.
+void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int64_t results) {
+  Loop packs = points.pop_back_val();
+  PatchBlock block = {.isBusy = results >= kMaxResultsPerThread};
+  block.leastLanes = std::min<int64_t>(s.typical(packs), block.isBusy ? 16 : 8);
+  Loop members = splitPatch(s, patch, block, width, results);
+  block.members = s.typical(members);
+
+  std::optional<MemoryAccess> input =
+      largestLoad(s, [&](const MemoryAccess &load) { return load.axes.intersects(patch); });
+  int64_t patches = 1;
+  for (Loop loop : points)
+    patches *= s.typical(loop);
+  int64_t lanes =
+      lanesOf(s, block, patches, s.typical(packs), width * (input ? input->elementBytes() : 1));
+  auto [share, thread] =
+      s.split(packs, s.choose(lanes, {8, 16, 32}), Tail::Guard, "share", "thread");
+  points.push_back(share);
+
+  // Neighbouring threads read neighbouring elements, also where the input is stored in planes.
+  std::optional<unsigned> contiguous = input ? s.kernel().contiguousAxis(*input) : std::nullopt;
+  bool isPlanar = contiguous && s.axes().inner().contains(*contiguous);
+  s.reduceAcross(members, isPlanar ? LaunchUnit::ThreadX : LaunchUnit::ThreadY);
+  s.bind(thread, isPlanar ? LaunchUnit::ThreadY : LaunchUnit::ThreadX);
+  s.bind(s.fuse(points, "block"), LaunchUnit::BlockX);
+  if (block.isBusy)
+    return;
+
+  // Only the latency counts. So the weights come before the wait, and all other loads together.
+  s.occupy(1);
+  for (const MemoryAccess &access : s.kernel().accesses())
+    if (access.isWeight() && !access.axes.intersects(patch))
+      attempt(s,
+              [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
+}
+
 } // namespace
 
 Decision scheduleWindow(Schedule &s) {
-  std::optional<unsigned> sliding = slidingAxis(s);
-  if (!sliding)
+  AxisSet patch = patchAxes(s);
+  std::optional<unsigned> sliding = slidingAxis(s, patch);
+  bool poolsProducts = !patch.empty() && isa<kernel::DotOp>(s.kernel().reductions().front());
+  if ((!sliding && !poolsProducts) || s.axes().parallel().empty())
     return decline("no input is read in overlapping windows");
 
   unsigned last = s.axes().parallel().members().back();
-  int64_t spare = s.typical(s.axes().extent(s.axes().parallel())) /
+  int64_t spare = s.typical(s.axes().extent(s.axes().parallel() | patch)) /
                   (s.target().multiprocessors * kEnoughThreads);
   int64_t results =
       s.choose(std::clamp<int64_t>(spare, 2, kMaxResultsPerThread), {2, 4, 8, 16, 32, 64});
   // A thread holds the weights of each of its channels.
-  bool hasManyTaps = s.typical(s.axes().extent(s.axes().inner())) > 9;
-  int64_t widest = powerOfTwoWithin(results / 2 + 1, 1,
-                                    std::min<int64_t>(fullPack(s, last), hasManyTaps ? 2 : 4));
+  bool hasManyTaps = s.typical(s.axes().extent(s.axes().inner() - patch)) > 9;
+  bool takesTwoRows = !patch.empty() && results >= kMaxResultsPerThread;
+  int64_t widest =
+      powerOfTwoWithin(results / 2 + 1, 1,
+                       std::min<int64_t>(fullPack(s, last), hasManyTaps || takesTwoRows ? 2 : 4));
   int64_t width = packWidth(s, s.extent(Loop(last)),
                             s.choose(widest, {std::min(2 * widest, fullPack(s, last)),
                                               std::max<int64_t>(widest / 2, 1)}));
 
   Loops points = Schedule::loopsOf(s.axes().parallel());
   points[last] = splitOffVector(s, points[last], width);
+  if (!patch.empty()) {
+    spreadPatches(s, points, patch, width, results);
+    return accept();
+  }
   int64_t positions = 1;
   if (*sliding != last || width == 1)
     positions = positionsPerThread(s, points[*sliding],
                                    std::clamp<int64_t>(results / width, 1, kMaxPositions));
   points[*sliding] = splitOffUnrolled(s, points[*sliding], positions, "position");
-  unrollTaps(s, width * positions, /*sharesLoads=*/positions > 1);
+  unrollTaps(s, patch, width * positions, /*sharesLoads=*/positions > 1);
 
   Loop threads = s.fuse(points, "points");
   spreadOverGrid(s, threads, std::min<int64_t>(threadsPerBlockFor(s, s.typical(threads)), 128),
