@@ -22,8 +22,6 @@ constexpr int64_t kTinyBytes = 16 << 10;
 constexpr double kForkTime = 8;
 /// What the simulation must gain for each wait, since it takes early starts to be slower than most.
 constexpr double kLeastGain = 0.25;
-/// A result this large has threads enough for every multiprocessor, however short the step.
-constexpr int64_t kFillingBytes = 2 << 20;
 
 bool isTiny(StepOp step, const Estimates &estimates) {
   return estimates.of(step.getBytes()) < kTinyBytes;
@@ -33,13 +31,6 @@ double durationOf(StepOp step, const Estimates &estimates) {
   return kLaunchTime / (isTiny(step, estimates) ? 2 : 1) +
          std::max(static_cast<double>(estimates.of(step.getFlops())) / kFlopsPerMicrosecond,
                   static_cast<double>(estimates.of(step.getBytes())) / kBytesPerMicrosecond);
-}
-
-bool hasLargeResult(StepOp step, const Estimates &estimates) {
-  return llvm::any_of(step.getLaunch().getWrites(), [&](Value buffer) {
-    auto temporary = buffer.getDefiningOp<TemporaryOp>();
-    return temporary && estimates.of(bytesOf(temporary)) > kFillingBytes;
-  });
 }
 
 SmallVector<int64_t> inputsOf(StepOp step) {
@@ -103,7 +94,7 @@ double assignStreams(func::FuncOp function, bool forksFreely) {
       return followsInput[earlier];
     }));
     double limit = followsInput.back() ? kFillingTime : kLaunchTime + kWaitTime;
-    bool fillsGpu = duration >= limit || hasLargeResult(step, estimates);
+    bool fillsGpu = duration >= limit;
     bool follows = !forksFreely && (needed.empty() || isTiny(step, estimates));
     size_t stream = follows && !needed.empty() ? steps[*llvm::max_element(needed)].getStream() : 0;
     for (size_t other = 1; other < kStreams && !fillsGpu && !follows; ++other)

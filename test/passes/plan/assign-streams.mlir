@@ -48,11 +48,12 @@ func.func @steps_that_fill_the_gpu_take_turns(%x: !large, %y: !large) -> (!large
 
 !rows = !graph.tensor<[32768, 64], f16>
 
-// CHECK-LABEL: func.func @short_steps_with_large_results_take_turns
-// CHECK-COUNT-3: plan.step on 0 after []
-func.func @short_steps_with_large_results_take_turns(%x: !rows, %v: !x, %w: !x) -> !rows {
-  %a = library.matmul %x, %v activation none : (!rows, !x) -> !rows
-  %b = library.matmul %x, %w activation none : (!rows, !x) -> !rows
+// CHECK-LABEL: func.func @short_steps_with_large_results_overlap
+// CHECK: plan.step on 1 after [0]
+func.func @short_steps_with_large_results_overlap(%x: !rows, %v: !x, %w: !x) -> !rows {
+  %h = library.matmul %x, %v activation none : (!rows, !x) -> !rows
+  %a = library.matmul %h, %v activation none : (!rows, !x) -> !rows
+  %b = library.matmul %h, %w activation none : (!rows, !x) -> !rows
   %c = graph.elementwise add %a, %b : (!rows, !rows) -> !rows
   return %c : !rows
 }
