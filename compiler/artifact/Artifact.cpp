@@ -227,7 +227,8 @@ private:
       call.arguments.emplace_back(
           ArgumentKind::Buffer,
           buffers.at(hints.prefetched ? hints.prefetched : launch.getOperand(0)));
-      call.arguments.emplace_back(ArgumentKind::Size, sizes.add(hints.prefetchedBytes));
+      for (const sym::Expr &bytes : {hints.prefetchedOffset, hints.prefetchedBytes})
+        call.arguments.emplace_back(ArgumentKind::Size, sizes.add(bytes));
     }
     for (loop::TensorMapOp op : loop::tensorMapsOf(kernel)) {
       format::TensorMapT &map = addTo(call.tensor_maps);

@@ -79,7 +79,7 @@ std::vector<Batch> formBatches(ArrayRef<Function> functions, CodeKind kind,
 }
 
 unsigned numParameters(loop::KernelOp kernel) {
-  return kernel.getBody()->getNumArguments() + (kernel.getPrefetches() ? 2 : 0) +
+  return kernel.getBody()->getNumArguments() + (kernel.getPrefetches() ? 3 : 0) +
          loop::tensorMapsOf(kernel).size();
 }
 

@@ -41,15 +41,15 @@ public:
     Block &body = kernel.getBodyRegion().front();
     std::string all = parameters(body);
     if (kernel.getPrefetches())
-      all += ", const char *ahead, i64 aheadBytes";
+      all += ", const char *ahead, i64 aheadOffset, i64 aheadBytes";
     for (loop::TensorMapOp map : loop::tensorMapsOf(kernel)) {
       std::string name = fresh("map");
       all += ", ONNXC_BY_VALUE TensorMap " + name;
       spellings[map] = "&" + name;
     }
     line("({}) {{", all);
-    if (kernel.getPrefetches())
-      line("  prefetchShare(ahead, aheadBytes);");
+    if (kernel.getPrefetches() && !kernel.getStreams())
+      line("  prefetchShare<false>(ahead + aheadOffset, aheadBytes);");
     printNested(body);
     line("}}");
     return std::move(text);
@@ -171,7 +171,9 @@ private:
       return ", Load::Coherent";
     if (op.getBuffer().getType().getAccess() != Access::Weight)
       return "";
-    return waitsAhead ? ", Load::Early" : ", Load::Constant";
+    if (!waitsAhead)
+      return ", Load::Constant";
+    return loop::KernelOp(kernel).getStreams() ? ", Load::Streamed" : ", Load::Early";
   }
 
   // Elements are widened where they are used, so they stay packed until then.
@@ -214,6 +216,8 @@ private:
   void print(loop::WaitOp) {
     --waitsAhead;
     line("wait();");
+    if (kernel.getPrefetches() && kernel.getStreams())
+      line("prefetchShare<true>(ahead + aheadOffset, aheadBytes);");
   }
 
   void print(loop::SizeAtOp op) {

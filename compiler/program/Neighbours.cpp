@@ -12,10 +12,14 @@ constexpr int64_t kMostTraffic = 16 << 20;
 /// Fewer bytes come in the time that their kernel takes to start, and more do not stay in the
 /// cache.
 constexpr int64_t kLeastPrefetch = 32 << 10, kMostPrefetch = 12 << 20;
-/// A model with fewer weights finds them in the cache from its run before.
-constexpr int64_t kCachedWeights = 8 << 20;
+/// A model with fewer weights finds them in the cache from its run before. One with more than the
+/// second finds hardly any.
+constexpr int64_t kCachedWeights = 8 << 20, kUncachedWeights = 64 << 20;
 /// A GEMV with a matrix this large is bound by the memory, and not by its latency.
 constexpr int64_t kStreamedMatrix = 4 << 20;
+/// What the memory brings during a short kernel, such as a decoder's attention; and during a GEMV
+/// whose own matrix is in the cache. A GEMV's first blocks ask for about as much as the first.
+constexpr int64_t kBridgingPrefetch = 8 << 20, kIdlePrefetch = 4 << 20;
 /// Each block asks for a share, and a few would take too long.
 constexpr int64_t kEnoughBlocks = 32;
 
@@ -50,17 +54,32 @@ public:
       if (streamsMatrix(step))
         helper = nullptr;
       if (Value weight = mainWeightOf(step); weight && helper) {
-        StepHints &hints = program.hints[helper];
-        hints.prefetched = weight;
-        hints.prefetchedBytes = select(helper.getBytes() <= kMostTraffic,
-                                       std::min(bytesOfWeight(weight), kMostPrefetch), 0);
-        for (const schedules::Scheduled &alternative : program.alternativesOf(helper))
-          loop::KernelOp(alternative.kernel).setPrefetches(true);
+        prefetch(helper, weight, 0,
+                 select(helper.getBytes() <= kMostTraffic,
+                        std::min(bytesOfWeight(weight), kMostPrefetch), 0));
         helper = nullptr;
       }
       // A later step is better, since the one with the weight before is still loading its own.
       if (isSmallKernel(step) && (!helper || blocksOf(step) >= kEnoughBlocks))
         helper = step;
+    }
+  }
+
+  /// GEMVs that stream their matrices keep the memory busy while a short kernel runs between them.
+  void planStreaming(ArrayRef<plan::StepOp> steps) {
+    auto streamsAt = [&](size_t i) { return i < steps.size() && streamsMatrix(steps[i]); };
+    for (auto [i, step] : llvm::enumerate(steps)) {
+      if (!streamsAt(i))
+        continue;
+      loop::KernelOp(program.alternativesOf(step).front().kernel).setStreams(true);
+      if (streamsAt(i + 1) || !streamsAt(i + 2) || !isSmallKernel(steps[i + 1]))
+        continue;
+      Value near = mainWeightOf(steps[i + 2]);
+      prefetch(step, near, 0, std::min(bytesOfWeight(near), kBridgingPrefetch));
+      if (Value far = streamsAt(i + 3) ? mainWeightOf(steps[i + 3]) : Value();
+          bytesOfWeight(near) <= kBridgingPrefetch &&
+          bytesOfWeight(far) >= kBridgingPrefetch + kIdlePrefetch)
+        prefetch(steps[i + 2], far, kBridgingPrefetch, kIdlePrefetch);
     }
   }
 
@@ -114,6 +133,14 @@ public:
   }
 
 private:
+  void prefetch(plan::StepOp helper, Value weight, int64_t offset, const sym::Expr &bytes) {
+    StepHints &hints = program.hints[helper];
+    hints.prefetched = weight;
+    hints.prefetchedOffset = offset;
+    hints.prefetchedBytes = bytes;
+    for (const schedules::Scheduled &alternative : program.alternativesOf(helper))
+      loop::KernelOp(alternative.kernel).setPrefetches(true);
+  }
   void triggerEarly(plan::StepOp step) {
     for (const schedules::Scheduled &alternative : program.alternativesOf(step))
       earlyTriggers.insert(alternative.kernel);
@@ -182,6 +209,8 @@ void planNeighbours(Program &program) {
     planner.planStarts(steps);
     if (weights > kCachedWeights)
       planner.planPrefetches(steps);
+    if (weights > kUncachedWeights)
+      planner.planStreaming(steps);
   }
   planner.planEarlyTriggers();
 }

@@ -23,9 +23,9 @@ struct LibraryChoices {
 
 /// For a step's kernels. model.fbs explains the flags.
 struct StepHints {
-  /// The start of a weight that they bring into the L2 cache for a later step.
+  /// Part of a weight that they bring into the L2 cache for a later step.
   mlir::Value prefetched;
-  sym::Expr prefetchedBytes;
+  sym::Expr prefetchedOffset, prefetchedBytes;
   bool keepsShared = false, spreads = false;
 };
 

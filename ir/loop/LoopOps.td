@@ -35,9 +35,12 @@ def Loop_KernelOp : Loop_Op<"kernel", [Symbol, IsolatedFromAbove, NoTerminator, 
                        UnitAttr:$exactSm,
                        // Fewer blocks may be launched along x: each takes every `gridDim.x`-th's work.
                        UnitAttr:$persistent,
-                       // It takes an address and a number of bytes after the block's arguments, and
-                       // starts by asking for those to be brought into the L2 cache.
-                       UnitAttr:$prefetches);
+                       // It takes an address, an offset and a number of bytes after the block's
+                       // arguments, and starts by asking for those to be brought into the L2 cache.
+                       UnitAttr:$prefetches,
+                       // It reads large weights once. They leave the cache first, and its own loads
+                       // come before any prefetch.
+                       UnitAttr:$streams);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat = "$sym_name attr-dict-with-keyword $bodyRegion";
   let hasVerifier = 1;

@@ -1,5 +1,6 @@
 """What small calls do for the calls beside them: prefetches, carve-outs and spreading."""
 
+import numpy as np
 import onnx
 import pytest
 from support import F16, calls, check_folder, folder_with_reference, normal, onnxc, parse
@@ -29,12 +30,26 @@ def test_a_product_after_a_norm_spreads_and_one_after_a_product_does_not(tmp_pat
 def test_only_weights_that_the_cache_loses_are_prefetched(width, prefetching, tmp_path):
     onnx.save(layers(width), tmp_path / "m.onnx")
     code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *F16).stdout
-    assert code.count("prefetchShare(") == prefetching
+    assert code.count("prefetchShare<") == prefetching
 
 
 def test_kernels_that_prefetch_are_right(target, tmp_path):
     folder_with_reference(tmp_path, layers(2560), [normal(24, 1024)])
     check_folder(tmp_path, tmp_path, *target, *F16)
+
+
+@pytest.mark.parametrize(("columns", "streams"), [(6144, False), (32768, True)])
+def test_gemvs_keep_the_memory_busy_across_a_short_kernel(columns, streams, target, tmp_path):
+    """Unless the weights stay in the cache."""
+    text = """g (float[1, 1024] x) => (y) {
+      a = MatMul (x, first) s = CumSum (a, one) b = MatMul (s, second) y = MatMul (b, third) }"""
+    sizes = {"first": (1024, 2048), "second": (2048, 1024), "third": (1024, columns)}
+    weights = {name: normal(*size, scale=0.01) for name, size in sizes.items()}
+    folder_with_reference(tmp_path, parse(text, **weights, one=np.array(1)), [normal(1, 1024)])
+    check_folder(tmp_path, tmp_path, *target, *F16)
+    code = onnxc(tmp_path / "model.onnx", "--emit", "cuda", "--target", "sm_90", *F16).stdout
+    assert code.count("prefetchShare<true>") == 2 * streams
+    assert ("Load::Streamed" in code) == streams
 
 
 def test_a_norm_lets_the_product_after_it_start_at_once(tmp_path):

@@ -11,6 +11,8 @@ enum class Load {
   Constant,
   /// Likewise, and never moved below a `wait` that follows it.
   Early,
+  /// Likewise, for a matrix that is read once: the L2 cache drops it first.
+  Streamed,
   /// Sees what other blocks wrote before an `arrive`.
   Coherent,
 };
@@ -73,6 +75,8 @@ ONNXC_DEVICE P loadPiece(const P *address) {
     piece = __ldg(address);
   } else if constexpr (Kind == Load::Early) {
     ONNXC_LOAD_PIECE("ld.global.nc")
+  } else if constexpr (Kind == Load::Streamed) {
+    ONNXC_LOAD_PIECE("ld.global.cs")
   } else {
     ONNXC_LOAD_PIECE("ld.global.cg", : "memory")
   }
@@ -146,17 +150,22 @@ ONNXC_DEVICE void prefetch(const void *address, bool mask = true) {
 }
 
 /// Likewise for the block's share of these bytes, which start at a multiple of 16 (sm_90). Only the
-/// blocks that start first take one.
+/// blocks that start first take one, or with `Late` those that start last.
+template <bool Late>
 ONNXC_DEVICE void prefetchShare(const char *start, u32 bytes) {
 #if ONNXC_SM >= 90
-  constexpr u32 kMostBlocks = 128, kLineBytes = 128, kMostLines = 768;
+  constexpr u32 kMostBlocks = Late ? 2048 : 128, kLineBytes = 128, kMostLines = 768;
   if ((threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.y | blockIdx.z) != 0)
     return;
-  // A power of two, since a division would hold the thread's warp up.
-  u32 log2 = 31 - __clz(min(gridDim.x, kMostBlocks));
-  u32 share = min(bytes / kLineBytes >> log2, kMostLines) * kLineBytes, first = blockIdx.x * share;
-  if (share > 0 && blockIdx.x >> log2 == 0)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(start + first), "r"(share));
+  // At its start, a division would hold the thread's warp up.
+  u32 blocks = min(gridDim.x, kMostBlocks), log2 = 31 - __clz(blocks);
+  u32 lines = Late ? bytes / kLineBytes / blocks : bytes / kLineBytes >> log2;
+  u32 share = min(lines, kMostLines) * kLineBytes;
+  u32 own = blockIdx.x - (Late ? gridDim.x - blocks : 0);
+  if (share > 0 && own < (Late ? blocks : 1 << log2))
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+                 :
+                 : "l"(start + own * share), "r"(share));
 #endif
 }
 
