@@ -209,6 +209,7 @@ private:
       if (settings.graph.precision != Narrowing::None)
         markDecidingResults(*imported->flow, imported->parts);
     }
+    settings.graph.isPart = imported->parts.size() > 1;
     PassManager passes(&context);
     if (options.extensions && options.extensions->addGraphPasses)
       options.extensions->addGraphPasses(passes.nest<func::FuncOp>());

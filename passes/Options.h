@@ -15,6 +15,8 @@ struct GraphOptions {
   Narrowing io = Narrowing::None;
   /// ONNX nodes that compute and store f32 all the same.
   std::vector<std::string> keepF32;
+  /// The graph is one of several that may share weights.
+  bool isPart = false;
 };
 
 struct LibraryOptions {

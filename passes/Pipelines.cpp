@@ -42,6 +42,8 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
   functions.addPass(createMergeSiblingsPass());
   functions.addPass(createMultiplyCodesPass());
   functions.addPass(createFoldConstantsPass());
+  functions.addPass(createFoldNormWeightsPass(options));
+  functions.addPass(createFoldConstantsPass());
   functions.addPass(createRaiseScalesPass(options));
   functions.addPass(createNarrowPrecisionPass(options));
   functions.addPass(createFindKeyLengthsPass());
@@ -66,6 +68,7 @@ void buildLibraryPipeline(OpPassManager &functions, const LibraryOptions &option
 }
 
 void buildPlanPipeline(OpPassManager &module, const FusionOptions &options) {
+  module.addNestedPass<func::FuncOp>(createMoveNormsPass());
   module.addNestedPass<func::FuncOp>(createAlignBiasesPass());
   module.addNestedPass<func::FuncOp>(createAlignWeightsPass());
   module.addNestedPass<func::FuncOp>(createSplitPoolsPass());

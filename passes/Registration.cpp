@@ -99,7 +99,7 @@ void registerPasses() {
         createPackWeightsPass,     createMultiplyCodesPass,     createAssignLayoutsPass,
         createAlignWeightsPass,    createAssignStreamsPass,     createPlanMemoryPass,
         createOrderSubpixelsPass,  createAlignBiasesPass,       createSplitPoolsPass,
-        createNestLayersPass})
+        createNestLayersPass,      createMoveNormsPass})
     registerPass(create);
   registerPass([] { return createFusePass({}); });
   PassPipelineRegistration<>("plan-pipeline", "Lay out, fuse, and plan streams and memory",
@@ -111,6 +111,8 @@ void registerPasses() {
       }));
   registerWithFlags<GraphFlags>("fold-scales", "Fold constant scales and shifts into weights",
                                 onePass(createFoldScalesPass));
+  registerWithFlags<GraphFlags>("fold-norm-weights", "Fold a norm's gain and shift into products",
+                                onePass(createFoldNormWeightsPass));
   registerWithFlags<GraphFlags>("raise-scales",
                                 "Take tiny factors out of quantized weights' columns",
                                 onePass(createRaiseScalesPass));

@@ -62,6 +62,9 @@ Constant untraced(const Constant &constant);
 /// Whether it is made of a weight that must remain free to change.
 bool isOpaque(const Constant &constant);
 
+/// The same for all views of the same elements, such as a table and its transpose.
+uint64_t sourceOf(const Constant &constant);
+
 /// Does nothing unless a weight is involved.
 void assume(const Constant &subject, const Assumption &assumption);
 

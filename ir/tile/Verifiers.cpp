@@ -127,6 +127,16 @@ LogicalResult ContractOp::verify() {
   return success();
 }
 
+LogicalResult MomentsOp::verify() {
+  TileType type = typeOf(getInput());
+  if (!spans(type, Rows, Terms) || !graph::isNarrowFloat(type.getElement()))
+    return emitOpError("needs f16 or bf16, in rows by terms");
+  if (!llvm::hasSingleElement((*this)->getBlock()->getOps<MomentsOp>()) ||
+      !(*this)->getBlock()->getOps<SoftmaxOp>().empty())
+    return emitOpError("must be the only one, in a pipeline without a softmax");
+  return success();
+}
+
 /// Sums over the terms may be mere parts until they are stored.
 static LogicalResult verifyIsStep(Operation *op, TileType type) {
   if (spans(type, Rows, Terms) && type.getElement().isF32())

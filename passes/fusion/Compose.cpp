@@ -1,6 +1,7 @@
 #include "passes/fusion/Compose.h"
 
 #include "ir/graph/Builder.h"
+#include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/SpareBatches.h"
 #include "passes/layout/Strides.h"
@@ -178,6 +179,13 @@ private:
 
   void visit(ReduceOp op, const std::optional<Shape> &row) {
     Shape at = row.value_or(index), reduced;
+    if (const auto &shared = group.sumLoopsAndIndex; shared && isMomentOf(op, group)) {
+      element.loops = shared->first;
+      at.back() = shared->second.front();
+      evaluations = static_cast<double>(estimates.elements(op.getInput()));
+      read(op.getInput(), at);
+      return;
+    }
     for (int64_t axis : layout::orderOf(op.getInput()))
       if (llvm::is_contained(op.getAxes(), axis))
         reduced.push_back(at[axis] = row ? at[axis] : loop(typeOf(op.getInput()).getDim(axis)));

@@ -6,6 +6,7 @@
 #include "ir/routine/RoutineOps.h"
 #include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
+#include "passes/graph/RowNorms.h"
 #include "passes/layout/Marks.h"
 #include "passes/layout/Strides.h"
 
@@ -111,9 +112,9 @@ Ancestry Lineage::derive(Operation *op) const {
   if (result.followsReduction && isa<BroadcastOp>(op)) {
     auto reduce = cast<ReduceOp>(result.latest);
     int64_t elements = estimates.elements(op->getResult(0));
-    result.followsReduction =
-        elements <= estimates.elements(reduce) ||
-        (elements <= estimates.elements(reduce.getInput()) && canShareRows(reduce, estimates));
+    result.followsReduction = elements <= estimates.elements(reduce) ||
+                              (elements <= estimates.elements(reduce.getInput()) &&
+                               canShareRows(reduce, estimates) && !factorSummedBy(reduce));
   }
   result.postDominates = result.isEpilogue && postDominates(op, result.latest);
   return result;

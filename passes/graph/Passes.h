@@ -13,6 +13,8 @@ std::unique_ptr<mlir::Pass> createSimplifyArithmeticPass();
 std::unique_ptr<mlir::Pass> createMergeDuplicatesPass();
 std::unique_ptr<mlir::Pass> createFoldPadsPass();
 std::unique_ptr<mlir::Pass> createFoldScalesPass(const GraphOptions &options);
+std::unique_ptr<mlir::Pass> createFoldNormWeightsPass(const GraphOptions &options);
+std::unique_ptr<mlir::Pass> createMoveNormsPass();
 /// With `narrowsF32`, attention in f32 is matched too, as a later pass will narrow it.
 std::unique_ptr<mlir::Pass> createMatchAttentionPass(bool narrowsF32);
 std::unique_ptr<mlir::Pass> createSimplifyAttentionPass();

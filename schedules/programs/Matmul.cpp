@@ -1,6 +1,6 @@
 // A matrix product; and so every convolution too, as an implicit GEMM whose rows are pixels and
 // whose terms are taps and channels. Products that share a factor, as a gated unit's do, share its
-// tiles.
+// tiles. So do the sums of its rows, which a norm needs.
 #include "schedules/programs/Programs.h"
 
 using namespace mlir;
@@ -15,13 +15,27 @@ struct Products {
   Value left;
   /// For each of the `dots`.
   SmallVector<Value> rights, dots;
+  /// Of the left factor's rows. Either may be null.
+  Value sum, squares;
 };
+
+/// Notes the reduction if it is one of those two.
+bool takeMoment(Products &found, Operation *reduction, const kernel::Axes &axes) {
+  auto op = dyn_cast<kernel::ReduceOp>(reduction);
+  if (!op || op.getCombiner() != Combiner::Add || !op.getType().isF32() ||
+      axes.loopedBy(op) != found.dimensions.terms)
+    return false;
+  kernel::ApplyOp square = Kernel::applied(op.getInput(), ScalarFn::Mul);
+  bool isSum = op.getInput() == found.left;
+  Value &moment = isSum ? found.sum : found.squares;
+  return !std::exchange(moment, op.getResult()) &&
+         (isSum || (square && llvm::count(square.getInputs(), found.left) == 2));
+}
 
 std::optional<Products> findProducts(Schedule &s) {
   const kernel::Axes &axes = s.axes();
-  ArrayRef<Operation *> reductions = s.kernel().reductions();
-  if (reductions.empty() || reductions.size() > 2 ||
-      !llvm::all_of(reductions, llvm::IsaPred<kernel::DotOp>))
+  auto reductions = llvm::filter_to_vector(s.kernel().reductions(), llvm::IsaPred<kernel::DotOp>);
+  if (reductions.empty() || reductions.size() > 2)
     return s.fail("the kernel's reductions are not one kernel.dot, or two"), std::nullopt;
   auto first = cast<kernel::DotOp>(reductions.front());
   AxisSet terms = axes.inner(), lhs = axes.of(first.getLhs()), rhs = axes.of(first.getRhs());
@@ -43,6 +57,10 @@ std::optional<Products> findProducts(Schedule &s) {
     found.rights.push_back(right);
     found.dots.push_back(dot->getResult(0));
   }
+  bool isNarrow = llvm::is_contained({Factors::F16, Factors::BF16}, first.getFactors());
+  for (Operation *other : s.kernel().reductions())
+    if (!isa<kernel::DotOp>(other) && !(isNarrow && takeMoment(found, other, axes)))
+      return s.fail("the kernel has loops besides the product's"), std::nullopt;
   return found;
 }
 
@@ -57,17 +75,22 @@ OwningOpRef<tile::ProgramOp> writeMatmul(Schedule &s) {
 
   TileBuilder t(s, *math, p->dimensions);
   auto zeros = llvm::map_to_vector(p->dots, [&](Value) { return t.zeros(); });
+  bool hasMoments = p->sum || p->squares;
+  if (hasMoments)
+    zeros.push_back(t.emptyMoments());
   TileBuilder::Tiles sums = t.pipeline(zeros, [&](ValueRange before) {
     Value left = t.load(p->left, Rows, Terms);
     auto next = llvm::map_to_vector(p->rights, [&](Value right) {
       Value widened = Widens ? t.widen(right, Columns, Terms) : nullptr;
       return widened ? widened : t.load(right, Columns, Terms);
     });
-    for (auto [tile, sum] : llvm::zip_equal(next, before))
+    for (auto [tile, sum] : llvm::zip_first(next, before))
       tile = t.contract(left, tile, sum);
+    if (hasMoments)
+      next.push_back(t.moments(left, before.back(), p->sum, p->squares));
     return next;
   });
-  return t.store(sums, p->dots);
+  return t.store(ValueRange(sums).take_front(p->dots.size()), p->dots);
 }
 
 const ProgramKind kWithoutWidening = {"matmul", writeMatmul<false>};

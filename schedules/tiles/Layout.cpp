@@ -76,7 +76,7 @@ static std::optional<std::string> misfitOfTma(const TileProgram &program, const 
 std::optional<std::string> Layout::misfit(const Target &target, const TileProgram &program,
                                           const Coverage &coverage, const Tiling &t) {
   constexpr int kMaxSplit = 8, kMaxStages = 32;
-  if (t.window && coverage.taps == 1)
+  if (t.window && (coverage.taps == 1 || program.moments))
     return "the left factor is not read through a sliding window";
   if (t.split > (target.hasClusters() ? kMaxSplit : 1))
     return fmt::format("{} has no clusters of {} blocks", target.name, t.split);
@@ -103,6 +103,12 @@ Layout::Layout(const Target &target, const TileProgram &program, const Coverage 
   tileRegisters = registersFor(overlaps);
   placeLoads();
   tiling.usesTma() ? placeTmaResults() : placeRingResults();
+  if (program.moments)
+    placeMoments();
+}
+
+const Slot &Layout::slotOf(mlir::Value tile) const {
+  return slots[&program.loadOf(tile) - program.loads.begin()];
 }
 
 int Layout::sizeOf(Dimension dimension) const {
@@ -140,6 +146,8 @@ int Layout::registersFor(bool overlapped) const {
   int count = tiles * tiling.slabs() * tiling.width() / 2, terms = tiling.terms / tiling.termTeams;
   if (!program.isProduct)
     count += terms / 2 + (overlapped ? terms / 4 : 0);
+  if (program.moments)
+    count += 4 * llvm::divideCeilSigned(tiling.rows, tiling.warps() * kWarpSize);
   if (program.widens)
     count += tiling.slabs() * terms / 4;
   if (program.instruction.addsOutside)
@@ -196,12 +204,14 @@ void Layout::placeRingResults() {
               pitch * kSumBytes;
   // A cluster's other blocks may finish first, so their parts cannot replace the tiles.
   resultsStart = tiling.split > 1 ? sharedBytes : 0;
-  barriersStart = resultsStart + bytes;
+  barriersStart = mailbox = resultsStart + bytes;
   sharedBytes = tiling.split > 1 ? barriersStart + kMailboxBytes : std::max(sharedBytes, bytes);
 }
 
 void Layout::placeTmaResults() {
-  constexpr int kSumBytes = 4, kTransposedPitch = 20, kFewRegisters = 128, kOtherBarriers = 6;
+  constexpr int kSumBytes = 4, kTransposedPitch = 20, kFewRegisters = 128;
+  // As in TmaRing.cuh.
+  constexpr int kOtherBarriers = 6, kMailboxBarrier = 3;
   auto tiles = static_cast<int>(program.results.size());
   bool hasRoom = tiling.pipeline == Pipeline::Persistent && program.isProduct && tiles == 1 &&
                  !tiling.swapped && tileRegisters <= kFewRegisters;
@@ -212,6 +222,15 @@ void Layout::placeTmaResults() {
   int chunk = (tiling.swapped ? kTransposedPitch : Tiling::kWarpRows) * chunkWidth * kSumBytes;
   barriersStart = resultsStart + tiles * consumers() * Tiling::kTeamWarps * chunk;
   sharedBytes = barriersStart + 8 * (kOtherBarriers + 3 * tiling.stages);
+  mailbox = barriersStart + 8 * kMailboxBarrier;
+}
+
+void Layout::placeMoments() {
+  constexpr int kPairBytes = 8;
+  momentsStart = alignTo(sharedBytes, kPairBytes);
+  momentsBytes = tiling.split * tiling.rows * kPairBytes;
+  sharedBytes =
+      momentsStart + momentsBytes * (tiling.usesTma() ? consumers() / tiling.groups() : 1);
 }
 
 int Layout::copiedBytes(size_t load) const {

@@ -51,7 +51,9 @@ struct Layout {
   /// The ring's sums meet in a matrix for each part. The copy engine's warps have a chunk each,
   /// this wide, and `partsBytes` before those for a split sum.
   int resultsStart = 0, ownRows = 0, pitch = 0, chunkWidth = 0, partsBytes = 0;
-  int barriersStart = 0, sharedBytes = 0;
+  int barriersStart = 0, mailbox = 0, sharedBytes = 0;
+  /// Where the rows' moments meet, and the bytes that a tile has of them.
+  int momentsStart = 0, momentsBytes = 0;
 
   int threads = 0;
   /// What a thread that multiplies needs for its tiles, and what it may have in all.
@@ -59,6 +61,7 @@ struct Layout {
   /// Whether a whole warpgroup produces, and hands its registers to the others.
   bool movesRegisters = false;
 
+  const Slot &slotOf(mlir::Value tile) const;
   int sizeOf(Dimension dimension) const;
   /// The warpgroups that multiply. Two that do not share a tile take turns.
   int consumers() const;
@@ -69,6 +72,7 @@ private:
   void placeLoads();
   void placeRingResults();
   void placeTmaResults();
+  void placeMoments();
   void countThreads();
   int registersFor(bool overlapped) const;
 };

@@ -77,6 +77,8 @@ static void describeInstructions(const Layout &layout, cost::Work &work) {
   double readers = layout.warpgroups ? 1 : static_cast<double>(Tiling::kTeamWarps) / t.slabs();
   work.operandBytes =
       (firstFactors * Tiling::kSlabRows + work.instructions * work.width * readers) * kMmaBytes;
+  if (program.moments)
+    work.operandBytes += static_cast<double>(t.rows) * t.terms * program.elementBytes();
   if (program.instruction.addsOutside)
     work.addedSums =
         products * t.slabs() * t.width() / 2 * (program.instruction.passes > 1 ? 2 : 1);

@@ -95,6 +95,10 @@ Value TileBuilder::emptySoftmax() {
   return create<tile::ZerosOp>(builder.getType<tile::SoftmaxType>());
 }
 
+Value TileBuilder::emptyMoments() {
+  return create<tile::ZerosOp>(builder.getType<tile::MomentsType>());
+}
+
 TileBuilder::Tiles TileBuilder::pipeline(ValueRange initial, function_ref<Tiles(ValueRange)> step) {
   auto op = create<tile::PipelineOp>(initial.getTypes(), initial);
   OpBuilder::InsertionGuard guard(builder);
@@ -112,6 +116,10 @@ Value TileBuilder::contract(Value lhs, Value rhs, Value into) {
   Dimension other = right.getFirst() == left.getSecond() ? right.getSecond() : right.getFirst();
   return create<tile::ContractOp>(typeFor(Home::Registers, sumType(), Dimension::Rows, other), math,
                                   lhs, rhs, into);
+}
+
+Value TileBuilder::moments(Value tile, Value into, Value sum, Value squares) {
+  return create<tile::MomentsOp>(into.getType(), tile, into, numberOf(sum), numberOf(squares));
 }
 
 Value TileBuilder::map(Value tile, Value given, Value value) {

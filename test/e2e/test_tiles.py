@@ -55,6 +55,17 @@ def gated(rows, terms, columns):
     return parse(text, gate=gate, up=up), [[normal(rows, terms)]]
 
 
+def normed(terms=136, columns=104):
+    text = f"""g (float[n, {terms}] x) => (y) {{
+      a = MatMul (x, first) h = Relu (a) n = LayerNormalization (h, gain, shift)
+      b = MatMul (n, up) c = MatMul (b, down) y = Add (c, n)
+    }}"""
+    sizes = {"first": (terms, terms), "up": (terms, columns), "down": (columns, terms)}
+    weights = {name: normal(*size, scale=size[0] ** -0.5) for name, size in sizes.items()}
+    model = parse(text, **weights, gain=normal(terms) + 4, shift=normal(terms, seed=1))
+    return model, [[normal(rows, terms)] for rows in (20, 700)]
+
+
 def attention(queries, keys, size, groups=1, causal=0, bias=None):
     heads = f"q_num_heads = {2 * groups}, kv_num_heads = 2, is_causal = {causal}"
     shapes = {"q": (2, queries, 2 * groups * size), "k": (2, keys, 2 * size)}
@@ -153,6 +164,16 @@ def check(layer, tiling, target, folder):
 @pytest.mark.parametrize("layer", PLAIN)
 def test_a_product_is_right_in_any_tiles(layer, tiling, hopper, tmp_path):
     check(PLAIN[layer], f"{TILINGS[tiling]} window=0", hopper, tmp_path)
+
+
+@pytest.mark.parametrize("tiling", TILINGS)
+def test_a_product_takes_the_statistics_of_its_rows_in_any_tiles(tiling, hopper, tmp_path):
+    flags = [*hopper, "--dim", "n=1..700:20"]
+    check(normed, f"{TILINGS[tiling]} window=0", flags, tmp_path)
+    assert (
+        "tile.moments"
+        in onnxc(tmp_path / "model.onnx", "--emit", "schedule", *flags, *FLAGS).stdout
+    )
 
 
 @pytest.mark.parametrize(

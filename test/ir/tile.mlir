@@ -159,3 +159,23 @@ tile.program rows ["$i"] columns ["$j"] terms ["$k"] features [] {
   } : (!sums) -> !sums
   tile.store %all as [2] : !sums
 }
+
+// -----
+
+!left = !tile.tile<shared f16, rows by terms>
+!right = !tile.tile<shared f16, columns by terms>
+!sums = !tile.tile<registers f32, rows by columns>
+tile.program rows ["$i"] columns ["$j"] terms ["$k"] features [] {
+  %zeros = tile.zeros : !sums
+  %none = tile.zeros : !tile.moments
+  %all:2 = tile.pipeline carrying %zeros, %none {
+  ^bb0(%before: !sums, %earlier: !tile.moments):
+    %a = tile.load copied 0 from 0 : !left
+    %b = tile.load copied 1 from 1 : !right
+    %after = tile.contract f16 %a, %b into %before : (!left, !right, !sums) -> !sums
+    // expected-error @+1 {{in rows by terms}}
+    %later = tile.moments %b into %earlier squares 4 : !right
+    tile.yield %after, %later : !sums, !tile.moments
+  } : (!sums, !tile.moments) -> (!sums, !tile.moments)
+  tile.store %all#0 as [2] : !sums
+}

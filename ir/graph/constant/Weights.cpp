@@ -103,6 +103,12 @@ bool isOpaque(const Constant &constant) {
   return trace && trace->isOpaque;
 }
 
+uint64_t sourceOf(const Constant &constant) {
+  const Storage &storage = Storage::of(constant);
+  const auto *view = std::get_if<Strided>(&storage.recipe);
+  return view ? sourceOf(view->source) : storage.identity;
+}
+
 void assume(const Constant &subject, const Assumption &assumption) {
   const Trace *trace = Storage::of(subject).trace.get();
   if (!trace && assumption.other)

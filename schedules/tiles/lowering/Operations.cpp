@@ -1,5 +1,7 @@
 #include "schedules/tiles/lowering/Operations.h"
 
+#include "schedules/tiles/lowering/Moments.h"
+
 #include <numbers>
 
 using namespace mlir;
@@ -53,7 +55,7 @@ Value Operations::storageOf(Value tile) const {
     return e.program.pipeline->getOperand(argument.getArgNumber());
   Value updated =
       TypeSwitch<Operation *, Value>(tile.getDefiningOp())
-          .Case([](tile::ContractOp op) { return op.getInto(); })
+          .Case<tile::ContractOp, tile::MomentsOp>([](auto op) { return op.getInto(); })
           .Case<tile::PipelineOp, tile::MapOp, tile::SoftmaxOp, tile::RescaleOp>(
               [&](Operation *op) { return op->getOperand(cast<OpResult>(tile).getResultNumber()); })
           .Default(Value());
@@ -74,10 +76,12 @@ static std::string_view spellFactor(Type element) {
 
 std::string Operations::spellType(Value tile) const {
   auto type = dyn_cast<tile::TileType>(tile.getType());
+  if (isa<tile::MomentsType>(tile.getType()))
+    return fmt::format("tile::Moments<{}>", spellMoments(e));
   if (!type)
     return "tile::Softmax";
   if (type.getHome() == tile::Home::Shared) {
-    const Slot &slot = e.layout.slots[&e.program.loadOf(tile) - e.program.loads.begin()];
+    const Slot &slot = e.layout.slotOf(tile);
     return fmt::format("SharedOperand<{}, {}, {}>", spellFactor(type.getElement()), slot.rowBytes,
                        slot.panelBytes);
   }
@@ -98,8 +102,10 @@ std::string Operations::spellType(Value tile) const {
 
 void Operations::declare(Value tile) {
   const char *how = tile.getDefiningOp<tile::ZerosOp>() ? "zeros" : "undefined";
-  objects[tile] = e.make({isa<tile::SoftmaxType>(tile.getType()) ? kSoftmax : kTiles,
-                          fmt::format("tile::{}<{}>", how, spellType(tile))});
+  std::string_view header = isa<tile::SoftmaxType>(tile.getType())   ? kSoftmax
+                            : isa<tile::MomentsType>(tile.getType()) ? kMomentsHeader
+                                                                     : kTiles;
+  objects[tile] = e.make({header, fmt::format("tile::{}<{}>", how, spellType(tile))});
 }
 
 void Operations::setStage(ValueRange addresses, int newTap) { stage = addresses, tap = newTap; }
@@ -108,7 +114,7 @@ Value Operations::operandOf(Value tile) {
   if (tile::typeOf(tile).getHome() != tile::Home::Shared)
     return objectOf(tile);
   const TileLoad &load = e.program.loadOf(tile);
-  const Slot &slot = e.layout.slots[&load - e.program.loads.begin()];
+  const Slot &slot = e.layout.slotOf(tile);
   Value start = slot.group == Slot::Group::Resident
                     ? e.call({kTiles, "sharedAt"}, e.number(0), {}, e.i32).front()
                     : stage[slot.group == Slot::Group::Right];
@@ -137,6 +143,17 @@ void Operations::contract(tile::ContractOp op) {
       e.layout.warpgroups, tile::typeOf(second).getFirst() == summed,
       static_cast<bool>(op.getInto()), e.layout.lowPieces);
   e.call({row.header, callee}, {objectOf(op), operandOf(first), operandOf(second)});
+}
+
+void Operations::moments(tile::MomentsOp op) {
+  Value whole = e.make({kTiles, fmt::format("tile::operandAt<{}>", spellType(op.getInput()))},
+                       {stage.front(), e.number(e.layout.slotOf(op.getInput()).offset)});
+  e.call({kMomentsHeader, "tile::addMoments"}, {objectOf(op), whole});
+}
+
+void Operations::shareMoments() {
+  if (tile::MomentsOp op = e.program.moments)
+    e.call({kMomentsHeader, "tile::shareMoments"}, objectOf(op));
 }
 
 void Operations::loadAhead(const Expr &step) {

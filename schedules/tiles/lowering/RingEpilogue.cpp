@@ -1,5 +1,6 @@
 #include "schedules/tiles/lowering/RingEpilogue.h"
 
+#include "schedules/tiles/lowering/Moments.h"
 #include "schedules/tiles/lowering/RingLoads.h"
 
 using namespace mlir;
@@ -37,7 +38,7 @@ std::string RingEpilogue::spellResults() const {
   const Layout &layout = e.layout;
   return fmt::format("ring::Results{{.start = {}, .mailbox = {}, .ownRows = {}, .pitch = {}, "
                      ".split = {}, .termWarps = {}, .team = {}, .order = tile::Order({})}}",
-                     layout.resultsStart, layout.barriersStart, layout.ownRows, layout.pitch,
+                     layout.resultsStart, layout.mailbox, layout.ownRows, layout.pitch,
                      e.tiling.split, e.tiling.termTeams, e.tiling.team(),
                      static_cast<int>(place.columnOrder));
 }
@@ -49,7 +50,7 @@ void RingEpilogue::open() const {
   int64_t rowBytes = std::ssize(e.program.results) * e.tiling.split * e.tiling.termTeams *
                      e.tiling.columns * graph::byteWidth(e.sumType);
   e.call({kHeader, fmt::format("ring::openMailbox<{}>", spellResults())},
-         e.number(rows * rowBytes));
+         e.number(rows * rowBytes + e.layout.momentsBytes));
 }
 
 void RingEpilogue::loadWeights() {
@@ -123,6 +124,8 @@ void RingEpilogue::finishPasses(Evaluator &values, const Expr &done, const sym::
       sums.values.push_back(rows[point[pass]][point[lane]]);
     values.set(result, sums);
   }
+  Expr row = place.rank * e.layout.ownRows + (done + pass.symbol) * rowsPerPass + ownRow;
+  MomentReader(e).provide(values, min(row, e.tiling.rows - 1), pass);
   e.finish(values, isOwn);
 }
 

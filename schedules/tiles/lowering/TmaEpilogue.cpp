@@ -1,6 +1,7 @@
 #include "schedules/tiles/lowering/TmaEpilogue.h"
 
 #include "schedules/tiles/Pricing.h"
+#include "schedules/tiles/lowering/Moments.h"
 
 using namespace mlir;
 
@@ -55,6 +56,12 @@ Expr TmaEpilogue::ownStart() const {
   return place.rank % e.tiling.split * (e.tiling.width() / e.tiling.split);
 }
 
+std::pair<Expr, Expr> TmaEpilogue::cornerOf(const Piece &piece) const {
+  Expr first = warp.firstPosition(e.tiling) + piece.slab * Tiling::kSlabRows;
+  Expr second = ownStart() + piece.chunk * e.layout.chunkWidth;
+  return e.tiling.swapped ? std::pair(second, first) : std::pair(first, second);
+}
+
 /// Brings a residual into the L2 cache.
 void TmaEpilogue::prefetch() const {
   constexpr int64_t kLineBytes = 128;
@@ -85,10 +92,7 @@ void TmaEpilogue::prefetch() const {
 int64_t TmaEpilogue::startPiece() {
   auto [slab, chunk] = pieceAt(std::ssize(started));
   int64_t bytes = 0;
-  Expr row = warp.firstPosition(e.tiling) + slab * Tiling::kSlabRows;
-  Expr column = ownStart() + chunk * e.layout.chunkWidth;
-  if (e.tiling.swapped)
-    std::swap(row, column);
+  auto [row, column] = cornerOf({slab, chunk});
   if ((e.tiling.swapped ? chunk : slab) == 0) {
     place.bindColumns(e, inColumns, column / inRun.extent + ownRun, inRun.extent, inRun.symbol);
     bytes += room - e.loadAhead(inColumns, e.storedValues(), room);
@@ -122,6 +126,7 @@ void TmaEpilogue::finish(const Finished &finished, Value consumer) {
     addParts(finished, consumer);
   // With all of them in flight at once, a block waits for shared memory only once.
   std::vector<SmallVector<Tile, 2>> exchanged;
+  MomentReader moments(e);
   for (int64_t number = 0; number < pieces; ++number) {
     while (std::ssize(exchanged) < (isAlone ? pieces : number + 1))
       exchanged.push_back(exchange(finished, std::ssize(exchanged)));
@@ -129,6 +134,7 @@ void TmaEpilogue::finish(const Finished &finished, Value consumer) {
       startPiece();
     for (auto [result, sums] : llvm::zip_equal(e.program.results, exchanged[number]))
       started[number].set(result, sums);
+    moments.provide(started[number], cornerOf(pieceAt(number)).first + ownRow, pass);
     e.finish(started[number]);
   }
 }

@@ -20,6 +20,8 @@ private:
 
   Piece pieceAt(int64_t number) const;
   sym::Expr ownStart() const;
+  /// Its first row and column in the tile.
+  std::pair<sym::Expr, sym::Expr> cornerOf(const Piece &piece) const;
   void prefetch() const;
   /// Starts the next piece's loads, and gives the bytes that a thread then holds for it.
   int64_t startPiece();

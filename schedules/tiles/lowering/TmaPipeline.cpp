@@ -101,11 +101,11 @@ private:
         ".alternates = {}}}",
         layout.consumers(), tiling.groups(), isPersistent,
         layout.movesRegisters ? layout.registerLimit : 0, tiling.multicast, tiling.split,
-        layout.partsBytes, tiling.stages, e.coverage.taps, layout.leftSlots, layout.residentBytes,
-        layout.leftBytes, e.coverage.rowsPerTap * layout.slots.front().rowBytes, rightStart,
-        layout.rightBytes, layout.barriersStart, copied[Group::Resident], copied[Group::Left],
-        copied[Group::Right], isEarly, layout.overlaps, layout.lowPieces > 0,
-        e.program.band.has_value(), alternates);
+        layout.partsBytes + layout.momentsBytes, tiling.stages, e.coverage.taps, layout.leftSlots,
+        layout.residentBytes, layout.leftBytes,
+        e.coverage.rowsPerTap * layout.slots.front().rowBytes, rightStart, layout.rightBytes,
+        layout.barriersStart, copied[Group::Resident], copied[Group::Left], copied[Group::Right],
+        isEarly, layout.overlaps, layout.lowPieces > 0, e.program.band.has_value(), alternates);
   }
 
   /// The blocks that each load a share of its rows for all.

@@ -67,3 +67,28 @@ kernel.def @repeated_rows(%a: !kernel.buffer<read f16, 16777216>, %b: !kernel.bu
   %2 = kernel.dot f16 %0, %1 over ["$k"] : f32
   kernel.store %2 to %c["$i*4096 + $j"] : <write f16, 16777216>
 }
+
+// CHECK: # normed, by tensor-matmul
+// CHECK: tile.moments {{.*}} squares 3
+kernel.def @normed(%a: !kernel.buffer<read f16, 16384>, %b: !kernel.buffer<weight f16, 131072>, %c: !kernel.buffer<write f16, 8192>)
+    parallel("$i" < 32, "$j" < 256) inner("$k" < 512) {
+  %x = kernel.load %a["$i*512 + $k"] : <read f16, 16384>
+  %w = kernel.load %b["$j*512 + $k"] : <weight f16, 131072>
+  %square = kernel.apply mul %x, %x : (f32, f32) -> f32
+  %squares = kernel.reduce add %square over ["$k"] : f32
+  %p = kernel.dot f16 %x, %w over ["$k"] : f32
+  %y = kernel.apply div %p, %squares : (f32, f32) -> f32
+  kernel.store %y to %c["$i*256 + $j"] : <write f16, 8192>
+}
+
+// CHECK: # peaked, by
+// CHECK: tensor-matmul declined: the kernel has loops besides the product's
+kernel.def @peaked(%a: !kernel.buffer<read f16, 16384>, %b: !kernel.buffer<weight f16, 131072>, %c: !kernel.buffer<write f16, 8192>)
+    parallel("$i" < 32, "$j" < 256) inner("$k" < 512) {
+  %x = kernel.load %a["$i*512 + $k"] : <read f16, 16384>
+  %w = kernel.load %b["$j*512 + $k"] : <weight f16, 131072>
+  %peak = kernel.reduce max %x over ["$k"] : f32
+  %p = kernel.dot f16 %x, %w over ["$k"] : f32
+  %y = kernel.apply div %p, %peak : (f32, f32) -> f32
+  kernel.store %y to %c["$i*256 + $j"] : <write f16, 8192>
+}
