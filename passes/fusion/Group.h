@@ -1,8 +1,8 @@
 // A kernel in the making: its axes, and the elements of tensors that it needs at each point.
 #pragma once
 
+#include "passes/graph/Estimates.h"
 #include "passes/graph/IndexMaps.h"
-#include "passes/layout/Estimates.h"
 
 #include <deque>
 

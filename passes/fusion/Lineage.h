@@ -1,7 +1,7 @@
 // What fusion must know about the ops before a value, when it decides from the outputs backwards.
 #pragma once
 
-#include "passes/layout/Estimates.h"
+#include "passes/graph/Estimates.h"
 
 namespace onnxc::fusion {
 

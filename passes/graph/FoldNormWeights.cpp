@@ -6,11 +6,11 @@
 // not undo.
 #include "ir/graph/Weights.h"
 #include "passes/graph/Decisions.h"
+#include "passes/graph/Estimates.h"
 #include "passes/graph/FloatRange.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 #include "passes/graph/RowNorms.h"
-#include "passes/layout/Estimates.h"
 
 using namespace mlir;
 

@@ -5,10 +5,10 @@
 // the product, lose digits where the mean is large. But x is a result that was rounded to a narrow
 // type, which has lost more. A row whose spread is only that rounding counts as constant.
 #include "ir/graph/Weights.h"
+#include "passes/graph/Estimates.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 #include "passes/graph/RowNorms.h"
-#include "passes/layout/Estimates.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 #include "passes/graph/RowNorms.h"
 
+#include "passes/graph/Estimates.h"
 #include "passes/graph/Match.h"
-#include "passes/layout/Estimates.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 // Starts each row of a matmul's weights on a cache line. A tile's row would otherwise lie in two
 // lines, and take twice the requests to the L2 cache.
+#include "passes/graph/Estimates.h"
 #include "passes/graph/Match.h"
-#include "passes/layout/Estimates.h"
 #include "passes/layout/Passes.h"
 
 using namespace mlir;

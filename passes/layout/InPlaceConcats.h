@@ -4,7 +4,7 @@
 // as in a dense block, is one buffer that each layer extends.
 #pragma once
 
-#include "passes/layout/Estimates.h"
+#include "passes/graph/Estimates.h"
 
 namespace onnxc::layout {
 

@@ -1,7 +1,7 @@
 // The layouts in which convolutions, matmuls and attention take their operands and results.
 #pragma once
 
-#include "passes/layout/Estimates.h"
+#include "passes/graph/Estimates.h"
 #include "passes/layout/Strides.h"
 
 namespace onnxc::layout {

@@ -2,7 +2,7 @@
 //
 // Each step goes where a simulation lets it start first. A step that fills the GPU gains nothing
 // from company and would keep more buffers alive, so it stays on stream 0.
-#include "passes/layout/Estimates.h"
+#include "passes/graph/Estimates.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/Timeline.h"
 

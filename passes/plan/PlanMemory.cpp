@@ -3,7 +3,7 @@
 //
 // The largest go first, each as low as it fits at the typical sizes. What is kept of that packing
 // is only which lies above which, so it holds at all sizes.
-#include "passes/layout/Estimates.h"
+#include "passes/graph/Estimates.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/Timeline.h"
 

@@ -1,4 +1,4 @@
-#include "passes/layout/Estimates.h"
+#include "passes/graph/Estimates.h"
 
 #include "passes/graph/Match.h"
 
