@@ -8,9 +8,6 @@ namespace onnxc::fusion {
 /// Whether a kernel could take the reduction, and then walk each row again.
 bool canShareRows(graph::ReduceOp reduce, const Estimates &estimates);
 
-/// Whether the group's matmul takes that sum of its left factor's rows, within its own loop.
-bool isMomentOf(graph::ReduceOp reduce, const Group &group);
-
 /// Whether a kernel that needs one of the reduction's results at `index` could compute it there:
 /// once for each row, or again in each block of a matmul with few rows.
 bool canHostRow(const Element &element, Exprs index, graph::ReduceOp reduce,

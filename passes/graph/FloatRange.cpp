@@ -103,7 +103,18 @@ bool holdsEachOf(const graph::Constant &constant, Type element, bool sparesSigne
 
 bool holdsEachScale(const graph::Constant &scales, Type element) {
   // Trained weights of 8 bits do have scales that lose a bit or two.
-  return holdsEachFrom(smallestNormal(element) / 4, scales, element, /*sparesSigned=*/false);
+  auto holds = [&](const graph::Constant &values, int64_t terms) {
+    return holdsEachFrom(static_cast<double>(terms) * smallestNormal(element) / 4, values,
+                         Float32Type::get(element.getContext()), /*sparesSigned=*/false);
+  };
+  ArrayRef<int64_t> shape = scales.shape();
+  int64_t rank = std::ssize(shape);
+  if (rank < 3 || shape.back() != 1 || scales.size() == 0)
+    return holds(scales, 1);
+  auto sizes = graph::Constant::elementwise(ScalarFn::Abs, scales.elementType(), scales);
+  return llvm::all_of(llvm::seq(rank - 3, rank - 1), [&](int64_t axis) {
+    return holds(graph::summed(sizes, axis, Float32Type::get(element.getContext())), shape[axis]);
+  });
 }
 
 } // namespace onnxc

@@ -25,7 +25,8 @@ bool holdsScaledTerms(const graph::Constant &terms, const graph::Constant &facto
 
 /// For a quantized weight's scales: whether the largest lets it be widened to this type.
 bool holdsScales(const graph::Constant &scales, mlir::Type element);
-/// Whether even the smallest keeps its digits. Its block may meet the only large inputs.
+/// For scales of [..., columns, blocks, 1]: whether no column is tiny, and no block in all columns,
+/// where it may meet the only large inputs. With another shape, whether none is tiny.
 bool holdsEachScale(const graph::Constant &scales, mlir::Type element);
 
 /// A flag for each element: whether it is not 0, and less in magnitude than any normal number.

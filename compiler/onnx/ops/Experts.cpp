@@ -228,6 +228,8 @@ mlir::Type typeThatHoldsWeights(Node &node) {
   for (size_t input : {3, 6, 9}) {
     std::optional<graph::Constant> scales =
         node.hasInput(input) ? floatsBehind(node.input(input)) : std::nullopt;
+    if (scales && scales->shape().size() == 3)
+      scales = scales->reshaped({scales->shape()[0], scales->shape()[1], scales->shape()[2], 1});
     // A subnormal times a whole number needs no finer digits than it has.
     if (scales && (!holdsScales(*scales, own) ||
                    (scales->elementType() != own && !holdsEachScale(*scales, own))))
