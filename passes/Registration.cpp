@@ -111,7 +111,7 @@ void registerPasses() {
       }));
   registerWithFlags<GraphFlags>("fold-scales", "Fold constant scales and shifts into weights",
                                 onePass(createFoldScalesPass));
-  registerWithFlags<GraphFlags>("fold-norm-weights", "Fold a norm's gain and shift into products",
+  registerWithFlags<GraphFlags>("fold-norm-weights", "Fold an RMSNorm's gain into products",
                                 onePass(createFoldNormWeightsPass));
   registerWithFlags<GraphFlags>("raise-scales",
                                 "Take tiny factors out of quantized weights' columns",

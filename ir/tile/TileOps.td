@@ -33,9 +33,9 @@ def Tile_Softmax : TypeDef<Tile_Dialect, "Softmax"> {
   let mnemonic = "softmax";
 }
 
-def Tile_Moments : TypeDef<Tile_Dialect, "Moments"> {
-  let summary = "For each row, the sum of its terms so far, and that of their squares";
-  let mnemonic = "moments";
+def Tile_Squares : TypeDef<Tile_Dialect, "Squares"> {
+  let summary = "For each row, the sum of the squares of its terms so far";
+  let mnemonic = "squares";
 }
 
 class Tile_In<string home> : Type<And<[Tile_Tile.predicate,
@@ -77,8 +77,8 @@ def Tile_YieldOp : Tile_Op<"yield", [Terminator, HasParent<"PipelineOp">]> {
 }
 
 def Tile_ZerosOp : Tile_Op<"zeros"> {
-  let summary = "Sums or moments of nothing, or the softmax of no scores";
-  let results = (outs AnyTypeOf<[Tile_In<"Registers">, Tile_Softmax, Tile_Moments]>:$result);
+  let summary = "Sums of nothing, or the softmax of no scores";
+  let results = (outs AnyTypeOf<[Tile_In<"Registers">, Tile_Softmax, Tile_Squares]>:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
 }
 
@@ -111,13 +111,11 @@ def Tile_ContractOp : Tile_Op<"contract", [HasParent<"PipelineOp">]> {
   let hasVerifier = 1;
 }
 
-def Tile_MomentsOp : Tile_Op<"moments", [HasParent<"PipelineOp">]> {
-  let summary = "Adds each row of a tile to its moments";
-  let description = [{ After the last step, the store has them as the kernel's values `sum` and `squares`. }];
-  let arguments = (ins Tile_In<"Shared">:$input, Tile_Moments:$into, OptionalAttr<I64Attr>:$sum,
-                       OptionalAttr<I64Attr>:$squares);
-  let results = (outs Tile_Moments:$result);
-  let assemblyFormat = "$input `into` $into (`sum` $sum^)? (`squares` $squares^)? attr-dict `:` qualified(type($input))";
+def Tile_SquaresOp : Tile_Op<"squares", [HasParent<"PipelineOp">]> {
+  let summary = "Adds the squares of each row of a tile. The store has the totals as the kernel's `value`";
+  let arguments = (ins Tile_In<"Shared">:$input, Tile_Squares:$into, I64Attr:$value);
+  let results = (outs Tile_Squares:$result);
+  let assemblyFormat = "$input `into` $into `as` $value attr-dict `:` qualified(type($input))";
   let hasVerifier = 1;
 }
 

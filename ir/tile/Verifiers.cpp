@@ -127,11 +127,11 @@ LogicalResult ContractOp::verify() {
   return success();
 }
 
-LogicalResult MomentsOp::verify() {
+LogicalResult SquaresOp::verify() {
   TileType type = typeOf(getInput());
   if (!spans(type, Rows, Terms) || !graph::isNarrowFloat(type.getElement()))
     return emitOpError("needs f16 or bf16, in rows by terms");
-  if (!llvm::hasSingleElement((*this)->getBlock()->getOps<MomentsOp>()) ||
+  if (!llvm::hasSingleElement((*this)->getBlock()->getOps<SquaresOp>()) ||
       !(*this)->getBlock()->getOps<SoftmaxOp>().empty())
     return emitOpError("must be the only one, in a pipeline without a softmax");
   return success();

@@ -1,8 +1,8 @@
 #include "passes/fusion/Compose.h"
 
 #include "ir/graph/Builder.h"
-#include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
+#include "passes/graph/RmsNorms.h"
 #include "passes/graph/SpareBatches.h"
 #include "passes/layout/Strides.h"
 
@@ -179,7 +179,7 @@ private:
 
   void visit(ReduceOp op, const std::optional<Shape> &row) {
     Shape at = row.value_or(index), reduced;
-    if (const auto &shared = group.sumLoopsAndIndex; shared && isMomentOf(op, group)) {
+    if (const auto &shared = group.sumLoopsAndIndex; shared && isSummedBy(op, group.anchor)) {
       element.loops = shared->first;
       at.back() = shared->second.front();
       evaluations = static_cast<double>(estimates.elements(op.getInput()));

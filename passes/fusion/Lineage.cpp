@@ -6,7 +6,6 @@
 #include "ir/routine/RoutineOps.h"
 #include "passes/fusion/Rows.h"
 #include "passes/graph/Match.h"
-#include "passes/graph/RowNorms.h"
 #include "passes/layout/Marks.h"
 #include "passes/layout/Strides.h"
 
@@ -112,9 +111,9 @@ Ancestry Lineage::derive(Operation *op) const {
   if (result.followsReduction && isa<BroadcastOp>(op)) {
     auto reduce = cast<ReduceOp>(result.latest);
     int64_t elements = estimates.elements(op->getResult(0));
-    result.followsReduction = elements <= estimates.elements(reduce) ||
-                              (elements <= estimates.elements(reduce.getInput()) &&
-                               canShareRows(reduce, estimates) && !factorSummedBy(reduce));
+    result.followsReduction =
+        elements <= estimates.elements(reduce) ||
+        (elements <= estimates.elements(reduce.getInput()) && canShareRows(reduce, estimates));
   }
   result.postDominates = result.isEpilogue && postDominates(op, result.latest);
   return result;

@@ -158,9 +158,9 @@ private:
     Group &group = *host.group;
     // The image leaves before its threads meet to pool it.
     bool isFirst = group.anchor && group.anchor->hasAttr(layout::kPatchAttr);
-    bool repeats = host.isFactor || followsMoments(host);
-    group.stores.insert(isFirst ? group.stores.begin() : group.stores.end(),
-                        {&host, host.value, repeats ? group.onceFor(host.index) : sym::Cond()});
+    group.stores.insert(
+        isFirst ? group.stores.begin() : group.stores.end(),
+        {&host, host.value, host.isFactor ? group.onceFor(host.index) : sym::Cond()});
     for (Element *element : needs)
       element->group == &group ? compute(element) : load(element);
   }
@@ -357,15 +357,10 @@ private:
       return nullptr;
     for (Element *element : inFirst)
       if (element->mask.isTrue() && first->coversOnce(element->index, typeOf(value).getShape()) &&
-          (first->anchor ? isCopiedByAttention(*element) || followsMoments(*element)
+          (first->anchor ? isCopiedByAttention(*element)
                          : std::ranges::includes(Group::axesIn(element->index), first->rootAxes())))
         return element;
     return nullptr;
-  }
-
-  bool followsMoments(const Element &element) const {
-    const Ancestry &ancestry = lineage.of(element.value);
-    return ancestry.followsReduction && isMomentOf(cast<ReduceOp>(ancestry.latest), *element.group);
   }
 
   /// Attention with few queries copies the cache that it reads anyway.

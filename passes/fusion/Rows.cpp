@@ -1,6 +1,6 @@
 #include "passes/fusion/Rows.h"
 
-#include "passes/graph/RowNorms.h"
+#include "passes/graph/RmsNorms.h"
 #include "passes/layout/Strides.h"
 
 using namespace mlir;
@@ -40,11 +40,6 @@ bool canShareRows(ReduceOp reduce, const Estimates &estimates) {
            estimates.elements(reduce.getInput()) <= kMaxRepeatedElements));
 }
 
-bool isMomentOf(ReduceOp reduce, const Group &group) {
-  Value factor = factorSummedBy(reduce);
-  return factor && isa_and_present<MatmulOp>(group.anchor) && group.anchor->getOperand(0) == factor;
-}
-
 bool canHostRow(const Element &element, Exprs index, ReduceOp reduce, const Estimates &estimates) {
   const Group &group = *element.group;
   sym::SymbolSet rows = Group::axesIn(index), others = group.rootAxes();
@@ -52,7 +47,7 @@ bool canHostRow(const Element &element, Exprs index, ReduceOp reduce, const Esti
       estimates.of(group.points(rows)) > estimates.elements(reduce))
     return false;
   int64_t elements = estimates.elements(reduce.getInput());
-  if (isMomentOf(reduce, group))
+  if (isSummedBy(reduce, group.anchor))
     return !element.isFactor && rows == Group::axesIn(group.baseIndex.front()) &&
            rowMajorPosition(index, typeOf(element.value).getShape()) == group.baseIndex.front();
   if (group.anchor)

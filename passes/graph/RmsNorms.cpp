@@ -1,4 +1,4 @@
-#include "passes/graph/RowNorms.h"
+#include "passes/graph/RmsNorms.h"
 
 #include "passes/graph/Estimates.h"
 #include "passes/graph/Match.h"
@@ -40,50 +40,41 @@ static Value beforeArithmetic(Value value) {
   return value;
 }
 
-/// The sum, if `centred` is some x less the mean of each of its rows.
-static ReduceOp sumBehindCentring(ElementwiseOp centred) {
-  Value mean = beforeConverts(beforeBroadcast(beforeConverts(centred.getOperand(1))));
-  auto op = mean.getDefiningOp<ElementwiseOp>();
-  ReduceOp sum = op ? sumOfRows(op.getOperand(0)) : nullptr;
-  if (!sum || beforeConverts(sum.getInput()) != beforeConverts(centred.getOperand(0)))
-    return nullptr;
-  std::optional<int64_t> length = centred.getType().getDim(-1).constant();
-  std::optional<double> factor = scaleOf(op, op.getOperand(0));
-  return length && factor && std::abs(*factor * static_cast<double>(*length) - 1) < 1e-7 ? sum
-                                                                                         : nullptr;
+/// As a LayerNorm's values are.
+static bool isCentred(Value value) {
+  ElementwiseOp difference = definedBy(value, ScalarFn::Sub);
+  return difference && beforeConverts(difference.getOperand(1)).getDefiningOp<BroadcastOp>();
 }
 
-std::optional<RowNorm> RowNorm::match(Operation *op) {
-  if (!applies(op, {ScalarFn::Mul, ScalarFn::Div}))
+std::optional<RmsNorm> RmsNorm::match(Operation *op) {
+  if (op->use_empty() || !applies(op, {ScalarFn::Mul, ScalarFn::Div}))
     return std::nullopt;
   for (unsigned side = 0; side < (applies(op, {ScalarFn::Mul}) ? 2 : 1); ++side) {
-    Value values = beforeConverts(op->getOperand(side));
+    Value x = beforeConverts(op->getOperand(side));
     Value scale = beforeConverts(beforeBroadcast(beforeConverts(op->getOperand(1 - side))));
     ReduceOp squares = sumOfRows(beforeArithmetic(scale));
-    if (!squares || rootOf(squares.getInput()) != values)
-      continue;
-    ElementwiseOp centred = definedBy(values, ScalarFn::Sub);
-    ReduceOp sum = centred ? sumBehindCentring(centred) : nullptr;
-    return RowNorm{cast<ElementwiseOp>(op), sum ? beforeConverts(sum.getInput()) : values, scale,
-                   sum, squares};
+    if (squares && rootOf(squares.getInput()) == x && !isCentred(x))
+      return RmsNorm{cast<ElementwiseOp>(op), x, scale, squares};
   }
   return std::nullopt;
 }
 
-SmallVector<MatmulOp> layersOf(Value value) {
-  SmallVector<MatmulOp> layers;
-  for (Operation *user : value.getUsers()) {
+/// Whether all uses of the value are such layers.
+static bool findLayers(Value value, SmallVector<MatmulOp> &layers) {
+  constexpr int64_t kLeastExtent = 32;
+  return llvm::all_of(value.getUsers(), [&](Operation *user) {
     if (auto layer = dyn_cast<MatmulOp>(user)) {
-      if (layer.getType().getRank() == 2 && layer.getLhs() == value && constantOf(layer.getRhs()))
-        layers.push_back(layer);
-    } else if (changesFloatType(user) ||
-               (isa<ReshapeOp>(user) && typeOf(user->getResult(0)).getRank() > 0 &&
-                typeOf(user->getResult(0)).getDim(-1) == typeOf(value).getDim(-1))) {
-      layers.append(layersOf(user->getResult(0)));
+      std::optional<Constant> weight = constantOf(layer.getRhs());
+      layers.push_back(layer);
+      return weight && weight->shape().size() == 2 && layer.getType().getRank() == 2 &&
+             *llvm::min_element(weight->shape()) >= kLeastExtent &&
+             weight->shape()[0] % kChannelMultiple == 0;
     }
-  }
-  llvm::sort(layers, [](MatmulOp a, MatmulOp b) { return a->isBeforeInBlock(b); });
-  return layers;
+    auto reshape = dyn_cast<ReshapeOp>(user);
+    bool keepsRows = reshape && reshape.getType().getRank() > 0 &&
+                     reshape.getType().getDim(-1) == typeOf(value).getDim(-1);
+    return (keepsRows || changesFloatType(user)) && findLayers(user->getResult(0), layers);
+  });
 }
 
 /// Whether the kernel of a product can store it.
@@ -98,27 +89,9 @@ static bool followsProduct(Value value) {
   return llvm::any_of(ops, llvm::IsaAndPresentPred<MatmulOp, ConvOp>);
 }
 
-/// Whether nothing but these layers needs the value in memory. A residual, for one, does not.
-static bool needsNoStore(Value value, ArrayRef<MatmulOp> layers) {
-  return llvm::all_of(value.getUsers(), [&](Operation *user) {
-    if (!isa<ElementwiseOp, ReshapeOp>(user))
-      return llvm::is_contained(layers, dyn_cast<MatmulOp>(user));
-    auto others = llvm::filter_to_vector(user->getOperands(), [&](Value other) {
-      return other != value && !isConstant(beforeBroadcast(other));
-    });
-    return others.empty() ? needsNoStore(user->getResult(0), layers)
-                          : llvm::any_of(others, followsProduct);
-  });
-}
-
-bool canMovePast(const RowNorm &norm, ArrayRef<MatmulOp> layers) {
-  constexpr int64_t kLeastExtent = 32;
-  auto suitsTiles = [](MatmulOp layer) {
-    SmallVector<int64_t> shape(constantOf(layer.getRhs())->shape());
-    return std::min(shape[0], shape[1]) >= kLeastExtent && shape[0] % kChannelMultiple == 0;
-  };
-  return !layers.empty() && llvm::all_of(layers, suitsTiles) && followsProduct(norm.x) &&
-         needsNoStore(ElementwiseOp(norm.op), layers);
+SmallVector<MatmulOp> layersAfter(const RmsNorm &norm, Value normed) {
+  SmallVector<MatmulOp> layers;
+  return findLayers(normed, layers) && followsProduct(norm.x) ? layers : SmallVector<MatmulOp>();
 }
 
 bool isWorthMovingPast(ArrayRef<MatmulOp> layers, const Estimates &estimates) {
@@ -133,15 +106,9 @@ bool isWorthMovingPast(ArrayRef<MatmulOp> layers, const Estimates &estimates) {
          estimates.of(first.getType().getDim(0)) <= kMostRows * (weights >= kLargeWeights ? 2 : 1);
 }
 
-Value factorSummedBy(ReduceOp op) {
-  if (op.getType().getRank() != 2 || !op.getType().getElementType().isF32() || !sumOfRows(op))
-    return nullptr;
-  Value root = rootOf(op.getInput()), terms = root ? root : beforeConverts(op.getInput());
-  bool isFactor = llvm::any_of(terms.getUses(), [](OpOperand &use) {
-    return isa<MatmulOp>(use.getOwner()) && use.getOperandNumber() == 0 &&
-           use.getOwner()->hasAttr(kTakesMomentsAttr);
-  });
-  return isFactor ? terms : nullptr;
+bool isSummedBy(ReduceOp reduce, Operation *matmul) {
+  return matmul && matmul->hasAttr(kSumsSquaresAttr) && sumOfRows(reduce) &&
+         rootOf(reduce.getInput()) == matmul->getOperand(0);
 }
 
 } // namespace onnxc

@@ -1,4 +1,7 @@
-// LayerNorm and RMSNorm before products, however they are spelled.
+// RMSNorm before products, however it is spelled.
+//
+// LayerNorm is left alone. Its mean would have to be subtracted after the product, and its variance
+// be taken in one pass, which loses all digits of a row whose mean is large.
 #pragma once
 
 #include "passes/graph/Rewriter.h"
@@ -6,33 +9,28 @@
 namespace onnxc {
 class Estimates;
 
-/// On a matmul whose kernel also sums the rows of its left factor, and their squares.
-constexpr llvm::StringLiteral kTakesMomentsAttr = "graph.takes_moments";
+/// On a matmul whose kernel also sums the squares of its left factor's rows.
+constexpr llvm::StringLiteral kSumsSquaresAttr = "graph.sums_squares";
 
-/// (x - mean) * scale along the last axis, with a scale that follows from the sum of the squares.
-struct RowNorm {
-  static std::optional<RowNorm> match(mlir::Operation *op);
+/// x times a scale for each row, which follows from the sum of the row's squares.
+struct RmsNorm {
+  static std::optional<RmsNorm> match(mlir::Operation *op);
 
   /// It multiplies by the scale, or divides by it.
   graph::ElementwiseOp op;
-  mlir::Value x;
-  /// One for each row.
-  mlir::Value scale;
-  /// An RMSNorm has no `sum`. `squares` are those of the centred values.
-  graph::ReduceOp sum, squares;
+  mlir::Value x, scale;
+  graph::ReduceOp squares;
 };
 
-/// The products that take `value` by a constant matrix, through changes of type and of the rows'
-/// axes.
-llvm::SmallVector<graph::MatmulOp> layersOf(mlir::Value value);
+/// The products that take `normed` by a constant matrix, through changes of type and of the rows'
+/// axes. It is what the norm gives, with or without its gain. Nothing unless they could sum the
+/// squares themselves, and the norm would then need no kernel.
+llvm::SmallVector<graph::MatmulOp> layersAfter(const RmsNorm &norm, mlir::Value normed);
 
-/// Whether these layers could take the statistics themselves, so that the norm needs no kernel; and
-/// whether that is faster at the typical sizes.
-bool canMovePast(const RowNorm &norm, llvm::ArrayRef<graph::MatmulOp> layers);
+/// Whether that is faster at the typical sizes.
 bool isWorthMovingPast(llvm::ArrayRef<graph::MatmulOp> layers, const Estimates &estimates);
 
-/// The left factor of a matmul that takes moments, if the op sums that factor's rows or their
-/// squares. Otherwise null.
-mlir::Value factorSummedBy(graph::ReduceOp op);
+/// Whether the matmul sums squares, and `reduce` is that sum. `matmul` may be any op, or null.
+bool isSummedBy(graph::ReduceOp reduce, mlir::Operation *matmul);
 
 } // namespace onnxc

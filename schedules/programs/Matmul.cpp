@@ -1,6 +1,6 @@
 // A matrix product; and so every convolution too, as an implicit GEMM whose rows are pixels and
 // whose terms are taps and channels. Products that share a factor, as a gated unit's do, share its
-// tiles. So do the sums of its rows, which a norm needs.
+// tiles. So does the sum of the squares of its rows, which an RMSNorm needs.
 #include "schedules/programs/Programs.h"
 
 using namespace mlir;
@@ -15,21 +15,15 @@ struct Products {
   Value left;
   /// For each of the `dots`.
   SmallVector<Value> rights, dots;
-  /// Of the left factor's rows. Either may be null.
-  Value sum, squares;
+  /// The sum of the squares of each of the left factor's rows, or null.
+  Value squares;
 };
 
-/// Notes the reduction if it is one of those two.
-bool takeMoment(Products &found, Operation *reduction, const kernel::Axes &axes) {
+bool sumsSquares(Operation *reduction, const Products &products, const kernel::Axes &axes) {
   auto op = dyn_cast<kernel::ReduceOp>(reduction);
-  if (!op || op.getCombiner() != Combiner::Add || !op.getType().isF32() ||
-      axes.loopedBy(op) != found.dimensions.terms)
-    return false;
-  kernel::ApplyOp square = Kernel::applied(op.getInput(), ScalarFn::Mul);
-  bool isSum = op.getInput() == found.left;
-  Value &moment = isSum ? found.sum : found.squares;
-  return !std::exchange(moment, op.getResult()) &&
-         (isSum || (square && llvm::count(square.getInputs(), found.left) == 2));
+  kernel::ApplyOp square = op ? Kernel::applied(op.getInput(), ScalarFn::Mul) : nullptr;
+  return square && llvm::count(square.getInputs(), products.left) == 2 && op.getType().isF32() &&
+         op.getCombiner() == Combiner::Add && axes.loopedBy(op) == products.dimensions.terms;
 }
 
 std::optional<Products> findProducts(Schedule &s) {
@@ -58,9 +52,13 @@ std::optional<Products> findProducts(Schedule &s) {
     found.dots.push_back(dot->getResult(0));
   }
   bool isNarrow = llvm::is_contained({Factors::F16, Factors::BF16}, first.getFactors());
-  for (Operation *other : s.kernel().reductions())
-    if (!isa<kernel::DotOp>(other) && !(isNarrow && takeMoment(found, other, axes)))
+  for (Operation *other : s.kernel().reductions()) {
+    if (isa<kernel::DotOp>(other))
+      continue;
+    if (!isNarrow || found.squares || !sumsSquares(other, found, axes))
       return s.fail("the kernel has loops besides the product's"), std::nullopt;
+    found.squares = other->getResult(0);
+  }
   return found;
 }
 
@@ -75,9 +73,8 @@ OwningOpRef<tile::ProgramOp> writeMatmul(Schedule &s) {
 
   TileBuilder t(s, *math, p->dimensions);
   auto zeros = llvm::map_to_vector(p->dots, [&](Value) { return t.zeros(); });
-  bool hasMoments = p->sum || p->squares;
-  if (hasMoments)
-    zeros.push_back(t.emptyMoments());
+  if (p->squares)
+    zeros.push_back(t.emptySquares());
   TileBuilder::Tiles sums = t.pipeline(zeros, [&](ValueRange before) {
     Value left = t.load(p->left, Rows, Terms);
     auto next = llvm::map_to_vector(p->rights, [&](Value right) {
@@ -86,8 +83,8 @@ OwningOpRef<tile::ProgramOp> writeMatmul(Schedule &s) {
     });
     for (auto [tile, sum] : llvm::zip_first(next, before))
       tile = t.contract(left, tile, sum);
-    if (hasMoments)
-      next.push_back(t.moments(left, before.back(), p->sum, p->squares));
+    if (p->squares)
+      next.push_back(t.squares(left, before.back(), p->squares));
     return next;
   });
   return t.store(ValueRange(sums).take_front(p->dots.size()), p->dots);

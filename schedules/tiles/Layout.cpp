@@ -76,7 +76,7 @@ static std::optional<std::string> misfitOfTma(const TileProgram &program, const 
 std::optional<std::string> Layout::misfit(const Target &target, const TileProgram &program,
                                           const Coverage &coverage, const Tiling &t) {
   constexpr int kMaxSplit = 8, kMaxStages = 32;
-  if (t.window && (coverage.taps == 1 || program.moments))
+  if (t.window && (coverage.taps == 1 || program.squares))
     return "the left factor is not read through a sliding window";
   if (t.split > (target.hasClusters() ? kMaxSplit : 1))
     return fmt::format("{} has no clusters of {} blocks", target.name, t.split);
@@ -103,8 +103,8 @@ Layout::Layout(const Target &target, const TileProgram &program, const Coverage 
   tileRegisters = registersFor(overlaps);
   placeLoads();
   tiling.usesTma() ? placeTmaResults() : placeRingResults();
-  if (program.moments)
-    placeMoments();
+  if (program.squares)
+    placeSquares();
 }
 
 const Slot &Layout::slotOf(mlir::Value tile) const {
@@ -146,7 +146,7 @@ int Layout::registersFor(bool overlapped) const {
   int count = tiles * tiling.slabs() * tiling.width() / 2, terms = tiling.terms / tiling.termTeams;
   if (!program.isProduct)
     count += terms / 2 + (overlapped ? terms / 4 : 0);
-  if (program.moments)
+  if (program.squares)
     count += 4 * llvm::divideCeilSigned(tiling.rows, tiling.warps() * kWarpSize);
   if (program.widens)
     count += tiling.slabs() * terms / 4;
@@ -225,12 +225,12 @@ void Layout::placeTmaResults() {
   mailbox = barriersStart + 8 * kMailboxBarrier;
 }
 
-void Layout::placeMoments() {
-  constexpr int kPairBytes = 8;
-  momentsStart = alignTo(sharedBytes, kPairBytes);
-  momentsBytes = tiling.split * tiling.rows * kPairBytes;
+void Layout::placeSquares() {
+  constexpr int kSumBytes = 4;
+  squaresStart = alignTo(sharedBytes, kSumBytes);
+  squaresBytes = tiling.split * tiling.rows * kSumBytes;
   sharedBytes =
-      momentsStart + momentsBytes * (tiling.usesTma() ? consumers() / tiling.groups() : 1);
+      squaresStart + squaresBytes * (tiling.usesTma() ? consumers() / tiling.groups() : 1);
 }
 
 int Layout::copiedBytes(size_t load) const {

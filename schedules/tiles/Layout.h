@@ -52,8 +52,8 @@ struct Layout {
   /// this wide, and `partsBytes` before those for a split sum.
   int resultsStart = 0, ownRows = 0, pitch = 0, chunkWidth = 0, partsBytes = 0;
   int barriersStart = 0, mailbox = 0, sharedBytes = 0;
-  /// Where the rows' moments meet, and the bytes that a tile has of them.
-  int momentsStart = 0, momentsBytes = 0;
+  /// Where the rows' squares meet, and the bytes that a tile has of them.
+  int squaresStart = 0, squaresBytes = 0;
 
   int threads = 0;
   /// What a thread that multiplies needs for its tiles, and what it may have in all.
@@ -72,7 +72,7 @@ private:
   void placeLoads();
   void placeRingResults();
   void placeTmaResults();
-  void placeMoments();
+  void placeSquares();
   void countThreads();
   int registersFor(bool overlapped) const;
 };

@@ -77,7 +77,7 @@ static void describeInstructions(const Layout &layout, cost::Work &work) {
   double readers = layout.warpgroups ? 1 : static_cast<double>(Tiling::kTeamWarps) / t.slabs();
   work.operandBytes =
       (firstFactors * Tiling::kSlabRows + work.instructions * work.width * readers) * kMmaBytes;
-  if (program.moments)
+  if (program.squares)
     work.operandBytes += static_cast<double>(t.rows) * t.terms * program.elementBytes();
   if (program.instruction.addsOutside)
     work.addedSums =

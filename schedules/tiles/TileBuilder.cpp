@@ -95,8 +95,8 @@ Value TileBuilder::emptySoftmax() {
   return create<tile::ZerosOp>(builder.getType<tile::SoftmaxType>());
 }
 
-Value TileBuilder::emptyMoments() {
-  return create<tile::ZerosOp>(builder.getType<tile::MomentsType>());
+Value TileBuilder::emptySquares() {
+  return create<tile::ZerosOp>(builder.getType<tile::SquaresType>());
 }
 
 TileBuilder::Tiles TileBuilder::pipeline(ValueRange initial, function_ref<Tiles(ValueRange)> step) {
@@ -118,8 +118,8 @@ Value TileBuilder::contract(Value lhs, Value rhs, Value into) {
                                   lhs, rhs, into);
 }
 
-Value TileBuilder::moments(Value tile, Value into, Value sum, Value squares) {
-  return create<tile::MomentsOp>(into.getType(), tile, into, numberOf(sum), numberOf(squares));
+Value TileBuilder::squares(Value tile, Value into, Value value) {
+  return create<tile::SquaresOp>(into.getType(), tile, into, numberOf(value));
 }
 
 Value TileBuilder::map(Value tile, Value given, Value value) {

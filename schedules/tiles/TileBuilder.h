@@ -41,13 +41,13 @@ public:
   /// Sums in rows by columns.
   mlir::Value zeros();
   mlir::Value emptySoftmax();
-  mlir::Value emptyMoments();
+  mlir::Value emptySquares();
   /// `step` gets the carried values, and returns the next ones.
   Tiles pipeline(mlir::ValueRange initial, llvm::function_ref<Tiles(mlir::ValueRange)> step);
   /// `lhs` may be sums of an earlier contraction.
   mlir::Value contract(mlir::Value lhs, mlir::Value rhs, mlir::Value into = nullptr);
-  /// `sum` and `squares` are the kernel's values for the whole rows. Either may be null.
-  mlir::Value moments(mlir::Value tile, mlir::Value into, mlir::Value sum, mlir::Value squares);
+  /// `value` is the kernel's sum of the squares of the whole rows.
+  mlir::Value squares(mlir::Value tile, mlir::Value into, mlir::Value value);
   /// The kernel's `value`, if the kernel's `given` has the tile's elements.
   mlir::Value map(mlir::Value tile, mlir::Value given, mlir::Value value);
   /// Gives the weights, and the softmax after them.

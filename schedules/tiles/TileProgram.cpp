@@ -67,18 +67,12 @@ static bool isStoredOnce(const Schedule &s, kernel::StoreOp store) {
                       [&](unsigned axis) { return where.canProveEqual(s.axes().symbol(axis), 0); });
 }
 
-static void readSteps(TileProgram &program, const Kernel &kernel) {
+static void readSteps(TileProgram &program) {
   for (Operation &op : program.pipeline.getBody()->without_terminator()) {
     program.widens |= isa<tile::WidenOp>(op);
-    program.isProduct &= isa<tile::LoadOp, tile::WidenOp, tile::ContractOp, tile::MomentsOp>(op);
-    if (auto moments = dyn_cast<tile::MomentsOp>(op)) {
-      auto valueOf = [&](IntegerAttr number) {
-        return number ? kernel.valueNumbered(number.getInt()) : Value();
-      };
-      program.moments = moments;
-      program.rowSum = valueOf(moments.getSumAttr());
-      program.rowSquares = valueOf(moments.getSquaresAttr());
-    }
+    program.isProduct &= isa<tile::LoadOp, tile::WidenOp, tile::ContractOp, tile::SquaresOp>(op);
+    if (auto squares = dyn_cast<tile::SquaresOp>(op))
+      program.squares = squares;
     if (auto contract = dyn_cast<tile::ContractOp>(op))
       program.instruction = instructionFor(contract.getMath());
   }
@@ -121,7 +115,7 @@ std::shared_ptr<const TileProgram> TileProgram::analyze(Schedule &s,
   for (int64_t number : program->store.getValues())
     program->results.push_back(s.kernel().valueNumbered(number));
   program->op = std::move(op);
-  readSteps(*program, s.kernel());
+  readSteps(*program);
 
   for (kernel::StoreOp store : s.kernel().stores()) {
     if (store.getAxes().empty())

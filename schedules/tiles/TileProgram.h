@@ -53,9 +53,8 @@ struct TileProgram {
   llvm::SmallVector<TileLoad, 3> loads;
   /// The kernel's values that the stored tiles have.
   llvm::SmallVector<mlir::Value> results;
-  /// Null without one; and the kernel's values that it gives, of which either may be null.
-  tile::MomentsOp moments;
-  mlir::Value rowSum, rowSquares;
+  /// Null without one.
+  tile::SquaresOp squares;
   /// The kernel's stores of those; and its others, such as a cache's copy, for blocks of their own.
   llvm::SmallVector<kernel::StoreOp> epilogue, sideStores;
 

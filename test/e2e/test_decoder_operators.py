@@ -290,7 +290,7 @@ def test_routing_by_constant_scores(tmp_path):
 def test_routing_is_three_kernels_in_a_chain(tmp_path):
     weights = {"up": normal(64, 128, 64), "down": normal(64, 64, 64)}
     onnx.save(experts("MoE", SWIGLU, "up, , down", 64, 64, **weights), path := tmp_path / "m.onnx")
-    calls = onnxc(path, "--target", "sm_90", "--dim", "t=4096", "--emit", "calls").stdout
+    calls = onnxc(path, "--target", "sm_90", "--dim", "t=32768", "--emit", "calls").stdout
     kernels = re.findall(r"kernel ([a-z]+)_.* on stream 0:", calls)
     assert kernels == ["sort", "reduce", "group", "map", "matmul", "matmul", "reduce"]
 

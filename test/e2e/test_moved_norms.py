@@ -1,4 +1,4 @@
-"""Norms whose statistics the product after them takes."""
+"""RMSNorms whose squares the product after them sums."""
 
 import numpy as np
 import onnx
@@ -21,23 +21,21 @@ FLAGS = ["--precision", "f16", "--io", "f16", *GENERATED]
 FEW = ["--dim", "b=1..8:2", "--dim", "s=0..400:9"]
 WIDTH = 72
 NORMS = {
-    "layer": "n = LayerNormalization (h, gain, shift)",
-    "no_shift": "n = LayerNormalization (h, gain)",
-    "rms": "n = SimplifiedLayerNormalization (h, gain)",
-    "spelled": """m = ReduceMean (h, last) c = Sub (h, m) p = Pow (c, two) v = ReduceMean (p, last)
-        e = Add (v, tiny) d = Sqrt (e) z = Div (c, d) s = Mul (z, gain) n = Add (s, shift)""",
-    "spelled_rms": """p = Pow (h, two) v = ReduceMean (p, last) e = Add (v, tiny) d = Sqrt (e)
+    "op": "n = SimplifiedLayerNormalization (h, gain)",
+    "reciprocal": """p = Pow (h, two) v = ReduceMean (p, last) e = Add (v, tiny) d = Sqrt (e)
         i = Reciprocal (d) z = Mul (h, i) n = Mul (gain, z)""",
+    "no_gain": "d = ReduceL2 (h, last) e = Max (d, tiny) n = Div (h, e)",
+    "quotient": """p = Mul (h, h) v = ReduceMean (p, last) e = Add (v, tiny) d = Sqrt (e)
+        z = Div (h, d) n = Mul (z, gain)""",
 }
 ENDS = {
     "layer": "a = MatMul (n, up) y = Add (a, bias)",
     "gated": "a = MatMul (n, up) b = MatMul (n, gate) t = Sigmoid (b) y = Mul (a, t)",
-    "before_a_residual": "a = MatMul (n, up) t = Relu (a) b = MatMul (t, down) y = Add (b, h)",
-    "as_a_residual": "a = MatMul (n, up) t = Relu (a) b = MatMul (t, down) y = Add (b, n)",
+    "residual": "a = MatMul (n, up) t = Relu (a) b = MatMul (t, down) y = Add (b, h)",
 }
 
 
-def block(norm=NORMS["layer"], end=ENDS["layer"], shape="2, 15", seed=0, **changed):
+def block(norm=NORMS["op"], end=ENDS["layer"], shape="2, 15", seed=0, **changed):
     text = f"""g (float[{shape}, {WIDTH}] x, float[{shape}, {WIDTH}] r) => (y) {{
       f = MatMul (x, first) h = Add (f, r) {norm} {end}
     }}"""
@@ -69,7 +67,7 @@ def test_a_norm_between_products_needs_no_call(norm, end, target, tmp_path):
 
 @pytest.mark.parametrize("precision", ["f16", "bf16"])
 def test_the_rows_may_be_any_number(precision, target, tmp_path):
-    model = block(end=ENDS["as_a_residual"], shape="b, s")
+    model = block(end=ENDS["residual"], shape="b, s")
     folder_with_reference(tmp_path, model, *(inputs(*n) for n in [(1, 1), (2, 0), (3, 301)]))
     flags = ["--precision", precision, "--io", precision, *GENERATED, *FEW]
     check_folder(
@@ -79,37 +77,49 @@ def test_the_rows_may_be_any_number(precision, target, tmp_path):
 
 
 @pytest.mark.parametrize("gpu", ["sm_75", "sm_80", "sm_86", "sm_120"])
-def test_other_gpus_take_the_statistics_too(gpu, tmp_path):
-    folder_with_reference(tmp_path, block(end=ENDS["as_a_residual"]), inputs(2, 15))
+def test_other_gpus_sum_the_squares_too(gpu, tmp_path):
+    folder_with_reference(tmp_path, block(end=ENDS["residual"]), inputs(2, 15))
     check_folder(tmp_path, tmp_path, "--target", f"host:{gpu}", *FLAGS, tolerance=0.002)
     assert set(rules(tmp_path, "--target", gpu, *FLAGS)) == {"tensor-matmul"}
 
 
-def with_residual(rows, target, scratch):
+def with_residual(model, rows, target, scratch):
     """Ours and the right results, where the norm's input is `rows`, as f16 has them."""
-    model = block("n = LayerNormalization <epsilon = 1e-12> (h, gain, shift)", shape=len(rows))
     given = [np.zeros_like(rows, np.float16), rows.astype(np.float16)]
     (ours,) = results(model, given, scratch, *target, *FLAGS)
     return ours, reference(model, [each.astype(np.float32) for each in given])[0]
 
 
-@pytest.mark.parametrize("mean", [0, 3, 30, 300])
-def test_a_large_mean_costs_less_than_rounding_the_input_did(mean, target, tmp_path):
-    ours, right = with_residual(normal(32, WIDTH) + np.float32(mean), target, tmp_path)
-    assert np.linalg.norm(ours - right) / np.linalg.norm(right) < 6e-4 + mean * 2**-14
+@pytest.mark.parametrize("norm", [NORMS["op"], "n = LayerNormalization (h, gain)"])
+def test_a_large_mean_costs_no_digits(norm, target, tmp_path):
+    """ONNX Runtime's LayerNorm takes its variance in one pass, and so is no judge here."""
+    rows = (normal(32, WIDTH) + 1000).astype(np.float16).astype(np.float64)
+    gain, up = normal(WIDTH) + np.float32(4), normal(WIDTH, 104, scale=0.1)
+    model = block(norm, "y = MatMul (n, up)", shape=32, gain=gain, up=up)
+    ours, _ = with_residual(model, rows, target, tmp_path)
+    if norm != NORMS["op"]:
+        rows -= rows.mean(1, keepdims=True)
+    right = rows / np.sqrt((rows**2).mean(1, keepdims=True) + 1e-5) * gain @ up
+    assert np.linalg.norm(ours - right) / np.linalg.norm(right) < 1e-3
 
 
-def test_rows_that_are_constant_huge_or_not_finite_keep_their_results(target, tmp_path):
+def test_rows_that_are_zero_huge_or_not_finite_keep_their_results(target, tmp_path):
     rows = normal(32, WIDTH)
-    rows[:4] = np.float32([[0], [1], [-0.3], [60000]])
-    rows[4] *= 15000
-    rows[5] *= 1e-4
-    rows[6, 7], rows[7, 70] = np.nan, np.inf
-    ours, right = with_residual(rows, target, tmp_path)
-    assert np.isnan(ours[6:8]).all()
-    np.testing.assert_allclose(ours[:4], [right[0]] * 4, atol=1e-3)
-    kept = [4, 5, *range(8, 32)]
-    np.testing.assert_allclose(ours[kept], right[kept], atol=5e-3)
+    rows[:4] *= np.float32([[0], [15000], [1e-4], [1e-2]])
+    rows[4, 7], rows[5, 70] = np.nan, np.inf
+    ours, right = with_residual(block(shape=32), rows, target, tmp_path)
+    assert np.isnan(ours[4:6]).all()
+    np.testing.assert_allclose(ours, right, atol=5e-3)
+
+
+def test_small_gains_leave_small_weights_their_digits(target, tmp_path):
+    up = normal(WIDTH, 104, scale=3e-4)
+    up[:, 0] *= 1000
+    gain = (normal(WIDTH, scale=0.1) + 1) * np.float32(0.02)
+    end = "a = MatMul (n, up) t = Sin (a) y = Mul (t, large)"
+    model = block(end=end, shape=32, up=up, gain=gain, large=np.float32(100))
+    ours, right = (y[:, 1:] for y in with_residual(model, normal(32, WIDTH), target, tmp_path))
+    assert np.linalg.norm(ours - right) / np.linalg.norm(right) < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -117,9 +127,10 @@ def test_rows_that_are_constant_huge_or_not_finite_keep_their_results(target, tm
     [
         ({"gain": np.arange(WIDTH, dtype=np.float32) / WIDTH}, ENDS["layer"]),
         ({}, "a = MatMul (n, up) t = Transpose <perm = [0, 2, 1]> (n) y = MatMul (t, a)"),
+        ({}, "a = MatMul (n, up) b = MatMul (a, down) y = Add (b, n)"),
         ({}, "a = MatMul (n, up) b = MatMul (x, up) y = Add (a, b)"),
     ],
-    ids=["zero_gain", "stored_anyway", "shared_weight"],
+    ids=["zero_gain", "stored_anyway", "residual", "shared_weight"],
 )
 def test_a_norm_that_cannot_move_keeps_its_kernel(changed, end, tmp_path):
     folder_with_reference(tmp_path, block(end=end, **changed), inputs(2, 15))
@@ -129,7 +140,7 @@ def test_a_norm_that_cannot_move_keeps_its_kernel(changed, end, tmp_path):
 
 def test_a_refit_folds_the_new_weights_alike(tmp_path):
     for seed in 0, 1:
-        onnx.save(block(end=ENDS["as_a_residual"], seed=seed), tmp_path / f"{seed}.onnx")
+        onnx.save(block(end=ENDS["residual"], seed=seed), tmp_path / f"{seed}.onnx")
         compile_model(tmp_path / f"{seed}.onnx", tmp_path / f"{seed}.bin", *HOST, *FLAGS)
     onnxc("refit", tmp_path / "0.bin", tmp_path / "1.onnx", "-o", tmp_path / "refitted.bin")
     np.savez(tmp_path / "inputs.npz", *(each.astype(np.float16) for each in inputs(2, 15)))

@@ -57,12 +57,12 @@ def gated(rows, terms, columns):
 
 def normed(terms=136, columns=104):
     text = f"""g (float[n, {terms}] x) => (y) {{
-      a = MatMul (x, first) h = Relu (a) n = LayerNormalization (h, gain, shift)
-      b = MatMul (n, up) c = MatMul (b, down) y = Add (c, n)
+      a = MatMul (x, first) h = Relu (a) n = SimplifiedLayerNormalization (h, gain)
+      b = MatMul (n, up) c = MatMul (b, down) y = Add (c, h)
     }}"""
     sizes = {"first": (terms, terms), "up": (terms, columns), "down": (columns, terms)}
     weights = {name: normal(*size, scale=size[0] ** -0.5) for name, size in sizes.items()}
-    model = parse(text, **weights, gain=normal(terms) + 4, shift=normal(terms, seed=1))
+    model = parse(text, **weights, gain=normal(terms) + 4)
     return model, [[normal(rows, terms)] for rows in (20, 700)]
 
 
@@ -171,7 +171,7 @@ def test_a_product_takes_the_statistics_of_its_rows_in_any_tiles(tiling, hopper,
     flags = [*hopper, "--dim", "n=1..700:20"]
     check(normed, f"{TILINGS[tiling]} window=0", flags, tmp_path)
     assert (
-        "tile.moments"
+        "tile.squares"
         in onnxc(tmp_path / "model.onnx", "--emit", "schedule", *flags, *FLAGS).stdout
     )
 

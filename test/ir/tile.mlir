@@ -167,15 +167,15 @@ tile.program rows ["$i"] columns ["$j"] terms ["$k"] features [] {
 !sums = !tile.tile<registers f32, rows by columns>
 tile.program rows ["$i"] columns ["$j"] terms ["$k"] features [] {
   %zeros = tile.zeros : !sums
-  %none = tile.zeros : !tile.moments
+  %none = tile.zeros : !tile.squares
   %all:2 = tile.pipeline carrying %zeros, %none {
-  ^bb0(%before: !sums, %earlier: !tile.moments):
+  ^bb0(%before: !sums, %earlier: !tile.squares):
     %a = tile.load copied 0 from 0 : !left
     %b = tile.load copied 1 from 1 : !right
     %after = tile.contract f16 %a, %b into %before : (!left, !right, !sums) -> !sums
     // expected-error @+1 {{in rows by terms}}
-    %later = tile.moments %b into %earlier squares 4 : !right
-    tile.yield %after, %later : !sums, !tile.moments
-  } : (!sums, !tile.moments) -> (!sums, !tile.moments)
+    %later = tile.squares %b into %earlier as 4 : !right
+    tile.yield %after, %later : !sums, !tile.squares
+  } : (!sums, !tile.squares) -> (!sums, !tile.squares)
   tile.store %all#0 as [2] : !sums
 }

@@ -43,17 +43,19 @@ struct Mailbox {
 
   template <typename T, int N>
   ONNXC_METHOD void send(int rank, SharedAddress to, const Array<T, N> &words) const {
-    static_assert(N == 2 || N == 4);
+    static_assert(N == 1 || N == 2 || N == 4);
     auto values = bitCast<Array<f32, N>>(words);
 #define ONNXC_SEND(operands)                                                                       \
   asm volatile("{ .reg .u32 data, count;"                                                          \
                "mapa.shared::cluster.u32 data, %1, %0; mapa.shared::cluster.u32 count, %2, %0;"    \
                "st.async.shared::cluster.mbarrier::complete_tx::bytes" operands ", [count]; }"     \
                :                                                                                   \
-               : "r"(rank), "r"(to), "r"(counter), "f"(values[0]), "f"(values[1]),                 \
-                 "f"(values[N - 2]), "f"(values[N - 1])                                            \
+               : "r"(rank), "r"(to), "r"(counter), "f"(values[0]), "f"(values[1 % N]),             \
+                 "f"(values[2 % N]), "f"(values[3 % N])                                            \
                : "memory")
-    if constexpr (N == 2)
+    if constexpr (N == 1)
+      ONNXC_SEND(".f32 [data], %3");
+    else if constexpr (N == 2)
       ONNXC_SEND(".v2.f32 [data], {%3, %4}");
     else
       ONNXC_SEND(".v4.f32 [data], {%3, %4, %5, %6}");

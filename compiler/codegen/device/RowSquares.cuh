@@ -1,4 +1,4 @@
-// The sum of each row of a product's left factor, and of its squares, which a norm needs. The
+// The sum of the squares of each row of a product's left factor, which an RMSNorm needs. The
 // threads take them from the tiles in shared memory, while the tensor cores multiply those.
 #pragma once
 
@@ -6,14 +6,12 @@
 
 namespace onnxc::tile {
 
-struct MomentShape {
+struct SquaresShape {
   int rows, rowBytes, panels;
   /// Those that share the tile. A block may have several such teams.
   int threads;
-  /// Each team has a pair of floats here, for each row and each block that shares the terms.
+  /// Each team has a float here, for each row and each block that shares the terms.
   int start, split, mailbox;
-  /// An RMS norm needs only the squares.
-  bool withSums;
   /// No barrier of the block comes before they are read; and they are written for many tiles.
   bool needsBarrier, repeats;
 
@@ -26,92 +24,81 @@ struct MomentShape {
   constexpr int rounds() const { return (rows * lanesOfRow() + threads - 1) / threads; }
 };
 
-/// Two of each, so that an addition need not wait for the one before.
-template <MomentShape M>
-struct Moments {
-  Array<f32, 2> sums[M.rounds()], squares[M.rounds()];
+/// Four for each row, so that an addition need not wait for the one before.
+template <SquaresShape S>
+struct Squares {
+  Array<f32, 4> parts[S.rounds()];
 };
 
 /// Calls `visit(round, row, exists)` for the rows that the thread has a part of.
-template <MomentShape M>
+template <SquaresShape S>
 ONNXC_DEVICE void forOwnRows(auto visit) {
-  constexpr int kRowsOfRound = M.threads / M.lanesOfRow(), kRounds = M.rounds();
+  constexpr int kRowsOfRound = S.threads / S.lanesOfRow(), kRounds = S.rounds();
   ONNXC_UNROLL
   for (int round = 0; round < kRounds; ++round) {
-    u32 row = threadIdx.x % M.threads / M.lanesOfRow() + round * kRowsOfRound;
-    visit(round, row, (round + 1) * kRowsOfRound <= M.rows || row < M.rows);
+    u32 row = threadIdx.x % S.threads / S.lanesOfRow() + round * kRowsOfRound;
+    visit(round, row, (round + 1) * kRowsOfRound <= S.rows || row < S.rows);
   }
 }
 
-template <MomentShape M, typename Operand>
-ONNXC_DEVICE void addMoments(Moments<M> &moments, Operand tile) {
+template <SquaresShape S, typename Operand>
+ONNXC_DEVICE void addSquares(Squares<S> &squares, Operand tile) {
   using T = typename Operand::Element;
-  constexpr int kPacks = M.rowBytes / kPackBytes / M.lanesOfRow(), kTerms = kPackBytes / sizeof(T);
-  forOwnRows<M>([&](int round, u32 row, bool exists) ONNXC_LAMBDA {
+  constexpr int kPacks = S.rowBytes / kPackBytes / S.lanesOfRow(), kTerms = kPackBytes / sizeof(T);
+  forOwnRows<S>([&](int round, u32 row, bool exists) ONNXC_LAMBDA {
     if (!exists)
       return;
-    Array<T, kTerms> packs[M.panels * kPacks];
+    Array<T, kTerms> packs[S.panels * kPacks];
     ONNXC_UNROLL
-    for (int i = 0; i < M.panels * kPacks; ++i) {
-      u32 byte = (threadIdx.x % M.lanesOfRow() * kPacks + i % kPacks) * kPackBytes;
+    for (int i = 0; i < S.panels * kPacks; ++i) {
+      u32 byte = (threadIdx.x % S.lanesOfRow() * kPacks + i % kPacks) * kPackBytes;
       packs[i] =
-          load<kTerms>(sharedPointer<T>(tile.at(0, i / kPacks * M.rowBytes).addressOf(row, byte)));
+          load<kTerms>(sharedPointer<T>(tile.at(0, i / kPacks * S.rowBytes).addressOf(row, byte)));
     }
     ONNXC_UNROLL
-    for (int i = 0; i < M.panels * kPacks; ++i) {
-      ONNXC_UNROLL
-      for (int j = 0; j < kTerms; ++j) {
-        f32 term = toF32(packs[i][j]);
-        if constexpr (M.withSums)
-          moments.sums[round][j % 2] += term;
-        moments.squares[round][j % 2] = fn::fma(term, term, moments.squares[round][j % 2]);
-      }
+    for (int i = 0; i < S.panels * kPacks * kTerms; ++i) {
+      f32 term = toF32(packs[i / kTerms][i % kTerms]), &part = squares.parts[round][i % 4];
+      part = fn::fma(term, term, part);
     }
   });
 }
 
-template <MomentShape M>
-ONNXC_DEVICE SharedAddress momentsAddress(u32 part, u32 row) {
-  return sharedAt(M.start + ((threadIdx.x / M.threads * M.split + part) * M.rows + row) * 8);
+template <SquaresShape S>
+ONNXC_DEVICE SharedAddress squaresAddress(u32 part, u32 row) {
+  return sharedAt(S.start + ((threadIdx.x / S.threads * S.split + part) * S.rows + row) * 4);
 }
 
 /// Leaves the block's part in the shared memory of each block that shares the terms.
-template <MomentShape M>
-ONNXC_DEVICE void shareMoments(const Moments<M> &moments) {
-  constexpr int kLanes = M.lanesOfRow();
-  if constexpr (M.repeats)
-    namedBarrier(1 + threadIdx.x / M.threads, M.threads);
-  forOwnRows<M>([&](int round, u32 row, bool exists) ONNXC_LAMBDA {
-    Array<f32, 2> both = {moments.sums[round][0] + moments.sums[round][1],
-                          moments.squares[round][0] + moments.squares[round][1]};
+template <SquaresShape S>
+ONNXC_DEVICE void shareSquares(const Squares<S> &squares) {
+  constexpr int kLanes = S.lanesOfRow();
+  if constexpr (S.repeats)
+    namedBarrier(1 + threadIdx.x / S.threads, S.threads);
+  forOwnRows<S>([&](int round, u32 row, bool exists) ONNXC_LAMBDA {
+    const Array<f32, 4> &parts = squares.parts[round];
+    Array<f32, 1> sum = {(parts[0] + parts[1]) + (parts[2] + parts[3])};
     ONNXC_UNROLL
-    for (int apart = 1; apart < kLanes; apart *= 2) {
-      if constexpr (M.withSums)
-        both[0] += shuffleXor(both[0], apart);
-      both[1] += shuffleXor(both[1], apart);
-    }
-    if constexpr (M.split == 1) {
-      store(sharedPointer<f32>(momentsAddress<M>(0, row)), both,
+    for (int apart = 1; apart < kLanes; apart *= 2)
+      sum[0] += shuffleXor(sum[0], apart);
+    if constexpr (S.split == 1) {
+      store(sharedPointer<f32>(squaresAddress<S>(0, row)), sum,
             exists && threadIdx.x % kLanes == 0);
     } else if (exists) {
-      for (int rank = threadIdx.x % kLanes; rank < M.split; rank += kLanes)
-        Mailbox{sharedAt(M.mailbox)}.send(rank, momentsAddress<M>(clusterRank(), row), both);
+      for (int rank = threadIdx.x % kLanes; rank < S.split; rank += kLanes)
+        Mailbox{sharedAt(S.mailbox)}.send(rank, squaresAddress<S>(clusterRank(), row), sum);
     }
   });
-  if constexpr (M.needsBarrier)
-    namedBarrier(1 + threadIdx.x / M.threads, M.threads);
+  if constexpr (S.needsBarrier)
+    namedBarrier(1 + threadIdx.x / S.threads, S.threads);
 }
 
-/// The row's sum, and that of its squares.
-template <MomentShape M>
-ONNXC_DEVICE Array<f32, 2> momentsAt(u32 row) {
-  Array<f32, 2> both = load<2>(sharedPointer<f32>(momentsAddress<M>(0, row)));
+template <SquaresShape S>
+ONNXC_DEVICE f32 squaresAt(u32 row) {
+  f32 sum = *sharedPointer<f32>(squaresAddress<S>(0, row));
   ONNXC_UNROLL
-  for (int part = 1; part < M.split; ++part) {
-    Array<f32, 2> more = load<2>(sharedPointer<f32>(momentsAddress<M>(part, row)));
-    both[0] += more[0], both[1] += more[1];
-  }
-  return both;
+  for (int part = 1; part < S.split; ++part)
+    sum += *sharedPointer<f32>(squaresAddress<S>(part, row));
+  return sum;
 }
 
 } // namespace onnxc::tile

@@ -1,6 +1,6 @@
 #include "schedules/tiles/lowering/Operations.h"
 
-#include "schedules/tiles/lowering/Moments.h"
+#include "schedules/tiles/lowering/RowSquares.h"
 
 #include <numbers>
 
@@ -55,7 +55,7 @@ Value Operations::storageOf(Value tile) const {
     return e.program.pipeline->getOperand(argument.getArgNumber());
   Value updated =
       TypeSwitch<Operation *, Value>(tile.getDefiningOp())
-          .Case<tile::ContractOp, tile::MomentsOp>([](auto op) { return op.getInto(); })
+          .Case<tile::ContractOp, tile::SquaresOp>([](auto op) { return op.getInto(); })
           .Case<tile::PipelineOp, tile::MapOp, tile::SoftmaxOp, tile::RescaleOp>(
               [&](Operation *op) { return op->getOperand(cast<OpResult>(tile).getResultNumber()); })
           .Default(Value());
@@ -76,8 +76,8 @@ static std::string_view spellFactor(Type element) {
 
 std::string Operations::spellType(Value tile) const {
   auto type = dyn_cast<tile::TileType>(tile.getType());
-  if (isa<tile::MomentsType>(tile.getType()))
-    return fmt::format("tile::Moments<{}>", spellMoments(e));
+  if (isa<tile::SquaresType>(tile.getType()))
+    return fmt::format("tile::Squares<{}>", spellSquares(e));
   if (!type)
     return "tile::Softmax";
   if (type.getHome() == tile::Home::Shared) {
@@ -103,7 +103,7 @@ std::string Operations::spellType(Value tile) const {
 void Operations::declare(Value tile) {
   const char *how = tile.getDefiningOp<tile::ZerosOp>() ? "zeros" : "undefined";
   std::string_view header = isa<tile::SoftmaxType>(tile.getType())   ? kSoftmax
-                            : isa<tile::MomentsType>(tile.getType()) ? kMomentsHeader
+                            : isa<tile::SquaresType>(tile.getType()) ? kSquaresHeader
                                                                      : kTiles;
   objects[tile] = e.make({header, fmt::format("tile::{}<{}>", how, spellType(tile))});
 }
@@ -145,15 +145,15 @@ void Operations::contract(tile::ContractOp op) {
   e.call({row.header, callee}, {objectOf(op), operandOf(first), operandOf(second)});
 }
 
-void Operations::moments(tile::MomentsOp op) {
+void Operations::squares(tile::SquaresOp op) {
   Value whole = e.make({kTiles, fmt::format("tile::operandAt<{}>", spellType(op.getInput()))},
                        {stage.front(), e.number(e.layout.slotOf(op.getInput()).offset)});
-  e.call({kMomentsHeader, "tile::addMoments"}, {objectOf(op), whole});
+  e.call({kSquaresHeader, "tile::addSquares"}, {objectOf(op), whole});
 }
 
-void Operations::shareMoments() {
-  if (tile::MomentsOp op = e.program.moments)
-    e.call({kMomentsHeader, "tile::shareMoments"}, objectOf(op));
+void Operations::shareSquares() {
+  if (tile::SquaresOp op = e.program.squares)
+    e.call({kSquaresHeader, "tile::shareSquares"}, objectOf(op));
 }
 
 void Operations::loadAhead(const Expr &step) {

@@ -22,9 +22,9 @@ public:
 
   void contract(tile::ContractOp op);
   void widen(tile::WidenOp op);
-  void moments(tile::MomentsOp op);
+  void squares(tile::SquaresOp op);
   /// After the last step, if the program has any.
-  void shareMoments();
+  void shareSquares();
   void map(tile::MapOp op);
   void softmax(tile::SoftmaxOp op, const sym::Expr &step, bool isFirst);
   void rescale(tile::RescaleOp op);

@@ -1,7 +1,7 @@
 #include "schedules/tiles/lowering/RingEpilogue.h"
 
-#include "schedules/tiles/lowering/Moments.h"
 #include "schedules/tiles/lowering/RingLoads.h"
+#include "schedules/tiles/lowering/RowSquares.h"
 
 using namespace mlir;
 
@@ -50,7 +50,7 @@ void RingEpilogue::open() const {
   int64_t rowBytes = std::ssize(e.program.results) * e.tiling.split * e.tiling.termTeams *
                      e.tiling.columns * graph::byteWidth(e.sumType);
   e.call({kHeader, fmt::format("ring::openMailbox<{}>", spellResults())},
-         e.number(rows * rowBytes + e.layout.momentsBytes));
+         e.number(rows * rowBytes + e.layout.squaresBytes));
 }
 
 void RingEpilogue::loadWeights() {
@@ -125,7 +125,7 @@ void RingEpilogue::finishPasses(Evaluator &values, const Expr &done, const sym::
     values.set(result, sums);
   }
   Expr row = place.rank * e.layout.ownRows + (done + pass.symbol) * rowsPerPass + ownRow;
-  MomentReader(e).provide(values, min(row, e.tiling.rows - 1), pass);
+  SquaresReader(e).provide(values, min(row, e.tiling.rows - 1), pass);
   e.finish(values, isOwn);
 }
 

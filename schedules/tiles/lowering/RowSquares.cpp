@@ -1,39 +1,33 @@
-#include "schedules/tiles/lowering/Moments.h"
+#include "schedules/tiles/lowering/RowSquares.h"
 
 using namespace mlir;
 
 namespace onnxc::schedules {
 
-std::string spellMoments(const Emitter &e) {
+std::string spellSquares(const Emitter &e) {
   const Tiling &t = e.tiling;
-  const Slot &slot = e.layout.slotOf(tile::MomentsOp(e.program.moments).getInput());
-  return fmt::format("tile::MomentShape{{.rows = {}, .rowBytes = {}, .panels = {}, .threads = {}, "
-                     ".start = {}, .split = {}, .mailbox = {}, .withSums = {}, "
-                     ".needsBarrier = {}, .repeats = {}}}",
+  const Slot &slot = e.layout.slotOf(tile::SquaresOp(e.program.squares).getInput());
+  return fmt::format("tile::SquaresShape{{.rows = {}, .rowBytes = {}, .panels = {}, .threads = {}, "
+                     ".start = {}, .split = {}, .mailbox = {}, .needsBarrier = {}, .repeats = {}}}",
                      t.rows, slot.rowBytes, slot.panels, t.warps() * Target::kWarpSize,
-                     e.layout.momentsStart, t.split, e.layout.mailbox,
-                     static_cast<bool>(e.program.rowSum), t.usesTma() && t.split == 1,
+                     e.layout.squaresStart, t.split, e.layout.mailbox, t.usesTma() && t.split == 1,
                      t.pipeline == Pipeline::Persistent);
 }
 
-void MomentReader::provide(Evaluator &values, const sym::Expr &row, const Dim &pass) {
-  if (!e.program.moments)
+void SquaresReader::provide(Evaluator &values, const sym::Expr &row, const Dim &pass) {
+  tile::SquaresOp op = e.program.squares;
+  if (!op)
     return;
-  Tile sums = {{pass}}, squares = sums;
+  DeviceFunction read = {kSquaresHeader, fmt::format("tile::squaresAt<{}>", spellSquares(e))};
+  Tile squares = {{pass}};
   for (int64_t each = 0; each < pass.extent; ++each) {
     sym::Expr own = row.substitute({{pass.symbol.name(), each}});
     auto *found = llvm::find_if(known, [&](const auto &entry) { return entry.first == own; });
     if (found == known.end())
-      found = &known.emplace_back(
-          own, e.call({kMomentsHeader, fmt::format("tile::momentsAt<{}>", spellMoments(e))},
-                      e.number(own), {}, {e.f32, e.f32}));
-    sums.values.push_back(found->second[0]);
-    squares.values.push_back(found->second[1]);
+      found = &known.emplace_back(own, e.call(read, e.number(own), {}, e.f32).front());
+    squares.values.push_back(found->second);
   }
-  if (e.program.rowSum)
-    values.set(e.program.rowSum, sums);
-  if (e.program.rowSquares)
-    values.set(e.program.rowSquares, squares);
+  values.set(e.b.kernel.valueNumbered(op.getValueAttr().getInt()), squares);
 }
 
 } // namespace onnxc::schedules

@@ -43,7 +43,7 @@ public:
         repeat(steps.count * (e.tiling.usesTma() ? e.coverage.taps : 1),
                [&](const Expr &i) { step(i, e.layout.hasOneStep ? Kind::First : Kind::Later); });
       stages.passTurn();
-      operations.shareMoments();
+      operations.shareSquares();
       awaitAll();
     }
     stages.end(stillRead);
@@ -105,14 +105,14 @@ private:
     pinWritten();
     stages.release(i, stillRead);
     // Among the instructions, it would hold up their start. Its stage stays for another step.
-    if (e.program.moments && stillRead)
-      operations.moments(e.program.moments);
+    if (e.program.squares && stillRead)
+      operations.squares(e.program.squares);
   }
 
   void emitBody(const Expr &absolute, Kind kind) {
     bool owesTail = tail && kind == Kind::Later;
     for (Operation &op : pipeline.getBody()->without_terminator()) {
-      if (isa<tile::LoadOp>(op) || &op == tail || (isa<tile::MomentsOp>(op) && stillRead))
+      if (isa<tile::LoadOp>(op) || &op == tail || (isa<tile::SquaresOp>(op) && stillRead))
         continue;
       if (!isa<tile::ContractOp, tile::WidenOp>(op)) {
         if (std::exchange(owesTail, false))
@@ -127,7 +127,7 @@ private:
       TypeSwitch<Operation *>(&op)
           .Case([&](tile::ContractOp contraction) { contract(contraction); })
           .Case([&](tile::WidenOp widen) { operations.widen(widen); })
-          .Case([&](tile::MomentsOp moments) { operations.moments(moments); })
+          .Case([&](tile::SquaresOp squares) { operations.squares(squares); })
           .Case([&](tile::MapOp map) { operations.map(map); })
           .Case([&](tile::SoftmaxOp softmax) {
             operations.softmax(softmax, absolute, kind == Kind::First);

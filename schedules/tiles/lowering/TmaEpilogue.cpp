@@ -1,7 +1,7 @@
 #include "schedules/tiles/lowering/TmaEpilogue.h"
 
 #include "schedules/tiles/Pricing.h"
-#include "schedules/tiles/lowering/Moments.h"
+#include "schedules/tiles/lowering/RowSquares.h"
 
 using namespace mlir;
 
@@ -126,7 +126,7 @@ void TmaEpilogue::finish(const Finished &finished, Value consumer) {
     addParts(finished, consumer);
   // With all of them in flight at once, a block waits for shared memory only once.
   std::vector<SmallVector<Tile, 2>> exchanged;
-  MomentReader moments(e);
+  SquaresReader squares(e);
   for (int64_t number = 0; number < pieces; ++number) {
     while (std::ssize(exchanged) < (isAlone ? pieces : number + 1))
       exchanged.push_back(exchange(finished, std::ssize(exchanged)));
@@ -134,7 +134,7 @@ void TmaEpilogue::finish(const Finished &finished, Value consumer) {
       startPiece();
     for (auto [result, sums] : llvm::zip_equal(e.program.results, exchanged[number]))
       started[number].set(result, sums);
-    moments.provide(started[number], cornerOf(pieceAt(number)).first + ownRow, pass);
+    squares.provide(started[number], cornerOf(pieceAt(number)).first + ownRow, pass);
     e.finish(started[number]);
   }
 }

@@ -101,7 +101,7 @@ private:
         ".alternates = {}}}",
         layout.consumers(), tiling.groups(), isPersistent,
         layout.movesRegisters ? layout.registerLimit : 0, tiling.multicast, tiling.split,
-        layout.partsBytes + layout.momentsBytes, tiling.stages, e.coverage.taps, layout.leftSlots,
+        layout.partsBytes + layout.squaresBytes, tiling.stages, e.coverage.taps, layout.leftSlots,
         layout.residentBytes, layout.leftBytes,
         e.coverage.rowsPerTap * layout.slots.front().rowBytes, rightStart, layout.rightBytes,
         layout.barriersStart, copied[Group::Resident], copied[Group::Left], copied[Group::Right],

@@ -7,7 +7,7 @@
 
 // CHECK-LABEL: @scales_after_the_product
 // CHECK: %[[X:.*]] = graph.matmul
-// CHECK: %[[P:.*]] = graph.matmul %[[X]], {{.*}} {graph.takes_moments}
+// CHECK: %[[P:.*]] = graph.matmul %[[X]], {{.*}} {graph.sums_squares}
 // CHECK: %[[WIDE:.*]] = graph.elementwise convert %[[P]]
 // CHECK: graph.elementwise mul %[[WIDE]]
 func.func @scales_after_the_product(%in: !x, %first: !w) -> !x {
@@ -24,9 +24,9 @@ func.func @scales_after_the_product(%in: !x, %first: !w) -> !x {
   return %y : !x
 }
 
-// An input has not been rounded, so all its digits count.
+// The product would only start later, since no kernel comes before the norm's.
 // CHECK-LABEL: @keeps_the_norm_of_an_input
-// CHECK-NOT: takes_moments
+// CHECK-NOT: sums_squares
 func.func @keeps_the_norm_of_an_input(%x: !x) -> !x {
   %wide = graph.elementwise convert %x : (!x) -> !wide
   %square = graph.elementwise mul %wide, %wide : (!wide, !wide) -> !wide
@@ -41,7 +41,7 @@ func.func @keeps_the_norm_of_an_input(%x: !x) -> !x {
 }
 
 // CHECK-LABEL: @keeps_a_norm_that_is_stored
-// CHECK-NOT: takes_moments
+// CHECK-NOT: sums_squares
 func.func @keeps_a_norm_that_is_stored(%in: !x, %first: !w) -> (!x, !x) {
   %x = graph.matmul %in, %first : (!x, !w) -> !x
   %wide = graph.elementwise convert %x : (!x) -> !wide

@@ -69,7 +69,7 @@ kernel.def @repeated_rows(%a: !kernel.buffer<read f16, 16777216>, %b: !kernel.bu
 }
 
 // CHECK: # normed, by tensor-matmul
-// CHECK: tile.moments {{.*}} squares 3
+// CHECK: tile.squares {{.*}} as 3
 kernel.def @normed(%a: !kernel.buffer<read f16, 16384>, %b: !kernel.buffer<weight f16, 131072>, %c: !kernel.buffer<write f16, 8192>)
     parallel("$i" < 32, "$j" < 256) inner("$k" < 512) {
   %x = kernel.load %a["$i*512 + $k"] : <read f16, 16384>
