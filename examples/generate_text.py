@@ -45,7 +45,8 @@ class Step(torch.nn.Module):
 
     def forward(self, tokens: Tensor, at: Tensor, luck: Tensor, *past: Tensor) -> list[Tensor]:
         caches = Caches(past, at)
-        mask = torch.where(torch.arange(past[0].shape[2]) <= at, 0, -torch.inf)[:, None, None]
+        seen = torch.arange(past[0].shape[2]) <= at
+        mask = torch.zeros(()).where(seen, -torch.inf)[:, None, None]
         logits = self.model(tokens, mask, at, past_key_values=caches).logits[:, 0]
         if not self.temperature:
             return [logits.argmax(1), *caches.tensors]
