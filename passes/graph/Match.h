@@ -61,6 +61,19 @@ graph::Tensor asVector(graph::Tensor values, const sym::Expr &channels);
 
 graph::Tensor zeros(graph::Builder &builder, mlir::Type element, llvm::ArrayRef<int64_t> shape);
 
+/// The nearest ops that lead to `value`, looking only behind those of the kinds `Through`. A null
+/// stands for an input.
+template <typename... Through>
+llvm::SetVector<mlir::Operation *> opsBehind(mlir::Value value, size_t most) {
+  llvm::SetVector<mlir::Operation *> ops;
+  ops.insert(value.getDefiningOp());
+  for (size_t next = 0; next < std::min(ops.size(), most); ++next)
+    if (llvm::isa_and_present<Through...>(ops[next]))
+      for (mlir::Value operand : ops[next]->getOperands())
+        ops.insert(operand.getDefiningOp());
+  return ops;
+}
+
 /// A convolution or matmul, and the bias added to it, if any.
 struct Biased {
   mlir::Operation *contraction = nullptr;

@@ -80,12 +80,7 @@ static bool findLayers(Value value, SmallVector<MatmulOp> &layers) {
 /// Whether the kernel of a product can store it.
 static bool followsProduct(Value value) {
   constexpr size_t kMaxOps = 32;
-  llvm::SetVector<Operation *> ops;
-  ops.insert(value.getDefiningOp());
-  for (size_t next = 0; next < std::min(ops.size(), kMaxOps); ++next)
-    if (isa_and_present<ElementwiseOp, ReshapeOp, TransposeOp>(ops[next]))
-      for (Value operand : ops[next]->getOperands())
-        ops.insert(operand.getDefiningOp());
+  auto ops = opsBehind<ElementwiseOp, ReshapeOp, TransposeOp>(value, kMaxOps);
   return llvm::any_of(ops, llvm::IsaAndPresentPred<MatmulOp, ConvOp>);
 }
 

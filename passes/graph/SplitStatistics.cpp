@@ -43,12 +43,7 @@ std::optional<Variance> matchVariance(ReduceOp sum, const Rewriter &r) {
 /// Whether it will be stored with its channels last.
 bool followsConvolution(Value value) {
   constexpr size_t kMaxOps = 64;
-  llvm::SetVector<Operation *> ops;
-  ops.insert(value.getDefiningOp());
-  for (size_t next = 0; next < std::min(ops.size(), kMaxOps); ++next)
-    if (isa_and_present<ElementwiseOp, PadOp, ConcatOp, SliceOp, PoolOp, GatherOp>(ops[next]))
-      for (Value operand : ops[next]->getOperands())
-        ops.insert(operand.getDefiningOp());
+  auto ops = opsBehind<ElementwiseOp, PadOp, ConcatOp, SliceOp, PoolOp, GatherOp>(value, kMaxOps);
   return llvm::any_of(ops, [](Operation *op) { return isa_and_present<ConvOp>(op); });
 }
 

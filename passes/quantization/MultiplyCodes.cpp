@@ -195,12 +195,7 @@ private:
 
 bool followsCodes(Value value) {
   constexpr size_t kMaxOps = 48;
-  llvm::SetVector<Operation *> ops;
-  ops.insert(value.getDefiningOp());
-  for (size_t next = 0; next < std::min(ops.size(), kMaxOps); ++next)
-    if (isa_and_present<ElementwiseOp, ReshapeOp, TransposeOp>(ops[next]))
-      for (Value operand : ops[next]->getOperands())
-        ops.insert(operand.getDefiningOp());
+  auto ops = opsBehind<ElementwiseOp, ReshapeOp, TransposeOp>(value, kMaxOps);
   return llvm::any_of(ops, [](Operation *op) { return codesOf(op).has_value(); });
 }
 
