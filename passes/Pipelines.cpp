@@ -43,7 +43,6 @@ void buildGraphPipeline(OpPassManager &functions, const GraphOptions &options) {
   functions.addPass(createMultiplyCodesPass());
   functions.addPass(createFoldConstantsPass());
   functions.addPass(createFoldNormWeightsPass(options));
-  functions.addPass(createFoldConstantsPass());
   functions.addPass(createRaiseScalesPass(options));
   functions.addPass(createNarrowPrecisionPass(options));
   functions.addPass(createFindKeyLengthsPass());

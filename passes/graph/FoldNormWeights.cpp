@@ -106,10 +106,11 @@ private:
   /// a weight would be stored twice.
   bool mayPay(ArrayRef<MatmulOp> layers) const {
     MatmulOp first = layers.front();
-    if (isNarrowFloat(storedType(first)) &&
-        (isPart || (isDecoder && !first.getType().getDim(0).constant())))
+    if (!isNarrowFloat(storedType(first)))
+      return false;
+    if (isPart || (isDecoder && !first.getType().getDim(0).constant()))
       return isDecoder;
-    return isNarrowFloat(storedType(first)) && isWorthMovingPast(layers, estimates);
+    return isWorthMovingPast(layers, estimates);
   }
 
   Type storedType(MatmulOp layer) const {

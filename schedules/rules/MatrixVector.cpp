@@ -126,10 +126,7 @@ static void scheduleAlongRows(Schedule &s, const Stream &matrix, int64_t batch) 
   spreadOverGrid(s, rows, std::max<int64_t>(s.choose(block, {128, 256, 512}) / threads, 1),
                  LaunchUnit::ThreadY);
 
-  for (const MemoryAccess &access : s.kernel().accesses())
-    if (access.isWeight() && access.axes.intersects(s.axes().inner()))
-      attempt(s,
-              [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
+  holdWeights(s, [&](const MemoryAccess &load) { return load.axes.intersects(s.axes().inner()); });
 }
 
 void MatrixVector::schedule(Schedule &s) const {

@@ -93,10 +93,7 @@ Decision scheduleNestedGemv(Schedule &s) {
   // With registers to spare, all of a thread's loads are in flight together.
   s.occupy(1);
 
-  for (const MemoryAccess &access : s.kernel().accesses())
-    if (access.isWeight())
-      attempt(s,
-              [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
+  holdWeights(s, [](const MemoryAccess &) { return true; });
   return accept();
 }
 

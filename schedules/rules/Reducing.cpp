@@ -7,7 +7,7 @@ namespace onnxc::schedules {
 /// A block reads this much in about the time that blocks take to meet.
 static constexpr int64_t kBytesWorthSplitting = 160 << 10;
 static constexpr int64_t kLeastBytesPerSplit = 16 << 10;
-static constexpr int64_t kSectorBytes = 32, kLineBytes = 128;
+static constexpr int64_t kLineBytes = 128;
 
 std::optional<Stream> Stream::of(const Schedule &s) {
   std::optional<MemoryAccess> load = largestLoad(

@@ -88,4 +88,11 @@ bool attempt(Schedule &s, llvm::function_ref<void(Schedule &)> directives) {
   return true;
 }
 
+void holdWeights(Schedule &s, llvm::function_ref<bool(const MemoryAccess &)> isCandidate) {
+  for (const MemoryAccess &access : s.kernel().accesses())
+    if (access.isWeight() && isCandidate(access))
+      attempt(s,
+              [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
+}
+
 } // namespace onnxc::schedules

@@ -7,6 +7,8 @@ namespace onnxc::schedules {
 
 /// In elements. Streaming a matrix this large takes longer than any padding of its vectors.
 constexpr int64_t kLargeMatrix = 1 << 23;
+/// The least that is read from memory.
+constexpr int64_t kSectorBytes = 32;
 
 /// The least power of two that is at least `value`, kept within the bounds.
 int64_t powerOfTwoWithin(int64_t value, int64_t least, int64_t most);
@@ -33,5 +35,8 @@ std::optional<MemoryAccess> largestLoad(const Schedule &s,
 
 /// Applies the directives if all are legal, and otherwise none. Returns which it was.
 bool attempt(Schedule &s, llvm::function_ref<void(Schedule &)> directives);
+
+/// Places each weight among the candidates in registers, wherever that is legal.
+void holdWeights(Schedule &s, llvm::function_ref<bool(const MemoryAccess &)> isCandidate);
 
 } // namespace onnxc::schedules

@@ -137,7 +137,6 @@ Loop splitPatch(Schedule &s, AxisSet patch, const PatchBlock &block, int64_t wid
 /// The number of threads along the channels that leaves the busiest multiprocessor the least work.
 int64_t lanesOf(const Schedule &s, const PatchBlock &block, int64_t patches, int64_t packs,
                 int64_t packBytes) {
-  constexpr int64_t kSectorBytes = 32;
   auto cost = [&](int64_t lanes) {
     // A tail's masks take registers, and keep each store apart.
     return ceilDiv(patches * ceilDiv(packs, lanes), s.target().multiprocessors) *
@@ -185,10 +184,7 @@ void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int6
 
   // Only the latency counts. So the weights come before the wait, and all other loads together.
   s.occupy(1);
-  for (const MemoryAccess &access : s.kernel().accesses())
-    if (access.isWeight() && !access.axes.intersects(patch))
-      attempt(s,
-              [&](Schedule &trial) { trial.place({access.result(), Placement::Kind::Registers}); });
+  holdWeights(s, [&](const MemoryAccess &load) { return !load.axes.intersects(patch); });
 }
 
 } // namespace

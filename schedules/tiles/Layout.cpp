@@ -10,6 +10,7 @@ static constexpr int kTileAlignment = 1024, kPanelBytes = 128, kMmaBytes = 32, k
 static constexpr int kWarpSize = Target::kWarpSize, kGroupThreads = Tiling::kTeamWarps * kWarpSize;
 /// For addresses, counters and the epilogue.
 static constexpr int kOtherRegisters = 40;
+static constexpr int kSumBytes = 4;
 
 static int alignTo(int bytes, int multiple) { return (bytes + multiple - 1) / multiple * multiple; }
 
@@ -192,7 +193,7 @@ void Layout::placeLoads() {
 }
 
 void Layout::placeRingResults() {
-  constexpr int kSumBytes = 4, kMailboxBytes = 16;
+  constexpr int kMailboxBytes = 16;
   if (program.hasSoftmax()) {
     pitch = tiling.columns + 8;
     sharedBytes = std::max(sharedBytes, tiling.termTeams * tiling.rows * pitch * kSumBytes);
@@ -204,12 +205,12 @@ void Layout::placeRingResults() {
               pitch * kSumBytes;
   // A cluster's other blocks may finish first, so their parts cannot replace the tiles.
   resultsStart = tiling.split > 1 ? sharedBytes : 0;
-  barriersStart = mailbox = resultsStart + bytes;
-  sharedBytes = tiling.split > 1 ? barriersStart + kMailboxBytes : std::max(sharedBytes, bytes);
+  mailbox = resultsStart + bytes;
+  sharedBytes = tiling.split > 1 ? mailbox + kMailboxBytes : std::max(sharedBytes, bytes);
 }
 
 void Layout::placeTmaResults() {
-  constexpr int kSumBytes = 4, kTransposedPitch = 20, kFewRegisters = 128;
+  constexpr int kTransposedPitch = 20, kFewRegisters = 128;
   // As in TmaRing.cuh.
   constexpr int kOtherBarriers = 6, kMailboxBarrier = 3;
   auto tiles = static_cast<int>(program.results.size());
@@ -226,7 +227,6 @@ void Layout::placeTmaResults() {
 }
 
 void Layout::placeSquares() {
-  constexpr int kSumBytes = 4;
   squaresStart = alignTo(sharedBytes, kSumBytes);
   squaresBytes = tiling.split * tiling.rows * kSumBytes;
   sharedBytes =

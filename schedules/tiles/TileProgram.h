@@ -53,10 +53,10 @@ struct TileProgram {
   llvm::SmallVector<TileLoad, 3> loads;
   /// The kernel's values that the stored tiles have.
   llvm::SmallVector<mlir::Value> results;
-  /// Null without one.
-  tile::SquaresOp squares;
   /// The kernel's stores of those; and its others, such as a cache's copy, for blocks of their own.
   llvm::SmallVector<kernel::StoreOp> epilogue, sideStores;
+  /// Null without one.
+  tile::SquaresOp squares;
 
   /// It only adds up contractions of what it loads, so its factors may trade places.
   bool isProduct = true;

@@ -98,8 +98,16 @@ ONNXC_DEVICE void sortSpans(i64 *out, Index rows, Index length, Index kept, Elem
   }
 }
 
-/// The same for one span of which few are kept. No entry that is kept comes after the `Keep`-th of
-/// the threads' first entries, so only those up to there are sorted. `Room` holds that many.
+/// It loads the row's last element for padding, so that the load needs no branch.
+template <bool Descending, typename Index, typename Element>
+ONNXC_DEVICE auto entryOrPadding(Element element, Index row, Index position, Index length) {
+  auto entry =
+      entryOf<Descending>(element(row * length + fn::min(position, length - 1)), u32(position));
+  return position < length ? entry : decltype(entry)::padding();
+}
+
+/// For one span of which few are kept. No entry that is kept comes after the `Keep`-th of the
+/// threads' first entries, so only those up to there are sorted. `Room` holds that many.
 template <int Threads, int Span, int Keep, int Room, bool Descending, typename Index,
           typename Element>
 ONNXC_DEVICE void selectFromSpans(i64 *out, Index rows, Index length, Index kept, Element element) {
@@ -114,9 +122,7 @@ ONNXC_DEVICE void selectFromSpans(i64 *out, Index rows, Index length, Index kept
   ONNXC_UNROLL
   for (int i = 0; i < kEach; ++i) {
     Index position = span * Span + i * Threads + thread;
-    E entry =
-        entryOf<Descending>(element(row * length + fn::min(position, length - 1)), u32(position));
-    own[i] = position < length ? entry : E::padding();
+    own[i] = entryOrPadding<Descending>(element, row, position, length);
     first = own[i] < first ? own[i] : first;
   }
   firsts[thread] = first;
@@ -176,9 +182,7 @@ ONNXC_DEVICE void selectInWarps(i64 *out, Index rows, Index length, Index kept, 
   ONNXC_UNROLL
   for (int i = 0; i < kEach; ++i) {
     Index position = span * Span + i * kWarpSize + lane;
-    E entry =
-        entryOf<Descending>(element(row * length + fn::min(position, length - 1)), u32(position));
-    own[i] = position < length ? entry : E::padding();
+    own[i] = entryOrPadding<Descending>(element, row, position, length);
   }
   for (int round = 0; round < Keep; ++round) {
     E first = own[0];
