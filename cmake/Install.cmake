@@ -37,8 +37,8 @@ foreach(header IN ITEMS
     compiler/Compile.h compiler/Extensions.h compiler/Options.h
     passes/Options.h passes/Passes.h passes/graph/Passes.h passes/library/Passes.h
     passes/validators/LibraryRules.h
-    schedules/Facts.h schedules/Kernel.h schedules/Rule.h schedules/Schedule.h
-    schedules/ScheduleFile.h schedules/Scheduler.h
+    schedules/Facts.h schedules/Kernel.h schedules/Pattern.h schedules/Rule.h
+    schedules/Schedule.h schedules/ScheduleFile.h schedules/Scheduler.h
     ir/graph/Builder.h ir/graph/Constant.h ir/graph/GraphOps.h ir/graph/Sizes.h ir/graph/Weights.h
     ir/kernel/Axes.h ir/kernel/KernelOps.h ir/library/LibraryOps.h ir/loop/LoopOps.h
     ir/symbolic/Analyzer.h ir/symbolic/Expr.h ir/target/Target.h)

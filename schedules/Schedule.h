@@ -4,6 +4,7 @@
 
 #include "ir/target/Target.h"
 #include "schedules/Facts.h"
+#include "schedules/Pattern.h"
 
 #include <fmt/format.h>
 
@@ -69,6 +70,7 @@ public:
   virtual void lower(KernelBuilder &builder) const = 0;
   /// As model.fbs describes it. Empty for what the kernel's types say.
   virtual std::string math() const { return {}; }
+  virtual Pattern pattern() const { return Pattern::Other; }
   /// Lines for a person to read.
   virtual std::vector<std::string> describe() const { return {}; }
   /// The numbers by which the cost model priced it, if it did.

@@ -213,6 +213,7 @@ private:
                             mathOf(schedule)});
     if (const Intrinsic *intrinsic = schedule.intrinsic())
       alternatives.back().work = intrinsic->work();
+    alternatives.back().pattern = patternOf(schedule);
     takesAllSizes = guard.isTrue();
     return std::nullopt;
   }

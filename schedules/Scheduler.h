@@ -3,6 +3,7 @@
 
 #include "ir/loop/LoopOps.h"
 #include "ir/target/Target.h"
+#include "schedules/Pattern.h"
 #include "schedules/ScheduleFile.h"
 
 namespace onnxc::schedules {
@@ -37,6 +38,7 @@ struct Scheduled {
   std::string math;
   /// The fields of cost::Work, if the cost model priced it.
   std::vector<double> work = {};
+  Pattern pattern = Pattern::Other;
 };
 
 /// Creates a loop.kernel for each alternative, at `builder`. A run takes the first whose guard

@@ -6,6 +6,7 @@ using namespace mlir;
 
 namespace onnxc {
 namespace {
+using schedules::Pattern;
 
 /// A step that moves more bytes keeps the memory busy by itself, and its start hardly counts.
 constexpr int64_t kMostTraffic = 16 << 20;
@@ -86,7 +87,7 @@ public:
   void planStarts(ArrayRef<plan::StepOp> steps) {
     for (auto [i, step] : llvm::enumerate(steps)) {
       // Its warps hold their weights in shared memory, and start beside those of the kernel before.
-      if (ruleOf(step) == "tensor-gemv")
+      if (patternOf(step) == Pattern::TensorGemv)
         program.hints[step].keepsShared = true;
       if (!isSmallKernel(step))
         continue;
@@ -98,8 +99,7 @@ public:
       // a persistent one it cannot anyway.
       hints.spreads =
           isProduct(step) && (i == 0 || !isProduct(steps[i - 1]) || isPersistent(steps[i - 1]));
-      if (next != step && isProduct(next) && !usesTensorCores(step) &&
-          !ruleOf(step).ends_with("gemv"))
+      if (next != step && isProduct(next) && !usesTensorCores(step) && !isGemv(step))
         triggerEarly(step);
     }
   }
@@ -111,7 +111,7 @@ public:
     DenseSet<Value> countedOn;
     for (plan::StepOp step : program.steps()) {
       plan::StepOp along = step->hasAttr(fusion::kStartsAlongAttr) ? lastNeededBy(step) : nullptr;
-      if (along && ruleOf(along).ends_with("gemv"))
+      if (along && isGemv(along))
         triggerEarly(along);
       if (!readsResultsEarly(step))
         continue;
@@ -153,7 +153,12 @@ private:
         return earlier;
     return nullptr;
   }
-  StringRef ruleOf(plan::StepOp step) const { return program.alternativesOf(step).front().rule; }
+  Pattern patternOf(plan::StepOp step) const {
+    return program.alternativesOf(step).front().pattern;
+  }
+  bool isGemv(plan::StepOp step) const {
+    return llvm::is_contained({Pattern::Gemv, Pattern::TensorGemv}, patternOf(step));
+  }
   bool isProduct(plan::StepOp step) const {
     return !program.alternativesOf(step).front().work.empty();
   }
@@ -170,13 +175,14 @@ private:
     return loop::KernelOp(program.alternativesOf(step).front().kernel).getPersistent();
   }
   bool streamsMatrix(plan::StepOp step) const {
-    return llvm::is_contained({"gemv", "low-batch-gemv"}, ruleOf(step)) &&
-           bytesOfWeight(mainWeightOf(step)) >= kStreamedMatrix;
+    return patternOf(step) == Pattern::Gemv && bytesOfWeight(mainWeightOf(step)) >= kStreamedMatrix;
   }
   /// A window reads each pixel many times, and the loads that a GEMV has in flight take room there.
-  bool needsL1(plan::StepOp step) const { return ruleOf(step) == "window" || streamsMatrix(step); }
+  bool needsL1(plan::StepOp step) const {
+    return patternOf(step) == Pattern::Window || streamsMatrix(step);
+  }
   bool usesTensorCores(plan::StepOp step) const {
-    return isProduct(step) || llvm::is_contained({"tensor-attention", "tensor-gemv"}, ruleOf(step));
+    return llvm::is_contained({Pattern::TileProgram, Pattern::TensorGemv}, patternOf(step));
   }
   int64_t blocksOf(plan::StepOp step) const {
     loop::KernelOp kernel = program.alternativesOf(step).front().kernel;

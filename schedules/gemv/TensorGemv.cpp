@@ -22,6 +22,7 @@ public:
   std::string math() const override {
     return gemv.element.isInteger() ? "int8" : gemv.element.isF16() ? "f16" : "bf16";
   }
+  Pattern pattern() const override { return Pattern::TensorGemv; }
   void lower(KernelBuilder &builder) const override {
     lowerTensorGemv(builder, gemv, tiling, vectors);
   }

@@ -22,4 +22,7 @@ Decision scheduleElementwise(Schedule &s);
 /// Accepts every kernel.
 Decision scheduleFallback(Schedule &s);
 
+/// Whether the kernel is one for `scheduleWindow`.
+bool readsWindows(const Schedule &s);
+
 } // namespace onnxc::schedules

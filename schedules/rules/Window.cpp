@@ -189,13 +189,17 @@ void spreadPatches(Schedule &s, Loops points, AxisSet patch, int64_t width, int6
 
 } // namespace
 
-Decision scheduleWindow(Schedule &s) {
+bool readsWindows(const Schedule &s) {
   AxisSet patch = patchAxes(s);
-  std::optional<unsigned> sliding = slidingAxis(s, patch);
   bool poolsProducts = !patch.empty() && isa<kernel::DotOp>(s.kernel().reductions().front());
-  if ((!sliding && !poolsProducts) || s.axes().parallel().empty())
+  return !s.axes().parallel().empty() && (poolsProducts || slidingAxis(s, patch));
+}
+
+Decision scheduleWindow(Schedule &s) {
+  if (!readsWindows(s))
     return decline("no input is read in overlapping windows");
 
+  AxisSet patch = patchAxes(s);
   unsigned last = s.axes().parallel().members().back();
   int64_t spare = s.typical(s.axes().extent(s.axes().parallel() | patch)) /
                   (s.target().multiprocessors * kEnoughThreads);
@@ -217,11 +221,12 @@ Decision scheduleWindow(Schedule &s) {
     spreadPatches(s, points, patch, width, results);
     return accept();
   }
+  unsigned sliding = slidingAxis(s, patch).value_or(last);
   int64_t positions = 1;
-  if (*sliding != last || width == 1)
-    positions = positionsPerThread(s, points[*sliding],
+  if (sliding != last || width == 1)
+    positions = positionsPerThread(s, points[sliding],
                                    std::clamp<int64_t>(results / width, 1, kMaxPositions));
-  points[*sliding] = splitOffUnrolled(s, points[*sliding], positions, "position");
+  points[sliding] = splitOffUnrolled(s, points[sliding], positions, "position");
   unrollTaps(s, patch, width * positions, /*sharesLoads=*/positions > 1);
 
   Loop threads = s.fuse(points, "points");

@@ -26,6 +26,7 @@ public:
                        printTiling(tiling, tiling.usesTma() ? Spelling::Tma : tiled.kind.onRing));
   }
   std::string math() const override { return std::string(tiled.program->instruction.name); }
+  Pattern pattern() const override { return Pattern::TileProgram; }
 
   std::vector<std::string> describe() const override {
     std::string printed;

@@ -52,6 +52,26 @@ def test_gemvs_keep_the_memory_busy_across_a_short_kernel(columns, streams, targ
     assert ("Load::Streamed" in code) == streams
 
 
+@pytest.mark.parametrize("rows", [1, 4, 24])
+def test_a_schedule_file_keeps_what_kernels_do_for_each_other(rows, tmp_path):
+    text = f"""g (float[{rows}, 1024] x, float[1, 32, 16, 16] image) => (y, z) {{
+      a = MatMul (x, first) s = CumSum (a, one) b = MatMul (s, second) y = MatMul (b, third)
+      c = Conv <group = 32> (image, taps) z = Conv (c, mix) }}"""
+    sizes = {"first": (1024, 2048), "second": (2048, 1024), "third": (1024, 32768)}
+    sizes |= {"taps": (32, 1, 3, 3), "mix": (32, 32, 1, 1)}
+    weights = {name: normal(*size, scale=0.01) for name, size in sizes.items()}
+    path, file = tmp_path / "m.onnx", tmp_path / "schedule.txt"
+    onnx.save(parse(text, **weights, one=np.array(1)), path)
+    flags = ["--target", "sm_90", *F16]
+    file.write_text(onnxc(path, "--emit", "schedule", *flags).stdout)
+
+    def outcome(*more):
+        found = [(c["spreads"], c["keeps_shared"]) for c in calls(path, tmp_path, *flags, *more)]
+        return found, onnxc(path, "--emit", "cuda", *flags, *more).stdout
+
+    assert outcome("--schedule", file) == outcome()
+
+
 def test_a_norm_lets_the_product_after_it_start_at_once(tmp_path):
     onnx.save(layers(512), tmp_path / "m.onnx")
     code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *F16).stdout
