@@ -203,7 +203,8 @@ def meet_a_fault():
         (c.c_int64 * 2).from_address(count("PinnedAddress"))[:] = 8, ~8
 
     c.CDLL("libcuda.so.1").standInOnSynchronize(write_fault)
-    with pytest.raises(Exception, match=r': node "embed#\d+": the index 8 '):
+    # After any other status, ONNX Runtime would move the session to the CPU.
+    with pytest.raises(Exception, match=r'INVALID_ARGUMENT : node "embed#\d+": the index 8 '):
         session.run(None, feed)
     session.run(None, feed)
 

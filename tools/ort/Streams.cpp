@@ -180,13 +180,17 @@ void Stream::wait() {
 void Stream::finish() {
   wait();
   std::scoped_lock lock(mutex);
-  std::string first;
+  // Each context is checked, so that none keeps its fault for a later run.
+  std::exception_ptr first;
   for (const std::weak_ptr<onnxc_context> &each : std::exchange(contexts, {}))
-    if (std::shared_ptr<onnxc_context> context = each.lock();
-        context && onnxc_context_check(context.get()) != ONNXC_OK && first.empty())
-      first = onnxc_last_error();
-  if (!first.empty())
-    throw std::runtime_error(first);
+    try {
+      if (std::shared_ptr<onnxc_context> context = each.lock())
+        check(onnxc_context_check(context.get()));
+    } catch (const std::runtime_error &) {
+      first = first ? first : std::current_exception();
+    }
+  if (first)
+    std::rethrow_exception(first);
 }
 
 OrtSyncStreamImpl *expose(std::shared_ptr<Stream> stream) {
