@@ -145,6 +145,17 @@ std::optional<Division> Solver::divideNested(const Expr &dividend, const Expr &d
   return std::nullopt;
 }
 
+/// Takes the nearest multiple of a constant divisor from each coefficient. Rows that are read with
+/// another length than they were written with, as relative positions are, leave a small rest.
+static Division takeNearestMultiples(const Expr &dividend, const Expr &divisor) {
+  SumBuilder taken;
+  if (std::optional<int64_t> step = divisor.constant())
+    for (const Expr &term : termsOf(dividend))
+      taken.addTerm(monomialOf(term), floorDiv(Wide{coefficientOf(term)} + *step / 2, *step));
+  Expr quotient = taken.build();
+  return {quotient, dividend - quotient * divisor};
+}
+
 Division Solver::divideByPositive(const Expr &dividend, const Expr &divisor) {
   auto [taken, rest] = takeMultiples(dividend, divisor);
   if (std::optional<int64_t> fixed = fixedQuotient(rest, divisor))
@@ -156,6 +167,10 @@ Division Solver::divideByPositive(const Expr &dividend, const Expr &divisor) {
   std::optional<Division> result = divideInSteps(rest, divisor);
   if (!result)
     result = divideNested(rest, divisor);
+  if (Division near = result ? Division{0, rest} : takeNearestMultiples(rest, divisor);
+      !near.quotient.is(0) && !overflowed(near.rest))
+    if (std::optional<int64_t> fixed = fixedQuotient(near.rest, divisor))
+      result = {near.quotient + *fixed, near.rest - divisor * *fixed};
   if (!result)
     result = {resolve(rest / divisor), resolve(rest % divisor)};
   if (std::optional<int64_t> modulus = divisor.constant())

@@ -23,6 +23,15 @@ TEST_CASE("it does not prove their near misses") {
   CHECK_FALSE(knowing(n >= 0).canProveEqual(n * 64 / n, 64));
 }
 
+TEST_CASE("rows that are read with another length than they were written with are skewed") {
+  Expr i = Expr::symbol("i"), k = Expr::symbol("k");
+  Analyzer facts = knowing(i >= 0 && i < 375 && k >= 0 && k < 375);
+  CHECK(facts.simplify((i * 749 + k + 375) / 750) == i);
+  CHECK(facts.simplify((i * 749 + k + 375) % 750) == k - i + 375);
+  CHECK(facts.simplify((i * 751 + k) / 750) == i);
+  CHECK_FALSE(facts.canProveEqual((i * 749 + k + 373) / 750, i));
+}
+
 TEST_CASE("a bound on a minimum or maximum passes to the only operand that can meet it") {
   Expr n = Expr::symbol("n"), m = Expr::symbol("m");
   CHECK(knowing(eq(min(n, 512), 1)).canProveEqual(n, 1));
