@@ -71,3 +71,33 @@ func.func @one_result_channel_is_padded_only_for_a_window(%x: !image) -> (!plane
   %z = graph.conv %x, %point strides [1, 1] dilations [1, 1] low [0, 0] high [0, 0] groups 1 : (!image, !point) -> !plane
   return %y, %z : !plane, !plane
 }
+
+!eighteen = !graph.tensor<[1, 18, 8, 8], f16>
+!mix = !graph.tensor<[16, 18, 1, 1], f16>
+
+// CHECK-LABEL: @padded_channels_fill_whole_sectors
+// CHECK: graph.conv {{.*}}<[16, 32, 1, 1], f16>
+func.func @padded_channels_fill_whole_sectors(%x: !eighteen) -> !y {
+  %w = graph.constant elided : !mix
+  %y = graph.conv %x, %w strides [1, 1] dilations [1, 1] low [0, 0] high [0, 0] groups 1 : (!eighteen, !mix) -> !y
+  return %y : !y
+}
+
+!wide = !graph.tensor<[4096, 1024], f16>
+!down = !graph.tensor<[1024, 415], f16>
+
+// CHECK-LABEL: @pads_columns_that_are_loaded_again
+// CHECK: graph.matmul {{.*}} -> !graph.tensor<[4096, 416], f16>
+// CHECK-NOT: graph.slice
+// CHECK: graph.elementwise select
+// CHECK: graph.matmul
+// CHECK: graph.matmul {{.*}} -> !graph.tensor<[4096, 415], f16>
+func.func @pads_columns_that_are_loaded_again(%x: !wide) -> !rows {
+  %down = graph.constant elided : !down
+  %a = graph.matmul %x, %down : (!wide, !down) -> !rows
+  %t = graph.elementwise tanh %a : (!rows) -> !rows
+  %up = graph.constant elided : !layer
+  %b = graph.matmul %t, %up : (!rows, !layer) -> !wide
+  %y = graph.matmul %b, %down : (!wide, !down) -> !rows
+  return %y : !rows
+}
