@@ -38,7 +38,7 @@ static std::string describe(plan::StepOp step, const Program &program) {
 }
 
 static int64_t typicalValue(const sym::Expr &size, plan::StepOp step) {
-  return size.evaluate(graph::Sizes::of(step->getParentOfType<func::FuncOp>()).typical).value_or(0);
+  return size.evaluate(graph::typicalSizes(step->getParentOfType<func::FuncOp>())).value_or(0);
 }
 
 /// Tensor cores are over ten times as fast, unless the step waits for memory anyway.

@@ -22,6 +22,14 @@ public:
     return facts;
   }
 
+  /// The same, but this may not become a guard.
+  Facts refusing(const sym::Cond &cond) const {
+    Facts facts = *this;
+    if (facts.refused)
+      facts.refused->push_back(cond);
+    return facts;
+  }
+
   /// Never adds a guard.
   bool canProve(const sym::Cond &cond) const { return known.canProve(cond); }
   /// Proves it, or guards by it if it holds for the typical sizes.

@@ -140,15 +140,28 @@ private:
     return reason ? std::optional(file.describe(entry.line, *reason)) : std::nullopt;
   }
 
+  /// A rule may fail because of a guard that it chose itself, so it gets a try without the last.
+  std::pair<Schedule, std::optional<std::string>> apply(const Rule &rule,
+                                                        const Facts &facts) const {
+    auto attempt = [&](const Facts &given) {
+      Schedule schedule(kernel, target, given);
+      std::optional<std::string> reason = rule.apply(schedule).reason;
+      return std::pair(schedule, schedule.failure() ? schedule.failure() : reason);
+    };
+    auto first = attempt(facts);
+    ArrayRef<sym::Cond> guards = first.first.facts().guards();
+    if (!first.second || guards.empty())
+      return first;
+    auto second = attempt(facts.refusing(guards.back()));
+    return second.second ? first : second;
+  }
+
   /// Returns the guards that the accepting rule asked for.
   std::vector<sym::Cond> applyFirstRule(const RuleSet &rules, const Facts &facts) {
     static const Rule kFallback = {"fallback", scheduleFallback};
     std::vector<Declined> declined;
     for (const Rule &rule : llvm::concat<const Rule>(rules.rules(), ArrayRef(kFallback))) {
-      Schedule schedule(kernel, target, facts);
-      std::optional<std::string> reason = rule.apply(schedule).reason;
-      if (schedule.failure())
-        reason = schedule.failure();
+      auto [schedule, reason] = apply(rule, facts);
       std::vector<sym::Cond> guards = schedule.facts().guards().vec();
       size_t first = alternatives.size();
       if (!reason)

@@ -19,7 +19,8 @@ static bool mayHaveFewRows(const Schedule &s, const TileProgram &program) {
   sym::Expr rows = s.axes().extent(d.rows);
   return (d.terms.size() == 1 || program.widens) &&
          s.axes().extent(d.terms | d.columns | program.batch).constant() && !rows.constant() &&
-         s.typical(rows) > kFewRows && s.typical(rows) <= kUsuallyFewRows;
+         s.typical(rows) > kFewRows && s.typical(rows) <= kUsuallyFewRows &&
+         !s.facts().analyzer().assuming(rows > 0).canProve(rows > kFewRows);
 }
 
 Decision scheduleTensorMatmul(Schedule &s) {

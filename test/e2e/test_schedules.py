@@ -137,8 +137,35 @@ def test_inspect_gives_the_math_of_each_call(precision, path, tmp_path):
     assert max(found, key=lambda call: call["flops"])["math"] == wanted
 
 
-def test_explain_warns_of_heavy_work_in_scalar_code(tmp_path):
-    onnx.save(parse(PRODUCT), tmp_path / "m.onnx")
+def layer_of_dynamic_size(seed):
+    """Any of its sizes but the channels may be free."""
+    rng = np.random.default_rng(seed)
+
+    def size(name, *usual):
+        return name if rng.random() < 0.5 else rng.choice(usual)
+
+    batch, channels = size("n", 1, 8), int(rng.choice([64, 200, 768]))
+    if seed % 2:
+        shape = f"{batch}, {size('s', 49, 130, 197, 300, 512, 700)}, {channels}"
+        return f"g (float16[{shape}] x) => (y) {{ y = MatMul (x, w) }}", (channels, 256)
+    shape = f"{batch}, {channels}, {size('h', 7, 14, 20)}, {size('w', 14, 20)}"
+    taps = int(rng.choice([1, 3]))
+    return f"g (float16[{shape}] x) => (y) {{ y = Conv (x, w) }}", (256, channels, taps, taps)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_layers_of_dynamic_size_keep_the_tensor_cores(seed, tmp_path):
+    text, weight = layer_of_dynamic_size(seed)
+    onnx.save(parse(text, w=np.ones(weight, "float16")), tmp_path / "m.onnx")
+    schedules = onnxc(tmp_path / "m.onnx", "--emit", "schedule", "--target", "sm_90").stdout
+    assert "by tensor-matmul" in schedules
+    assert "by contraction" not in schedules
+
+
+@pytest.mark.parametrize("batch", ["1", "n"])
+def test_explain_warns_of_heavy_work_in_scalar_code(batch, tmp_path):
+    text = f"g (float[{batch}, 512, 1024] x, float[1024, 1024] w) => (y) {{ y = MatMul (x, w) }}"
+    onnx.save(parse(text), tmp_path / "m.onnx")
     command = "explain", tmp_path / "m.onnx", "--target", "sm_86", *GENERATED
     assert "warning: 1.1 GFLOP run as scalar f32 code" in onnxc(*command).stdout
     assert "warning" not in onnxc(*command, *F16).stdout
