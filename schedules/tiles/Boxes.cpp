@@ -16,7 +16,7 @@ int64_t Patch::pitch(size_t run) const {
 
 /// The outermost one, since a halo at the end of the box wastes none of the tile's rows.
 static std::optional<Boxes::Window> findWindow(const Boxes &boxes, const StridedView &left) {
-  constexpr int64_t kMaxTaps = 16;
+  constexpr int64_t kMaxTaps = loop::kMaxBoxSpan / 2;
   for (size_t row = boxes.rows.size(); row-- > 0;) {
     const std::map<unsigned, int64_t> &factors = left.dimensions[1 + row].factors;
     for (size_t tap = 1; tap < boxes.terms.size(); ++tap) {

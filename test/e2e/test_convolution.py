@@ -1,11 +1,25 @@
 """Convolutions of every kind, and the guards that keep them from libraries that cannot run them."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from convolutions import Convolution
-from support import GENERATED, HOST, Graph, calls, check_folder, onnxc, write_folder
+from support import (
+    F16,
+    GENERATED,
+    HOST,
+    Graph,
+    calls,
+    check_folder,
+    folder_with_reference,
+    normal,
+    onnxc,
+    parse,
+    write_folder,
+)
 
 TYPES = [(np.float32, 1e-5), (np.float16, 2e-3), (ml_dtypes.bfloat16, 2e-2), (np.float64, 1e-12)]
 PER_MODEL = 10
@@ -96,3 +110,20 @@ def test_inconsistent_convolution_is_refused(weight, attributes, message, tmp_pa
     error = onnxc(tmp_path / "m.onnx", "-o", tmp_path / "m.bin", *HOST, status=1).stderr
     assert 'node "Conv0"' in error
     assert message in error
+
+
+@pytest.mark.parametrize(("taps", "length"), [(31, 700), (128, 300)])
+def test_the_taps_of_a_long_filter_share_their_input(taps, length, target, tmp_path):
+    text = f"""g (float[1, {length}, 192] x) => (y) {{ t = Transpose <perm = [0, 2, 1]> (x)
+      c = Conv <group = 4, pads = [{taps // 2}, {taps // 2}]> (t, w)
+      y = Transpose <perm = [0, 2, 1]> (c) }}"""
+    model = parse(text, w=normal(192, 48, taps, scale=0.02))
+    folder_with_reference(tmp_path, model, [normal(1, length, 192)])
+    flags = [*F16, "--io", "f16"]
+    schedule = onnxc(tmp_path / "model.onnx", "--emit", "schedule", *flags, "--target", "sm_90")
+    (heading,) = re.findall(r"^kernel \w+(?=.*conv)", schedule.stdout, re.MULTILINE)
+    (tmp_path / "window.txt").write_text(
+        f"{heading}\ntensorize tma-matmul rows=64 columns=48 depth=64 stages=14 groups=1 "
+        "persistent=0 multicast=1 split=1 window=1 swapped=0"
+    )
+    check_folder(tmp_path, tmp_path, *target, *flags, "--schedule", tmp_path / "window.txt")
