@@ -220,7 +220,8 @@ private:
     for (const sym::Expr &size : kernel.getSizes())
       call.arguments.push_back(argumentFor(size));
     StepHints hints = source.hints.lookup(launch->getParentOp());
-    call.keeps_shared = hints.keepsShared;
+    call.keeps_cache = kernel.getKeepsCache();
+    call.keeps_shared = hints.keepsShared && !call.keeps_cache;
     call.spreads = hints.spreads;
     // It may be another step that has the kernel prefetch.
     if (kernel.getPrefetches()) {

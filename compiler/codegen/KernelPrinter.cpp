@@ -48,8 +48,8 @@ public:
       spellings[map] = "&" + name;
     }
     line("({}) {{", all);
-    if (kernel.getPrefetches() && !kernel.getStreams())
-      line("  prefetchShare<false>(ahead + aheadOffset, aheadBytes);");
+    if (kernel.getPrefetches() && !kernel.getPrefetchesLate())
+      line("  prefetchShare(ahead + aheadOffset, aheadBytes);");
     printNested(body);
     line("}}");
     return std::move(text);
@@ -216,8 +216,8 @@ private:
   void print(loop::WaitOp) {
     --waitsAhead;
     line("wait();");
-    if (kernel.getPrefetches() && kernel.getStreams())
-      line("prefetchShare<true>(ahead + aheadOffset, aheadBytes);");
+    if (kernel.getPrefetchesLate())
+      line("prefetchShare(ahead + aheadOffset, aheadBytes);");
   }
 
   void print(loop::SizeAtOp op) {

@@ -38,9 +38,12 @@ def Loop_KernelOp : Loop_Op<"kernel", [Symbol, IsolatedFromAbove, NoTerminator, 
                        // It takes an address, an offset and a number of bytes after the block's
                        // arguments, and starts by asking for those to be brought into the L2 cache.
                        UnitAttr:$prefetches,
-                       // It reads large weights once. They leave the cache first, and its own loads
-                       // come before any prefetch.
-                       UnitAttr:$streams);
+                       // It asks right after its wait instead, so that its own loads come first.
+                       UnitAttr:$prefetchesLate,
+                       // It reads large weights once, so they leave the cache first.
+                       UnitAttr:$streams,
+                       // As model.fbs describes it.
+                       UnitAttr:$keepsCache);
   let regions = (region SizedRegion<1>:$bodyRegion);
   let assemblyFormat = "$sym_name attr-dict-with-keyword $bodyRegion";
   let hasVerifier = 1;

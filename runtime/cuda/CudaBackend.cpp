@@ -26,10 +26,13 @@ CUfunction loadFunction(CUmodule module, const format::KernelCallT &kernel, cons
   CUfunction function = nullptr;
   check(driver().cuModuleGetFunction(&function, module, kernel.name.c_str()),
         "load kernel " + kernel.name);
-  if (kernel.keeps_shared)
+  // In percent. With less, the driver's own share of each block would limit the blocks.
+  constexpr int kLittleShared = 14;
+  if (kernel.keeps_shared || kernel.keeps_cache)
     check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                      CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
-          fmt::format("have kernel {} prefer shared memory", kernel.name));
+                                      kernel.keeps_shared ? CU_SHAREDMEM_CARVEOUT_MAX_SHARED
+                                                          : kLittleShared),
+          fmt::format("set the share of shared memory for kernel {}", kernel.name));
   uint32_t bytes = sharedBytesOf(kernel, /*blocks=*/1, gpu);
   uint32_t &most = allowed.try_emplace(function, kSharedBytesWithoutOptIn).first->second;
   if (bytes > most)

@@ -31,11 +31,14 @@ static CUtensorMap encode(const host::TensorMap &map) {
   CUtensorMapSwizzle swizzle = rowBytes == 32   ? CU_TENSOR_MAP_SWIZZLE_32B
                                : rowBytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                                 : CU_TENSOR_MAP_SWIZZLE_128B;
+  // Wide requests help rows that stream from memory, and slow down short or padded ones.
+  CUtensorMapL2promotion promotion =
+      map.isWeight ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   CUtensorMap encoded;
-  check(driver().cuTensorMapEncodeTiled(
-            &encoded, type, map.rank, const_cast<char *>(map.start), extents.data(), &strides[1],
-            spans.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+  check(driver().cuTensorMapEncodeTiled(&encoded, type, map.rank, const_cast<char *>(map.start),
+                                        extents.data(), &strides[1], spans.data(), steps.data(),
+                                        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion,
+                                        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describe an operand to the copy engine");
   return encoded;
 }

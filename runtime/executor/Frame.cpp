@@ -110,6 +110,7 @@ std::vector<host::TensorMap> Frame::tensorMaps(const format::KernelCallT &kernel
                 sizes[described->offset] * width;
     map.rank = described->extents.size();
     map.roundsToTf32 = described->rounds_to_tf32;
+    map.isWeight = program.buffers[described->buffer]->space == format::Space::Weights;
     for (unsigned i = 0; i < map.rank; ++i)
       map.dimensions[i] = {sizes[described->extents[i]], sizes[described->strides[i]] * width,
                            described->box[i], described->steps[i]};

@@ -65,7 +65,7 @@ struct TensorMap {
   const char *start = nullptr;
   unsigned rank = 0;
   Dimension dimensions[kMaxTensorRank];
-  bool roundsToTf32 = false;
+  bool roundsToTf32 = false, isWeight = false;
   bool operator==(const TensorMap &) const = default;
 };
 

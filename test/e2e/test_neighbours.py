@@ -20,6 +20,12 @@ def hints(model, folder):
     return calls(folder / "m.onnx", folder, "--target", "sm_90", *F16, "--io", "f16")
 
 
+def early_triggers(code):
+    """Those of the kernels other than attention."""
+    kernels = code.split("ONNXC_KERNEL")[1:]
+    return sum("letNextStart(" in kernel for kernel in kernels if "k_attention" not in kernel)
+
+
 def test_a_product_after_a_norm_spreads_and_one_after_a_product_does_not(tmp_path):
     found = hints(layers(512), tmp_path)
     assert [call["spreads"] for call in found] == [False, True, False]
@@ -30,7 +36,7 @@ def test_a_product_after_a_norm_spreads_and_one_after_a_product_does_not(tmp_pat
 def test_only_weights_that_the_cache_loses_are_prefetched(width, prefetching, tmp_path):
     onnx.save(layers(width), tmp_path / "m.onnx")
     code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *F16).stdout
-    assert code.count("prefetchShare<") == prefetching
+    assert code.count("prefetchShare(") == prefetching
 
 
 def test_kernels_that_prefetch_are_right(target, tmp_path):
@@ -48,7 +54,7 @@ def test_gemvs_keep_the_memory_busy_across_a_short_kernel(columns, streams, targ
     folder_with_reference(tmp_path, parse(text, **weights, one=np.array(1)), [normal(1, 1024)])
     check_folder(tmp_path, tmp_path, *target, *F16)
     code = onnxc(tmp_path / "model.onnx", "--emit", "cuda", "--target", "sm_90", *F16).stdout
-    assert code.count("prefetchShare<true>") == 2 * streams
+    assert code.count("wait();\n  prefetchShare(") == 3 * streams
     assert ("Load::Streamed" in code) == streams
 
 
@@ -72,6 +78,25 @@ def test_a_schedule_file_keeps_what_kernels_do_for_each_other(rows, tmp_path):
     assert outcome("--schedule", file) == outcome()
 
 
+DECODER = """g (float16[1, 1, 256] x, float16[1, 4, 256, 64] keys, float16[1, 4, 256, 64] values,
+  int32[1] last, int32 total) => (y, new_keys, new_values) {
+  p = MatMul (x, packed)
+  a, new_keys, new_values = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 4>
+    (p, , , keys, values, last, total)
+  o = MatMul (a, out) r = Relu (o) y = MatMul (r, up) }"""
+
+
+def test_attention_between_gemvs_leaves_them_the_cache_and_lets_them_start(tmp_path):
+    sizes = {"packed": (256, 768), "out": (256, 256), "up": (256, 512)}
+    weights = {name: normal(*size).astype("float16") for name, size in sizes.items()}
+    onnx.save(parse(DECODER, **weights), path := tmp_path / "m.onnx")
+    flags = ["--target", "sm_90", "--alias", "auto"]
+    found = [(c["keeps_cache"], c["keeps_shared"]) for c in calls(path, tmp_path, *flags)]
+    assert found == [(False, False), (True, False), (False, False), (False, False)]
+    kernels = onnxc(path, "--emit", "cuda", *flags).stdout.split("ONNXC_KERNEL")[1:]
+    assert ["letNextStart(" in kernel for kernel in kernels] == [True, True, True, False]
+
+
 def test_a_norm_lets_the_product_after_it_start_at_once(tmp_path):
     onnx.save(layers(512), tmp_path / "m.onnx")
     code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *F16).stdout
@@ -90,7 +115,7 @@ def test_a_kernel_that_early_reads_count_on_waits_first(alias, triggers, tmp_pat
     model = parse(text, **{name: each.astype("float16") for name, each in weights.items()})
     onnx.save(model, tmp_path / "m.onnx")
     code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", *alias).stdout
-    assert ("letNextStart(" in code) == triggers
+    assert early_triggers(code) == triggers
 
 
 @pytest.mark.parametrize(("source", "triggers"), [("new", False), ("later", True)])
@@ -107,4 +132,4 @@ def test_a_gemv_lets_attention_start_only_once_its_early_reads_are_whole(
     model = parse(text, **weights)
     onnx.save(model, tmp_path / "m.onnx")
     code = onnxc(tmp_path / "m.onnx", "--emit", "cuda", "--target", "sm_90", "--alias", "auto")
-    assert ("letNextStart(" in code.stdout) == triggers
+    assert early_triggers(code.stdout) == triggers

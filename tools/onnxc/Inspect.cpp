@@ -215,6 +215,7 @@ private:
       object["block"] = Array(kernel->block);
       object["shared_bytes"] = kernel->shared_bytes;
       object["keeps_shared"] = kernel->keeps_shared;
+      object["keeps_cache"] = kernel->keeps_cache;
       object["spreads"] = kernel->spreads;
     }
     return object;

@@ -150,22 +150,19 @@ ONNXC_DEVICE void prefetch(const void *address, bool mask = true) {
 }
 
 /// Likewise for the block's share of these bytes, which start at a multiple of 16 (sm_90). Only the
-/// blocks that start first take one, or with `Late` those that start last.
-template <bool Late>
+/// blocks that start first take one.
 ONNXC_DEVICE void prefetchShare(const char *start, u32 bytes) {
 #if ONNXC_SM >= 90
-  constexpr u32 kMostBlocks = Late ? 2048 : 128, kLineBytes = 128, kMostLines = 768;
+  constexpr u32 kMostBlocks = 128, kLineBytes = 128, kMostLines = 768;
   if ((threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.y | blockIdx.z) != 0)
     return;
   // At its start, a division would hold the thread's warp up.
-  u32 blocks = min(gridDim.x, kMostBlocks), log2 = 31 - __clz(blocks);
-  u32 lines = Late ? bytes / kLineBytes / blocks : bytes / kLineBytes >> log2;
-  u32 share = min(lines, kMostLines) * kLineBytes;
-  u32 own = blockIdx.x - (Late ? gridDim.x - blocks : 0);
-  if (share > 0 && own < (Late ? blocks : 1 << log2))
+  u32 log2 = 31 - __clz(min(gridDim.x, kMostBlocks)), blocks = 1 << log2;
+  u32 share = min(bytes / kLineBytes >> log2, kMostLines) * kLineBytes;
+  if (share > 0 && blockIdx.x < blocks)
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
                  :
-                 : "l"(start + own * share), "r"(share));
+                 : "l"(start + blockIdx.x * share), "r"(share));
 #endif
 }
 

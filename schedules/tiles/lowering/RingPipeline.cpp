@@ -71,6 +71,11 @@ public:
 private:
   void launch(const Expr &blocks) {
     b.setLaunch({blocks, 1, 1}, {e.layout.threads, 1, 1});
+    // Unless it knows that blocks are few, the compiler saves registers and serializes loads.
+    for (int64_t each : {2, 1})
+      if (b.indices.canProve(blocks <= each * e.layout.target.multiprocessors) &&
+          each * e.layout.threads * e.layout.registerLimit <= Target::kRegisters)
+        b.op.setMinBlocks(each);
     if (tiling.split > 1)
       b.op.setCluster(ArrayRef<int64_t>{tiling.split, 1, 1});
     b.op.setSharedBytes(e.layout.sharedBytes);
