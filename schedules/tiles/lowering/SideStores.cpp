@@ -19,13 +19,43 @@ static AxisSet innermostOf(const Emitter &e, kernel::StoreOp store) {
   return axesOf(e, store) & (e.program.dimensions.features | e.program.dimensions.columns);
 }
 
+namespace {
+/// The positions of the axes outside the innermost ones, from the first that the store's mask lets
+/// through. So a cache that grows in place takes blocks only for its new rows.
+struct Walk {
+  Walk(const Emitter &e, kernel::StoreOp store)
+      : axes((axesOf(e, store) - innermostOf(e, store)).members()) {
+    sym::Cond mask = store.getMask();
+    for (unsigned axis : axes) {
+      Expr first = 0;
+      for (const sym::Cond &bound : mask.kind() == sym::Cond::Kind::And
+                                        ? mask.operands()
+                                        : std::span<const sym::Cond>(&mask, 1))
+        if (bound.kind() == sym::Cond::Kind::NonNegative && store.getSubscripts().empty())
+          if (Expr least = e.axes.symbol(axis) - bound.expr(); e.axes.in(least).empty())
+            first = min(max(first, least), e.axes.extent(axis));
+      firsts.push_back(e.b.indices.simplify(first));
+      counts.push_back(e.b.indices.simplify(e.axes.extent(axis) - first));
+    }
+  }
+
+  sym::Cond bind(Evaluator &values, const Expr &point, const sym::Cond &valid) const {
+    sym::Cond exists = valid && point < sym::product(counts);
+    for (auto [axis, first, position] : llvm::zip_equal(axes, firsts, delinearize(point, counts)))
+      values.bind(axis, first + position, exists);
+    return exists;
+  }
+
+  SmallVector<unsigned> axes;
+  SmallVector<Expr> firsts, counts;
+};
+} // namespace
+
 static Expr runsOf(const Emitter &e) {
   Expr most = 0;
-  for (kernel::StoreOp store : e.program.sideStores) {
-    AxisSet innermost = innermostOf(e, store);
-    most = max(most, e.axes.extent(axesOf(e, store) - innermost) *
-                         ceilDiv(e.axes.extent(innermost), kRun));
-  }
+  for (kernel::StoreOp store : e.program.sideStores)
+    most = max(most, sym::product(Walk(e, store).counts) *
+                         ceilDiv(e.axes.extent(innermostOf(e, store)), kRun));
   return most;
 }
 
@@ -52,9 +82,10 @@ void lowerSideStores(const Emitter &e, const Expr &block) {
     for (unsigned axis : (e.axes.parallel() - walked).members())
       values.bind(axis, 0);
     Expr runs = ceilDiv(e.axes.extent(innermost), kRun);
+    Walk walk(e, store);
     auto bind = [&](const sym::Cond &valid) {
       bindRun(values, innermost, run % runs, kRun, lane.symbol,
-              bindPoint(values, walked - innermost, run / runs, valid));
+              walk.bind(values, run / runs, valid));
     };
     bind({});
     if (kernel::StoreOp(store).getSubscripts().empty())
