@@ -47,7 +47,8 @@ class Step(torch.nn.Module):
         caches = Caches(past, at)
         seen = torch.arange(past[0].shape[2]) <= at
         mask = torch.zeros(()).where(seen, -torch.inf)[:, None, None]
-        logits = self.model(tokens, mask, at, past_key_values=caches).logits[:, 0]
+        given = {"attention_mask": mask, "position_ids": at, "past_key_values": caches}
+        logits = self.model(tokens, **given).logits[:, 0]
         if not self.temperature:
             return [logits.argmax(1), *caches.tensors]
         sums = (logits / self.temperature).softmax(1).cumsum(1)
@@ -93,7 +94,9 @@ def main() -> None:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("prompts", nargs="+")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Llama or the like"
+    )
     parser.add_argument("--tokens", type=int, default=32)
     parser.add_argument("--rows", type=int, default=2, help="the prompts that run at once")
     parser.add_argument("--temperature", type=float, default=0)
@@ -105,7 +108,10 @@ def main() -> None:
     if not all(prompts):
         parser.error("a prompt is empty")
     peer = transformers.AutoModelForCausalLM.from_pretrained(given.model, dtype=torch.float32)
-    room = (max(map(len, prompts)) + given.tokens + 255) // 256 * 256
+    longest = max(map(len, prompts)) + given.tokens
+    if longest > (getattr(peer.config, "sliding_window", None) or longest):
+        parser.error("a text would outgrow the model's sliding window, which this mask lacks")
+    room = (longest + 255) // 256 * 256
     path = given.folder / f"{Path(given.model).name}-{given.rows}x{room}-{given.temperature}.onnx"
     if not path.exists():
         given.folder.mkdir(parents=True, exist_ok=True)

@@ -47,4 +47,4 @@ def test_valid_cases_pass_compute_sanitizer(tool, path, tmp_path):
     command = ["compute-sanitizer", "--tool", tool, ONNXC, "verify", *pairs]
     report = subprocess.run(command, capture_output=True, text=True).stdout
     assert re.search(r"[1-9]\d+ of \d+ outputs right on sm_", report), report[-3000:]
-    assert re.search(r"SUMMARY: 0 (errors|hazards)", report), report[-3000:]
+    assert re.search(r"SUMMARY: 0 (errors|hazards)", report), report[:3000]
