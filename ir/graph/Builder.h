@@ -94,6 +94,8 @@ struct Scoring {
   bool nanIsZero = false;
   ExprAttr earliest, latest;
   mlir::Value lengths;
+  /// 0 for none.
+  float cap = 0;
 
   /// Whether a key that is this far after the query is within the band.
   sym::Cond sees(const sym::Expr &distance) const;

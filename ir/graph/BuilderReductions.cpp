@@ -147,8 +147,14 @@ Tensor Builder::conv(Tensor input, Tensor weight, const ConvGeometry &geometry,
 }
 
 Scoring scoringOf(AttentionOp op) {
-  return {op.getScale().convertToFloat(), op.getBias(),       op.getMask(),   op.getNanIsZero(),
-          op.getEarliestAttr(),           op.getLatestAttr(), op.getLengths()};
+  return {op.getScale().convertToFloat(),
+          op.getBias(),
+          op.getMask(),
+          op.getNanIsZero(),
+          op.getEarliestAttr(),
+          op.getLatestAttr(),
+          op.getLengths(),
+          op.getCap() ? op.getCap()->convertToFloat() : 0};
 }
 
 sym::Cond Scoring::sees(const Expr &distance) const {
@@ -164,7 +170,8 @@ Tensor Builder::attention(Tensor query, Tensor key, Tensor value, const Scoring 
   shape.back() = value.dim(3);
   return create<AttentionOp>(shape, value.elementType(), query, key, value, bias, mask,
                              scoring.lengths, llvm::APFloat(scoring.scale), scoring.nanIsZero,
-                             scoring.earliest, scoring.latest);
+                             scoring.earliest, scoring.latest,
+                             scoring.cap != 0 ? ops().getF32FloatAttr(scoring.cap) : FloatAttr());
 }
 
 } // namespace onnxc::graph

@@ -280,6 +280,8 @@ LogicalResult AttentionOp::verify() {
   for (Value perScore : getPerScore())
     if (failed(verifyShape(*this, perScore, {query[0], query[1], query[2], value[2]})))
       return failure();
+  if (std::optional<llvm::APFloat> cap = getCap(); cap && !(cap->convertToFloat() > 0))
+    return emitOpError("needs a cap above 0");
   if (getLengths() &&
       (failed(verifyShape(*this, getLengths(), {query[0], 1, 1, 1})) ||
        failed(verifyElement(*this, getLengths(), IntegerType::get(getContext(), 64)))))

@@ -181,7 +181,7 @@ Constant evaluateOp(AttentionOp op, const Evaluation &run) {
   int64_t keys = keyShape[2];
   int64_t depth = keyShape[3];
   int64_t width = run.shape[3];
-  double scale = op.getScale().convertToDouble();
+  Scoring scoring = scoringOf(op);
   std::vector<double> result;
   int64_t row = 0;
   forEachIndex(Dims(run.shape).drop_back(), [&](Dims index) {
@@ -193,9 +193,12 @@ Constant evaluateOp(AttentionOp op, const Evaluation &run) {
         score += values[0][row * depth + d] * values[1][(firstKey + key) * depth + d];
       if (op.getMask() && values[4][row * keys + key] == 0)
         score = 0;
-      score = score * scale + (op.getBias() ? values[3][row * keys + key] : 0);
+      score *= scoring.scale;
+      if (scoring.cap != 0)
+        score = scoring.cap * std::tanh(score);
+      score += op.getBias() ? values[3][row * keys + key] : 0;
       if (std::cmp_greater_equal(key, length) ||
-          scoringOf(op).sees(static_cast<int64_t>(key) - index[2]).evaluate(run.sizes) == false)
+          scoring.sees(static_cast<int64_t>(key) - index[2]).evaluate(run.sizes) == false)
         score = -HUGE_VAL;
     }
     softmax(weights, op.getNanIsZero());

@@ -409,6 +409,9 @@ private:
     Type type = scalarTypeOf(element);
     Value scale = constant(b.getFloatAttr(type, op.getScale().convertToDouble()));
     Value score = apply(ScalarFn::Mul, {dot(element, element.scoreLoops), scale});
+    if (std::optional<llvm::APFloat> cap = op.getCap())
+      score = apply(ScalarFn::Mul, {apply(ScalarFn::Tanh, {score}),
+                                    constant(b.getFloatAttr(type, cap->convertToDouble()))});
     if (op.getMask())
       score = apply(ScalarFn::Select, {emit(*element.operands[4]), score, zero(type)});
     if (op.getBias())

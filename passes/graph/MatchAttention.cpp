@@ -1,11 +1,11 @@
 // matmul(softmax(scale * matmul(q, k^T) + bias), v)  ->  attention(q, k, v, bias)
 //
 // Between the two matmuls may lie, in any order: constant scales, added or subtracted biases, masks
-// that select a fill, changes of float type, and reshapes of the batch axes. IsNaN and Where
-// may follow the softmax. Attention whose scores or weights have another user stays. So does
-// what the fused tensor-core kernel cannot take, as two products are then faster: f32, f64, and
-// heads that are too wide or of unknown size. But not if its scores would take gigabytes, or
-// it can skip most of a cache.
+// that select a fill, changes of float type, and reshapes of the batch axes. A soft cap's tanh may
+// come before any bias or mask. IsNaN and Where may follow the softmax. Attention whose scores or
+// weights have another user stays. So does what the fused tensor-core kernel cannot take, as two
+// products are then faster: f32, f64, and heads that are too wide or of unknown size. But not if
+// its scores would take gigabytes, or it can skip most of a cache.
 #include "passes/graph/Caches.h"
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
@@ -74,12 +74,14 @@ private:
         element = b.ops().getF32Type();
     auto operand = [&](Value x) { return b.reshape(b.tensor(x), shape); };
     auto asFloat = [&](Value x) { return b.convert(operand(x), element); };
-    double scale = 1;
+    double scale = 1, cap = 0;
     Tensor bias, mask;
     for (auto [op, scores] : steps) {
       if (std::optional<double> factor = scaleOf(op, scores)) {
-        scale *= *factor;
+        (cap != 0 ? cap : scale) *= *factor;
         bias = bias ? bias * *factor : bias;
+      } else if (op.getFn() == ScalarFn::Tanh) {
+        cap = 1;
       } else if (op.getFn() != ScalarFn::Select) {
         Tensor term = asFloat(otherOperand(op, scores));
         bias = bias ? b.binary(op.getFn(), bias, term) : op.getFn() == ScalarFn::Sub ? -term : term;
@@ -91,7 +93,11 @@ private:
         mask = mask ? mask & keeps : keeps;
       }
     }
-    return {static_cast<float>(scale), bias, mask, nanIsZero};
+    return {.scale = static_cast<float>(scale),
+            .bias = bias,
+            .mask = mask,
+            .nanIsZero = nanIsZero,
+            .cap = static_cast<float>(cap)};
   }
 
   ArrayRef<sym::Expr> matrixShape() { return typeOf(output.getLhs()).getShape().take_back(2); }
@@ -147,7 +153,7 @@ private:
   static bool canChangeScores(ElementwiseOp op, Value scores) {
     if (op.getFn() == ScalarFn::Select)
       return scores != op.getOperand(0);
-    return op.getFn() == ScalarFn::Add || scaleOf(op, scores) ||
+    return applies(op, {ScalarFn::Add, ScalarFn::Tanh}) || scaleOf(op, scores) ||
            (op.getFn() == ScalarFn::Sub && scores == op.getOperand(0));
   }
 
@@ -185,8 +191,14 @@ private:
       return llvm::count_if(step.op.getInputs(),
                             [&](Value v) { return inner.contains(v.getDefiningOp()); }) == 1;
     };
-    return typeOf(product).getElementType() == element && llvm::all_of(inner, staysInside) &&
-           llvm::all_of(steps, usesScoresOnce) && !inner.contains(output.getRhs().getDefiningOp());
+    auto firstOther =
+        llvm::find_if(steps, [](Step step) { return !scaleOf(step.op, step.scores); });
+    auto isLateCap = [&](const Step &step) {
+      return applies(step.op, {ScalarFn::Tanh}) && &step != firstOther;
+    };
+    return llvm::none_of(steps, isLateCap) && typeOf(product).getElementType() == element &&
+           llvm::all_of(inner, staysInside) && llvm::all_of(steps, usesScoresOnce) &&
+           !inner.contains(output.getRhs().getDefiningOp());
   }
 
   /// [batch, head, query, key], with the model's own split into batch and head where it has one,

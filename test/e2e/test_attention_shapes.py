@@ -32,6 +32,9 @@ MASKS = {
     "padded": f"""{POSITIONS} early = LessOrEqual (column, row) real = Greater (column, reach)
         open = And (early, real) b = Where (open, zero, fill) z = Add (s, b)""",
     "constant": "z = Add (s, table)",
+    "capped": f"""{POSITIONS} small = Div (s, cap) bent = Tanh (small) capped = Mul (bent, cap)
+        open = LessOrEqual (column, row) z = Where (open, capped, fill)""",
+    "capped-late": "biased = Add (s, table) bent = Tanh (biased) z = Mul (bent, cap)",
 }
 
 
@@ -48,7 +51,7 @@ def attention(mask, queries, keys, size=16, fill=-np.inf, groups=1, table=None):
       t = Transpose <perm = [0, 1, 3, 2]> (k3) d = MatMul (q, t) s = Mul (d, scale) {MASKS[mask]}
       p = Softmax (z) y = MatMul (p, v3)
     }}"""
-    floats = {"scale": size**-0.5, "zero": 0, "unit": 1, "fill": fill}
+    floats = {"scale": size**-0.5, "zero": 0, "unit": 1, "fill": fill, "cap": 1.5}
     floats |= {} if table is None else {"table": table}
     integers = {"none": 0, "one": 1, "second": [1], "third": [2], "reach": 70}
     integers |= {"copies": [1, 1, groups, 1, 1], "heads": [1, 2 * groups, -1, size]}
@@ -143,3 +146,20 @@ def test_scores_that_keep_growing_are_rescaled_in_time(slope, target, tmp_path):
     model = attention("constant", 200, 640, size=64, table=np.arange(640) * slope)
     folder_with_reference(tmp_path, model, inputs(200, 640, 64))
     check_folder(tmp_path, tmp_path, *target, *F16, "--disable", "all")
+
+
+@pytest.mark.parametrize("flags", [[], F16], ids=["f32", "f16"])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 300), (600, 600)])
+def test_a_soft_cap_stays_in_the_attention(queries, keys, flags, target, tmp_path):
+    folder_with_reference(
+        tmp_path, attention("capped", queries, keys, 64), inputs(queries, keys, 64)
+    )
+    check_folder(tmp_path, tmp_path, *target, *flags)
+    assert " cap 1.5" in graph_of(tmp_path)
+
+
+def test_a_cap_after_a_bias_is_not_taken_for_one_before_it(target, tmp_path):
+    model = attention("capped-late", 40, 40, table=normal(40, 40))
+    folder_with_reference(tmp_path, model, inputs(40, 40))
+    check_folder(tmp_path, tmp_path, *target, *F16)
+    assert "graph.attention" not in graph_of(tmp_path)

@@ -106,6 +106,12 @@ def test_windows_and_capped_scores(attribute, target):
     serve(model, Stateful(model, target, **HALF), 40, [3, 20], [1, 4])
 
 
+def test_a_step_with_capped_scores_is_one_call(tmp_path):
+    onnx.save(grouped(", softcap = 50.0", room=4096), model := tmp_path / "m.onnx")
+    flags = [*F16, "--io", "f16", "--alias", "auto", "--dim", "s=1", "n=1", "--target", "sm_90"]
+    assert [call["rule"] for call in calls(model, tmp_path, *flags)] == ["tensor-attention"]
+
+
 def test_only_the_rows_own_keys_are_read(tmp_path):
     onnx.save(grouped(room=4096), model := tmp_path / "m.onnx")
     flags = [*F16, "--io", "f16", "--alias", "auto", "--dim", "s=1", "n=1", "--target", "sm_90"]

@@ -99,6 +99,13 @@ Tensor capped(Node &node, Tensor scores) {
   return cap != 0 ? scores.builder().tanh(scores / cap) * cap : scores;
 }
 
+/// With no mask yet.
+graph::Scoring scoringOf(Node &node, const Expr &width) {
+  double scale = scaleOf(node, width);
+  float cap = std::abs(node.floatAttr("softcap", 0));
+  return {.scale = static_cast<float>(cap != 0 ? scale / cap : scale), .cap = cap};
+}
+
 /// A softmax along the last axis. A sink, which may be null, is one more score that has no value.
 Tensor weightsOf(Tensor scores, Tensor sink) {
   Builder &b = scores.builder();
@@ -270,9 +277,10 @@ private:
     Tensor sink = node.hasInput(11) ? b.reshape(asFloat32(node.input(11)), {in.q.dim(1), 1, 1})
                   : isSmooth        ? b.scalar(0, b.ops().getF32Type())
                                     : Tensor();
-    if (!isInPlace || sink || stage != 0 || node.floatAttr("softcap", 0) != 0)
+    if (!isInPlace || sink || stage != 0)
       return attendByScores(k, v, bias, isNear, sink);
-    graph::Scoring scoring = {static_cast<float>(scaleOf(node, in.q.dim(3))), bias, isNear};
+    graph::Scoring scoring = scoringOf(node, in.q.dim(3));
+    scoring.bias = bias, scoring.mask = isNear;
     if (isNear)
       scoring.bias = keepOnly(bias ? bias : b.scalar(0, in.q.elementType()), isNear);
     scoring.lengths = b.unsqueeze(b.clamp(lengths, 0, held), {2, 3});
@@ -385,8 +393,8 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
       node.hasInput(10) ? b.reshape(asInt64(node.input(10)), {tokens, 1}) : pages.ownSlots;
   Tensor writers = lastWriters({numBlocks * blockSize, 1, 1}, orElse(pages.valid, written, -1),
                                b.positions(tokens, 0, 2));
-  // Flash attention has neither a sink nor a cap.
-  bool isPlain = !node.hasInput(11) && node.floatAttr("softcap", 0) == 0;
+  // Flash attention has no sink.
+  bool isPlain = !node.hasInput(11);
   // Gives [token, key head, key, width], or else with the query heads of each as a third axis.
   auto append = [&](size_t number, Tensor x, llvm::StringRef granularity) {
     CacheFormat format(node, granularity, x, 3 + number, 14 + number);
@@ -430,7 +438,7 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
                      in.q.elementType());
   };
   if (isPlain) {
-    graph::Scoring scoring = {static_cast<float>(scaleOf(node, in.q.dim(3)))};
+    graph::Scoring scoring = scoringOf(node, in.q.dim(3));
     if (isNear) {
       scoring.mask = isNear = b.unsqueeze(isNear, {1, 2});
       scoring.bias = keepOnly(b.scalar(0, in.q.elementType()), isNear);
@@ -462,7 +470,7 @@ llvm::ArrayRef<OpLowering> cachedAttentionOps() {
       {"com.microsoft.PagedAttention",
        {1},
        lowerPagedAttention,
-       "no latent or 4-bit cache; with a head sink or a softcap, the scores are stored"},
+       "no latent or 4-bit cache; with a head sink, the scores are stored"},
   };
   return rows;
 }

@@ -56,3 +56,23 @@ func.func @a_select_stays_a_select(%q: !x, %k: !x, %v: !x, %m: !graph.tensor<[1,
   %y = graph.matmul %p, %v : (!s, !x) -> !x
   return %y : !x
 }
+
+// CHECK-LABEL: @a_soft_cap
+// CHECK: graph.attention {{.*}} cap 4.0{{.*}} scale 1.0
+// CHECK-NEXT: return
+func.func @a_soft_cap(%q: !x, %k: !x, %v: !x) -> !x {
+  %kt = graph.transpose %k [0, 1, 3, 2] : (!x) -> !t
+  %product = graph.matmul %q, %kt : (!x, !t) -> !s
+  %bent = graph.elementwise tanh %product : (!s) -> !s
+  %cap = graph.constant [4.0] : !s
+  %s = graph.elementwise mul %bent, %cap : (!s, !s) -> !s
+  %max = graph.reduce max %s [3] : (!s) -> !row
+  %maxes = graph.broadcast %max : (!row) -> !s
+  %d = graph.elementwise sub %s, %maxes : (!s, !s) -> !s
+  %e = graph.elementwise exp %d : (!s) -> !s
+  %sum = graph.reduce add %e [3] : (!s) -> !row
+  %sums = graph.broadcast %sum : (!row) -> !s
+  %p = graph.elementwise div %e, %sums : (!s, !s) -> !s
+  %y = graph.matmul %p, %v : (!s, !x) -> !x
+  return %y : !x
+}
