@@ -3,8 +3,6 @@
 
 namespace onnxc::schedules {
 
-class Schedule;
-
 enum class Pattern {
   Other,
   /// Ordinary cores multiply a matrix by a few vectors.
@@ -14,8 +12,5 @@ enum class Pattern {
   TensorGemv,
   TileProgram,
 };
-
-/// It follows from the kernel and the directives, so a rule's schedule keeps it in a file.
-Pattern patternOf(const Schedule &schedule);
 
 } // namespace onnxc::schedules

@@ -86,8 +86,8 @@ struct PoolGeometry {
   Shape low;
 };
 
-/// How attention makes scores of its products; see graph.attention. `bias` and `mask` may be null,
-/// and are broadcast.
+/// How attention makes scores of its products; see graph.attention. `bias`, `mask` and `sink` may
+/// be null, and are broadcast.
 struct Scoring {
   float scale = 1;
   mlir::Value bias, mask;
@@ -96,6 +96,7 @@ struct Scoring {
   mlir::Value lengths;
   /// 0 for none.
   float cap = 0;
+  mlir::Value sink;
 
   /// Whether a key that is this far after the query is within the band.
   sym::Cond sees(const sym::Expr &distance) const;

@@ -154,7 +154,8 @@ Scoring scoringOf(AttentionOp op) {
           op.getEarliestAttr(),
           op.getLatestAttr(),
           op.getLengths(),
-          op.getCap() ? op.getCap()->convertToFloat() : 0};
+          op.getCap() ? op.getCap()->convertToFloat() : 0,
+          op.getSink()};
 }
 
 sym::Cond Scoring::sees(const Expr &distance) const {
@@ -167,8 +168,10 @@ Tensor Builder::attention(Tensor query, Tensor key, Tensor value, const Scoring 
   shape.back() = key.dim(2);
   auto spread = [&](Value x) -> Value { return x ? broadcast(tensor(x), shape) : Tensor(); };
   Value bias = spread(scoring.bias), mask = spread(scoring.mask);
+  Value sink =
+      scoring.sink ? broadcast(tensor(scoring.sink), {shape[0], shape[1], 1, 1}) : Tensor();
   shape.back() = value.dim(3);
-  return create<AttentionOp>(shape, value.elementType(), query, key, value, bias, mask,
+  return create<AttentionOp>(shape, value.elementType(), query, key, value, bias, mask, sink,
                              scoring.lengths, llvm::APFloat(scoring.scale), scoring.nanIsZero,
                              scoring.earliest, scoring.latest,
                              scoring.cap != 0 ? ops().getF32FloatAttr(scoring.cap) : FloatAttr());

@@ -155,19 +155,21 @@ def Graph_AttentionOp : Graph_Op<"attention", [AttrSizedOperandSegments]> {
     as when all of it is masked, has weights of zero. Query i sees only the keys from i + `earliest`
     to i + `latest`; the others have no weight, and may not be read. `lengths` is i64, of shape
     [batch, 1, 1, 1] and not negative. The keys from there on have no weight, and are never read.
-    With a `cap`, cap * tanh(scale * query * key^T) stands for the scaled product.
+    With a `cap`, cap * tanh(scale * query * key^T) stands for the scaled product. A `sink`, of any
+    float type and of shape [batch, head, 1, 1], is the score of one more key, whose value is 0.
   }];
   let arguments = (ins Graph_Tensor:$query, Graph_Tensor:$key, Graph_Tensor:$value,
                        Optional<Graph_Tensor>:$bias, Optional<Graph_Tensor>:$mask,
-                       Optional<Graph_Tensor>:$lengths, F32Attr:$scale, UnitAttr:$nanIsZero,
+                       Optional<Graph_Tensor>:$sink, Optional<Graph_Tensor>:$lengths,
+                       F32Attr:$scale, UnitAttr:$nanIsZero,
                        OptionalAttr<Graph_ExprAttr>:$earliest, OptionalAttr<Graph_ExprAttr>:$latest,
                        OptionalAttr<F32Attr>:$cap);
   let assemblyFormat = "$query `,` $key `,` $value (`bias` $bias^)? (`mask` $mask^)? "
-                       "(`lengths` $lengths^)? (`earliest` $earliest^)? (`latest` $latest^)? "
-                       "(`cap` $cap^)? `scale` $scale" # signature;
+                       "(`sink` $sink^)? (`lengths` $lengths^)? (`earliest` $earliest^)? "
+                       "(`latest` $latest^)? (`cap` $cap^)? `scale` $scale" # signature;
   let extraClassDeclaration = [{
     /// The bias and the mask, as far as it has them.
-    mlir::OperandRange getPerScore() { return getOperands().drop_front(3).drop_back(!!getLengths()); }
+    mlir::OperandRange getPerScore() { return getOperands().slice(3, !!getBias() + !!getMask()); }
   }];
 }
 

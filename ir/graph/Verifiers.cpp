@@ -280,6 +280,8 @@ LogicalResult AttentionOp::verify() {
   for (Value perScore : getPerScore())
     if (failed(verifyShape(*this, perScore, {query[0], query[1], query[2], value[2]})))
       return failure();
+  if (getSink() && failed(verifyShape(*this, getSink(), {query[0], query[1], 1, 1})))
+    return failure();
   if (std::optional<llvm::APFloat> cap = getCap(); cap && !(cap->convertToFloat() > 0))
     return emitOpError("needs a cap above 0");
   if (getLengths() &&

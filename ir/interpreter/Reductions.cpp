@@ -201,6 +201,8 @@ Constant evaluateOp(AttentionOp op, const Evaluation &run) {
           scoring.sees(static_cast<int64_t>(key) - index[2]).evaluate(run.sizes) == false)
         score = -HUGE_VAL;
     }
+    if (op.getSink())
+      weights.push_back(values[3 + op.getPerScore().size()][index[0] * run.shape[1] + index[1]]);
     softmax(weights, op.getNanIsZero());
     for (int64_t feature = 0; feature < width; ++feature) {
       double &total = result.emplace_back();

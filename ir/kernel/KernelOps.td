@@ -119,11 +119,15 @@ def Kernel_DotOp : Kernel_Op<"dot", [Pure, SameOperandsAndResultType]> {
 
 def Kernel_AttendOp : Kernel_Op<"attend", [Pure, SameOperandsAndResultType]> {
   let summary = "The sum of softmax(score) * value over inner axes, in one pass: the online softmax";
-  let description = [{ With `nanIsZero`, the result is 0 where the softmax is NaN. }];
-  let arguments = (ins Factors:$factors, AnyType:$score, AnyType:$value, Graph_ExprsAttr:$axes,
-                       UnitAttr:$nanIsZero);
+  let description = [{
+    With `nanIsZero`, the result is 0 where the softmax is NaN. A `sink` is one more score, whose
+    value is 0.
+  }];
+  let arguments = (ins Factors:$factors, AnyType:$score, AnyType:$value, Optional<AnyType>:$sink,
+                       Graph_ExprsAttr:$axes, UnitAttr:$nanIsZero);
   let results = (outs AnyType:$result);
-  let assemblyFormat = "$factors $score `,` $value `over` $axes attr-dict `:` type($result)";
+  let assemblyFormat = "$factors $score `,` $value (`sink` $sink^)? `over` $axes attr-dict `:` "
+                       "type($result)";
 }
 
 def Kernel_StoreOp : Kernel_Op<"store", [MemoryEffects<[MemWrite]>]> {

@@ -154,10 +154,11 @@ def Tile_StoreOp : Tile_Op<"store", [HasParent<"ProgramOp">, AttrSizedOperandSeg
   let summary = "Does the kernel's stores, with each of its `values` taken from one of the tiles";
   let description = [{
     The parts that warps and blocks have of a sum are added first. With a softmax, the sums are divided
-    by its total; with `nanIsZero`, they are 0 where that is not positive.
+    by its total; with `nanIsZero`, they are 0 where that is not positive. The kernel's value
+    `sink` is one more score of each row, which only adds to that total.
   }];
   let arguments = (ins Variadic<Tile_In<"Registers">>:$tiles, Optional<Tile_Softmax>:$softmax,
-                       DenseI64ArrayAttr:$values, UnitAttr:$nanIsZero);
+                       DenseI64ArrayAttr:$values, UnitAttr:$nanIsZero, OptionalAttr<I64Attr>:$sink);
   let assemblyFormat = "$tiles (`over` $softmax^)? `as` $values attr-dict `:` type($tiles)";
   let hasVerifier = 1;
 }

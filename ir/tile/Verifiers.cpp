@@ -165,6 +165,8 @@ LogicalResult StoreOp::verify() {
     return emitOpError("needs tiles of one type, in rows by columns");
   if (getSoftmax() && getTiles().size() > 1)
     return emitOpError("divides only one tile by a softmax");
+  if (getSink() && !getSoftmax())
+    return emitOpError("has a sink, but no softmax");
   return success();
 }
 

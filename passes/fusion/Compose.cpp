@@ -290,6 +290,8 @@ private:
     for (Value perScore : op.getPerScore())
       read(perScore, {batch, head, position, keyPosition}).evaluations =
           static_cast<double>(estimates.elements(perScore));
+    if (Value sink = op.getSink())
+      read(sink, {batch, head, 0, 0}).evaluations = static_cast<double>(estimates.elements(sink));
   }
 
   Element &element;

@@ -420,7 +420,8 @@ private:
       score = select(element.conditions[0], {}, score, scalarIdentity(Combiner::Max, type));
     Value value =
         op.getLengths() ? emitOr(*element.operands[2], {}, zero(type)) : emit(*element.operands[2]);
-    return b.create<kernel::AttendOp>(location, factorsOf(*element.operands[2]), score, value,
+    Value sink = op.getSink() ? cast(emit(*element.operands.back()), type) : Value();
+    return b.create<kernel::AttendOp>(location, factorsOf(*element.operands[2]), score, value, sink,
                                       loopOver(element.loops), op.getNanIsZero());
   }
 

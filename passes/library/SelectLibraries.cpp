@@ -94,8 +94,8 @@ static Refusal lacksCall(Operation *op, const sym::SymbolSet &onDevice) {
   auto attention = dyn_cast<AttentionOp>(op);
   if (attention && attention.getLengths())
     return "cudnn.attention was passed over: a generated kernel reads only each row's own keys";
-  if (attention && attention.getCap())
-    return "cudnn.attention declined: it has no soft cap";
+  if (attention && (attention.getCap() || attention.getSink()))
+    return "cudnn.attention declined: it has no soft cap and no sink";
   if (attention && attention.getMask())
     return "cudnn.attention declined: it can only add a mask, which does not hide a NaN";
   if (attention && (attention.getEarliest() || attention.getLatest()))

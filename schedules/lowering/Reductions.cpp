@@ -148,9 +148,15 @@ public:
 
     Indices &indices = scope.builder.indices;
     Value hasTerms = indices.mask(indices.simplify(scope.schedule.axes().extent(looped) > 0));
+    Tile sinks = op.getSink() ? scope.values.evaluate(op.getSink()) : Tile();
     for (auto [point, sum] : llvm::zip_equal(pointsOf(sums.dims), sums.values)) {
-      Value weight = weights.at(point);
-      Value isDefined = op.getNanIsZero() ? scalars.apply(ScalarFn::Lt, {zero, weight}) : hasTerms;
+      Value weight = weights.at(point), isDefined = hasTerms;
+      if (op.getSink()) {
+        isDefined = scalars.apply(ScalarFn::Not, scalars.apply(ScalarFn::Eq, {weight, zero}));
+        weight = scalars.apply(ScalarFn::Add, {weight, weigh(sinks.at(point), peaks.at(point))});
+      }
+      if (op.getNanIsZero())
+        isDefined = scalars.apply(ScalarFn::Lt, {zero, weight});
       sum = scalars.select(isDefined, scalars.apply(ScalarFn::Div, {sum, weight}), zero);
     }
     scope.values.set(op, sums);

@@ -105,7 +105,7 @@ OwningOpRef<tile::ProgramOp> writeAttention(Schedule &s) {
     auto [weights, softmax] = t.softmax(scores, before[1], score.scale);
     return TileBuilder::Tiles{t.contract(weights, values, t.rescale(before[0], softmax)), softmax};
   });
-  return t.store(last[0], attend.getResult(), last[1], attend.getNanIsZero());
+  return t.store(last[0], attend.getResult(), last[1], attend.getNanIsZero(), attend.getSink());
 }
 
 } // namespace

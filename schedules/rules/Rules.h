@@ -24,5 +24,7 @@ Decision scheduleFallback(Schedule &s);
 
 /// Whether the kernel is one for `scheduleWindow`.
 bool readsWindows(const Schedule &s);
+/// It follows from the kernel and the directives, so a rule's schedule keeps it in a file.
+Pattern patternOf(const Schedule &schedule);
 
 } // namespace onnxc::schedules

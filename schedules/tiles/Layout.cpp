@@ -66,6 +66,8 @@ static std::optional<std::string> misfitOfTma(const TileProgram &program, const 
     return fmt::format("a tile has at most {} rows and {} columns", kMaxRows, kMaxBoxRows);
   if (program.isProduct)
     return std::nullopt;
+  if (tile::StoreOp(program.store).getSink())
+    return "only the ring adds a sink to a softmax";
   if (program.elementBytes() != 2)
     return "the copy engine's pipeline takes a second product only in f16 and bf16";
   if ((isPersistent && t.groups() == 1) || t.split > 1 || (program.band && t.multicast > 1))

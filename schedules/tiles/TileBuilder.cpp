@@ -139,9 +139,9 @@ Value TileBuilder::rescale(Value sums, Value softmax) {
 }
 
 OwningOpRef<tile::ProgramOp> TileBuilder::store(ValueRange tiles, ValueRange values, Value softmax,
-                                                bool nanIsZero) {
+                                                bool nanIsZero, Value sink) {
   auto numbers = llvm::map_to_vector(values, [&](Value v) { return s.kernel().numberOf(v); });
-  create<tile::StoreOp>(tiles, softmax, ArrayRef(numbers), nanIsZero);
+  create<tile::StoreOp>(tiles, softmax, ArrayRef(numbers), nanIsZero, numberOf(sink));
   return std::move(program);
 }
 

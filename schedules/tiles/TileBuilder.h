@@ -55,7 +55,8 @@ public:
   mlir::Value rescale(mlir::Value sums, mlir::Value softmax);
   /// Ends the program. The tiles have the elements of the kernel's `values`.
   mlir::OwningOpRef<tile::ProgramOp> store(mlir::ValueRange tiles, mlir::ValueRange values,
-                                           mlir::Value softmax = nullptr, bool nanIsZero = false);
+                                           mlir::Value softmax = nullptr, bool nanIsZero = false,
+                                           mlir::Value sink = nullptr);
 
 private:
   template <typename Op, typename... Args>

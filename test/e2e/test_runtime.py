@@ -9,7 +9,7 @@ from capi import COLD_SHAPE, MAX_GRAPHS, MAX_PLANS, OUT_OF_MEMORY, Context, Mode
 from layers import decode_step
 from standin import on_stand_in
 from streams import Stream
-from support import compile_model, normal, onnxc, parse, reference
+from support import calls, compile_model, normal, onnxc, parse, reference
 
 WEIGHT = normal(32, 48)
 LAYER = parse("g (float[n, 32] x) => (y) { z = MatMul (x, w) y = Tanh (z) }", w=WEIGHT)
@@ -104,6 +104,17 @@ def test_a_decoder_appends_to_its_cache_in_place(target, tmp_path):
         context.run([x, *at(3)], [y, *reversed(at(4))])
     with pytest.raises(RuntimeFailure, match=r"present_key.*buffer of shape \[1, 2, 9, 32\]"):
         context.run([x, *at(9)], [y, *at(10)])
+
+
+def test_a_cache_that_grows_in_place_takes_no_blocks_for_its_old_rows(tmp_path):
+    text = """g (float16[1, 4, 1, 64] q, float16[1, 4, 1, 64] k, float16[1, 4, 1, 64] v,
+      float16[1, 4, p, 64] old_k, float16[1, 4, p, 64] old_v) => (y, all_k, all_v) {
+      all_k = Concat <axis = 2> (old_k, k) all_v = Concat <axis = 2> (old_v, v)
+      y = Attention (q, all_k, all_v) }"""
+    onnx.save(parse(text, opset=23), path := tmp_path / "m.onnx")
+    flags = ["--target", "sm_90", "--alias", "all_k=old_k", "all_v=old_v", "--dim", "p=?:4000"]
+    (call,) = calls(path, tmp_path, *flags)
+    assert call["grid"][0] <= 5 * 8
 
 
 @pytest.mark.parametrize(

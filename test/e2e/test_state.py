@@ -106,10 +106,22 @@ def test_windows_and_capped_scores(attribute, target):
     serve(model, Stateful(model, target, **HALF), 40, [3, 20], [1, 4])
 
 
-def test_a_step_with_capped_scores_is_one_call(tmp_path):
-    onnx.save(grouped(", softcap = 50.0", room=4096), model := tmp_path / "m.onnx")
+@pytest.mark.parametrize("attribute", ["softcap = 50.0", "smooth_softmax = 1"])
+def test_a_step_with_a_cap_or_a_sink_is_one_call(attribute, tmp_path):
+    onnx.save(grouped(f", {attribute}", room=4096), model := tmp_path / "m.onnx")
     flags = [*F16, "--io", "f16", "--alias", "auto", "--dim", "s=1", "n=1", "--target", "sm_90"]
     assert [call["rule"] for call in calls(model, tmp_path, *flags)] == ["tensor-attention"]
+
+
+@pytest.mark.parametrize("options", [{}, HALF], ids=["f32", "f16"])
+@pytest.mark.parametrize(("room", "pasts"), [(200, [3, 20]), (2500, [1, 2400])])
+def test_each_head_has_a_sink_of_its_own(room, pasts, options, target):
+    """One sink outweighs every key, and one counts for nothing."""
+    model = grouped()
+    model.graph.node[0].input.extend(["", "", "", "", "sinks"])
+    sinks = np.float32([1.5, 7, 200, -200])
+    model.graph.initializer.append(onnx.numpy_helper.from_array(sinks, "sinks"))
+    serve(model, Stateful(model, target, **options), room, pasts, [1, 70])
 
 
 def test_only_the_rows_own_keys_are_read(tmp_path):

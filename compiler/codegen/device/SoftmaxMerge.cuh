@@ -83,9 +83,10 @@ ONNXC_DEVICE void forEachRun(int rows, int block, auto visit) {
 }
 
 /// `finish(row, column, values...)` takes `width` results. With at most one step in all, the
-/// cluster's other blocks have left; with none, the results are 0.
+/// cluster's other blocks have left; with none, the results are 0. `sinkOf(row)`, if given, is one
+/// more score.
 template <Merge M>
-ONNXC_DEVICE void mergeAndFinish(int rows, int steps, f32 rate, auto finish) {
+ONNXC_DEVICE void mergeAndFinish(int rows, int steps, f32 rate, auto finish, auto... sinkOf) {
   f32 *parts = sharedMemory<f32>();
   auto mergeWarps = [&](int row, int column) ONNXC_LAMBDA {
     return mergeParts<M.termWarps, M.width>(rate, [&](int i) ONNXC_LAMBDA {
@@ -94,6 +95,11 @@ ONNXC_DEVICE void mergeAndFinish(int rows, int steps, f32 rate, auto finish) {
   };
   auto divide = [&](int row, int column, Part<M.width> whole) ONNXC_LAMBDA {
     bool isZero = M.nanIsZero ? !(whole.total > 0) : steps == 0;
+    if constexpr (sizeof...(sinkOf) > 0) {
+      constexpr f32 kLog2E = 1.442695041f;
+      isZero |= whole.total == 0;
+      whole.total += fast::exp2((sinkOf(row), ...) * kLog2E - whole.peak * rate);
+    }
     f32 factor = fast::reciprocal(whole.total), *y = whole.sums.values;
     ONNXC_UNROLL
     for (int i = 0; i < M.width; ++i)

@@ -277,13 +277,13 @@ private:
     Tensor sink = node.hasInput(11) ? b.reshape(asFloat32(node.input(11)), {in.q.dim(1), 1, 1})
                   : isSmooth        ? b.scalar(0, b.ops().getF32Type())
                                     : Tensor();
-    if (!isInPlace || sink || stage != 0)
+    if (stage != 0 || (!isInPlace && !sink))
       return attendByScores(k, v, bias, isNear, sink);
     graph::Scoring scoring = scoringOf(node, in.q.dim(3));
-    scoring.bias = bias, scoring.mask = isNear;
+    scoring.bias = bias, scoring.mask = isNear, scoring.sink = sink;
     if (isNear)
       scoring.bias = keepOnly(bias ? bias : b.scalar(0, in.q.elementType()), isNear);
-    scoring.lengths = b.unsqueeze(b.clamp(lengths, 0, held), {2, 3});
+    scoring.lengths = b.unsqueeze(b.clamp(lengths, 0, k.dim(2)), {2, 3});
     requireHeadGroups(in.q.dim(1), k);
     return b.attention(in.q, k, v, scoring);
   }
@@ -393,9 +393,7 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
       node.hasInput(10) ? b.reshape(asInt64(node.input(10)), {tokens, 1}) : pages.ownSlots;
   Tensor writers = lastWriters({numBlocks * blockSize, 1, 1}, orElse(pages.valid, written, -1),
                                b.positions(tokens, 0, 2));
-  // Flash attention has no sink.
-  bool isPlain = !node.hasInput(11);
-  // Gives [token, key head, key, width], or else with the query heads of each as a third axis.
+  // Gives [token, key head, key, width].
   auto append = [&](size_t number, Tensor x, llvm::StringRef granularity) {
     CacheFormat format(node, granularity, x, 3 + number, 14 + number);
     Tensor cache = node.inputOfRank(3 + number, 4, 4);
@@ -421,56 +419,32 @@ Tensor lowerPagedAttention(Node &node, Builder &b) {
                      takeAlong(b.padWithZeros(rows, Shape(3, 0), {1, 0, 0}), writers, 0));
     }
     node.setOutput(1 + number, format.typed(b.reshape(all, cache.shape())));
-    if (isPlain)
-      return format.load(b.swapAxes(b.take(all, pages.slots, 0), 1, 2));
-    // Fusion may store what is broadcast after a gather, which would be for each token.
-    Tensor values = asFloat32(format.load(b.unsqueeze(all, {2})));
-    values = b.broadcast(values, {values.dim(0), keyHeads, heads / keyHeads, values.dim(3)});
-    return moveAxis(b.take(values, pages.slots, 0), 1, 3);
+    return format.load(b.swapAxes(b.take(all, pages.slots, 0), 1, 2));
   };
   Tensor k = append(0, in.k, "k_quant_type"), v = append(1, in.v, "v_quant_type");
 
   Tensor ends = node.boolAttr("is_causal", true) ? pages.positions + 1 : pages.lengths, isNear;
   if (int64_t window = node.intAttr("local_window_size", -1); window >= 0)
     isNear = pages.positions - pages.keys < window;
-  auto finish = [&](Tensor y) {
-    return b.convert(orPoison(pages.valid, b.reshape(y, {tokens, heads * v.dim(-1)})),
-                     in.q.elementType());
-  };
-  if (isPlain) {
-    graph::Scoring scoring = scoringOf(node, in.q.dim(3));
-    if (isNear) {
-      scoring.mask = isNear = b.unsqueeze(isNear, {1, 2});
-      scoring.bias = keepOnly(b.scalar(0, in.q.elementType()), isNear);
-    }
-    scoring.lengths = b.unsqueeze(b.clamp(ends, 0, k.dim(2)), {2, 3});
-    requireHeadGroups(heads, k);
-    return finish(b.attention(in.q, k, v, scoring));
+  graph::Scoring scoring = scoringOf(node, in.q.dim(3));
+  if (isNear) {
+    scoring.mask = isNear = b.unsqueeze(isNear, {1, 2});
+    scoring.bias = keepOnly(b.scalar(0, in.q.elementType()), isNear);
   }
-  Tensor isOpen = both(isNear, pages.keys < ends);
-  isOpen = b.unsqueeze(isOpen, {1, 2});
-  Shape groups = {keyHeads, heads / keyHeads};
-  Tensor q = asFloat32(b.regroup(in.q, 1, 2, groups));
-  Tensor scores = capped(node, b.squeeze(b.sum(q * k, {4}), {4}) * scaleOf(node, q.dim(4)));
-  Tensor sink =
-      node.hasInput(11) ? b.unsqueeze(b.reshape(asFloat32(node.input(11)), groups), {2}) : Tensor();
-  Tensor weights = b.unsqueeze(weightsOf(keepOnly(scores, isOpen), sink), {4});
-  // The slots that are not in use may hold anything.
-  return finish(b.sum(b.select(b.unsqueeze(isOpen, {4}), weights * v, 0), {3}));
+  if (node.hasInput(11))
+    scoring.sink = b.reshape(asFloat32(node.input(11)), {heads, 1, 1});
+  scoring.lengths = b.unsqueeze(b.clamp(ends, 0, k.dim(2)), {2, 3});
+  requireHeadGroups(heads, k);
+  Tensor y = b.reshape(b.attention(in.q, k, v, scoring), {tokens, heads * v.dim(-1)});
+  return b.convert(orPoison(pages.valid, y), in.q.elementType());
 }
 
 } // namespace
 
 llvm::ArrayRef<OpLowering> cachedAttentionOps() {
   static const OpLowering rows[] = {
-      {"com.microsoft.GroupQueryAttention",
-       {1},
-       lowerGroupQueryAttention,
-       "with a head sink or smooth softmax, the scores are stored"},
-      {"com.microsoft.PagedAttention",
-       {1},
-       lowerPagedAttention,
-       "no latent or 4-bit cache; with a head sink, the scores are stored"},
+      {"com.microsoft.GroupQueryAttention", {1}, lowerGroupQueryAttention},
+      {"com.microsoft.PagedAttention", {1}, lowerPagedAttention, "no latent or 4-bit cache"},
   };
   return rows;
 }

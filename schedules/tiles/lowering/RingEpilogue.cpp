@@ -150,10 +150,18 @@ void RingEpilogue::mergeSoftmax(const Finished &finished, const Expr &steps) con
     e.finish(values);
   });
   finishRun.parameters.append(width, e.f32);
+  SmallVector<Lambda, 2> lambdas = {finishRun};
+  if (IntegerAttr sink = tile::StoreOp(e.program.store).getSinkAttr())
+    lambdas.push_back(
+        {{e.i32}, [&, sink](ValueRange given) -> Values {
+           Evaluator values = place.inBatch;
+           place.bindRows(values, e.b.indices.name(given[0], e.tiling.rows));
+           return {values.evaluate(e.b.kernel.valueNumbered(sink.getInt())).values.front()};
+         }});
   // A row that sees none of its terms is NaN, but a row of no terms is 0.
   Expr counted = e.program.band ? max(steps, min(e.coverage.steps, 1)) : steps;
   e.call({kMerge, fmt::format("tile::mergeAndFinish<{}>", merge)},
-         {rows, e.number(counted), finished.rate}, finishRun);
+         {rows, e.number(counted), finished.rate}, lambdas);
 }
 
 } // namespace onnxc::schedules

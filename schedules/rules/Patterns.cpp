@@ -1,5 +1,4 @@
-#include "schedules/Pattern.h"
-
+// Tells what a scheduled kernel is, by the tests of the rules that take such kernels.
 #include "schedules/rules/MatrixVector.h"
 #include "schedules/rules/Rules.h"
 
