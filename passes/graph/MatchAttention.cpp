@@ -10,6 +10,8 @@
 #include "passes/graph/Match.h"
 #include "passes/graph/Passes.h"
 
+#include <cfloat>
+
 using namespace mlir;
 
 namespace onnxc {
@@ -97,7 +99,7 @@ private:
             .bias = bias,
             .mask = mask,
             .nanIsZero = nanIsZero,
-            .cap = static_cast<float>(cap)};
+            .cap = cap != 0 ? std::max(static_cast<float>(cap), FLT_TRUE_MIN) : 0};
   }
 
   ArrayRef<sym::Expr> matrixShape() { return typeOf(output.getLhs()).getShape().take_back(2); }
