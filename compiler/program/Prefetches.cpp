@@ -8,9 +8,8 @@ namespace {
 /// A model with fewer weights finds them in the cache from its run before. One with more than the
 /// second finds hardly any.
 constexpr int64_t kCachedWeights = 8 << 20, kUncachedWeights = 64 << 20;
-/// Fewer bytes come in the time that their kernel takes to start, and more do not stay in the
-/// cache.
-constexpr int64_t kLeastPrefetch = 32 << 10, kMostPrefetch = 12 << 20;
+/// More bytes do not stay in the cache.
+constexpr int64_t kMostPrefetch = 12 << 20;
 
 class Planner {
 public:

@@ -6,14 +6,11 @@ namespace onnxc {
 using schedules::Pattern;
 
 int64_t bytesOfWeight(Value buffer) {
-  return buffer && buffer.getDefiningOp<plan::WeightOp>()
-             ? plan::bytesOf(buffer).constant().value_or(0)
-             : 0;
+  return buffer.getDefiningOp<plan::WeightOp>() ? plan::bytesOf(buffer).constant().value_or(0) : 0;
 }
 
 static SmallVector<Value> matricesOf(plan::StepOp step) {
-  // Fewer bytes come in the time that their kernel takes to start.
-  int64_t most = 32 << 10;
+  int64_t most = kLeastPrefetch;
   // A table that the step only gathers from is larger than its traffic.
   std::optional<int64_t> traffic = step.getBytes().constant();
   SmallVector<Value> largest;

@@ -7,8 +7,10 @@ namespace onnxc {
 
 /// A step that moves more bytes keeps the memory busy by itself, and its start hardly counts.
 constexpr int64_t kMostTrafficOfSmallKernel = 16 << 20;
+/// Fewer bytes come in the time that their kernel takes to start.
+constexpr int64_t kLeastPrefetch = 32 << 10;
 
-/// 0 for a null buffer, and for any other than a weight.
+/// 0 for any other buffer than a weight.
 int64_t bytesOfWeight(mlir::Value buffer);
 
 class StepTraits {

@@ -167,10 +167,12 @@ Division Solver::divideByPositive(const Expr &dividend, const Expr &divisor) {
   std::optional<Division> result = divideInSteps(rest, divisor);
   if (!result)
     result = divideNested(rest, divisor);
-  if (Division near = result ? Division{0, rest} : takeNearestMultiples(rest, divisor);
-      !near.quotient.is(0) && !overflowed(near.rest))
-    if (std::optional<int64_t> fixed = fixedQuotient(near.rest, divisor))
-      result = {near.quotient + *fixed, near.rest - divisor * *fixed};
+  if (!result) {
+    Division near = takeNearestMultiples(rest, divisor);
+    if (!near.quotient.is(0) && !overflowed(near.rest))
+      if (std::optional<int64_t> fixed = fixedQuotient(near.rest, divisor))
+        result = {near.quotient + *fixed, near.rest - divisor * *fixed};
+  }
   if (!result)
     result = {resolve(rest / divisor), resolve(rest % divisor)};
   if (std::optional<int64_t> modulus = divisor.constant())
